@@ -6,10 +6,12 @@ import torch
 from helpers import ROOT, TINY, maskppo, read_json
 
 import isaac_maskppo
+from benchmarks.failures import by_ending
 from isaac_maskppo import UserError
 from isaac_maskppo.explain.statewise import StateWiseCritics, Transitions
 from isaac_maskppo.explain.statewise.effect import ActionEffect
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future, contrast
+from isaac_maskppo.explain.statewise.fitted import FittedCritics
 from isaac_maskppo.explain.statewise.transitions import check_ranges, membership, read_groups
 from isaac_maskppo.explain.statewise.validation import calibration_error
 
@@ -147,6 +149,12 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     page.select_option("#alternative", "move right")
     assert page.locator(".contrast").all_inner_texts()[1] == result["contrast"]["sentence"]
     assert "<b>late</b>" in page.inner_text("#groupings") and "never seen" in page.inner_text("#groupings")
+
+    policy = isaac_maskppo.load_policy("pretrained")
+    critics = FittedCritics.load(tmp_path / "fit", policy.network)
+    study = by_ending(isaac_maskppo.make(num_envs=4), policy, critics, rounds=2)
+    pointing = study["mask's peak on the target, in frames that show it"]["successes"]
+    assert pointing["count"] == 8 * result["calibration"]["success_rate"] and pointing["mean"] > 0.9
 
     maskppo("train", *TINY, "max_iterations=1", "task.reward.fade_end_step=0", "run_dir=dense")
     assert "another agent" in refused("explain", "checkpoint=dense", "critics=fit", "out=x", "episodes=1")
