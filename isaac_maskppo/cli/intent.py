@@ -160,3 +160,6 @@ def _report_checks(checks: dict[str, Any]) -> None:
             f"{found['right_sign'][OUTCOME]['mean']:.0%}. Always backing the agent would score "
             f"{found['right_sign_of_always_the_agent']['mean']:.0%}."
         )
+        mistakes = found["right_sign_where_the_alternative_wins"]
+        if mistakes["count"]:
+            print(f"In the {mistakes['count']} where the alternative is better, it is right in {mistakes['mean']:.0%}.")
