@@ -42,6 +42,9 @@ def test_runs_without_pictures_have_no_audit_and_do_not_mix_with_others(sweep, t
 def test_only_the_seed_may_differ_within_a_variant(sweep):
     runs = [open_checkpoint(sweep / name) for name in ("<b>x", "seed=2", "seed=2", "masked")]
     assert variant_names(runs) == ["PPO", "PPO", "PPO", "MaskPPO"]
+    older = dataclasses.replace(runs[0], config={**runs[0].config, "network": "paper"})
+    unstated = dataclasses.replace(older, config={key: one for key, one in older.config.items() if key != "network"})
+    assert variant_names([older, unstated]) == ["PPO", "PPO"]
     put(runs[2].config, "train.params.config.tau", 0.5)
     names = variant_names([*runs, dataclasses.replace(runs[0], step=48)])
     assert names[0] == names[1] and len(set(names)) == 4 and names[2] == "PPO step=24 train.params.config.tau=0.5"

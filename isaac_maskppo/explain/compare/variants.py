@@ -29,4 +29,4 @@ def variant_names(runs: Sequence[Checkpoint]) -> list[str]:
 def _settings(run: Checkpoint) -> dict[str, Any]:
     """The most telling keys come first."""
     own = {key: value for key, value in leaves(run.config).items() if is_under(key, SHAPES_LEARNING)}
-    return {**run.choices, "network": own.get("network"), "step": run.step, **own}
+    return {**run.choices, "network": own.get("network", "paper"), "step": run.step, **own}
