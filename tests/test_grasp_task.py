@@ -7,6 +7,7 @@ import isaac_maskppo
 from isaac_maskppo import UserError
 from isaac_maskppo.runs.evaluation import evaluate, play
 from isaac_maskppo.runs.intervals import mean_interval, wilson_interval
+from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.tasks.grasp.layouts import Layouts
 from isaac_maskppo.tasks.grasp.rules import Outcome, judge, progress_potential
 
@@ -67,6 +68,22 @@ def test_the_scene_is_as_hard_as_the_benchmark_says():
 def test_evaluation_plays_the_same_episodes_with_any_number_of_environments(name):
     few, many = (play(task, task.scripted_policy(name), 10, 3) for task in (make(3), make(16, seed=5)))
     assert few == many and len(few) == 10
+
+
+def test_the_teachers_motion_is_the_same_to_the_last_bit_with_any_number_of_environments():
+    """Contacts turn one bit into another outcome, but only now and then."""
+
+    def path(task):
+        seen = []
+        play(task, task.scripted_policy("teacher"), 3, 3, lambda _: seen.append(task.sim.body_poses()[:3]))
+        return torch.stack(seen)
+
+    assert torch.equal(path(make(3)), path(make(37)))
+
+
+def test_a_heading_does_not_depend_on_its_batch():
+    quats = torch.nn.functional.normalize(torch.randn(256, 4, generator=torch.Generator().manual_seed(0)))
+    assert torch.equal(heading(quats), torch.stack([heading(quat) for quat in quats]))
 
 
 def test_training_never_draws_a_held_out_layout():

@@ -34,7 +34,8 @@ def quat_about(axis: int, angle: Tensor) -> Tensor:
 def heading(quat: Tensor) -> Tensor:
     """Angle (rad) of the rotated x axis, seen from above."""
     x, y, z, w = quat.unbind(-1)
-    return torch.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+    # In float32, atan2's vector and scalar code round differently, so the angle would depend on its place in a batch.
+    return torch.atan2(2 * (w * z + x * y).double(), 1 - 2 * (y * y + z * z).double()).to(quat.dtype)
 
 
 def compose(parent: Tensor, child: Tensor) -> Tensor:
