@@ -140,6 +140,7 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     maskppo("intent", "checkpoint=pretrained", *sizes, "groups=mine.yaml", "alternative=Right", "video=null", "out=fit")
     result = read_json(tmp_path / "fit/intent.json")
     assert [action["label"] for action in result["actions"]] == ["the agent's action", "move right"]
+    assert result["actions"][0]["action"] == np.load(tmp_path / "fit/episode_0.npz")["action"][11].tolist()
     assert sum(group["probability"] or 0 for group in result["actions"][0]["groups"]) == pytest.approx(1)
     assert result["groupings"]["your groups"]["actions"][0]["groups"][0]["probability"] > 0.9
     assert result["calibration"]["episodes"] == 8 and result["contrasts"]["states"] == 32

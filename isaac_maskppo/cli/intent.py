@@ -26,6 +26,7 @@ from isaac_maskppo.explain.statewise.validation import REPLAYS, check_calibratio
 from isaac_maskppo.machine import uses_bf16
 from isaac_maskppo.ppo.policy import final_gamma
 from isaac_maskppo.runs.checkpoint import Checkpoint
+from isaac_maskppo.runs.evaluation import Moment, play
 from isaac_maskppo.runs.files import write_atomically, write_json
 
 Labelled = Sequence[Any]  # (label, action, Explanation), the agent's own first
@@ -94,11 +95,7 @@ def _of_grasper(cfg: dict[str, Any], checkpoint: Checkpoint, policy: Any) -> Non
             pairs = find_clear_pairs(task, network, task.alternatives, sizes["branch_states"], seed)
             checks["contrasts"] = {"states": sizes["branch_states"], **check_contrasts(critics, pairs)}
 
-        task.begin_evaluation(seed, 1)
-        obs = task.reset()["obs"]
-        for _ in range(sizes["step"]):
-            obs = task.step(policy.act(obs).action)[0]["obs"]
-        reading = read(Probe(network, obs, policy.state).rows([0]), sizes["step"], critics.length)
+        reading = read(_in_first_episode(task, policy, shown, seed, sizes["step"]), sizes["step"], critics.length)
         name, other = next(iter(alternatives.items()))
         print(f"\nEpisode 0, step {sizes['step']}: why not {name}?")
         results = {}
@@ -111,6 +108,13 @@ def _of_grasper(cfg: dict[str, Any], checkpoint: Checkpoint, policy: Any) -> Non
         _report_checks(checks)
         cfg["methods"] = cfg["methods"] or ["mask" if network.policy.attention is not None else "gradcam"]
         explain(cfg, agent_name(checkpoint), task, policy, shown, partial(critics.for_page, alternatives))
+
+
+def _in_first_episode(task: Any, policy: Any, shown: int, seed: int, step: int) -> Probe:
+    """Plays it beside the same episodes as the page does: another batch would round differently, and drift apart."""
+    moments: list[Moment] = []
+    play(task, policy, min(shown, task.num_envs), seed, moments.append)
+    return Probe(policy.network, moments[step].obs, moments[step].state).rows([0])
 
 
 def _fit(
