@@ -10,17 +10,6 @@ from isaac_maskppo.tasks.grasp.conformance import CHECKS, teacher_grasps
 needs_warp = pytest.mark.skipif(not is_installed("mjwarp"), reason="the mjwarp extra is not installed")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def quick_compilation():
-    """On a CPU, optimising the kernels takes longer than these tests run them."""
-    if is_installed("mjwarp") and not torch.cuda.is_available():
-        import warp
-
-        warp.config.cpu_compiler_flags = ""
-        warp.config.optimization_level = 1
-        warp.config.enable_backward = False
-
-
 @needs_warp
 @pytest.mark.parametrize("check", CHECKS)
 def test_it_conforms(check):
