@@ -11,10 +11,9 @@ test: install
 
 gpu-check: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "PyTorch finds no GPU here.")'
+	mkdir -p runs
+	$(BIN)/python -m isaac_maskppo.bench.gpu_check runs/gpu-check.json
 	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python -m pytest tests/test_mjwarp.py
-	$(BIN)/maskppo bench sim=mujoco out=runs/gpu-bench.json
-	$(BIN)/python train.py sim=mujoco rl_device=cuda:0 recipe=quick max_steps=4e4 episodes=200 experiment=gpu-check
 
 lint: install
 	$(BIN)/ruff check .

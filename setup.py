@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 
 # These sit at the top of a checkout, as in IsaacGymEnvs, but install inside our package.
 NESTED = ("assets", "cfg", "tasks")
+SAPIEN = "sapien>=3.0.3,<4"
 
 setup(
     name="isaac_maskppo",
@@ -50,7 +51,7 @@ setup(
         "pillow>=10.1",
         "platformdirs>=3",
         "psutil>=5.9",
-        "pycollada>=0.8",  # Franka's visual meshes
+        "pycollada>=0.6",  # Franka's visual meshes. IsaacGymEnvs needs this version
         "pydantic>=2.6,<3",
         "pyyaml>=6",
         "rl-games==1.6.5",  # our agent extends its internals
@@ -58,12 +59,15 @@ setup(
         "tensorboardX>=2.5",
         "torch>=2.4,<3",
         "tqdm>=4.60",
-        "trimesh>=4",
+        "trimesh>=4; python_version >= '3.9'",
+        "trimesh>=3.23.5",  # IsaacGymEnvs' own, on Python 3.8
         "wandb>=0.19",
     ],
     extras_require={
         "mjwarp": ["mujoco-warp>=4.2,<5"],
+        "physx": [SAPIEN],
         "dev": [
+            *(SAPIEN, "stable-baselines3>=2.3"),
             *("build", "isaacgym-stubs==1.1rc4", "onnxruntime", "playwright", "pytest", "pytest-xdist"),
             *("mypy", "ruff", "types-psutil", "types-PyYAML", "types-tqdm"),
         ],

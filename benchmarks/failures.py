@@ -33,7 +33,7 @@ def watch_episodes(task: Any, policy: Any, critics: FittedCritics) -> dict[str, 
             reading = read(Probe(policy.network, obs, policy.state), time, critics.length)
             chances.append(critics.predict(OUTCOME, reading, reading.action)[1][:, 0])
             output = policy.act(obs)
-            cover = torch.nn.functional.adaptive_avg_pool2d(task.target_pixels().float(), policy.network.mask_shape)
+            cover = policy.network.grid.pool(task.target_pixels())
             pointing.append(localisation(output.policy_mask.cpu(), cover.cpu())["pointing"])
             visible.append(cover.amax((1, 2)).cpu() > 0)
             result, reward, _, info = task.step(output.action)

@@ -41,7 +41,7 @@ def peaks_on_new_target(policy: Any, task: Any, rounds: int = ROUNDS) -> dict[st
         masks, own = masks_by_picture(policy, task, task.reset()["obs"]["camera"]), task.targets.cpu()
         for index in range(masks.shape[1]):
             pixels = (task.segmentation == FIRST_OBJECT + index).float().cpu()
-            cover = torch.nn.functional.adaptive_avg_pool2d(pixels, masks.shape[2:])
+            cover = policy.network.grid.pool(pixels)
             rows = ((own != index) & (cover.amax((1, 2)) > 0)).nonzero().flatten()
             before, after, cover = masks[rows, own[rows]], masks[rows, index], cover[rows]
             hits["before the swap"] += localisation(before, cover)["pointing"].tolist()
@@ -62,7 +62,7 @@ def picture(policies: dict[str, Any], task: Any) -> Figure:
     rows = {"the picture given": task.portraits.cpu().numpy()}
     for name, policy in policies.items():
         view, masks = camera[0].cpu().numpy(), masks_by_picture(policy, task, camera)[0].numpy()
-        rows[name] = [overlay(view, mask, (0, len(view))) for mask in masks]
+        rows[name] = [overlay(view, mask, (0, len(view)), policy.network.grid.shift) for mask in masks]
     for panels, (name, images) in zip(axes, rows.items()):
         panels[0].set_ylabel(name)
         for panel, image in zip(panels, images):

@@ -6,7 +6,7 @@ defaults:
   - recipe: paper
   - sim: auto
 
-network: paper  # or lite
+network: paper  # or lite, or fast
 objects: null  # a YAML file of your own objects
 seed: 42  # -1: a random one
 num_envs: null  # null: sized to the device
@@ -25,6 +25,7 @@ mask_loss:  # set by the recipe
   threshold: 0.01
   reference: ones
   start_step: 0
+  every: 1
 
 sim_device: auto
 rl_device: auto
@@ -32,6 +33,7 @@ graphics_device_id: -1  # -1: the simulation's own GPU
 multi_gpu: false
 pipeline: gpu
 precision: auto
+compile: auto  # the update: on a GPU, yes
 torch_deterministic: false
 headless: true
 force_render: false

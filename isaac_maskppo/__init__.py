@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 
 __all__ = ["UserError", "load_policy", "make", "register"]
 
+GRASP_TASKS = ("PandaGraspDumbbell", "PandaGraspWrap", "PandaGraspTennisCase", "PandaGraspAny")
+
 preload_isaacgym()
-for _task in ("PandaGraspDumbbell", "PandaGraspWrap", "PandaGraspTennisCase", "PandaGraspAny"):
+for _task in GRASP_TASKS:
     gymnasium.register(f"{_task}-v0", "isaac_maskppo.tasks.grasp.gymnasium_env:GraspEnv", kwargs={"task": _task})
 
 

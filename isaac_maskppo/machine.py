@@ -35,6 +35,11 @@ def resolve_device(name: str, key: str) -> torch.device:
     return torch.device("cuda", int(index or 0))
 
 
+def reads_are_free(device: torch.device) -> bool:
+    """To look at a value on a GPU, the host must wait for all the work that it has queued there."""
+    return device.type == "cpu"
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 is emulated and slower than float32."""
     if device.type == "cuda":

@@ -6,6 +6,7 @@ from helpers import maskppo, read_json
 
 from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.core.conv_lstm import ConvLSTM
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.heads import CategoricalHead
 from isaac_maskppo.core.masked_branch import MaskedBranch
 from isaac_maskppo.explain.audit.deletion import surviving
@@ -53,7 +54,7 @@ class Cues:
 class Wired(MaskedActorCritic):
     """Reads the cue's colour whatever its mask shows, for a sigmoid is never quite zero."""
 
-    mask_shape = CELLS, CELLS
+    grid = Grid((CELLS, CELLS), 4, 1.5)
 
     def __init__(self, attention):
         super().__init__()

@@ -4,24 +4,24 @@ import pytest
 import torch
 from helpers import maskppo, read_json
 
-from isaac_maskppo.bench import learning, simulation
+from isaac_maskppo.bench import gpu_check, learning, simulation
 from isaac_maskppo.bench.plain_network import PlainNetwork
 from isaac_maskppo.bench.timing import stage
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
 
 
-@pytest.fixture
-def network_and_obs():
+@pytest.fixture(params=["paper", "fast"])
+def network_and_obs(request):
     obs = {key: torch.randint(256, (6, 32, 32, 3), dtype=torch.uint8) for key in ("camera", "target")}
     obs["target"][:] = obs["target"][0].clone()
-    network = GraspNetwork(NetworkSettings(), dict.fromkeys(obs, (32, 32, 3)), 3)
+    network = GraspNetwork(NetworkSettings(size=request.param), dict.fromkeys(obs, (32, 32, 3)), 3)
     network.calibrate(obs)
     return network, obs
 
 
 def test_the_plain_network_computes_what_ours_does(network_and_obs):
     network, obs = network_and_obs
-    state, starts = tuple(torch.randn(2, 2, 64, 4, 4)), torch.tensor([1, 0, 0, 0, 1, 0])
+    state, starts = tuple(torch.randn(2, 2, network.memory.hidden_channels, 4, 4)), torch.tensor([1, 0, 0, 0, 1, 0])
     ours, plain = network(obs, state, 3, starts), PlainNetwork(network)(obs, state, 3, starts)
     torch.testing.assert_close((ours.policy.output, ours.value.output), plain)
 
@@ -48,3 +48,11 @@ def test_without_gl_the_simulations_baselines_are_null_with_the_reason(tmp_path,
     assert [name for name, ratio in result["ratios"].items() if ratio is None] == ["camera", "env"]
     assert "libosmesa6" in result["reasons"]["env"] and result["stages"]["env"]["ours"] > 0
     assert result["peak_memory_bytes"] > 1e8 and result["hardware"]["cores"] >= 1
+
+
+def test_the_gpu_checks_file_has_each_part_and_a_failure_does_not_stop_it(tmp_path):
+    assert not gpu_check.check(tmp_path / "check.json", ["mujoco"], sizes=[2, 10**6])
+    report = read_json(tmp_path / "check.json")
+    assert report["versions"]["torch"] and set(report["conformance mujoco"].values()) == {"ok"}
+    assert list(report["steps_per_second mujoco 2"]) == ["simulating", "and acting", "and learning"]
+    assert "num_envs" in report["steps_per_second mujoco 1000000"]["error"]

@@ -19,7 +19,13 @@ def test_the_default_recipe_is_the_papers_table_5():
     cfg = scheduled("task=PandaGraspDumbbell", "train=MaskPPO_MaskattL").values
     ppo = cfg["train"]["params"]["config"]
     assert (cfg["max_steps"], ppo["learning_rate"], ppo["gamma"]) == (25_000_000, 2e-4, 0.99)
-    assert cfg["mask_loss"] == {"weight": 0.1, "threshold": 0.01, "reference": "ones", "start_step": 20_000_000}
+    assert cfg["mask_loss"] == {
+        "weight": 0.1,
+        "threshold": 0.01,
+        "reference": "ones",
+        "start_step": 20_000_000,
+        "every": 1,
+    }
     assert cfg["task"]["reward"]["dense_weight"] == 0
 
 
@@ -59,7 +65,21 @@ def test_resuming_keeps_saved_settings_except_those_named():
 
 def test_resuming_with_another_recipe_takes_all_of_it_and_keeps_the_precision():
     cfg = scheduled("recipe=quick", saved=scheduled("precision=fp32")).values
-    assert cfg["train"] == scheduled("recipe=quick").values["train"] and cfg["precision"] == "fp32"
+    assert cfg["train"] == scheduled("recipe=quick", "network=paper").values["train"] and cfg["precision"] == "fp32"
+
+
+@pytest.mark.parametrize("recipe", ["quick", "best"])
+def test_a_run_from_before_a_key_existed_does_not_take_it_from_todays_recipe(recipe):
+    saved = scheduled(f"recipe={recipe}", "network=paper")
+    train = saved.values["train"]
+    del saved.values["mask_loss"]["every"], train["hurry"], train["retry_failures"], train["true_critic"]
+    cfg = scheduled(saved=saved).values
+    assert (cfg["network"], cfg["train"]["params"]["network"]["size"], cfg["mask_loss"]["every"]) == (
+        "paper",
+        "paper",
+        1,
+    )
+    assert not (cfg["train"]["hurry"] or cfg["train"]["retry_failures"] or cfg["train"]["true_critic"]["enabled"])
 
 
 def test_a_checkpoint_cannot_name_code_or_interpolate():

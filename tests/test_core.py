@@ -1,15 +1,17 @@
 import pytest
 import torch
 from torch.distributions import Categorical, Normal, kl_divergence
+from torch.utils.flop_counter import FlopCounterMode
 
 from isaac_maskppo.core.conv_lstm import ConvLSTM
+from isaac_maskppo.core.gated_memory import GatedMemory
 from isaac_maskppo.core.mask_loss import mask_attention_loss
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings, distinct_rows
 
 
-def small_network(discrete=False, masks=True):
-    network = GraspNetwork(NetworkSettings(masks=masks), {"camera": (32, 32, 3), "target": (32, 32, 3)}, 3, discrete)
+def small_network(discrete=False, **settings):
+    network = GraspNetwork(NetworkSettings(**settings), {"camera": (32, 32, 3), "target": (32, 32, 3)}, 3, discrete)
     network.policy.output_layer.weight.data *= 100  # so that cells matter
     return network
 
@@ -29,8 +31,9 @@ def test_conv_lstm_on_one_pixel_is_torchs_lstm():
     torch.testing.assert_close(ours(inputs[..., None, None], None)[0][..., 0, 0], theirs(inputs)[0])
 
 
-def test_conv_lstm_forgets_at_an_episodes_start():
-    memory, inputs = ConvLSTM(3, 4), torch.randn(2, 4, 3, 5, 5)
+@pytest.mark.parametrize("build", [lambda: ConvLSTM(4, 4), lambda: GatedMemory(4)])
+def test_memory_forgets_at_an_episodes_start(build):
+    memory, inputs = build(), torch.randn(2, 4, 4, 5, 5)
     hidden, _ = memory(inputs, None, torch.tensor([[0, 0, 1, 0], [0, 0, 0, 0]]))
     fresh, _ = memory(inputs[:, 2:], None)
     torch.testing.assert_close(hidden[0, 2:], fresh[0])
@@ -39,8 +42,10 @@ def test_conv_lstm_forgets_at_an_episodes_start():
 
 @pytest.mark.parametrize("reference", ["ones", "learned"])
 @pytest.mark.parametrize("discrete", [False, True])
-def test_mask_loss_equals_the_papers_literal_loop(discrete, reference):
-    network, obs = small_network(discrete).double(), {key: torch.rand(3, 32, 32, 3).double() for key in pictures(1)}
+@pytest.mark.parametrize("size", ["paper", "fast"])
+def test_mask_loss_equals_the_papers_literal_loop(size, discrete, reference):
+    network = small_network(discrete, size=size).double()
+    obs = {key: torch.rand(3, 32, 32, 3).double() for key in pictures(1)}
     features, context = network.encode(obs)
     hidden, context = network.memory(features[:, None], None)[0][:, 0], context.double()
     results = [branch(hidden, context) for branch in (network.policy, network.value)]
@@ -116,3 +121,28 @@ def test_policy_reset_clears_only_where_done():
     assert torch.allclose(first[0], second[0]) and not torch.allclose(first[1], second[1])
     policy.reset()
     assert torch.equal(policy.act(obs).action, first)
+
+
+def test_the_fast_network_has_a_tenth_of_the_arithmetic_and_the_same_masks():
+    obs, flops = pictures(1, 128), {}
+    for size in ("paper", "fast"):
+        network = GraspNetwork(NetworkSettings(size=size), {"camera": (128, 128, 3)}, 3)
+        with FlopCounterMode(display=False) as counter:
+            assert network(obs).policy.mask.shape == (1, 16, 16)
+        flops[size] = counter.get_total_flops()
+    assert flops["fast"] < flops["paper"] / 10
+
+
+def test_the_mask_loss_on_a_sample_is_the_loss_of_those_frames():
+    network, obs = small_network(size="fast"), pictures(7)
+    sampled = mask_attention_loss(network, network(obs), 0.01, "learned", every=3).loss
+    alone = mask_attention_loss(network, network({key: one[::3] for key, one in obs.items()}), 0.01, "learned").loss
+    assert sampled > 0 and sampled.item() == pytest.approx(alone.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("size", ["paper", "fast"])
+def test_every_gradient_has_its_weights_strides_as_fused_adam_on_cuda_demands(size):
+    network = small_network(size=size, surround_layers=1)
+    output = network(pictures(4), steps=2)
+    (output.policy.output.sum() + output.value.output.sum() + network.head.log_sigma.sum()).backward()
+    assert [name for name, weight in network.named_parameters() if weight.stride() != weight.grad.stride()] == []

@@ -26,15 +26,30 @@ def test_the_gymnasium_environment_passes_its_checker_and_shows_the_episodes_end
     assert not np.array_equal(obs["camera"], env.unwrapped._task.obs_buf["camera"][0])  # that is the next episode's
 
 
-def test_the_documented_rl_games_yaml_trains_with_stock_ppo(tmp_path):
+@pytest.mark.parametrize("size", ["lite", "fast"])
+def test_the_documented_rl_games_yaml_trains_and_plays_there_and_here(tmp_path, capsys, refused, size):
     config = yaml.safe_load((ROOT / "docs/rl-games.md").read_text().split("```yaml")[1].split("```")[0])
     config["params"]["config"].update(train_dir=str(tmp_path), num_actors=2, minibatch_size=24, max_epochs=1)
+    config["params"]["config"]["player"]["games_num"] = 1
+    config["params"]["network"]["size"] = size
     isaac_maskppo.register()
     runner = Runner()
     runner.load(config)
     runner.run({"train": True})
     (saved,) = tmp_path.glob("*/nn/last_*.pth")
-    assert "a2c_network.agent.policy.attention.weight" in torch.load(saved, weights_only=False)["model"]
+    runner.run({"train": False, "play": True, "checkpoint": str(saved)})
+    assert "av reward" in capsys.readouterr().out
+
+    contents = torch.load(saved, weights_only=False)
+    compiled = {f"_orig_mod.{key}": value for key, value in contents["model"].items()}
+    torch.save({**contents, "model": compiled, "last_mean_rewards": np.float32(0.5)}, tmp_path / "compiled.pth")
+    for path in (saved, tmp_path / "compiled.pth"):
+        attention = isaac_maskppo.load_policy(path, "cpu").network.policy.attention.weight
+        assert attention.equal(contents["model"]["a2c_network.agent.policy.attention.weight"])
+    maskppo("eval", f"checkpoint={saved}", "episodes=1")
+    assert "rl-games' own PPO for 24 steps" in capsys.readouterr().out
+    maskppo("explain", f"checkpoint={saved}", "episodes=1", "methods=[mask]", "video=null", f"out={tmp_path}/page")
+    assert "Resume it there" in refused("train", f"checkpoint={saved}")
 
 
 class BareImages(Squares):

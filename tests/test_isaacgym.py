@@ -29,6 +29,11 @@ def make(**options):
     return isaac_maskppo.make(**{"num_envs": 2, "sim": "isaacgym", "sim_device": "cpu", "rl_device": "cpu", **options})
 
 
+def as_in_a_new_process():
+    sys.modules["isaacgym.gymapi"].ALL_SIMS.clear()
+    sys.modules[MODULES[1]].IsaacGymSimulator.begun = False
+
+
 def test_it_trains_saves_resumes_and_evaluates_with_isaac_gym_loaded_first(tmp_path):
     arguments = *TINY, "sim_device=cpu", f"run_dir={tmp_path}"
     for more in (["sim=isaacgym", "max_iterations=2"], ["max_iterations=3", f"checkpoint={tmp_path}/nn/last.pth"]):
@@ -61,6 +66,7 @@ def test_the_policy_trained_on_mujoco_plays_here(gymapi, tmp_path):
         ("_transform(scene.camera_pose)", "_transform((*scene.camera_pose[:3], 0, -0.8039, 0, 0.5948))", "column"),
         ("horizontal_fov = scene.lens.fov", "horizontal_fov = math.radians(scene.lens.fov)", "picture"),
         ("scene.hand_body] - 1", "scene.hand_body] - 3", "position and yaw"),
+        ("linear - torch.linalg", "linear - 0 * torch.linalg", "Jacobian"),
         ("rgba[..., :3]", "rgba[..., [2, 1, 0]]", "colour"),
         ("fill(gymapi.DOF_MODE_POS)", "fill(0)", "position and yaw"),
         ("self._step()  # links", "pass  # links", "refresh before setting"),
@@ -80,7 +86,7 @@ def test_breaking_the_back_end_is_caught(gymapi, right, wrong, complaint):
         exec(source.replace(right, wrong), vars(module))
     with pytest.raises((gymapi.Misuse, NonConformance), match=complaint):
         task = make()
-        for check in CHECKS[:3]:
+        for check in CHECKS[:4]:
             check(task)
 
 
@@ -129,6 +135,7 @@ def test_every_name_and_signature_is_in_the_published_stubs(gymapi, monkeypatch)
 def test_headless_runs_use_the_gpu_pipeline_and_keep_a_graphics_device(gymapi, graphics, pipeline, expected):
     task = make()
     task.close()
+    as_in_a_new_process()
     settings = task.settings.sim.model_copy(update={"use_gpu_pipeline": pipeline})
     placement = Placement(torch.device("cuda:2"), graphics, headless=True)
     sim = sys.modules[MODULES[0]].create_sim(gymapi.acquire_gym(), task.scene, settings, placement)
@@ -139,8 +146,11 @@ def test_the_viewer_draws_until_it_is_closed_and_failures_are_explained(gymapi, 
     monkeypatch.delenv("DISPLAY", raising=False)
     with pytest.raises(UserError, match="headless=True"):
         make(headless=False)
-    with pytest.raises(UserError, match="no camera"):
-        make(graphics_device_id=3)
+    for device, advice in ((3, "no camera"), (1, "could not share its camera images.*graphics_device_id")):
+        as_in_a_new_process()
+        with pytest.raises(UserError, match=advice):
+            make(graphics_device_id=device)
+    as_in_a_new_process()
     monkeypatch.setenv("DISPLAY", ":0")
     task = make(headless=False)
     task.reset()
@@ -177,3 +187,22 @@ def test_importing_torch_first_is_explained():
     program = "import torch, isaac_maskppo; isaac_maskppo.make()"
     result = subprocess.run([sys.executable, "-c", program], env=WITH_DOUBLE, capture_output=True, text=True)
     assert "Import isaac_maskppo before torch" in result.stderr
+
+
+def test_a_second_simulation_is_refused_even_after_the_first_is_closed(gymapi):
+    make().close()
+    with pytest.raises(UserError, match="one simulation in a process"):
+        make()
+
+
+def test_a_gymtorch_that_does_not_compile_is_explained(gymapi, refused, monkeypatch):
+    monkeypatch.setenv("DOUBLE_HAS_NO_NINJA", "1")
+    line = refused("eval", "policy=still", "sim=isaacgym", "sim_device=cpu")
+    assert "Ninja is required" in line and "torch_extensions" in line
+
+
+def test_the_pads_meet_objects_with_the_scenes_friction(gymapi):
+    task = make()
+    model = gymapi.LIVE_SIMS[0].state.world.model
+    assert set(model.geom_friction[model.geom_bodyid == model.body("robot/panda_leftfinger").id, 0]) == {1.5}
+    assert task.scene.robot.link_friction["panda_leftfinger"] == 1.5

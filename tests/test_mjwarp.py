@@ -19,9 +19,11 @@ def test_it_conforms(check):
 
 
 @needs_warp
-def test_its_pictures_are_the_cpu_cameras():
-    warp, plain = (isaac_maskppo.make(num_envs=4, sim=sim) for sim in ("mjwarp", "mujoco"))
-    plain.reset()
+@pytest.mark.parametrize("strength", [0, 1])
+def test_its_pictures_are_the_cpu_cameras(strength):
+    varied = [f"task.randomize.all={strength}"]
+    warp, plain = (isaac_maskppo.make(num_envs=4, sim=sim, overrides=varied) for sim in ("mjwarp", "mujoco"))
+    warp.reset(), plain.reset()
     for _ in range(6):
         plain.step(torch.rand(4, 3) - 0.5)
     state = plain.sim.get_state()
@@ -37,6 +39,50 @@ def test_a_full_buffer_is_an_error_that_names_its_key(refused, key):
     name, size = key.split("=")
     message = refused("eval", "policy=still", "episodes=4", "sim=mjwarp", f"task.sim.mjwarp.{key}")
     assert f"task.sim.mjwarp.{name}={2 * int(size)}" in message
+
+
+@needs_warp
+def test_friction_and_mass_reach_each_world_as_mujoco_derives_them():
+    import warp as wp
+
+    varied = ["task.randomize.friction=1", "task.randomize.mass=1"]
+    warp, plain = (isaac_maskppo.make(num_envs=2, sim=sim, overrides=varied) for sim in ("mjwarp", "mujoco"))
+    warp.reset(), plain.reset()
+    for env in range(2):
+        model = plain.sim._batch.get_model(env)
+        for name in ("body_mass", "body_inertia", "body_invweight0", "dof_invweight0", "dof_damping"):
+            assert wp.to_torch(getattr(warp.sim._model, name))[env].cpu().numpy() == pytest.approx(
+                getattr(model, name), 1e-4
+            )
+        assert wp.to_torch(warp.sim._model.geom_friction)[env, :, 0].max() == pytest.approx(
+            model.geom_friction[:, 0].max()
+        )
+
+
+@needs_warp
+def test_every_overflow_flag_is_reported(capsys):
+    import warp as wp
+
+    from isaac_maskppo.sim.mjwarp_sim import INEXACT, KINDS
+
+    sim = isaac_maskppo.make(num_envs=2, sim="mjwarp").sim
+    for kind in KINDS:
+        wp.to_torch(sim._data.overflow)[1] = int(kind)
+        if kind in INEXACT:
+            sim._check(), sim._check()
+            assert capsys.readouterr().err.count(f"({kind.name})") == 1
+        else:
+            with pytest.raises(isaac_maskppo.UserError):
+                sim._check()
+
+
+@needs_warp
+def test_torch_deterministic_reaches_its_options(monkeypatch):
+    import mujoco_warp as mjw
+
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    monkeypatch.setattr("isaac_maskppo.sim.mjwarp_sim.MjwarpSimulator._graph", lambda self, work: lambda: None)
+    assert isaac_maskppo.make(num_envs=2, sim="mjwarp").sim._model.opt.deterministic == mjw.DeterminismType.ALL
 
 
 @pytest.mark.skipif(is_installed("mjwarp"), reason="the mjwarp extra is installed")

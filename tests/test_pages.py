@@ -14,6 +14,7 @@ from PIL import Image
 
 import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.policy import PolicyOutput
 from isaac_maskppo.explain.episode_files import write_arrays, write_video
 from isaac_maskppo.explain.explorer import write_explorer
@@ -93,7 +94,9 @@ def test_the_sentence_is_computed_from_the_mask_and_the_action():
     task.segmentation[:] = 0
     task.segmentation[0, :32, :64], mask = 5, torch.zeros(1, 16, 16)
     mask[0, 0, :10] = 1
-    remark = task.commentary.remark(0, PolicyOutput(torch.tensor([[0.5, -1.0, 0.1]]), None, mask))
+    remark = task.commentary.remark(
+        0, PolicyOutput(torch.tensor([[0.5, -1.0, 0.1]]), None, mask), Grid((16, 16), 8, 3.5)
+    )
     assert remark.sentence == (
         "The tennis case holds 80% of the policy mask on 12% of the picture, and the hand moves 15 mm forward and "
         "30 mm right, turning 2° anticlockwise."

@@ -70,5 +70,5 @@ def test_an_agent_trained_with_it_is_judged_without_it_unless_asked(tmp_path):
 
 
 def test_refusals(refused, gymapi):
-    assert "MuJoCo only" in refused("eval", "policy=still", "task.randomize.mass=1", "sim=isaacgym")
+    assert "does not work on Isaac Gym" in refused("eval", "policy=still", "task.randomize.mass=1", "sim=isaacgym")
     assert "task.randomize.all=2" in refused("eval", "policy=still", "task.randomize.all=2", "sim=mujoco")

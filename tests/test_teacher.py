@@ -1,5 +1,7 @@
 """`recipe=best`: the planner, and the stages before PPO."""
 
+from unittest import mock
+
 import pytest
 import torch
 from helpers import logged, maskppo, read_json
@@ -73,3 +75,25 @@ def test_following_the_shipped_teacher_beats_the_scripted_one():
 def test_a_teacher_needs_its_recipe(refused):
     assert "recipe=best" in refused("train", "recipe=quick", "+train.teacher.noise=0.1")
     assert "recipe" in refused("train", "task=Atari", "recipe=best")
+
+
+def test_imitation_learns(tmp_path):
+    """From the shipped teacher, with an untrained network."""
+    taught = (
+        "train.teacher.practice_until_step=0",
+        "train.teacher.replay_episodes=32",
+        "train.teacher.learning_rate=2e-3",
+    )
+    common = "recipe=best", "network=fast", "num_envs=32", "episodes=1", "rl_device=cpu", f"run_dir={tmp_path}"
+    with mock.patch.object(GraspPlanner, "__init__", with_the_shipped_odds(GraspPlanner.__init__)):
+        maskppo("train", *common, *taught, "train.teacher.imitation_until_step=100%", "max_steps=3840")
+    first, *_, last = logged(tmp_path)
+    assert last["losses/imitation"] < 0.6 * first["losses/imitation"]
+
+
+def with_the_shipped_odds(start):
+    def started(planner, task):
+        start(planner, task)
+        planner.load_state_dict(open_checkpoint("pretrained").state["teacher"])
+
+    return started

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from isaac_maskppo.a3c.pooling import pool_and_relu
 from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.core.conv_lstm import ConvLSTM
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.heads import CategoricalHead
 from isaac_maskppo.core.masked_branch import MaskedBranch
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.validation import Settings
 
-STRIDE = 8  # pixels to a mask cell
+POOLING = ((2, 2, 0),) * 3  # kernel, stride and padding. The convolutions between move nothing
 
 
 class NetworkSettings(Settings):
@@ -30,7 +31,7 @@ class AtariNetwork(MaskedActorCritic):
     def __init__(self, settings: NetworkSettings, shape: Sequence[int], actions: int) -> None:
         super().__init__()
         channels, height, width = shape
-        self.mask_shape = height // STRIDE, width // STRIDE
+        self.grid = Grid.behind((height, width), POOLING)
         layers = (channels, 32, 5), (32, 32, 3), (32, 64, 3)
         self.convs = nn.ModuleList(nn.Conv2d(wide, wider, size, padding=size // 2) for wide, wider, size in layers)
         self.memory = ConvLSTM(64, 64)

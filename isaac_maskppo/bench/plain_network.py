@@ -8,6 +8,8 @@ from typing import Any, Mapping
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.core.gated_memory import GatedMemory
+from isaac_maskppo.core.locating_branch import SHARPNESS, LocatingBranch
 from isaac_maskppo.core.policy import State
 
 
@@ -29,15 +31,29 @@ class PlainNetwork(nn.Module):
             scale, shift = parts.target_modulation(context)[..., None, None].chunk(2, 1)
             features = (features * (1 + scale) + shift).relu()
         features = parts.surround(features).unflatten(0, (-1, steps))
-        hidden, cell = (part.contiguous() for part in state)
-        keep, outputs = 1 - starts.view(-1, steps, 1, 1, 1).float(), []
-        for step, kept in zip(features.unbind(1), keep.unbind(1)):
-            write, forget, read, candidate = parts.memory.conv(torch.cat([step, hidden * kept], 1)).chunk(4, 1)
-            cell = forget.sigmoid() * cell * kept + write.sigmoid() * candidate.tanh()
-            hidden = read.sigmoid() * cell.tanh()
-            outputs.append(hidden)
-        maps = torch.stack(outputs, 1).flatten(0, 1)
+        remember = _gated_memory if isinstance(parts.memory, GatedMemory) else _conv_lstm
+        keep = 1 - starts.view(-1, steps, 1, 1, 1).float()
+        maps = torch.stack(remember(parts.memory.conv, features, keep, state), 1).flatten(0, 1)
         return _branch(parts.policy, maps, context), _branch(parts.value, maps, context)
+
+
+def _conv_lstm(conv: nn.Conv2d, features: Tensor, keep: Tensor, state: State) -> list[Tensor]:
+    (hidden, cell), outputs = (part.contiguous() for part in state), []
+    for step, kept in zip(features.unbind(1), keep.unbind(1)):
+        write, forget, read, candidate = conv(torch.cat([step, hidden * kept], 1)).chunk(4, 1)
+        cell = forget.sigmoid() * cell * kept + write.sigmoid() * candidate.tanh()
+        hidden = read.sigmoid() * cell.tanh()
+        outputs.append(hidden)
+    return outputs
+
+
+def _gated_memory(conv: nn.Conv2d, features: Tensor, keep: Tensor, state: State) -> list[Tensor]:
+    memory, outputs = torch.cat(state, 1), []
+    for step, kept in zip(features.unbind(1), keep.unbind(1)):
+        gate, candidate = conv(step).chunk(2, 1)
+        memory = torch.lerp(memory * kept, candidate, gate.sigmoid())
+        outputs.append(memory)
+    return outputs
 
 
 def _extract(blocks: Any, images: Tensor) -> Tensor:
@@ -48,5 +64,9 @@ def _extract(blocks: Any, images: Tensor) -> Tensor:
 
 
 def _branch(branch: Any, maps: Tensor, context: Tensor) -> Tensor:
+    if isinstance(branch, LocatingBranch) and branch.attention:
+        mask = (SHARPNESS * branch.attention(maps)).sigmoid()
+        first = branch.linear((branch.features(maps).relu() * mask).flatten(1))
+        return branch.tail(first + branch.beside_features(mask, branch.context and branch.context(context)))
     masked = branch.features(maps).relu() * branch.attention(maps).sigmoid()
     return branch.tail(branch.linear(masked.permute(0, 2, 3, 1).flatten(1)) + branch.context(context))

@@ -13,7 +13,18 @@ from isaac_maskppo import make
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.backends import BACKENDS, GET_ISAACGYM, is_installed
 
-PACKAGES = ("isaac_maskppo", "torch", "numpy", "rl-games", "mujoco", "isaacgym", "gymnasium", "wandb")
+PACKAGES = (
+    "isaac_maskppo",
+    "torch",
+    "numpy",
+    "rl-games",
+    "mujoco",
+    "sapien",
+    "mujoco-warp",
+    "isaacgym",
+    "gymnasium",
+    "wandb",
+)
 CHECK_ENVS = 50
 SECONDS_ALLOWED = 600  # a deadlocked renderer would wait for ever
 

@@ -11,26 +11,28 @@ from isaac_maskppo.config.overrides import suggestion
 from isaac_maskppo.errors import Stopped, UserError
 
 COMMANDS = {
-    "train": "task=PandaGraspDumbbell train=PPO|MaskPPO|MaskPPO_MaskattL [recipe=paper|quick|best]\n"
+    "train": "task=PandaGraspDumbbell train=PPO|MaskPPO|MaskPPO_MaskattL [recipe=paper|quick|long|best] [sim=physx]\n"
     "           task=PandaGraspWrap|PandaGraspTennisCase|PandaGraspAny [train=MaskPPO_FiLM]\n"
     "           [+task.objects.NAME.mesh=FILE task.target=NAME] [task.randomize.all=1] [checkpoint=FILE]\n"
     "           task=Atari task.game=Breakout train=A3C|PolicyMaskA3C|ValueMaskA3C|MaskA3C|MaskA3C_MaskattL\n"
     "           task=Outage train=DDPG_StateWise\n"
     "           --multirun seed=1,2,3 [hydra/launcher=joblib|submitit_slurm]",
-    "eval": "checkpoint=FILE|pretrained|pretrained-any or policy=random|still|teacher [episodes=N] [out=FILE.json]",
+    "eval": "checkpoint=FILE|pretrained|pretrained-ppo|pretrained-any or policy=random|still|teacher\n"
+    "           [episodes=N] [out=FILE.json]",
     "explain": "checkpoint=FILE out=DIR [episodes=N] [methods=[mask,gradcam]] [video=mp4|gif]",
     "audit": "checkpoint=FILE out=DIR [episodes=N] [methods=[mask]] [checks=[localisation,deletion]]",
     "compare": "RUN ... [out=DIR] [episodes=N]: success, differences and audit figures, over seeds",
     "intent": "checkpoint=FILE out=DIR [alternative=left|[20,15,10]] [groups=FILE.yaml]",
     "quiz": "checkpoint=FILE out=DIR, and later answers=FOLDER out=DIR",
     "export": "checkpoint=FILE out=FILE.onnx",
-    "bench": "[out=FILE.json] [network=lite]: times each stage beside a plain baseline",
+    "bench": "[out=FILE.json] [network=fast]: times each stage beside a plain baseline",
+    "isaacgymenvs": "[its own overrides]: runs IsaacGymEnvs' launcher with our tasks and network",
     "doctor": "checks the installation and each simulator",
 }
 USAGE = "\n".join(
     [
         "usage: maskppo COMMAND [key=value ...]\n",
-        *(f"  {name:9}{arguments}" for name, arguments in COMMANDS.items()),
+        *(f"  {name:8} {arguments}" for name, arguments in COMMANDS.items()),
         "\nThe arguments are Hydra overrides; docs/configuration.md lists the keys.",
     ]
 )

@@ -11,6 +11,7 @@ from isaac_maskppo.cli import eval as eval_command
 from isaac_maskppo.cli.common import episode_count, trained_policy
 from isaac_maskppo.cli.training_config import load_training_config
 from isaac_maskppo.config.compose import Config
+from isaac_maskppo.core.policy import shift_of
 from isaac_maskppo.explain.recording import EpisodeRecorder
 from isaac_maskppo.explain.report import write_report
 from isaac_maskppo.explain.video import VideoCapture
@@ -77,9 +78,10 @@ def _conclude(config: Config, learner: Learner, folder: RunFolder, name: str, wa
     checkpoint = read_checkpoint(folder.last)
     print(f"Playing {episodes:,} held-out episodes.", flush=True)
     with closing(learner.evaluation_task(episodes)) as task:
-        recorder = EpisodeRecorder(task, min(EPISODES_SHOWN, episodes) if task.commentary else 0)
+        policy = trained_policy(config.values, checkpoint)
+        recorder = EpisodeRecorder(task, min(EPISODES_SHOWN, episodes) if task.commentary else 0, shift_of(policy))
         with recorder:
-            records = play(task, trained_policy(config.values, checkpoint), episodes, seed, recorder)
+            records = play(task, policy, episodes, seed, recorder)
         summary = {**summarise(task, records, seed), "simulator": task.backend, "step": checkpoint.step}
         print(f"{config.choices['train']}: {task.describe(summary)}", flush=True)
         write_json(folder.path / "eval.json", summary)

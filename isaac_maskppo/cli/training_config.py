@@ -20,6 +20,10 @@ def load_training_config(arguments: Sequence[str], ranks: int) -> tuple[Config, 
     cfg = config.values
     if cfg["test"]:
         return config, resumed
+    if resumed and resumed.state.get("stock"):
+        raise UserError(
+            f"{resumed.path} was written by rl-games' own PPO. Resume it there, or add test=True to play it."
+        )
     if cfg["resume"] and not cfg["run_dir"]:
         raise UserError("resume=true needs the run's folder. Add run_dir=DIR.")
     folders = [Path(cfg["run_dir"]).expanduser()] if cfg["run_dir"] else sorted(DEFAULT_PARENT.glob("*"))

@@ -13,9 +13,10 @@ from isaac_maskppo.a3c.released import from_released, is_released
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.ppo.stock import from_stock, is_stock
 from isaac_maskppo.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
 
-SHIPPED = ("pretrained", "pretrained-any")
+SHIPPED = ("pretrained", "pretrained-ppo", "pretrained-any")
 POLICY_LOADERS = {
     "ppo": "isaac_maskppo.ppo.policy.load_policy",
     "ddpg": "isaac_maskppo.ddpg.agent.load_policy",
@@ -24,13 +25,17 @@ POLICY_LOADERS = {
 
 
 def open_checkpoint(name: str | Path) -> Checkpoint:
-    """`name` is a file, a run folder, or a policy that ships with the package. The file may be the paper's authors'."""
+    """`name` is a file, a run folder, or a policy that ships with the package. The file may be the paper's authors',
+    or one that rl-games' own PPO wrote.
+    """
     path = Path(name).expanduser()
     if str(name).casefold() in SHIPPED:
         path = ASSET_ROOT / f"policies/{str(name).casefold()}.pth"
     elif path.is_dir():
         path = path / "nn/last.pth"
     contents = read_tensors(path)
+    if is_stock(contents):
+        return from_stock(path, contents)
     return from_released(path, contents) if is_released(contents) else as_checkpoint(path, contents)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence, get_args
 
 import hydra
 import yaml
@@ -33,8 +33,19 @@ TO_RESUME = (
     *WANDB_KEYS,
 )
 FOR_TRAINING_ONLY = ("task.randomize",)  # an agent plays the benchmark scene unless it is told otherwise
-SHAPE_OF_WEIGHTS = ("network", "train.params.network.size", "train.params.network.surround_layers")  # outlasts a recipe
+SHAPE_OF_WEIGHTS = ("network", *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers")))
+# What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
+BEFORE_THE_KEY = {
+    "mask_loss.every": 1,
+    "train.hurry": False,
+    "train.retry_failures": False,
+    "train.true_critic.enabled": False,
+    "train.true_critic.alone_until_step": 0,
+    "train.teacher.sigma_after": None,
+    "train.params.network.width": None,
+}
 COLLECTIONS = ("task.objects", "train.statewise.groups")  # inherited whole, so that what was left out stays out
+NETWORKS = get_args(RunSettings.model_fields["network"].annotation)
 DEFAULT_CHOICES = {"task": "PandaGraspDumbbell", "recipe": "paper", "sim": "auto"}
 
 
@@ -52,12 +63,16 @@ def compose(arguments: Sequence[str], saved: Config | None = None, inherit: Sequ
     overrides = read_overrides(arguments)
     earlier = {group: known_choice(group, name) for group, name in saved.choices.items()} if saved else {}
     choices = _complete({**earlier, **overrides.choices})
+    if saved and saved.values.get("network") in NETWORKS and "network" not in overrides.keys:
+        overrides.for_hydra.append(f"network={saved.values['network']}")  # a recipe's rate depends on it
     values = _from_hydra(choices, overrides)
     if saved:
         unchosen = _from_hydra({**choices, **earlier}, overrides, lenient=True)
         now, before = (leaves(tree, whole=COLLECTIONS) for tree in (values, unchosen))
-        for key, value in leaves(saved.values, whole=COLLECTIONS).items():
+        implied = {key: value for key, value in BEFORE_THE_KEY.items() if key in now}
+        for key, value in {**implied, **leaves(saved.values, whole=COLLECTIONS)}.items():
             named = is_under(key, overrides.keys) or any(is_under(other, [key]) for other in overrides.keys)
+            # The weights' shape outlasts a change of recipe.
             changed = named or (key not in SHAPE_OF_WEIGHTS and now.get(key, ...) != before.get(key, ...))
             changed = changed or (inherit == TO_PLAY and is_under(key, FOR_TRAINING_ONLY))
             # A key such as `_target_` names code to run, which is not a file's to choose.

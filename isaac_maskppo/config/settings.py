@@ -48,7 +48,7 @@ class RunSettings(Settings):
     sim: SimChoice
     recipe: str
 
-    network: Literal["paper", "lite"]
+    network: Literal["paper", "lite", "fast"]
     objects: Optional[str]
     seed: int = Field(ge=-1, lt=2**32)
     num_envs: Optional[int] = Field(ge=1, le=MAX_ENVS)
@@ -68,6 +68,7 @@ class RunSettings(Settings):
     multi_gpu: bool
     pipeline: Literal["gpu", "cpu"]
     precision: Literal["auto", "bf16", "fp32"]
+    compile: Union[Literal["auto"], bool]
     torch_deterministic: bool
     headless: bool
     force_render: bool
@@ -109,7 +110,7 @@ class RunSettings(Settings):
     def _empty_is_unset(cls, value: Any) -> Any:
         return None if value == "" else value  # IsaacGymEnvs' way to say so
 
-    @field_validator("network", "pipeline", "precision", "policy", "fill", "video", mode="before")
+    @field_validator("network", "compile", "pipeline", "precision", "policy", "fill", "video", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value

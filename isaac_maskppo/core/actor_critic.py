@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .conv_lstm import ConvLSTM
+from .gated_memory import GatedMemory
+from .grid import Grid
 from .heads import CategoricalHead, GaussianHead
 from .masked_branch import BranchOutput, MaskedBranch
 from .policy import MaskEdit, State
@@ -22,13 +24,17 @@ class NetworkOutput(NamedTuple):
 class MaskedActorCritic(nn.Module):
     """A subclass builds the four parts and says how an observation is encoded."""
 
-    memory: ConvLSTM
+    memory: ConvLSTM | GatedMemory
     policy: MaskedBranch
     value: MaskedBranch
     head: GaussianHead | CategoricalHead
-    mask_shape: tuple[int, int]
+    grid: Grid
     bf16 = False  # for the encoder and memory
     bf16_branches = False  # and for the branches' first layers, where those are wide enough to gain
+
+    @property
+    def mask_shape(self) -> tuple[int, int]:
+        return self.grid.shape
 
     def encode(self, obs: Any) -> tuple[Tensor, Tensor | None]:
         """The feature map (B, C, h, w) and, if there is one, the branches' context (B, context)."""
@@ -36,13 +42,16 @@ class MaskedActorCritic(nn.Module):
 
     @torch.no_grad()
     def initialise(self) -> None:
-        """Kaiming weights, with the convolutions' laid out channels-last."""
+        """Kaiming weights, with the convolutions' laid out channels-last.
+
+        A 1x1 kernel keeps the usual strides, which its gradient has too. Fused Adam in torch 2.4 refuses any others.
+        """
         for module in self.modules():
             if isinstance(module, (nn.Conv2d, nn.Linear)):
                 nn.init.kaiming_normal_(module.weight, nonlinearity="linear" if module is self.memory.conv else "relu")
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
-            if isinstance(module, nn.Conv2d):
+            if isinstance(module, nn.Conv2d) and module.kernel_size != (1, 1):
                 module.weight.data = torch.empty_like(module.weight, memory_format=torch.channels_last).copy_(
                     module.weight
                 )

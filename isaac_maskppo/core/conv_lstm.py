@@ -29,10 +29,9 @@ class ConvLSTM(nn.Module):
         else:
             hidden, cell = (part.permute(0, 2, 3, 1).to(inputs.dtype) for part in state)
         keep = None if starts is None else (starts == 0).to(inputs.dtype)[:, :, None, None, None]
-        starting = [0] * len(steps) if starts is None else starts.count_nonzero(0).tolist()
         outputs = []
         for time, step in enumerate(steps):
-            if keep is not None and starting[time]:
+            if keep is not None:
                 hidden, cell = hidden * keep[:, time], cell * keep[:, time]
             write, forget, read, candidate = self._gates(step, hidden).permute(0, 2, 3, 1).chunk(4, 3)
             cell = torch.addcmul(forget.sigmoid() * cell, write.sigmoid(), candidate.tanh())

@@ -19,15 +19,19 @@ class MaskLoss(NamedTuple):
 
 
 def mask_attention_loss(
-    network: MaskedActorCritic, output: NetworkOutput, threshold: float, reference: str
+    network: MaskedActorCritic, output: NetworkOutput, threshold: float, reference: str, every: int = 1
 ) -> MaskLoss:
-    """`reference` is the mask in which one cell at a time is zeroed: `ones`, as in the paper, or the `learned` one."""
+    """`reference` is the mask in which one cell at a time is zeroed: `ones`, as in the paper, or the `learned` one.
+
+    The loss is a mean over frames, so one frame in `every` estimates it.
+    """
     branches: dict[str, tuple[MaskedBranch, BranchOutput, Difference]] = {
         "policy": (network.policy, output.policy, network.head.divergence),  # equation 3
         "value": (network.value, output.value, lambda value, other: (value - other).abs().sum(-1)),  # equation 4
     }
     loss, shares = output.value.output.new_zeros(()), {}
-    for name, (branch, result, difference) in branches.items():
+    for name, (branch, whole, difference) in branches.items():
+        result = whole.rows(slice(None, None, every))
         if result.mask is None:
             continue
         with torch.no_grad():

@@ -16,6 +16,10 @@ class BranchOutput(NamedTuple):
     features: Tensor  # (B, h * w, channels), before the mask
     context: Tensor | None  # (B, width): what the first linear layer gets from elsewhere
 
+    def rows(self, which: slice) -> BranchOutput:
+        mask, context = (None if part is None else part[which] for part in (self.mask, self.context))
+        return BranchOutput(self.output[which], mask, self.features[which], context)
+
 
 class MaskedBranch(nn.Module):
     """Features and mask are 1x1 convolutions of the same map. One linear layer follows, or two with `hidden`.
@@ -25,10 +29,16 @@ class MaskedBranch(nn.Module):
     """
 
     def __init__(
-        self, in_channels: int, cells: int, outputs: int, masked: bool, hidden: int = 0, context: int = 0
+        self,
+        in_channels: int,
+        cells: int,
+        outputs: int,
+        masked: bool,
+        hidden: int = 0,
+        context: int = 0,
+        channels: int = 32,
     ) -> None:
         super().__init__()
-        channels = 32
         self.features = nn.Conv2d(in_channels, channels, 1)
         self.attention = nn.Conv2d(in_channels, 1, 1) if masked else None
         self.linear = nn.Linear(cells * channels, hidden or outputs)  # its inputs go cell by cell
@@ -44,31 +54,46 @@ class MaskedBranch(nn.Module):
 
         The first layers work in the map's precision. The mask and the output have the weights' own.
         """
-        cells = feature_map.permute(0, 2, 3, 1).flatten(1, 2)
-        features = _pointwise(self.features, cells).relu()
+        features, logits = self._features_and_logits(feature_map)
         mask = None
-        if self.attention is not None:
-            mask = _pointwise(self.attention, cells).to(self.linear.weight.dtype).sigmoid()
-            mask = mask.view(-1, *feature_map.shape[2:])
+        if logits is not None:
+            mask = logits.to(self.linear.weight.dtype).sigmoid().view(-1, *feature_map.shape[2:])
             mask = mask if edit is None else edit(mask)
         added = None if self.context is None else self.context(context)
-        return BranchOutput(self.tail(self.first_layer(features, mask, added)), mask, features, added)
+        output = self.tail(self.first_layer(features, mask, self.beside_features(mask, added)))
+        return BranchOutput(output, mask, features, added)
+
+    def beside_features(self, mask: Tensor | None, context: Tensor | None) -> Tensor | None:
+        """All that is added to the first layer's result."""
+        return context
 
     def first_layer(self, features: Tensor, mask: Tensor | None, context: Tensor | None) -> Tensor:
         masked = features if mask is None else features * mask.flatten(1)[:, :, None].to(features.dtype)
-        result = _linear(masked.flatten(1), self.linear.weight, self.linear.bias).to(self.linear.weight.dtype)
+        result = _linear(self._in_a_row(masked), self.linear.weight, self.linear.bias).to(self.linear.weight.dtype)
         return result if context is None else result + context
 
     def outputs_without_each_cell(self, branch: BranchOutput, mask: Tensor) -> Tensor:
-        """(B, cells, outputs): the output under `mask` (B, h, w) with each cell in turn set to zero.
+        """(B, cells, outputs): the output under `mask` (B, h, w) with each cell in turn set to zero."""
+        return self.tail(self._first_layer_without_each_cell(branch, mask)).transpose(0, 1)
 
-        The first layer is linear in the masked features, so zeroing a cell takes away that cell's share of
-        it. One batched product gives every share.
-        """
+    def _features_and_logits(self, feature_map: Tensor) -> tuple[Tensor, Tensor | None]:
+        cells = feature_map.permute(0, 2, 3, 1).flatten(1, 2)
+        return _pointwise(self.features, cells).relu(), self.attention and _pointwise(self.attention, cells)
+
+    def _weight_by_cell(self) -> Tensor:
+        """The first layer's, as (cells, channels, width)."""
+        return self.linear.weight.unflatten(1, (-1, self.features.out_channels)).permute(1, 2, 0)
+
+    def _in_a_row(self, features: Tensor) -> Tensor:
+        """(B, cells, channels) in the order of the first layer's inputs."""
+        return features.flatten(1)
+
+    def _first_layer_without_each_cell(self, branch: BranchOutput, mask: Tensor) -> Tensor:
+        """(cells, B, width). The layer is linear in the masked features, so zeroing a cell takes away that cell's
+        share of it. One batched product gives every share."""
         masked = (branch.features * mask.flatten(1)[:, :, None]).transpose(0, 1)  # (cells, B, channels), in float32
-        weight = self.linear.weight.unflatten(1, (len(masked), -1)).permute(1, 2, 0)  # (cells, channels, width)
-        whole = self.first_layer(branch.features, mask, branch.context)
-        return self.tail(torch.baddbmm(whole, masked, weight, alpha=-1)).transpose(0, 1)
+        whole = self.first_layer(branch.features, mask, self.beside_features(mask, branch.context))
+        return torch.baddbmm(whole, masked, self._weight_by_cell(), alpha=-1)
 
 
 def _pointwise(conv: nn.Conv2d, cells: Tensor) -> Tensor:

@@ -27,6 +27,11 @@ class Policy(Protocol):
         """Clears the recurrent state where `done` (N,) is set; with no argument, everywhere."""
 
 
+def shift_of(policy: Policy) -> float:
+    """That of its masks' `Grid`, for drawing them."""
+    return policy.network.grid.shift if isinstance(policy, NetworkPolicy) else 0.0
+
+
 def invert(mask: Tensor) -> Tensor:
     return 1 - mask  # equation 8
 

@@ -33,7 +33,7 @@ def write_video(path: Path, episode: Episode, step_seconds: float) -> None:
         writer = None
         for frame in episode:
             maps = {map_title(*key): _scaled(frame, key) for key in frame.maps if key[0] == method}
-            row = np.asarray(labelled_row(frame.sight, maps))
+            row = np.asarray(labelled_row(frame.sight, maps, frame.grid.shift))
             row = np.ascontiguousarray(row[: len(row) // 2 * 2, : row.shape[1] // 2 * 2])  # H.264 wants even sizes
             if writer is None:
                 writer = imageio_ffmpeg.write_frames(
@@ -57,7 +57,9 @@ def write_strip(path: Path, episode: Episode) -> None:
     axes = figure.subplots(1 + len(keys), len(frames), squeeze=False)
     for column, step, frame in zip(axes.T, steps, frames):
         column[0].set_title(f"step {step}, V = {frame.value:.2f}", fontsize=7)
-        pictures = [overlay(frame.sight.backdrop, _scaled(frame, key), frame.sight.rows) for key in keys]
+        pictures = [
+            overlay(frame.sight.backdrop, _scaled(frame, key), frame.sight.rows, frame.grid.shift) for key in keys
+        ]
         for panel, picture in zip(column, [frame.sight.backdrop, *pictures]):
             panel.imshow(picture)
             panel.set(xticks=[], yticks=[])
@@ -76,6 +78,7 @@ def write_arrays(path: Path, episode: Episode) -> None:
         columns: dict[str, tuple[IO[bytes], np.ndarray]] = {}
         for frame in episode:
             arrays = {"view": frame.sight.view, "action": frame.action, "value": np.array(frame.value, np.float32)}
+            arrays["grid"] = np.array([frame.grid.stride, frame.grid.offset], np.float32)
             arrays.update({f"{branch}_{method}": values for (method, branch), values in frame.maps.items()})
             for name, array in arrays.items():
                 if name not in columns:

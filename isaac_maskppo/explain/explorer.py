@@ -23,6 +23,7 @@ def write_explorer(path: Path, name: str, note: str, episodes: Sequence[Episode]
         "rows": first.sight.rows,
         "backdrop": "view" if first.sight.backdrop.shape == first.sight.view.shape else "outside",
         "grid": next(iter(first.maps.values())).shape,
+        "shift": first.grid.shift,
         "maps": [
             {"key": f"{method} {branch}", "title": map_title(method, branch), "absolute": method == "mask"}
             for method, branch in first.maps

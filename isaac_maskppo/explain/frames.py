@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.explain.probe import Probe
 from isaac_maskppo.explain.saliency import SLOW, maps_by
@@ -25,6 +26,7 @@ class Frame(NamedTuple):
     maps: dict[tuple[str, str], np.ndarray]  # by method and branch
     remark: Remark
     intent: dict[str, Any] | None
+    grid: Grid
 
 
 class Episode:
@@ -79,7 +81,8 @@ def record_episodes(
             assert output.value is not None
             action, value = output.action[env].cpu().numpy(), float(output.value[env])
             expected = intent(probe, episode.length) if intent else None
-            episode.append(Frame(task.sight(env), action, value, maps, task.commentary.remark(env, output), expected))
+            remark = task.commentary.remark(env, output, policy.network.grid)
+            episode.append(Frame(task.sight(env), action, value, maps, remark, expected, policy.network.grid))
 
     def see_ending() -> None:
         for env, episode in live.items():

@@ -17,14 +17,15 @@ SCALE_WIDTH = 56
 FONT = ImageFont.load_default(13)
 
 
-def panel_row(sight: Sight, output: PolicyOutput, env: int) -> Image.Image:
+def panel_row(sight: Sight, output: PolicyOutput, env: int, shift: float) -> Image.Image:
     masks = {"policy mask": output.policy_mask, "value mask": output.value_mask}
-    return labelled_row(sight, {title: mask[env].cpu().numpy() for title, mask in masks.items() if mask is not None})
+    maps = {title: mask[env].cpu().numpy() for title, mask in masks.items() if mask is not None}
+    return labelled_row(sight, maps, shift)
 
 
-def labelled_row(sight: Sight, maps: Mapping[str, np.ndarray]) -> Image.Image:
+def labelled_row(sight: Sight, maps: Mapping[str, np.ndarray], shift: float) -> Image.Image:
     panels = {"outside view": sight.outside, "agent's view": sight.view}
-    panels.update({title: overlay(sight.backdrop, values, sight.rows) for title, values in maps.items()})
+    panels.update({title: overlay(sight.backdrop, values, sight.rows, shift) for title, values in maps.items()})
     widths = [round(picture.shape[1] * HEIGHT / picture.shape[0]) for picture in panels.values()]
     row = Image.new("RGB", (sum(widths) + GAP * (len(panels) - 1), HEIGHT + TITLE_HEIGHT), "white")
     draw, left = ImageDraw.Draw(row), 0

@@ -90,7 +90,7 @@ def _picture(condition: str, sight: Any, probe: Probe) -> list[str]:
         found = maps_by(condition, probe).policy
         assert found is not None
         values = found[0].cpu().numpy()
-        pictures.append(overlay(sight.backdrop, values / (values.max() or 1), sight.rows))
+        pictures.append(overlay(sight.backdrop, values / (values.max() or 1), sight.rows, probe.network.grid.shift))
     return [picture_uri(picture) for picture in pictures]
 
 

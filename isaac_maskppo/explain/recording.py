@@ -16,8 +16,8 @@ MOST_FRAMES = 120  # of an episode: a game can last 10,000
 class EpisodeRecorder:
     """Pass it to `play` as `watch`, inside a `with`."""
 
-    def __init__(self, task: Task, count: int) -> None:
-        self._task = task
+    def __init__(self, task: Task, count: int, shift: float = 0.0) -> None:
+        self._task, self._shift = task, shift
         self.episodes: list[list[Image.Image]] = [[] for _ in range(count)]
 
     def __enter__(self) -> None:
@@ -39,4 +39,4 @@ class EpisodeRecorder:
     def _film(self) -> None:
         for env, episode in enumerate(self._moment.episode.tolist()):
             if 0 <= episode < len(self.episodes) and len(self.episodes[episode]) < MOST_FRAMES:
-                self.episodes[episode].append(panel_row(self._task.sight(env), self._moment.output, env))
+                self.episodes[episode].append(panel_row(self._task.sight(env), self._moment.output, env, self._shift))

@@ -21,6 +21,11 @@ MASK_CURVES = {
     "mask/policy_selected": ("policy cells under the loss", "C0", ":"),
     "mask/value_selected": ("value cells under the loss", "C1", ":"),
 }
+UPDATE_CURVES = {
+    "info/clip_fraction": "Clip fraction",
+    "info/explained_variance": "Explained variance of the value",
+    "info/grad_norm": "Gradient norm, before clipping",
+}
 
 
 def write_report(
@@ -41,6 +46,7 @@ def write_report(
         summary=summary,
         table=[{"policy": policy, **_cells(result)} for policy, result in results.items()],
         curves=figure_uri(_curves(rows, score)),
+        updates=_updates(rows),
         intent=_intent_through_training(rows),
         episodes=[
             {"outcome": record["outcome"].replace("_", " "), "animation": data_uri(path.read_bytes(), "gif")}
@@ -75,7 +81,23 @@ def _curves(rows: Sequence[Mapping[str, float]], score: Score) -> Figure:
     if masks:
         axes[1].set(title="Masks", ylim=(0, 1.02))
         axes[1].legend(fontsize=8)
-    for panel in axes:
+    return _over_steps(figure)
+
+
+def _updates(rows: Sequence[Mapping[str, float]]) -> str | None:
+    rows = [row for row in rows if set(UPDATE_CURVES) <= set(row)]
+    if not rows:
+        return None
+    figure = Figure((10, 2.6), layout="constrained")
+    for panel, (key, title) in zip(figure.subplots(1, len(UPDATE_CURVES)), UPDATE_CURVES.items()):
+        panel.plot([row["step"] for row in rows], [row[key] for row in rows], marker="." if len(rows) < 20 else "")
+        panel.set_title(title, fontsize=10)
+        panel.set_ylim(bottom=min(0, max(-1, panel.get_ylim()[0])))  # an untrained value can be far below zero
+    return figure_uri(_over_steps(figure))
+
+
+def _over_steps(figure: Figure) -> Figure:
+    for panel in figure.axes:
         panel.set_xlabel("environment steps")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.3)

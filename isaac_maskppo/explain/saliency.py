@@ -34,8 +34,10 @@ def greydanus(probe: Probe, batch: int | None = None) -> Maps:
     """Half the squared change in the outputs when one spot is blurred, with the memory of the real frames before."""
 
     def of_one(one: Probe) -> list[Tensor]:
-        image = one.image
-        down, across = (bells((torch.arange(GRID) + 0.5) * n / GRID - 0.5, n, n / GRID) for n in image.shape[2:])
+        image, nudge = one.image, one.network.grid.shift * one.network.grid.stride  # puts the spots on the cells
+        down, across = (
+            bells((torch.arange(GRID) + 0.5) * n / GRID - 0.5 + nudge, n, n / GRID) for n in image.shape[2:]
+        )
         down, across = down.to(image.device), across.to(image.device)
         change = (blurred(image, BLUR * image.shape[2] / GRID) - image).permute(0, 2, 3, 1).contiguous()
         plain, scores = one.outputs_with(image), []
@@ -49,7 +51,7 @@ def greydanus(probe: Probe, batch: int | None = None) -> Maps:
 
 
 def gradcam(probe: Probe) -> Maps:
-    """At the ConvLSTM's output: the last layer that both branches share and that keeps the picture's layout."""
+    """At the memory's output: the last layer that both branches share and that keeps the picture's layout."""
     network, layer = probe.network, nn.Identity()
     with torch.no_grad():
         hidden, context, _ = network.perceive(probe.obs, probe.state)
@@ -84,7 +86,8 @@ def random(probe: Probe) -> Maps:
 
 
 def centre(probe: Probe) -> Maps:
-    down, across = (bells(torch.tensor([(size - 1) / 2]), size, size / 4)[0] for size in probe.network.mask_shape)
+    grid = probe.network.grid
+    down, across = (bells(torch.tensor([(size - 1) / 2 - grid.shift]), size, size / 4)[0] for size in grid.shape)
     return Maps(*torch.outer(down, across).to(probe.image.device).expand(2, len(probe.image), -1, -1))
 
 
@@ -104,9 +107,13 @@ TITLES = {
 
 def maps_by(method: str, probe: Probe) -> Maps:
     """On the mask's own grid, so that methods can be compared."""
-    shape = probe.network.mask_shape
-    found = METHODS[method](probe)
-    return Maps(*(None if one is None else nn.functional.adaptive_avg_pool2d(one, shape) for one in found))
+    grid = probe.network.grid
+
+    def on_grid(found: Tensor) -> Tensor:
+        by_pixel = method == "integrated_gradients"
+        return grid.pool(found) if by_pixel else nn.functional.adaptive_avg_pool2d(found, grid.shape)
+
+    return Maps(*(None if one is None else on_grid(one) for one in METHODS[method](probe)))
 
 
 def usable_methods(wanted: Sequence[str] | None, default: Sequence[str], network: MaskedActorCritic) -> list[str]:

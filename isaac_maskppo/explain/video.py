@@ -23,9 +23,9 @@ class VideoCapture:
         self._steps = 0
         self._rows: list[Image.Image] = []
 
-    def __call__(self, task: Task, output: PolicyOutput) -> None:
+    def __call__(self, task: Task, output: PolicyOutput, shift: float = 0.0) -> None:
         if self._rows or self._steps % self._every == 0:
-            self._rows.append(panel_row(task.sight(0), output, 0))
+            self._rows.append(panel_row(task.sight(0), output, 0, shift))
             self._seconds_each = task.step_seconds
         self._steps += 1
         if len(self._rows) == self._length:

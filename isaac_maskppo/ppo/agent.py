@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import torch
 from rl_games.algos_torch.a2c_continuous import A2CAgent
-from rl_games.common.algo_observer import AlgoObserver
 from torch import Tensor
 
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.ppo.pieces import pieces
+from isaac_maskppo.ppo.observer import PlainLogging, TrainingObserver
+from isaac_maskppo.ppo.rollout import Rollout
 from isaac_maskppo.ppo.settings import checked_config
+from isaac_maskppo.ppo.true_critic import TrueCritic
+from isaac_maskppo.ppo.update import Update
 from isaac_maskppo.runs.checkpoint import read_tensors
 from isaac_maskppo.runs.files import write_atomically
 from isaac_maskppo.runs.ranks import Ranks
@@ -20,23 +22,10 @@ from isaac_maskppo.runs.ranks import Ranks
 FINAL_RATE = 1e-6  # where rl-games' linear schedule ends
 
 
-class TrainingObserver(AlgoObserver):
-    """Follows a `MaskPPOAgent`, and takes over its logging and saving."""
-
-    def before_training(self, agent: MaskPPOAgent) -> None:
-        """The environment is reset and the network is ready to be saved."""
-
-    def before_env_step(self, agent: MaskPPOAgent, actions: Tensor) -> None:
-        """`agent.obs` and `agent.masked.masks` describe the same moment."""
-
-    def after_epoch(self, agent: MaskPPOAgent, metrics: dict[str, float]) -> None:
-        """The agent is in a state that can be saved."""
-
-
 class MaskPPOAgent(A2CAgent):
     last_lr: float
-    train_result: tuple[Any, ...]
     ranks = Ranks()
+    true_critic: TrueCritic | None = None
 
     def __init__(self, base_name: str, params: dict[str, Any]) -> None:
         params["config"] = checked_config(params["config"])
@@ -44,24 +33,28 @@ class MaskPPOAgent(A2CAgent):
         self.masked = self.model.a2c_network
         self.last_mean_rewards = -math.inf
         self.max_frames: int = int(self.max_frames)  # a numpy scalar would reach the checkpoint through the rate
-        self._random_state: Tensor | None = None
-        if self.linear_lr:
-            self.scheduler = (
-                _KeepRate()
-            )  # rl-games' schedule never sees the frame count; ours is in `_follow_schedules`
+        self._random_states: dict[str, Tensor] = {}
+        self._fixed: Sequence[str] = getattr(getattr(self.vec_env, "env", None), "fixed_observations", ())
+        on_gpu, wish = torch.device(self.ppo_device).type == "cuda", self.config["compile"]
+        self.rollout, self.update = Rollout(self), Update(self, on_gpu if wish == "auto" else wish)
 
-    def train(self) -> tuple[float, int]:
-        observer = self.algo_observer if isinstance(self.algo_observer, TrainingObserver) else _PlainLogging()
+    def begin(self) -> None:
+        """Resets the environments, and makes the network ready to learn."""
         self.init_tensors()
         self.obs = self.env_reset()
         self._check_observations()
         if not self.masked.agent.calibrated:
             self._calibrate()
+        self.masked.prepare(self._by_name(self.obs["obs"]))
         self.ranks.copy_from_first(self.model.state_dict().values())  # BatchNorm's statistics too
         if self.ranks.own:
             torch.manual_seed(self.ranks.seed(torch.initial_seed(), self.frame))
         else:
             self.resume_randomness()
+
+    def train(self) -> tuple[float, int]:
+        observer = self.algo_observer if isinstance(self.algo_observer, TrainingObserver) else PlainLogging()
+        self.begin()
         observer.before_training(self)
         while not (0 <= self.max_frames <= self.frame or 0 <= self.max_epochs <= self.epoch_num):
             self.update_epoch()
@@ -73,9 +66,11 @@ class MaskPPOAgent(A2CAgent):
         return self.last_mean_rewards, self.epoch_num
 
     def resume_randomness(self) -> None:
-        if self._random_state is not None:
-            torch.set_rng_state(self._random_state)
-            self._random_state = None
+        states, self._random_states = self._random_states, {}
+        if "random_state" in states:
+            torch.set_rng_state(states["random_state"])
+        if "cuda_random_state" in states and torch.device(self.ppo_device).type == "cuda":
+            torch.cuda.set_rng_state(states["cuda_random_state"], self.ppo_device)
 
     def check_finite(self, metrics: Mapping[str, float], rate_key: str) -> None:
         weights_are_finite = torch.stack([weight.isfinite().all() for weight in self.model.parameters()]).all()
@@ -96,40 +91,40 @@ class MaskPPOAgent(A2CAgent):
 
         self.experience_buffer.tensor_dict["obses"] = by_environment(self.experience_buffer.tensor_dict["obses"])
 
+    def play_steps_rnn(self) -> dict[str, Any]:
+        return self.rollout.play()
+
+    def queue_epoch(self) -> None:
+        """One rollout and its updates. With a rate that is not adaptive, the host never waits for the device here."""
+        self.vec_env.set_train_info(self.frame, self)
+        self.set_eval()
+        batch = self.play_steps_rnn()
+        if self.true_critic and self.frame < self.true_critic.settings.alone_until_step:
+            return
+        self.set_train()
+        self.prepare_dataset({**batch, "obses": self._preproc_obs(batch["obses"])})
+        advantages = batch["advantages"]  # rl-games would take them from the pixel critic, whichever judged
+        if self.normalize_advantage:
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        self.dataset.values_dict["advantages"] = advantages
+        self.algo_observer.after_steps()
+        count = len(self.dataset)
+        for _ in range(self.mini_epochs_num):
+            for number in range(count):
+                self.calc_gradients(self.dataset[number])
+                self.dataset.update_mu_sigma(self.train_result.means, self.train_result.spreads)
+                if self.schedule_type == "legacy":
+                    self._adapt_rate(1)
+            if self.schedule_type == "standard":
+                self._adapt_rate(count)
+        self.dataset.update_values_dict(None)
+
     def calc_gradients(self, input_dict: Mapping[str, Any]) -> None:
-        """One step of the optimiser, on the mean gradient of every piece of the minibatch on every rank."""
-        weights, results = list(self.model.parameters()), []
-        total: list[Tensor] = []
-        for share, piece in pieces(input_dict, self.seq_length):
-            super().calc_gradients(piece)
-            results.append((share, *self.train_result))
-            gradients = [weight.grad for weight in weights if weight.grad is not None]
-            if total:
-                torch._foreach_add_(total, gradients, alpha=share)
-                torch._foreach_copy_(gradients, total)
-            else:
-                total = gradients
-                if share < 1:
-                    torch._foreach_mul_(total, share)
-        if self.ranks.total > 1:
-            mean = self.ranks.average_(torch.cat([gradient.flatten() for gradient in gradients]))
-            for gradient, part in zip(gradients, mean.split([gradient.numel() for gradient in gradients])):
-                gradient.copy_(part.view(gradient.shape))
-        super().trancate_gradients_and_step()
-
-        shares, *losses, rates, scales, means, spreads, bounds = zip(*results)
-        actor, critic, entropy, kl, bound = (
-            sum(share * value.detach() for share, value in zip(shares, values)) for values in (*losses, bounds)
-        )
-        if self.is_adaptive_lr:
-            kl = self.ranks.average_(torch.as_tensor(kl))  # or the ranks' rates would part
-        self.train_result = actor, critic, entropy, kl, rates[0], scales[0], torch.cat(means), torch.cat(spreads), bound
-
-    def trancate_gradients_and_step(self) -> None:
-        """rl-games calls this after each piece. `calc_gradients` takes the step."""
+        self.train_result = self.update.step(input_dict)
+        self.masked.statistics.append(self.train_result.figures)
 
     def env_step(self, actions: Tensor) -> Any:
-        if isinstance(self.algo_observer, TrainingObserver) and self.masked.step is not None:
+        if isinstance(self.algo_observer, TrainingObserver) and self.masked.scheduled:
             self.algo_observer.before_env_step(self, actions)
         return super().env_step(actions)
 
@@ -137,11 +132,21 @@ class MaskPPOAgent(A2CAgent):
         state = super().get_full_state_weights()
         # Plain numbers only, so that the file loads with weights_only=True.
         state.update(last_mean_rewards=float(self.last_mean_rewards), last_lr=float(self.last_lr))
+        if torch.device(self.ppo_device).type == "cuda":
+            state["cuda_random_state"] = torch.cuda.get_rng_state(self.ppo_device)
+        if self.true_critic:
+            state["true_critic"] = self.true_critic.state_dict()
         return {**state, "random_state": torch.get_rng_state()}
 
     def set_full_state_weights(self, weights: Mapping[str, Any], set_epoch: bool = True) -> None:
         super().set_full_state_weights(weights, set_epoch)
-        self._random_state = weights.get("random_state")
+        if not isinstance(self.last_mean_rewards, (int, float)):  # a file of stock rl-games has it in numpy's form
+            self.last_mean_rewards = -math.inf
+        self._random_states = {key: weights[key] for key in ("random_state", "cuda_random_state") if key in weights}
+        for weight, moments in self.optimizer.state.items():  # fused Adam wants them laid out as their weight is
+            moments.update({key: torch.empty_like(weight).copy_(one) for key, one in moments.items() if key != "step"})
+        if self.true_critic and "true_critic" in weights:
+            self.true_critic.load_state_dict(weights["true_critic"])
         if self.is_adaptive_lr:
             self.last_lr = weights.get("last_lr", self.last_lr)
 
@@ -153,7 +158,13 @@ class MaskPPOAgent(A2CAgent):
         self.set_full_state_weights(fn if isinstance(fn, Mapping) else read_tensors(fn), set_epoch)
 
     def _preproc_obs(self, obs_batch: Any) -> Any:
-        return obs_batch  # the network scales uint8 itself, and only the pictures that it needs
+        """The network scales uint8 itself. A picture that never changes is one row, expanded, so it is encoded once."""
+        if not self._fixed:
+            return obs_batch
+        return {**obs_batch, **{key: obs_batch[key][:1].expand_as(obs_batch[key]) for key in self._fixed}}
+
+    def _by_name(self, obs: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return obs if isinstance(obs, Mapping) else {self.masked.settings.camera_key: obs}
 
     def _check_observations(self) -> None:
         """rl-games stores observations in the declared type, and would silently rescale or truncate any other."""
@@ -167,12 +178,11 @@ class MaskPPOAgent(A2CAgent):
 
     def _calibrate(self) -> None:
         """Sets BatchNorm's statistics once, from a rollout of the untrained policy."""
-        with torch.no_grad():
-            obs = self.play_steps_rnn()["obses"]
-        self.masked.agent.calibrate(obs if isinstance(obs, Mapping) else {self.masked.settings.camera_key: obs})
+        self.masked.agent.calibrate(self._by_name(self.play_steps_rnn()["obses"]))
+        self.rollout.count_episodes()
 
     def _follow_schedules(self) -> None:
-        self.masked.step, self.masked.statistics = self.frame, []
+        self.masked.set_step(self.frame)
         if self.config["discount_ramp"]:
             self.gamma = self.config["discount_ramp"].gamma_at(self.frame, self.config["gamma"])
         if self.linear_lr:
@@ -180,37 +190,23 @@ class MaskPPOAgent(A2CAgent):
             self.last_lr = FINAL_RATE + (self.config["learning_rate"] - FINAL_RATE) * (1 - done)
         self.update_lr(self.last_lr)
 
+    def _adapt_rate(self, minibatches: int) -> None:
+        if self.is_adaptive_lr:
+            kl = torch.stack([figures["info/kl"] for figures in self.masked.statistics[-minibatches:]]).mean()
+            kl = self.ranks.average_(kl)  # or the ranks' rates would part
+            self.last_lr, _ = self.scheduler.update(self.last_lr, self.entropy_coef, self.epoch_num, 0, kl.item())
+            self.update_lr(self.last_lr)
+
     def _learn_from_one_rollout(self) -> dict[str, float]:
-        _, _, _, _, actor, critic, _, entropy, kl, _, _ = self.train_epoch()
-        self.dataset.update_values_dict(None)
+        self.queue_epoch()
         if self.normalize_value:
             self.ranks.copy_from_first(self.value_mean_std.buffers())
-        series = {"losses/a_loss": actor, "losses/c_loss": critic, "losses/entropy": entropy, "info/kl": kl}
         noted = self.masked.statistics
-        series.update({name: [minibatch[name] for minibatch in noted] for name in noted[0]})
-        metrics = {name: torch.stack(values).detach().mean().item() for name, values in series.items()}
+        figures = {name: torch.stack([minibatch[name] for minibatch in noted]).mean() for name in next(iter(noted), ())}
+        figures.update(self.rollout.figures)
+        metrics = dict(zip(figures, torch.stack(list(figures.values())).tolist()))
+        self.rollout.count_episodes()
         self.check_finite(metrics, "train.params.config.learning_rate")
         if self.game_rewards.current_size:
             metrics["rewards/step"] = float(self.game_rewards.get_mean().item())
         return {**metrics, "info/last_lr": self.last_lr, "info/gamma": self.gamma, "info/epochs": self.epoch_num}
-
-
-class _KeepRate:
-    def update(self, rate: float, entropy_coef: float, *progress: float) -> tuple[float, float]:
-        return rate, entropy_coef
-
-
-class _PlainLogging(TrainingObserver):
-    """For a Runner of the user's own: rl-games' folders and file names."""
-
-    def after_epoch(self, agent: MaskPPOAgent, metrics: dict[str, float]) -> None:
-        for name, value in metrics.items():
-            agent.writer.add_scalar(name, value, agent.frame)
-        agent.algo_observer.after_print_stats(agent.frame, agent.epoch_num, 0.0)
-        reward = metrics.get("rewards/step", -math.inf)
-        if agent.print_stats:
-            print(f"epoch: {agent.epoch_num} frames: {agent.frame} reward: {reward:.3f}")
-        if reward > agent.last_mean_rewards:
-            agent.last_mean_rewards = reward
-            agent.save(f"{agent.nn_dir}/{agent.config['name']}")
-        agent.save(f"{agent.nn_dir}/last_{agent.config['name']}")

@@ -64,7 +64,7 @@ class Imitation:
         # It rises while the replay fills, after a resume too, and falls to zero over the second half.
         rate = settings.learning_rate * min(len(replay.success) / self._capacity, 2 * (1 - progress))
         agent.update_lr(rate)
-        agent.masked.step, agent.masked.statistics = agent.frame, []
+        agent.masked.set_step(agent.frame)
         updates = max(1, round(settings.replays * len(episodes.success) / settings.batch_episodes))
         drawn = _emphasis(replay.success).multinomial(updates * settings.batch_episodes, True).view(updates, -1)
         noted = [self._learn(replay.rows(rows)) for rows in drawn]
@@ -84,7 +84,7 @@ class Imitation:
             action, _, *masks = policy.act(self._obs)
             action = action + noise * torch.randn_like(action)
             if on_step:
-                on_step(self._task, PolicyOutput(action, None, *masks))
+                on_step(self._task, PolicyOutput(action, None, *masks), self._network.grid.shift)
             obs, _, _, info = self._task.step(action)
             self._obs = obs["obs"]
         return Episodes(torch.stack(frames, 1), target, torch.stack(moves, 1), info["success"].to(target.device))
@@ -116,7 +116,7 @@ class Imitation:
         (imitation + VALUE_WEIGHT * value + sum((agent.masked.get_aux_loss() or {}).values())).backward()
         nn.utils.clip_grad_norm_(self._network.parameters(), agent.grad_norm)
         agent.optimizer.step()
-        noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.statistics[-1]}
+        noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.noted}
         return {name: figure.item() for name, figure in noted.items()}
 
 
@@ -132,4 +132,5 @@ def _through_noisy_mask(branch: MaskedBranch, result: BranchOutput) -> Tensor:
     if result.mask is None:
         return result.output
     noise = (result.mask * (1 - result.mask) + 1e-6).sqrt() * torch.randn_like(result.mask)
-    return branch.tail(branch.first_layer(result.features, result.mask + noise, result.context))
+    beside = branch.beside_features(result.mask, result.context)
+    return branch.tail(branch.first_layer(result.features, result.mask + noise, beside))

@@ -7,7 +7,7 @@ import copy
 import io
 import statistics
 import tempfile
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
 import torch
 from rl_games.torch_runner import Runner
@@ -18,10 +18,12 @@ from isaac_maskppo.config.settings import fix_schedule
 from isaac_maskppo.core.policy import PolicyOutput
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import check_memory, resolve_device
-from isaac_maskppo.ppo.agent import MaskPPOAgent, TrainingObserver
+from isaac_maskppo.ppo.agent import MaskPPOAgent
+from isaac_maskppo.ppo.observer import TrainingObserver, fair_scores
 from isaac_maskppo.ppo.pieces import piece_size
 from isaac_maskppo.ppo.registration import register
 from isaac_maskppo.ppo.settings import TeacherSettings, TrainSettings, checked_config
+from isaac_maskppo.ppo.true_critic import TrueCritic
 from isaac_maskppo.ppo.tuition import BYTES_PER_KEPT_EPISODE, Tuition
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.ranks import Follower, Ranks
@@ -41,6 +43,8 @@ class PpoLearner(TrainingObserver):
         self._cfg, self._resumed, self._ranks = cfg, resumed, Ranks.from_environment()
         device = resolve_device(cfg["rl_device"], "rl_device")
         sizes = TrainSettings.parse({k: v for k, v in cfg["train"].items() if k[0] != "_"}, "train")
+        if sizes.retry_failures and not sizes.hurry:
+            raise UserError("train.retry_failures replays the layouts that train.hurry keeps. Set both, or neither.")
         cfg["num_envs"] = (
             cfg["num_envs"]
             or cfg["task"]["env"]["numEnvs"]
@@ -67,25 +71,29 @@ class PpoLearner(TrainingObserver):
         MaskLossSettings.parse(cfg["mask_loss"], "mask_loss")
         self._task = build_task({**cfg, "seed": self._ranks.seed(cfg["seed"])}, cfg["num_envs"])
         self._scratch = tempfile.TemporaryDirectory()  # for the folders that rl-games insists on making
-        self._agent = self._create_agent(device, minibatch)
-        self._tuition = Tuition(teacher, self._agent, self._task) if teacher else None
+        self.agent = self._create_agent(device, minibatch, sizes)
+        self._tuition = Tuition(teacher, self.agent, self._task) if teacher else None
         if self._tuition and resumed:
             with resumed.expecting_fit():
                 self._tuition.restore(resumed.state)
         self._scores: list[Tensor] = []
-        precision = "bf16" if self._agent.masked.wants_bf16(device) else "fp32"
+        self._on_step: Callable[..., None] | None = None
+        self._sizes = sizes
+        precision = "bf16" if self.agent.masked.wants_bf16(device) else "fp32"
         self.summary = f"{cfg['num_envs']} environments on {self._task.backend}, learning on {device} in {precision}"
         if self._ranks.total > 1:
             self.summary = f"{self._ranks.total} ranks, each with {self.summary}"
 
     def train(self, run: Run | Follower) -> None:
-        self._run = run
+        self._run, self._on_step = run, run.on_step
         with self._scratch:
             if self._tuition:
                 assert isinstance(run, Run)
                 run.start(self._state)
-                self._tuition.give(run)
-            self._agent.train()
+                self._tuition.give(run)  # unhurried: to a teacher, a turned layout is nothing new
+            if self._sizes.hurry:
+                self._task.hurry(self._sizes.retry_failures)
+            self.agent.train()
 
     def evaluation_task(self, episodes: int) -> Any:
         self._task.stop_randomising()
@@ -99,12 +107,12 @@ class PpoLearner(TrainingObserver):
             self._run.begin_stage("PPO takes over", agent.max_frames)
 
     def before_env_step(self, agent: MaskPPOAgent, actions: Tensor) -> None:
-        if self._run.on_step:
-            self._run.on_step(self._task, PolicyOutput(actions, None, *agent.masked.masks))
+        if self._on_step:
+            self._on_step(self._task, PolicyOutput(actions, None, *agent.masked.masks), agent.masked.agent.grid.shift)
 
     def process_infos(self, infos: Mapping[str, Tensor], done_indices: Tensor) -> None:
         if "success" in infos:
-            self._scores.append(infos["success"][done_indices.flatten().to(infos["success"].device)])
+            self._scores.append(fair_scores(infos, done_indices.flatten()))
 
     def after_epoch(self, agent: MaskPPOAgent, metrics: dict[str, float]) -> None:
         scores, self._scores = torch.cat(self._scores).tolist() if self._scores else [], []
@@ -118,9 +126,9 @@ class PpoLearner(TrainingObserver):
     def _state(self) -> dict[str, Any]:
         shapes = {name: list(space.shape) for name, space in self._task.observation_space.spaces.items()}
         interface = {"observation_shapes": shapes, "actions": self._task.num_actions}
-        return {**self._agent.get_full_state_weights(), **interface, **(self._tuition.state() if self._tuition else {})}
+        return {**self.agent.get_full_state_weights(), **interface, **(self._tuition.state() if self._tuition else {})}
 
-    def _create_agent(self, device: torch.device, minibatch: int) -> MaskPPOAgent:
+    def _create_agent(self, device: torch.device, minibatch: int, sizes: TrainSettings) -> MaskPPOAgent:
         cfg = self._cfg
         params = copy.deepcopy(cfg["train"]["params"])
         params.update(seed=self._ranks.seed(cfg["seed"]), torch_threads=torch.get_num_threads())
@@ -133,6 +141,7 @@ class PpoLearner(TrainingObserver):
             minibatch_size=minibatch,
             max_frames=cfg["max_steps"],
             device=str(device),
+            compile=cfg["compile"],
             train_dir=self._scratch.name,
         )
         runner = Runner(self)
@@ -143,6 +152,8 @@ class PpoLearner(TrainingObserver):
             runner.load_config(params)
             agent = runner.algo_factory.create(runner.algo_name, base_name="run", params=runner.params)
         agent.ranks = self._ranks
+        if sizes.true_critic.enabled:
+            agent.true_critic = TrueCritic(self._task.true_value(), sizes.true_critic, device)
         if self._resumed:
             with self._resumed.expecting_fit():
                 agent.restore(self._resumed.state)

@@ -48,9 +48,11 @@ class RlGamesNetwork(nn.Module):
         shapes = input_shape if isinstance(input_shape, Mapping) else {settings.camera_key: input_shape}
         self.agent = GraspNetwork(settings, shapes, actions, settings.discrete)
         self.settings = settings
-        self.step: int | None = None  # of training; only our algorithm sets it
+        self.scheduled = False  # whether an algorithm tells it the step. Only ours does
+        self._with_mask_loss = settings.mask_loss.active_at(0)
+        self.noted: dict[str, Tensor] = {}  # figures of the latest update
         self.masks: tuple[Tensor | None, Tensor | None] = None, None  # from the latest rollout step
-        self.statistics: list[dict[str, Tensor]] = []  # one entry for each minibatch since `step` was set
+        self.statistics: list[dict[str, Tensor]] = []  # the algorithm's, for each minibatch since `set_step`
         self._num_seqs = num_seqs
         self._aux_loss: dict[str, Tensor] | None = None
         self._ready = False
@@ -59,6 +61,10 @@ class RlGamesNetwork(nn.Module):
     def sigma(self) -> Tensor:
         assert isinstance(self.agent.head, GaussianHead)
         return self.agent.head.log_sigma
+
+    def set_step(self, step: int) -> None:
+        """The step itself is not kept, or a compiled loss would be compiled again for each."""
+        self.scheduled, self._with_mask_loss, self.statistics = True, self.settings.mask_loss.active_at(step), []
 
     def wants_bf16(self, device: torch.device) -> bool:
         return uses_bf16(self.settings.precision, device)
@@ -109,18 +115,17 @@ class RlGamesNetwork(nn.Module):
 
     def note_update(self, output: Any) -> None:
         settings = self.settings.mask_loss
-        if self.step is None and settings.weight and settings.start_step:
+        if not self.scheduled and settings.weight and settings.start_step:
             raise UserError("mask_loss.start_step needs `algo: {name: mask_ppo}`. With other algorithms, set it to 0.")
         branches = {"policy": output.policy, "value": output.value}
         noted = {f"mask/{name}_mean": b.mask.detach().mean() for name, b in branches.items() if b.mask is not None}
         self._aux_loss = None
-        if settings.active_at(self.step or 0):
-            result = mask_attention_loss(self.agent, output, settings.threshold, settings.reference)
+        if self._with_mask_loss:
+            result = mask_attention_loss(self.agent, output, settings.threshold, settings.reference, settings.every)
             self._aux_loss = {"mask_attention": settings.weight * result.loss}  # rl-games adds it unweighted
             noted["losses/mask_attention"] = result.loss.detach()
             noted.update({f"mask/{name}_selected": share for name, share in result.selected_share.items()})
-        if self.step is not None:
-            self.statistics.append(noted)
+        self.noted = noted
 
 
 def _flat(state: State) -> list[Tensor]:
@@ -136,3 +141,20 @@ class MaskModel(ModelA2CContinuousLogStd):
 
     Its own `continuous_a2c_tanh` squashes the sample instead, and forgets to when it plays deterministically.
     """
+
+    class Network(ModelA2CContinuousLogStd.Network):
+        def forward(self, input_dict: dict[str, object]) -> dict[str, object]:
+            """As rl-games', except that its sampling reads the least spread back from the GPU, to check it."""
+            if input_dict.get("is_train", True):
+                return super().forward(input_dict)
+            mean, log_sigma, value, states = self.a2c_network(input_dict)
+            sigma = log_sigma.exp()
+            actions = torch.randn_like(mean) * sigma + mean
+            return {
+                "neglogpacs": self.neglogp(actions, mean, sigma, log_sigma).squeeze(),
+                "values": self.denorm_value(value),
+                "actions": actions,
+                "rnn_states": states,
+                "mus": mean,
+                "sigmas": sigma,
+            }

@@ -1,8 +1,7 @@
-"""The paper's grasping network (section IV-H). Plain torch: it loads without rl-games."""
+"""The paper's grasping network (section IV-H), and cheaper ones of its shape. Plain torch: no rl-games needed."""
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal, Mapping, Optional, Sequence
 
 import torch
@@ -11,19 +10,27 @@ from torch import Tensor, nn
 
 from isaac_maskppo.core.actor_critic import MaskedActorCritic, being_exported
 from isaac_maskppo.core.conv_lstm import ConvLSTM
+from isaac_maskppo.core.gated_memory import GatedMemory
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.heads import CategoricalHead, GaussianHead
+from isaac_maskppo.core.locating_branch import LocatingBranch
 from isaac_maskppo.core.masked_branch import MaskedBranch
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.machine import reads_are_free
+from isaac_maskppo.ppo.encoder import FAST_LAYERS, PAPER_LAYERS, ConvBlock, Surround, extractor
 from isaac_maskppo.validation import Settings
 
-CHANNELS = {"paper": 64, "lite": 32}  # into and out of the ConvLSTM, whose cost goes with their square
+CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
 TARGET_CHANNELS = 32
-STRIDE = 8  # pixels to a mask cell
+FAST_MASK_BIAS = -0.5
 MOST_PICTURES_SOUGHT = 8
 
 
 class NetworkSettings(Settings):
-    size: Literal["paper", "lite"] = "paper"
+    size: Literal["paper", "lite", "fast"] = "paper"
+    width: Optional[int] = Field(
+        None, ge=4, le=256, multiple_of=2
+    )  # channels of the feature map and the memory; None follows `size`
     masks: bool = True
     surround_layers: int = Field(0, ge=0, le=12)
     modulation: bool = False
@@ -36,48 +43,6 @@ class NetworkSettings(Settings):
     @classmethod
     def _any_case(cls, value: Any) -> str:
         return str(value).lower()
-
-
-class ConvBlock(nn.Module):
-    """Stride-2 convolution, BatchNorm and ReLU.
-
-    The statistics change only in `calibrate`, whatever the module's mode. With batch statistics, PPO's update
-    would see another policy than the one that acted. Being fixed, they fold into the convolution for free.
-    """
-
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(in_channels, out_channels, 3, stride=2, padding=1, bias=False)
-        self.norm = nn.BatchNorm2d(out_channels, momentum=1.0)
-
-    def forward(self, images: Tensor) -> Tensor:
-        norm = self.norm
-        assert norm.running_var is not None and norm.running_mean is not None
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight, bias = self.conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-        return nn.functional.conv2d(images, weight, bias, stride=2, padding=1).relu_()
-
-    def calibrate(self, images: Tensor) -> Tensor:
-        self.norm.train()(self.conv(images))
-        return self(images)
-
-
-class Surround(nn.Module):
-    """Tells each cell what lies around it. Alone, a cell sees 15 pixels; three of these layers make that 127."""
-
-    def __init__(self, channels: int, layers: int) -> None:
-        super().__init__()
-        reaches = [2 ** (layer % 3) for layer in range(layers)]
-        self.layers = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=r, dilation=r) for r in reaches)
-
-    def forward(self, features: Tensor) -> Tensor:
-        for layer in self.layers:
-            features = features + layer(features).relu_() / len(self.layers)
-        return features
-
-
-def extractor(in_channels: int, out_channels: int) -> nn.Sequential:
-    return nn.Sequential(ConvBlock(in_channels, 16), ConvBlock(16, 32), ConvBlock(32, out_channels))
 
 
 class GraspNetwork(MaskedActorCritic):
@@ -98,24 +63,35 @@ class GraspNetwork(MaskedActorCritic):
                     f"observation is {dict(shapes)}. Put channels last, or set the network's camera_key."
                 )
         height, width, channels = shapes[self.camera_key]
-        self.mask_shape = math.ceil(height / STRIDE), math.ceil(width / STRIDE)
-        depth = CHANNELS[settings.size]
-        self.camera_extractor = extractor(channels, depth)
+        fast = settings.size == "fast"
+        layers, depth = FAST_LAYERS if fast else PAPER_LAYERS, settings.width or CHANNELS[settings.size]
+        self.grid = Grid.behind((height, width), layers)
+        if min(self.mask_shape) < 1:
+            raise UserError(f"The fast network needs images of 8 x 8 pixels or more, not {height} x {width}.")
+        self.camera_extractor = extractor(channels, depth, layers)
         self.surround = Surround(depth, settings.surround_layers)
-        self.memory = ConvLSTM(depth, depth)
+        self.memory = GatedMemory(depth) if fast else ConvLSTM(depth, depth)
         context = 0
         if self.target_key:
             context = TARGET_CHANNELS
-            self.target_extractor = extractor(shapes[self.target_key][2], depth)
+            self.target_extractor = extractor(shapes[self.target_key][2], depth, layers)
             self.target_summary = nn.Sequential(nn.Conv2d(depth, context, 3, padding=1), nn.ReLU())
         if settings.modulation and not self.target_key:
             raise UserError("The network's modulation needs a picture of the target. Set target_key, or turn it off.")
         self.target_modulation = nn.Linear(context, 2 * depth) if settings.modulation else None
-        cells = self.mask_shape[0] * self.mask_shape[1]
-        self.policy = MaskedBranch(depth, cells, actions, settings.masks, settings.hidden, context)
-        self.value = MaskedBranch(depth, cells, 1, settings.masks, settings.hidden, context)
+        self.policy = self._branch(settings, depth, actions, context)
+        self.value = self._branch(settings, depth, 1, context)
         self.head = CategoricalHead() if discrete else GaussianHead(actions, settings.initial_sigma)
         self.initialise()
+        for branch in (self.policy, self.value):
+            if fast and branch.attention is not None and branch.attention.bias is not None:
+                nn.init.constant_(branch.attention.bias, FAST_MASK_BIAS)
+
+    def _branch(self, settings: NetworkSettings, depth: int, outputs: int, context: int) -> MaskedBranch:
+        if settings.size == "fast":
+            return LocatingBranch(depth, self.mask_shape, outputs, settings.masks, settings.hidden, context)
+        cells = self.mask_shape[0] * self.mask_shape[1]
+        return MaskedBranch(depth, cells, outputs, settings.masks, settings.hidden, context)
 
     def encode(self, obs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         features = self.camera_extractor(self._as_input(obs[self.camera_key]))
@@ -126,10 +102,14 @@ class GraspNetwork(MaskedActorCritic):
         return self.surround(features), summary
 
     def _summarise(self, targets: Tensor) -> Tensor:
-        pictures, which = (targets, None) if being_exported() else distinct_rows(targets)
+        pictures, which = targets, None
+        if targets.stride(0) == 0:  # one picture, expanded
+            pictures = targets[:1]
+        elif not being_exported() and reads_are_free(targets.device):
+            pictures, which = distinct_rows(targets)
         # Averaged over the picture: 8,192 inputs that never change would act as a bias with a huge learning rate.
         summary = self.target_summary(self.target_extractor(self._as_input(pictures))).float().mean((2, 3))
-        return summary if which is None else summary.index_select(0, which.to(summary.device))
+        return summary.expand(len(targets), -1) if which is None else summary.index_select(0, which.to(summary.device))
 
     @property
     def calibrated(self) -> bool:
@@ -148,7 +128,7 @@ class GraspNetwork(MaskedActorCritic):
     def _as_input(self, images: Tensor) -> Tensor:
         images = images.to(self.memory.conv.weight.device).permute(0, 3, 1, 2)
         if images.dtype == torch.uint8:
-            return images.to(torch.bfloat16 if self.bf16 else torch.float32) / 255
+            return images.to(torch.bfloat16 if self.bf16 else torch.float32).div_(255)
         return images
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import torch
 
 from isaac_maskppo.core.policy import NetworkPolicy
+from isaac_maskppo.errors import UserError
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.ppo.settings import DiscountRamp
+from isaac_maskppo.ppo.stock import PREFIX
 from isaac_maskppo.runs.checkpoint import Checkpoint
 
-PREFIX = "a2c_network.agent."
 VALUE_EPSILON = 1e-5  # rl-games adds it to the variance
 
 
@@ -27,6 +28,10 @@ def load_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy:
 
 def final_gamma(checkpoint: Checkpoint) -> float:
     """The discount that its value was last trained with."""
+    if checkpoint.state.get("stock"):
+        raise UserError(
+            f"{checkpoint.path} was written by rl-games, which does not record its discount. Use one of ours."
+        )
     config = checkpoint.config["train"]["params"]["config"]
     ramp = config.get("discount_ramp")
     return DiscountRamp.parse(ramp).gamma_at(checkpoint.step, config["gamma"]) if ramp else config["gamma"]

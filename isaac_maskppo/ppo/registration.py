@@ -47,7 +47,7 @@ def register(runner: Runner | None = None) -> None:
     model_builder.register_network("mask_actor_critic", MaskNetworkBuilder)
     model_builder.register_model("mask_continuous", MaskModel)
     vecenv.register("MASKPPO", _create_env)
-    env_configurations.register("maskppo", {"vecenv_type": "MASKPPO"})
+    env_configurations.register("maskppo", {"vecenv_type": "MASKPPO", "env_creator": _create_task})
     if runner is not None:  # rl-games keeps algorithms and players in each Runner
         runner.algo_factory.register_builder("mask_ppo", MaskPPOAgent)
         runner.player_factory.register_builder("mask_ppo", MaskPlayer)
@@ -56,3 +56,8 @@ def register(runner: Runner | None = None) -> None:
 def _create_env(config_name: str, num_actors: int, vec_task: Any = None, **arguments: Any) -> RlGamesEnv:
     """`env_config` holds the arguments of `make`, or a `vec_task` that already exists."""
     return RlGamesEnv(vec_task or make(num_envs=num_actors, **arguments))
+
+
+def _create_task(vec_task: object = None, **arguments: Any) -> object:
+    """For rl-games' own player, which does not say how many environments it wants."""
+    return vec_task or make(**arguments)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Dict, Literal, Mapping, Optional
+from typing import Any, Dict, Literal, Mapping, Optional, Union
 
 from pydantic import ConfigDict, Field
 
@@ -18,7 +18,7 @@ REFUSED = {
     "normalize_rms_advantage": "use normalize_advantage",
     "normalize_input": "the network scales its images itself",
     "mixed_precision": "use the network's precision",
-    "torch_compile": "it renames the saved weights",
+    "torch_compile": "it renames the saved weights, so use compile",
     "central_value_config": "the value is one of the two masked branches",
     "multi_gpu": "use `torchrun train.py multi_gpu=True`",
 }
@@ -61,6 +61,7 @@ class PpoSettings(Settings):
     bounds_loss_coef: float = 0.0  # rl-games crashes without it
     value_bootstrap: bool = False  # rl-games' default would add value beyond an episode's true end
     zero_rnn_on_done: Literal[True] = True
+    compile: Union[Literal["auto"], bool] = "auto"
 
 
 class TeacherSettings(Settings):
@@ -71,6 +72,7 @@ class TeacherSettings(Settings):
     replay_episodes: int = Field(ge=1)
     replays: float = Field(gt=0, le=100)
     batch_episodes: int = Field(ge=1, le=256)
+    sigma_after: Optional[float] = Field(None, gt=0)  # the spread that PPO then explores with
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> TeacherSettings:
@@ -79,11 +81,23 @@ class TeacherSettings(Settings):
         return cls.parse({key: value for key, value in section.items() if key != "_target_"}, "train.teacher")
 
 
+class TrueCriticSettings(Settings):
+    enabled: bool = False
+    learning_rate: float = Field(1e-3, gt=0)
+    tau: float = Field(0.8, ge=0, le=1)  # for its own targets
+    replay_steps: int = Field(24_576, ge=1, le=10_000_000)
+    replays: float = Field(6, gt=0, le=100)
+    alone_until_step: int = Field(0, ge=0)  # until then only it learns, so that a good policy gets no bad advice
+
+
 class TrainSettings(Settings):
     """The `train` section: rl-games' `params`, and the sizes to use where they leave one open."""
 
     num_envs: Dict[Literal["cpu", "cuda"], int]
     minibatches: int = Field(ge=1)
+    hurry: bool = False
+    retry_failures: bool = False
+    true_critic: TrueCriticSettings = TrueCriticSettings()
     teacher: Optional[Dict[str, Any]] = None
     params: Dict[str, Any]
 

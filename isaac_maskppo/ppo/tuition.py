@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Mapping
 
 from hydra.utils import get_object
@@ -44,4 +45,6 @@ class Tuition:
             progress = (agent.frame - first) / (settings.imitation_until_step - first)
             metrics, scores = imitation.round(progress, run.on_step)
             agent.frame += self._task.num_envs * self._task.max_episode_length
+            if settings.sigma_after and agent.frame >= settings.imitation_until_step:
+                agent.masked.sigma.data.fill_(math.log(settings.sigma_after))
             run.update(agent.frame, metrics, scores)

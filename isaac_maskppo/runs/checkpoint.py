@@ -44,9 +44,34 @@ class Checkpoint:
             ) from None
 
 
+class _Skipped:
+    """Stands in for part of a file, and does nothing with it."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+@contextmanager
+def _numpy_scalars_skipped() -> Iterator[None]:
+    """rl-games saves its best reward as one. We have no use for it, and so need not let a file call into numpy."""
+    names = "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype", "_codecs.encode"
+    users = list(torch.serialization.get_safe_globals())
+    torch.serialization.add_safe_globals(
+        [type(name, (_Skipped,), {"__module__": module}) for module, name in (one.rsplit(".", 1) for one in names)]
+    )
+    try:
+        yield
+    finally:
+        torch.serialization.clear_safe_globals()
+        torch.serialization.add_safe_globals(users)
+
+
 def read_tensors(path: str | Path) -> Any:
     try:
-        with open(path, "rb") as file, warnings.catch_warnings():
+        with open(path, "rb") as file, warnings.catch_warnings(), _numpy_scalars_skipped():
             warnings.simplefilter("ignore")  # about pickle protocols, just before it refuses the file
             try:
                 return torch.load(file, map_location="cpu", weights_only=True)

@@ -10,6 +10,7 @@ from typing import Any, Callable, NamedTuple, Protocol, Sequence
 from torch import Tensor
 
 from isaac_maskppo.config.settings import EditSettings
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.policy import PolicyOutput
 
 
@@ -35,7 +36,7 @@ class Commentary(Protocol):
     has_target: bool
     default_edits: Sequence[EditSettings]
 
-    def remark(self, env: int, output: PolicyOutput) -> Remark: ...
+    def remark(self, env: int, output: PolicyOutput, grid: Grid) -> Remark: ...
 
     def target_name(self, env: int) -> str | None: ...
 

@@ -16,6 +16,7 @@ class MaskLossSettings(Settings):
     threshold: float = Field(0.01, gt=0)
     reference: Literal["ones", "learned"] = "ones"
     start_step: int = Field(0, ge=0)
+    every: int = Field(1, ge=1, le=96)  # it is taken on one frame in this many
 
     def active_at(self, step: int) -> bool:
         return self.weight > 0 and step >= self.start_step

@@ -17,16 +17,18 @@ if TYPE_CHECKING:
 BACKENDS = {
     "isaacgym": ("isaac_maskppo.sim.isaacgym_sim", "IsaacGymSimulator"),
     "mujoco": ("isaac_maskppo.sim.mujoco_sim", "MujocoSimulator"),
+    "physx": ("isaac_maskppo.sim.physx_sim", "PhysxSimulator"),
     "mjwarp": ("isaac_maskppo.sim.mjwarp_sim", "MjwarpSimulator"),
 }
+EXTRAS = {"physx": ("sapien", "SAPIEN, which carries PhysX,"), "mjwarp": ("mujoco_warp", "MuJoCo Warp")}  # module, name
 GET_ISAACGYM = "Download Preview 4 from https://developer.nvidia.com/isaac-gym (it needs Python 3.8 and an NVIDIA GPU)"
 
 
 def is_installed(backend: str) -> bool:
     if backend == "mujoco":
         return bool(find_spec("mujoco") and find_spec("mujoco.batch"))
-    if backend == "mjwarp":
-        return bool(find_spec("mujoco_warp"))
+    if backend in EXTRAS:
+        return bool(find_spec(EXTRAS[backend][0]))
     spec = find_spec("isaacgym")
     # The unpacked download, or a package of type stubs, is a folder of that name with nothing to run.
     return spec is not None and spec.origin is not None
@@ -59,11 +61,11 @@ def choose_backend(requested: str) -> str:
                 "The MuJoCo back end needs MuJoCo 4.2, which needs Python 3.11 or later. On older Pythons, use "
                 f"Isaac Gym. {GET_ISAACGYM}."
             )
-    elif backend == "mjwarp":
-        if not is_installed("mjwarp"):
+    elif backend in EXTRAS:
+        if not is_installed(backend):
             raise UserError(
-                "MuJoCo Warp is not installed. Run pip install '.[mjwarp]' in a clone (Python 3.11 or later), or use "
-                "sim=mujoco."
+                f"{EXTRAS[backend][1]} is not installed. Run pip install '.[{backend}]' in a clone (Python 3.11 or "
+                "later), or use sim=mujoco."
             )
     elif not is_installed("isaacgym"):
         raise UserError(f"Isaac Gym is not installed. {GET_ISAACGYM}, or use sim=mujoco.")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Sequence
 from isaacgym import gymapi
 
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.sim.physx_settings import material_friction
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.urdf import read_urdf
@@ -89,7 +90,6 @@ def _load_asset(gym: Any, sim: Any, scene: Scene, urdf: Path, fixed: bool) -> An
     options.flip_visual_attachments = False  # our meshes are z-up already
     options.mesh_normal_mode = gymapi.COMPUTE_PER_FACE
     options.angular_damping = 0.0 if fixed else scene.angular_damping
-    options.thickness = 0.001
     options.use_physx_armature = True
     asset = gym.load_asset(sim, str(urdf.parent), urdf.name, options)
     if asset is None:
@@ -97,7 +97,7 @@ def _load_asset(gym: Any, sim: Any, scene: Scene, urdf: Path, fixed: bool) -> An
     shapes = gym.get_asset_rigid_shape_properties(asset)
     for link, span in zip(gym.get_asset_rigid_body_names(asset), gym.get_asset_rigid_body_shape_indices(asset)):
         for shape in shapes[span.start : span.start + span.count]:
-            shape.friction = scene.robot.link_friction.get(link, scene.friction)
+            shape.friction = material_friction(scene, link)
     gym.set_asset_rigid_shape_properties(asset, shapes)
     return asset
 

@@ -2,24 +2,43 @@
 
 from __future__ import annotations
 
-from isaacgym import gymapi, gymtorch  # isort: skip  (before torch)
+from isaacgym import gymapi  # isort: skip  (before torch)
+
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.isaacgym_scene import ROBOT_ACTOR, SEE_DOCTOR, create_environments, create_sim
+from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState
+from isaac_maskppo.sim.urdf import read_urdf
+
+try:
+    from isaacgym import gymtorch  # compiles itself the first time
+except (ImportError, RuntimeError, OSError) as error:
+    raise UserError(
+        f"Isaac Gym's gymtorch did not compile: {str(error).strip().splitlines()[0][:200]}. It needs ninja and a C++ "
+        "compiler; with both installed, delete ~/.cache/torch_extensions and try again."
+    ) from None
 
 
 class IsaacGymSimulator:
+    begun: ClassVar[bool] = False
+
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
+        if IsaacGymSimulator.begun:
+            raise UserError(
+                "Isaac Gym allows one simulation in a process, even after it is closed. Reuse the first task, start "
+                "another process, or use sim=mujoco."
+            )
         self.device = placement.sim_device if settings.use_gpu_pipeline else torch.device("cpu")
         self._gym = gym = gymapi.acquire_gym()
         self._sim = sim = create_sim(gym, scene, settings, placement)
-        self._viewer = None
+        IsaacGymSimulator.begun, self._viewer = True, None
         try:
             self._envs = envs = create_environments(gym, sim, scene, num_envs)
             self._colour, self._labels = map(self._wrap_images, (gymapi.IMAGE_COLOR, gymapi.IMAGE_SEGMENTATION))
@@ -39,6 +58,9 @@ class IsaacGymSimulator:
         self._objects = torch.tensor([env.objects for env in envs], device=self.device)
         self._body_rows = torch.tensor([env.bodies for env in envs], device=self.device)
         self._hand_row = envs[0].bodies[scene.hand_body] - 1  # the robot is the first actor, and its base has no row
+        self._hand_bodies = self._body_rows[:, scene.hand_body]
+        centre = read_urdf(scene.robot.urdf).centres.get(scene.robot.hand, (0.0, 0.0, 0.0))
+        self._hand_centre = torch.tensor(centre, device=self.device)
         self._targets = torch.zeros(self._dofs.shape[:2], device=self.device)
         self._refresh()
 
@@ -68,7 +90,10 @@ class IsaacGymSimulator:
         return self._bodies[self._body_rows, :7]
 
     def hand_jacobian(self) -> Tensor:
-        return self._jacobians[:, self._hand_row].clone()
+        """PhysX's gives the velocity of the centre of mass, from which the origin's differs by the spin."""
+        linear, angular = self._jacobians[:, self._hand_row].split(3, 1)
+        to_centre = quat_rotate(self._bodies[self._hand_bodies, 3:7], self._hand_centre)[:, :, None]
+        return torch.cat([linear - torch.linalg.cross(angular, to_centre.expand_as(angular), dim=1), angular], 1)
 
     def render(self) -> Frame:
         self._gym.step_graphics(self._sim)
@@ -103,9 +128,14 @@ class IsaacGymSimulator:
 
     def _wrap_images(self, kind: object) -> list[Tensor]:
         buffers = [self._gym.get_camera_image_gpu_tensor(self._sim, env.handle, env.camera, kind) for env in self._envs]
-        if any(buffer is None for buffer in buffers):
-            raise UserError(f"Isaac Gym could not share its camera images with CUDA. {SEE_DOCTOR}")
-        return [gymtorch.wrap_tensor(buffer) for buffer in buffers]
+        # A buffer that CUDA could not map has a descriptor all the same. It is wrapping that gives None.
+        images = [None if buffer is None else gymtorch.wrap_tensor(buffer) for buffer in buffers]
+        if any(image is None for image in images):
+            raise UserError(
+                "Isaac Gym could not share its camera images with CUDA. It draws on another GPU than it simulates on, "
+                f"or that GPU is full: set graphics_device_id, or lower num_envs. {SEE_DOCTOR}"
+            )
+        return [image for image in images if image is not None]
 
     def _open_viewer(self) -> None:
         self._viewer = self._gym.create_viewer(self._sim, gymapi.CameraProperties())

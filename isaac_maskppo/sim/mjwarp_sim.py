@@ -11,7 +11,9 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.sim import mjwarp_variation
+from isaac_maskppo.sim.host import Flags
 from isaac_maskppo.sim.mujoco_arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco_model import HAND_CAMERA, VISUAL_GROUP, build_model, geom_labels
 from isaac_maskppo.sim.mujoco_viewer import MujocoViewer
@@ -19,11 +21,18 @@ from isaac_maskppo.sim.rasteriser import SKY
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState, diverged
+from isaac_maskppo.sim.variation import Variation
 
 Overflow = mjw.OverflowType
 BUFFERS = {
     "contacts_per_env": Overflow.BROADPHASE | Overflow.NARROWPHASE | Overflow.CCD,
     "constraints_per_env": Overflow.NEFC | Overflow.NJMAX_NNZ,
+}
+KINDS = [kind for kind in Overflow.__members__.values() if kind not in (Overflow.NONE, Overflow.ALL)]
+INEXACT = {  # the step is still usable after these
+    Overflow.EPA_HORIZON: "a deep contact between meshes did not fit its buffer, and was cut short",
+    Overflow.ITERATIONS: "the solver stopped at its limit of iterations",
+    Overflow.LS_ITERATIONS: "a line search stopped at its limit of iterations",
 }
 
 
@@ -31,6 +40,9 @@ class MjwarpSimulator:
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
         self.device, self._size, self._limits = placement.sim_device, scene.lens.size, settings.mjwarp
         model = build_model(scene, settings, visuals=True)
+        self._scene, self._host_model, self._variation = scene, model, Variation.none(scene, num_envs)
+        self._overflows = Flags(len(KINDS), self.device)
+        self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
         self._arrays = MujocoArrays(scene, model, self.device)
         self._labels = torch.from_numpy(geom_labels(scene, model)).to(self.device)
@@ -41,7 +53,9 @@ class MjwarpSimulator:
         if self.device.type == "cuda" and not wp.is_conditional_graph_supported():
             raise UserError("MuJoCo Warp needs a driver for CUDA 12.4 or later. Update it, or use sim=mujoco.")
         with self._in_warp():
-            self._model = mjw.put_model(model)
+            self._model = mjw.put_model(model, dict.fromkeys(mjwarp_variation.FIELDS, num_envs))
+            if torch.are_deterministic_algorithms_enabled():  # torch_deterministic
+                self._model.opt.deterministic = mjw.DeterminismType.ALL
             self._model.opt.warn_overflow = 0  # `_check` raises instead
             self._data = mjw.make_data(
                 model, num_envs, nconmax=self._limits.contacts_per_env, njmax=self._limits.constraints_per_env
@@ -73,9 +87,16 @@ class MjwarpSimulator:
     def set_state(self, env_ids: Tensor, state: SimState) -> None:
         qpos, qvel, warm_start = self._fields("qpos", "qvel", "qacc_warmstart")
         qpos[env_ids], qvel[env_ids] = self._arrays.qpos_and_qvel(state)
-        warm_start[env_ids] = 0  # so that an episode does not depend on the one before
+        warm_start.index_fill_(0, env_ids, 0)  # so that an episode does not depend on the one before
         with self._in_warp():
             self._place()
+
+    def get_variation(self) -> Variation:
+        return self._variation.copy()
+
+    def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
+        self._variation.put(env_ids, variation)
+        mjwarp_variation.vary(self._model, self._host_model, self._scene, env_ids, variation)
 
     def advance(self, dof_targets: Tensor) -> None:
         targets, path = dof_targets.contiguous(), []
@@ -138,14 +159,17 @@ class MjwarpSimulator:
     def _check(self) -> None:
         """MuJoCo Warp drops what does not fit, and objects then sink through each other."""
         (flags,) = self._fields("overflow")
-        kinds = [*BUFFERS.values(), Overflow.BADQACC]
-        *full, bad = torch.stack([(flags & int(kind)).any() for kind in kinds]).tolist()
-        for key, overflowed in zip(BUFFERS, full):
-            if overflowed:
+        for index in self._overflows.note((flags[:, None] & self._bits).any(0)):
+            kind = KINDS[index]
+            for key in (key for key, kinds in BUFFERS.items() if kind & kinds):
                 size = getattr(self._limits, key)
                 raise UserError(
                     f"MuJoCo Warp's buffer of {size} {key.replace('_', ' ')} overflowed, so contacts were lost. "
                     f"Try task.sim.mjwarp.{key}={2 * size}."
                 )
-        if bad:
-            raise diverged("MuJoCo Warp flagged an acceleration")
+            if kind == Overflow.BADQACC:
+                raise diverged("MuJoCo Warp flagged an acceleration")
+            if kind not in INEXACT:
+                raise UserError(f"MuJoCo Warp reported an overflow of the kind {kind.name}. Use sim=mujoco.")
+            warn(f"In MuJoCo Warp, {INEXACT[kind]} ({kind.name}). If results look wrong, compare with sim=mujoco.")
+            self._bits[index] = 0  # once is enough

@@ -9,11 +9,10 @@ from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
 from isaac_maskppo.machine import usable_cores
-from isaac_maskppo.sim.camera import Camera, scene_parts
+from isaac_maskppo.sim.hand_camera import HandCamera
 from isaac_maskppo.sim.mujoco_arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco_model import body_names, build_model
 from isaac_maskppo.sim.mujoco_viewer import MujocoViewer
-from isaac_maskppo.sim.rotations import compose
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState, diverged
@@ -31,7 +30,7 @@ class MujocoSimulator:
         model = build_model(scene, settings)
         self._scene, self._model, self._variation = scene, model, Variation.none(scene, num_envs)
         self._arrays = MujocoArrays(scene, model, self.device)
-        self._camera = Camera(scene_parts(scene), scene.lens, threads)
+        self._camera = HandCamera(scene, threads)
         self._batch = Batch(model, num_envs, threads)
         for field in ("xpos", "xquat", "xanchor", "xaxis"):
             self._batch.bind(field)
@@ -47,13 +46,10 @@ class MujocoSimulator:
         self._batch.forward(np.sort(ids), stage=POSITIONS_ONLY)
 
     def get_variation(self) -> Variation:
-        return Variation(*(field.clone() for field in self._variation))
+        return self._variation.copy()
 
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
-        before = self._variation.select(env_ids)
-        for field, rows in zip(self._variation, variation):
-            field[env_ids] = rows
-        if before.friction.equal(variation.friction) and before.masses.equal(variation.masses):
+        if not self._variation.put(env_ids, variation):
             return
         ids, model, batch = env_ids.numpy(), self._model, self._batch
         objects = [model.body(name).id for name in body_names(self._scene)[self._scene.first_object_body :]]
@@ -86,11 +82,7 @@ class MujocoSimulator:
         return self._arrays.hand_jacobian(*self._fields("xpos", "xanchor", "xaxis"))
 
     def render(self) -> Frame:
-        poses = self.body_poses()
-        camera_poses = compose(poses[:, self._scene.hand_body], torch.tensor(self._scene.camera_pose))
-        camera_poses = compose(camera_poses, self._variation.camera_shift.float())
-        images = self._camera.render(poses, camera_poses, self._variation.looks)
-        return Frame(images.rgb, images.segmentation)
+        return self._camera.render(self.body_poses(), self._variation)
 
     def close(self) -> None:
         if self._viewer:

@@ -16,14 +16,14 @@ class WarpBuffers(Settings):
 
 
 class SimSettings(Settings):
-    backend: Literal["auto", "isaacgym", "mujoco", "mjwarp"] = "auto"
+    backend: Literal["auto", "isaacgym", "mujoco", "physx", "mjwarp"] = "auto"
     dt: float = Field(ge=0.001, le=0.02)  # s
     up_axis: Literal["z"] = "z"
     gravity: Tuple[float, float, float] = (0.0, 0.0, -9.81)
     num_threads: int = Field(0, ge=0, le=1024)  # for MuJoCo and the CPU camera; 0 is every core
     mjwarp: WarpBuffers = WarpBuffers()
-    use_gpu_pipeline: bool = True  # this and the rest are Isaac Gym's
-    substeps: int = Field(2, ge=1)
+    use_gpu_pipeline: bool = True  # Isaac Gym's
+    substeps: int = Field(2, ge=1)  # this and the next are for both PhysX back ends
     physx: Dict[str, Union[bool, int, float]] = {}
 
 

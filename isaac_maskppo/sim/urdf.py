@@ -34,6 +34,7 @@ class Urdf:
     links: list[str]
     dofs: list[Dof]
     visuals: list[Visual]
+    centres: dict[str, tuple[float, ...]]  # of mass, in the frame of each link that gives one
 
 
 @lru_cache(maxsize=None)
@@ -52,4 +53,9 @@ def read_urdf(path: Path) -> Urdf:
             mesh = trimesh.load_mesh(path.parent / shape.attrib["filename"], process=False)
             rgb = np.array(colour.attrib["rgba"].split()[:3], dtype=float)
             visuals.append(Visual(link.attrib["name"], np.array(mesh.vertices), np.array(mesh.faces), rgb))
-    return Urdf([link.attrib["name"] for link in robot.findall("link")], dofs, visuals)
+    centres = {
+        link.attrib["name"]: tuple(map(float, origin.get("xyz", "0 0 0").split()))
+        for link in robot.findall("link")
+        for origin in link.findall("inertial/origin")
+    }
+    return Urdf([link.attrib["name"] for link in robot.findall("link")], dofs, visuals, centres)

@@ -46,6 +46,16 @@ class Variation(NamedTuple):
     def select(self, env_ids: Any) -> Variation:
         return Variation(*(field[env_ids] for field in self))
 
+    def copy(self) -> Variation:
+        return Variation(*(field.clone() for field in self))
+
+    def put(self, env_ids: Tensor, rows: Variation) -> bool:
+        """Overwrites these environments' rows, and says whether their physics has changed."""
+        before = self.select(env_ids)
+        for field, values in zip(self, rows):
+            field[env_ids] = values
+        return not (before.friction.equal(rows.friction) and before.masses.equal(rows.masses))
+
 
 class Variable(Protocol):
     """A `Simulator` that can be randomised."""
@@ -53,4 +63,4 @@ class Variable(Protocol):
     def get_variation(self) -> Variation: ...
 
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
-        """`variation` has one row for each of these environments. Their `set_state` must follow."""
+        """`variation` has one row for each of these ids, which are on the CPU. Their `set_state` must follow."""

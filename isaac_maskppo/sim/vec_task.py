@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Dict
+from typing import Any, Dict, Sequence
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import resolve_device
 from isaac_maskppo.sim.backends import choose_backend, create_simulator
+from isaac_maskppo.sim.host import Flags, Mirror, send
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 
@@ -28,6 +29,7 @@ class VecTask(ABC):
 
     num_agents = 1
     num_states = 0
+    fixed_observations: Sequence[str] = ()  # those that are one picture, in every environment and for ever
     max_episode_length: int
     observation_space: spaces.Dict
 
@@ -77,7 +79,17 @@ class VecTask(ABC):
         self.randomize_buf = torch.zeros_like(self.reset_buf)
         self.extras: dict[str, Any] = {}
         self._started = False
+        self._progress, self._not_a_number = Mirror(), Flags(1, device)
         self._sent: dict[str, tuple[Tensor, Tensor]] = {}
+
+    @property
+    def steps_taken(self) -> np.ndarray:
+        """`progress_buf` on the host, without waiting for a GPU."""
+        return self._progress.read(self.progress_buf)
+
+    def finished_envs(self) -> np.ndarray:
+        """Where `reset_buf` is set. A task that can tell from `steps_taken` spares a GPU this wait."""
+        return np.flatnonzero(self.reset_buf.cpu().numpy())
 
     @abstractmethod
     def pre_physics_step(self, actions: Tensor) -> None:
@@ -93,7 +105,8 @@ class VecTask(ABC):
 
     @abstractmethod
     def start_episodes(self, env_ids: Tensor) -> None:
-        """Lays out new episodes in these environments, and leaves the others as they are."""
+        """Lays out new episodes in these environments, and leaves the others as they are. `_starting` has the
+        same ids on the host."""
 
     @abstractmethod
     def compute_observations(self) -> None:
@@ -103,34 +116,37 @@ class VecTask(ABC):
         actions = torch.as_tensor(actions).detach().to(self.device, torch.float32)
         if actions.shape != (self.num_envs, self.num_actions):
             raise UserError(f"Actions must have shape {(self.num_envs, self.num_actions)}, not {tuple(actions.shape)}.")
-        if actions.isnan().any():
+        if self._not_a_number.note(actions.isnan().any()):
             raise UserError("An action is NaN: the policy has diverged. Go back to a checkpoint, and lower the rate.")
         if not self._started:
             self.reset()
         self.extras = {}
-        self.pre_physics_step(actions.clamp(-1, 1))
+        self.pre_physics_step(actions.nan_to_num().clamp(-1, 1))
         self.simulate()
-        self.progress_buf += 1
+        self._progress.write(self.progress_buf, self.steps_taken + 1)
         self.post_physics_step()
         self.extras["time_outs"] = self.timeout_buf.to(self.rl_device, copy=True)
         reward, done = (buffer.to(self.rl_device, copy=True) for buffer in (self.rew_buf, self.reset_buf))
-        self.reset_idx(self.reset_buf.nonzero().flatten())
+        self.reset_idx(self.finished_envs())
         return self._observations(), reward, done, self.extras
 
-    def reset_idx(self, env_ids: Tensor) -> None:
+    def reset_idx(self, env_ids: Tensor | np.ndarray) -> None:
         """Starts new episodes in these environments, and refreshes every observation."""
-        env_ids = torch.as_tensor(env_ids, dtype=torch.long, device=self.device).flatten()
+        envs = np.asarray(env_ids.cpu() if isinstance(env_ids, Tensor) else env_ids, np.int64).flatten()
         if not self._started:
-            env_ids = torch.arange(self.num_envs, device=self.device)  # the others have no episode to keep
-        if len(env_ids):
-            self.start_episodes(env_ids)
-            self.progress_buf[env_ids] = 0
-            self.reset_buf[env_ids] = 0
+            envs = np.arange(self.num_envs)  # the others have no episode to keep
+        if len(envs):
+            self._starting = envs
+            self.start_episodes(send(envs, self.device))
+            steps = self.steps_taken
+            steps[envs] = 0
+            self._progress.write(self.progress_buf, steps)
+            self.reset_buf.index_fill_(0, send(envs, self.device), 0)
         self._started = True
         self.compute_observations()
 
     def reset(self) -> Observations:
-        self.reset_idx(torch.arange(self.num_envs))
+        self.reset_idx(np.arange(self.num_envs))
         return self._observations()
 
     def reset_done(self) -> tuple[Observations, Tensor]:
@@ -159,10 +175,5 @@ class VecTask(ABC):
     def _observations(self) -> Observations:
         for name, tensor in self.obs_buf.items():
             if name not in self._sent or self._sent[name][0] is not tensor:  # a picture that stays is sent once
-                self._sent[name] = tensor, self._to_learner(tensor)
+                self._sent[name] = tensor, send(tensor, self.rl_device)
         return {"obs": {name: sent for name, (_, sent) in self._sent.items()}}
-
-    def _to_learner(self, tensor: Tensor) -> Tensor:
-        if tensor.device.type == "cpu" and self.rl_device.type == "cuda":
-            return tensor.contiguous().pin_memory().to(self.rl_device, non_blocking=True)
-        return tensor.to(self.rl_device)

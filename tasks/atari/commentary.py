@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from isaac_maskppo.config.settings import EditSettings
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.policy import PolicyOutput
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.runs.commentary import Edit, Remark
@@ -41,7 +42,7 @@ class AtariCommentary:
     def target_pixels(self) -> None:
         """The emulator gives no segmentation."""
 
-    def remark(self, env: int, output: PolicyOutput) -> Remark:
+    def remark(self, env: int, output: PolicyOutput, grid: Grid) -> Remark:
         name = self._names[int(output.action[env])]
         arrow = ("RIGHT" in name) - ("LEFT" in name), ("DOWN" in name) - ("UP" in name)
         return Remark(

@@ -11,7 +11,7 @@ from torch import Tensor
 from isaac_maskppo.sim.rotations import heading, quat_conjugate, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Simulator
-from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, FINGERTIP_OFFSET, START_HEIGHT
+from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, FINGERTIP_OFFSET, SERVO_LAG, START_HEIGHT
 
 ARM_JOINTS = 7
 # Puts the fingertips at their start, over the tray's centre, with the hand facing along x.
@@ -68,6 +68,15 @@ class Arm:
         """Gets to `goal` in no time. `place` puts the simulated arm at `dof_targets`."""
         for share in (0.5, 1.0, 1.0, 1.0):
             self.dof_targets[:, :ARM_JOINTS] = self._solve(torch.lerp(self.goal, goal, share))
+            self.dof_targets = self.dof_targets.clamp(self._lower, self._upper)
+            place()
+        self.goal = goal.clone()
+
+    def glide(self, goal: Tensor, seconds: float, place: Callable[[], None]) -> None:
+        """Without physics, ends where `move` would in free air: the servos' lag short of `goal`."""
+        reached = torch.lerp(self.goal, goal, 1 - SERVO_LAG / seconds)
+        for _ in range(2):
+            self.dof_targets[:, :ARM_JOINTS] = self._solve(reached)
             self.dof_targets = self.dof_targets.clamp(self._lower, self._upper)
             place()
         self.goal = goal.clone()

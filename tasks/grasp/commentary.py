@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.config.settings import EditSettings
+from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.policy import PolicyOutput
 from isaac_maskppo.runs.commentary import Edit, Remark
 from isaac_maskppo.sim.scene import FIRST_OBJECT
@@ -48,11 +49,14 @@ class GraspCommentary:
     def edit(self, settings: EditSettings) -> Edit:
         return scene_edit(self._task, settings)
 
-    def remark(self, env: int, output: PolicyOutput) -> Remark:
+    def remark(self, env: int, output: PolicyOutput, grid: Grid) -> Remark:
         action = output.action[env].clamp(-1, 1).tolist()
         sentence = _movement(action)
         if output.policy_mask is not None:
-            sentence = f"{self._attention(output.policy_mask[env], self._task.segmentation[env])}, and {sentence}"
+            labels = self._task.segmentation[env].cpu()
+            sentence = (
+                f"{self._attention(grid.spread(output.policy_mask[env].cpu(), labels.shape), labels)}, and {sentence}"
+            )
         if len(self._task.candidates) > 1:
             sentence = f"with the {self.target_name(env)} as target, {sentence}"
         second, first = sorted(range(3), key=lambda axis: abs(action[axis]))[1:]
@@ -61,8 +65,9 @@ class GraspCommentary:
         return Remark(f"{sentence[0].upper()}{sentence[1:]}.", (-action[1], -action[0]), action[2], choice)
 
     def _attention(self, mask: Tensor, segmentation: Tensor) -> str:
-        weights = torch.nn.functional.interpolate(mask.cpu()[None, None], segmentation.shape).flatten()
-        labels, kinds = segmentation.cpu().flatten().long(), FIRST_OBJECT + len(self.objects)
+        """`mask` has a value for each pixel."""
+        weights = mask.flatten()
+        labels, kinds = segmentation.flatten().long(), FIRST_OBJECT + len(self.objects)
         shares = (torch.bincount(labels, weights, kinds) / weights.sum().clamp(min=1e-30))[FIRST_OBJECT:]
         most = int(shares.argmax())
         if not shares[most]:

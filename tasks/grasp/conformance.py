@@ -15,11 +15,13 @@ from isaac_maskppo.runs.evaluation import evaluate
 from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE
 from isaac_maskppo.tasks.grasp import scene
+from isaac_maskppo.tasks.grasp.arm import ARM_JOINTS
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 TEACHER_EPISODES, TEACHER_AT_LEAST = 100, 0.5
+SMALL_TURN = 0.02  # rad
 
 
 class NonConformance(Exception):
@@ -40,6 +42,22 @@ def hand_reaches_its_target(task: PandaGrasp) -> None:
     for _ in range(2):
         task.arm.move(torch.tensor(goal, device=task.device).repeat(task.num_envs, 1), scene.FINGER_OPEN, 0.6)
     _expect("the fingertips' position and yaw", task.arm.fingertips(), goal, 0.005)
+
+
+def jacobian_is_of_the_hands_origin(task: PandaGrasp) -> None:
+    """Against the motion that a small turn of each joint brings."""
+    _arrange(task, (0.0, 0.0))
+    everyone, start = torch.arange(task.num_envs, device=task.device), task.sim.get_state()
+    jacobian = task.sim.hand_jacobian()
+    for joint in range(ARM_JOINTS):
+        ends = []
+        for turn in (-SMALL_TURN, SMALL_TURN):
+            angles = start.dof_pos.clone()
+            angles[:, joint] += turn
+            task.sim.set_state(everyone, start._replace(dof_pos=angles))
+            ends.append(task.sim.body_poses()[:, task.scene.hand_body, :3])
+        error = (ends[1] - ends[0]) / (2 * SMALL_TURN) - jacobian[:, :3, joint]
+        _expect(f"the Jacobian's column {joint}", error, 0, 0.003)
 
 
 def known_point_lands_on_its_pixel(task: PandaGrasp) -> None:
@@ -84,6 +102,7 @@ CHECKS: Sequence[Callable[[PandaGrasp], None]] = (
     poses_and_quaternion_order,
     hand_reaches_its_target,
     known_point_lands_on_its_pixel,
+    jacobian_is_of_the_hands_origin,
     objects_come_to_rest,
     teacher_grasps,
 )

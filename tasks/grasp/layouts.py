@@ -22,7 +22,8 @@ class Layouts:
     def __init__(self, scene: Scene) -> None:
         looks = [read_urdf(urdf).visuals for urdf in scene.objects.values()]
         self._half_heights = np.array([max(abs(part.vertices[:, 2]).max() for part in parts) for parts in looks])
-        if (stack := (2 * self._half_heights + DROP_GAP).sum()) > START_HEIGHT:
+        self.stack_height = stack = float((2 * self._half_heights + DROP_GAP).sum())  # m
+        if stack > START_HEIGHT:
             raise UserError(
                 f"Dropped one above another, the objects stand {stack:.2f} m high, and the hand waits at "
                 f"{START_HEIGHT} m. Leave one out, as in '~task.objects.{next(iter(scene.objects))}'."
@@ -43,7 +44,7 @@ class Layouts:
         return torch.from_numpy(poses)
 
 
-def draw_targets(candidates: Sequence[int], numbers: Sequence[int], seed: int, held_out: bool) -> Tensor:
+def draw_targets(candidates: Sequence[int], numbers: Sequence[int], seed: int, held_out: bool) -> np.ndarray:
     """(len(numbers),): the object that each of these layouts asks for."""
     keys = (np.random.SeedSequence(seed, spawn_key=(int(held_out), number, TARGET_STREAM)) for number in numbers)
-    return torch.tensor([candidates[int(key.generate_state(1)[0]) % len(candidates)] for key in keys])
+    return np.array([candidates[int(key.generate_state(1)[0]) % len(candidates)] for key in keys])

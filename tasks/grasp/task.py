@@ -14,6 +14,7 @@ from isaac_maskppo.core.policy import Policy
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.runs.evaluation import Sight
 from isaac_maskppo.sim.backends import choose_backend
+from isaac_maskppo.sim.host import Flags, Mirror, send
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.sim.simulator import SimState, diverged
 from isaac_maskppo.sim.variation import Variable, Variation
@@ -22,7 +23,9 @@ from isaac_maskppo.tasks.grasp import conformance, events, results, scene
 from isaac_maskppo.tasks.grasp.arm import Arm
 from isaac_maskppo.tasks.grasp.baselines import BASELINES
 from isaac_maskppo.tasks.grasp.commentary import GraspCommentary
+from isaac_maskppo.tasks.grasp.hurry import Hurry
 from isaac_maskppo.tasks.grasp.layouts import Layouts, draw_targets
+from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
 from isaac_maskppo.tasks.grasp.randomisation import draw_variation
 from isaac_maskppo.tasks.grasp.rules import Outcome, judge, progress_potential
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, RandomizeSettings
@@ -73,8 +76,8 @@ class PandaGrasp(VecTask):
     ) -> None:
         self.cfg = cfg
         self.settings = settings = GraspSettings.parse({k: v for k, v in cfg.items() if k[0] != "_"}, "task")
-        if settings.randomize.active and choose_backend(settings.sim.backend) != "mujoco":
-            raise UserError("task.randomize works on MuJoCo only. Add sim=mujoco, or set its strengths to 0.")
+        if settings.randomize.active and choose_backend(settings.sim.backend) == "isaacgym":
+            raise UserError("task.randomize does not work on Isaac Gym. Add sim=mujoco, or set its strengths to 0.")
         image = (scene.HAND_LENS.size, scene.HAND_LENS.size, 3)
         self.observation_space = spaces.Dict({key: spaces.Box(0, 255, image, np.uint8) for key in ("camera", "target")})
         self.candidates, built = settings.candidates, scene.build_scene(settings)
@@ -95,6 +98,9 @@ class PandaGrasp(VecTask):
         self.portraits = self.views.portraits().to(self.device)
         self.targets = torch.full_like(self.progress_buf, self.candidates[0])  # by their place in the scene's objects
         self.obs_buf["target"] = self.portraits[self.targets]
+        self.fixed_observations = ("target",) if len(self.candidates) == 1 else ()
+        self._targets_on_host, self._escaped = Mirror(), Flags(1, self.device)
+        self._everywhere = torch.arange(self.num_envs, device=self.device)
         self.segmentation = torch.zeros(self.num_envs, *image[:2], dtype=torch.uint8, device=self.device)
         self.dense_weight = settings.reward.weight_at(0)
         self.on_ending: Callable[[], None] | None = None  # lets a recorder see what happens inside the last step
@@ -118,10 +124,20 @@ class PandaGrasp(VecTask):
     def use_layouts(self, seed: int, held_out: bool = False, first: int = 0) -> None:
         """From the next reset on, environment i of N plays layouts first + i, first + i + N, and so on."""
         self._seed, self._held_out = seed, held_out
-        self._next_layout = first + torch.arange(self.num_envs)
-        self.layout_numbers = self._next_layout.clone()
+        self._next_layout = first + np.arange(self.num_envs)
+        self._layout = self._next_layout.copy()
+        self.layout_numbers = torch.from_numpy(self._layout)  # the same memory
+        self._hurry: Hurry | None = None
+        self._hurry_state: Mapping[str, Tensor] | None = None
         if held_out:
             self.dense_weight = 0.0
+
+    def hurry(self, retry_failures: bool = False) -> None:
+        """For training: skips the physics that decides nothing, until the next `use_layouts`."""
+        stack = self._layouts.stack_height
+        self._hurry = Hurry(self.num_envs, len(self.scene.objects), stack, retry_failures, self.device)
+        if self._hurry_state:
+            self._hurry.load_state_dict(self._hurry_state)
 
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         self.use_layouts(seed, held_out=True)
@@ -141,6 +157,9 @@ class PandaGrasp(VecTask):
         looks = self._varied.get_variation().select([env]).looks if self._varied else None
         return Sight(self.views.outside(self.sim.body_poses()[env, None], looks)[0].numpy(), view, view, (0, len(view)))
 
+    def true_value(self) -> TrueValue:
+        return TrueValue(self)
+
     def watch_events(self) -> events.Events:
         return events.Events(self)
 
@@ -150,10 +169,10 @@ class PandaGrasp(VecTask):
 
     def restore(self, snapshot: Snapshot) -> None:
         state, self.arm.goal[:], self.arm.dof_targets[:], self.progress_buf[:], targets, variation = snapshot
-        self._ask_for(targets)
+        self._ask_for(targets.cpu().numpy())
         if self._varied and variation:
             self._varied.set_variation(torch.arange(self.num_envs), variation)
-        self.sim.set_state(torch.arange(self.num_envs, device=self.device), state)
+        self.sim.set_state(self._everywhere, state)
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
@@ -175,23 +194,24 @@ class PandaGrasp(VecTask):
 
     def skip_to(self, step: int, hands: Tensor) -> None:
         """Puts the hand where it would be after `step` steps, at x, y and yaw (N, 3). Only a teacher's practice may."""
-        everywhere, objects = torch.arange(self.num_envs, device=self.device), self.sim.get_state().object_pose
         self.progress_buf[:] = step
         x, y, yaw = hands.unbind(1)
-        self.arm.jump(_within_reach(x, y, yaw, self.progress_buf), lambda: self.place_objects(everywhere, objects))
+        self.arm.jump(_within_reach(x, y, yaw, self.progress_buf), self._placing_the_arm())
 
     def set_train_info(self, env_frames: int, *args: Any, **kwargs: Any) -> None:
         self.dense_weight = self.settings.reward.weight_at(env_frames)
 
-    def get_env_state(self) -> dict[str, int]:
-        return {"first_layout": int(self.layout_numbers.min())}
+    def get_env_state(self) -> dict[str, Any]:
+        hurry = self._hurry.state_dict() if self._hurry else self._hurry_state
+        return {"first_layout": int(self.layout_numbers.min()), "hurry": hurry}
 
-    def set_env_state(self, env_state: Mapping[str, int] | None) -> None:
+    def set_env_state(self, env_state: Mapping[str, Any] | None) -> None:
         if env_state:
             self.use_layouts(self._seed, self._held_out, env_state["first_layout"])
+            self._hurry_state = env_state.get("hurry")
 
     def target_pose(self) -> Tensor:
-        return self.sim.body_poses()[torch.arange(self.num_envs), self.scene.first_object_body + self.targets]
+        return self.sim.body_poses()[self._everywhere, self.scene.first_object_body + self.targets]
 
     def target_pixels(self) -> Tensor:
         return self.segmentation == FIRST_OBJECT + self.targets[:, None, None]
@@ -199,22 +219,25 @@ class PandaGrasp(VecTask):
     def start_episodes(self, env_ids: Tensor) -> None:
         if self._replaying:
             return
-        host_ids = env_ids.cpu()
-        self.layout_numbers[host_ids] = self._next_layout[host_ids]
-        self._next_layout[host_ids] += self.num_envs
-        which = self.layout_numbers[host_ids].tolist(), self._seed, self._held_out
-        poses, targets = self._layouts.drop_poses(*which), draw_targets(self.candidates, *which)
-        self._ask_for(self.targets.index_put((env_ids,), targets.to(self.device)))
+        envs, hurry = self._starting, self._hurry
+        self._layout[envs] = numbers = self._next_layout[envs]
+        self._next_layout[envs] += self.num_envs
+        which = (hurry.unturned(numbers) if hurry else numbers).tolist(), self._seed, self._held_out
+        targets = self._targets_on_host.read(self.targets)
+        targets[envs] = draw_targets(self.candidates, *which)
+        self._ask_for(targets)
+        wanted = torch.from_numpy(targets[envs])
         if self._varied:
-            variation = draw_variation(self.settings.randomize, self.scene, targets, *which)
-            self._varied.set_variation(env_ids, variation)
-        with self._moving_only(env_ids):
+            variation = draw_variation(self.settings.randomize, self.scene, wanted, *which)
+            self._varied.set_variation(torch.from_numpy(envs), variation)
+        with self._moving_only(envs):
             self.arm.reset(env_ids)
-            self.place_objects(env_ids, poses.to(self.device))
-            self.arm.hold(scene.SETTLE_SECONDS)
-            self.place_objects(env_ids, self.sim.get_state().object_pose[env_ids])  # stops a can that still rolls
+            if hurry and not hurry.holds(envs, numbers):
+                hurry.keep(envs, numbers, self._settle(env_ids, self._layouts.drop_poses(*which)))
+            poses = hurry.deal(envs, numbers) if hurry else self._settle(env_ids, self._layouts.drop_poses(*which))
+            self.place_objects(env_ids, poses)  # stops a can that still rolls
         if self._held_out:
-            hidden = self.views.hidden_share(self.sim.body_poses()[env_ids], targets)
+            hidden = self.views.hidden_share(self.sim.body_poses()[env_ids], wanted)
             self._hidden_share[env_ids] = hidden.to(self.device)
 
     def place_objects(self, env_ids: Tensor, poses: Tensor) -> None:
@@ -230,23 +253,32 @@ class PandaGrasp(VecTask):
         self._potential_before = self._potential()
 
     def simulate(self) -> None:
+        if self._hurry and self.steps_taken.max() < self._hurry.clear_steps:
+            self.arm.glide(self._goal, scene.STEP_SECONDS, self._placing_the_arm())
+            return
         self.arm.move(self._goal, scene.FINGER_OPEN, scene.STEP_SECONDS)
-        if not self.sim.body_poses()[..., :3].abs().max() < FARTHEST_OBJECT:
+        if self._escaped.note(~(self.sim.body_poses()[..., :3].abs().max() < FARTHEST_OBJECT)):
             raise diverged("a body left the scene")
+
+    def finished_envs(self) -> np.ndarray:
+        return np.flatnonzero(self.steps_taken >= self.max_episode_length)
 
     def post_physics_step(self) -> None:
         if self.on_moved:
             self.on_moved()
         self.rew_buf[:] = self.dense_weight * (self._potential() - self._potential_before)
         self.reset_buf[:] = self.progress_buf >= self.max_episode_length
-        env_ids = self.reset_buf.nonzero().flatten()
-        if not len(env_ids):
+        envs = self.finished_envs()
+        if not len(envs):
             return
-        with self._moving_only(env_ids):
+        with self._moving_only(envs):
             outcome = torch.where(self.reset_buf.bool(), self._close_and_lift(), -1)
         success = (outcome == Outcome.GRASPED).float()
-        self.rew_buf[env_ids] = success[env_ids]
+        self.rew_buf[:] = torch.where(self.reset_buf.bool(), success, self.rew_buf)
         self.extras.update(success=success, outcome=outcome, target=self.targets)
+        if self._hurry:
+            self._hurry.note(self.reset_buf.float(), success)
+            self.extras["retried"] = send(self._hurry.retried(self._layout), self.device)
         if self._held_out:
             self.extras["hidden_share"] = self._hidden_share.clone()
 
@@ -254,10 +286,22 @@ class PandaGrasp(VecTask):
         if not self._unseen:
             self.obs_buf["camera"], self.segmentation = self.sim.render()
 
-    def _ask_for(self, targets: Tensor) -> None:
+    def _ask_for(self, targets: np.ndarray) -> None:
         """Replaces both tensors, since callers may hold the old ones."""
-        if not targets.equal(self.targets):
-            self.targets, self.obs_buf["target"] = targets, self.portraits[targets]
+        if (targets != self._targets_on_host.read(self.targets)).any():
+            self.targets = torch.empty_like(self.targets)
+            self._targets_on_host.write(self.targets, targets)
+            self.obs_buf["target"] = self.portraits[self.targets]
+
+    def _settle(self, env_ids: Tensor, dropped: Tensor) -> Tensor:
+        self.place_objects(env_ids, send(dropped, self.device))
+        self.arm.hold(scene.SETTLE_SECONDS)
+        return self.sim.get_state().object_pose[env_ids]
+
+    def _placing_the_arm(self) -> Callable[[], None]:
+        """What puts the arm at its targets, with the objects at rest where they are now."""
+        objects = self.sim.get_state().object_pose
+        return lambda: self.place_objects(self._everywhere, objects)
 
     def _potential(self) -> Tensor | float:
         return progress_potential(self.arm.fingertips(), self.target_pose()) if self.dense_weight else 0.0
@@ -278,14 +322,12 @@ class PandaGrasp(VecTask):
         return judge(self.sim.body_poses()[:, self.scene.first_object_body :, 2], self.targets, peak - bed)
 
     @contextmanager
-    def _moving_only(self, env_ids: Tensor) -> Iterator[None]:
+    def _moving_only(self, envs: np.ndarray) -> Iterator[None]:
         """Isaac Gym can only step all environments at once, so the others are put back afterwards."""
-        if len(env_ids) == self.num_envs:
+        if len(envs) == self.num_envs:
             yield
             return
-        kept = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
-        kept[env_ids] = False
-        others = kept.nonzero().flatten()
+        others = send(np.setdiff1d(np.arange(self.num_envs), envs), self.device)
         state, goal, targets = self.sim.get_state().select(others), self.arm.goal[others], self.arm.dof_targets[others]
         yield
         self.arm.goal[others], self.arm.dof_targets[others] = goal, targets

@@ -2,6 +2,15 @@
 _target_: isaac_maskppo.ppo.learner.PpoLearner
 num_envs: {cpu: 64, cuda: 256}
 minibatches: 8
+hurry: false  # skip the physics that decides nothing
+retry_failures: false  # with hurry: play the layouts that failed more often
+true_critic:  # a second critic, for training only, that reads true poses
+  enabled: false
+  learning_rate: 1.0e-3
+  tau: 0.8
+  replay_steps: 24576
+  replays: 6
+  alone_until_step: 0
 teacher: null  # see recipe=best
 
 params:  # rl-games' own format
@@ -10,6 +19,7 @@ params:  # rl-games' own format
   network:
     name: mask_actor_critic
     size: ${network}
+    width: null  # null: the size's own
     masks: true
     surround_layers: 0
     modulation: false

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from isaac_maskppo.core.policy import NetworkPolicy, PolicyOutput, select_rows
 from isaac_maskppo.explain.audit.subject import Subject, estimate
@@ -38,8 +38,8 @@ def counterfactual(subject: Subject, edit: Edit, binary: bool) -> dict[str, Any]
     for field in ("policy_mask", "value_mask"):
         pairs = []
         for (before, old), (after, new) in ((control[key], edited[key]) for key in both if key[1] == 0):
-            size = nn.functional.adaptive_avg_pool2d((after - before).abs().mean(0)[None], subject.network.mask_shape)
-            cells = size[0] > CHANGED * (before.max() - before.min())
+            size = subject.network.grid.pool((after - before).abs().mean(0))
+            cells = size > CHANGED * (before.max() - before.min())
             if getattr(old, field) is not None and cells.any():
                 pairs.append([float(getattr(output, field)[cells].mean()) for output in (old, new)])
         result[f"{field}_on_change"] = {

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from isaac_maskppo.core.policy import MaskEdit, NetworkPolicy, PolicyOutput
 from isaac_maskppo.explain.audit.subject import Subject, estimate
@@ -51,7 +51,7 @@ class Blinkered:
         maps = seen.policy_mask if seen and self._method == "mask" else maps_by(self._method, probe).policy
         assert maps is not None
         image = probe.image
-        left = nn.functional.interpolate(surviving(maps, *self._choice)[:, None].float(), image.shape[2:])
+        left = probe.network.grid.spread(surviving(maps, *self._choice)[:, None], image.shape[2:])
         painted = torch.lerp(self._fill(image), image, left).contiguous(memory_format=torch.channels_last)
         return self._player.act(probe.obs_with(painted))
 

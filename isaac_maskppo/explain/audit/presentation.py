@@ -19,6 +19,7 @@ LOOKS = dict(
 COLUMNS = {
     "pointing": "pointing",
     "pointing_first_frame": "first frame",
+    "strict_pointing_first_frame": "first frame, strict",
     "mass": "mass on target",
     "value_pointing": "value pointing",
     "sparseness": "sparseness",

@@ -34,7 +34,10 @@ class Survey(NamedTuple):
 
 
 def localisation(maps: Tensor, cover: Tensor) -> dict[str, Tensor]:
-    """For each frame: whether the peak is on or within one cell of the target, and the share of the map on it."""
+    """For each frame: whether the peak is on or within one cell of the target, and the share of the map on it.
+
+    Strict pointing allows no such slack: the peak's own cell must hold part of the target.
+    """
     near = nn.functional.max_pool2d((cover > 0).float()[:, None], 3, 1, 1).flatten(1)
     flat = maps.flatten(1)
     peaks = flat == flat.amax(1, keepdim=True)  # ties share the credit, so a flat map scores chance
@@ -42,6 +45,8 @@ def localisation(maps: Tensor, cover: Tensor) -> dict[str, Tensor]:
     return {
         "pointing": (near * peaks).sum(1) / peaks.sum(1),
         "pointing_chance": near.mean(1),
+        "strict_pointing": ((cover > 0).flatten(1) * peaks).sum(1) / peaks.sum(1),
+        "strict_pointing_chance": (cover > 0).float().mean((1, 2)),
         "mass": torch.where(total > 0, (flat * cover.flatten(1)).sum(1) / total, chance),
         "mass_chance": chance,
     }
@@ -97,7 +102,7 @@ def survey(subject: Subject, localise: bool) -> Survey:
     def watch(moment: Moment) -> None:
         probe, counted, cover = Probe(network, moment.obs, moment.state), moment.episode >= 0, None
         if localise and (pixels := task.commentary.target_pixels()) is not None:
-            cover = nn.functional.adaptive_avg_pool2d(pixels.float(), network.mask_shape).cpu()
+            cover = network.grid.pool(pixels).cpu()
         chosen = {"": counted, "_first_frame": counted & (moment.time == 0)}
         for method in (method for method in subject.methods if method not in SLOW):
             acted = Maps(moment.output.policy_mask, moment.output.value_mask)

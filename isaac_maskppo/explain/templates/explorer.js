@@ -33,13 +33,19 @@ function paintMap(canvas, backdrop, map, absolute) {
   context.fillRect(0, 0, canvas.width, canvas.height);
   if (!map) return;
   const [rows, columns] = setup.grid;
-  const small = new ImageData(columns, rows);
-  [...atob(map.cells)].forEach((byte, cell) => small.data.set([byte.charCodeAt(0), 0, 0, 255], 4 * cell));
-  const source = new OffscreenCanvas(columns, rows);
+  // The edge cells are repeated all round, so that the map can be shifted to where the network's cells lie.
+  const [cells, small] = [atob(map.cells), new ImageData(columns + 2, rows + 2)];
+  const inside = (index, count) => Math.min(Math.max(index - 1, 0), count - 1);
+  for (let at = 0; at < small.width * small.height; at++) {
+    const cell = inside(Math.floor(at / small.width), rows) * columns + inside(at % small.width, columns);
+    small.data.set([cells.charCodeAt(cell), 0, 0, 255], 4 * at);
+  }
+  const source = new OffscreenCanvas(small.width, small.height);
   source.getContext("2d").putImageData(small, 0, 0);
   const [top, bottom] = setup.rows.map((row) => Math.round((row * canvas.height) / backdrop.height));
   const layer = new OffscreenCanvas(WIDTH, bottom - top).getContext("2d", { willReadFrequently: true });
-  layer.drawImage(source, 0, 0, WIDTH, bottom - top);
+  const [wide, high, start] = [WIDTH / columns, (bottom - top) / rows, setup.shift - 1];
+  layer.drawImage(source, start * wide, start * high, small.width * wide, small.height * high);
   const pixels = layer.getImageData(0, 0, WIDTH, bottom - top);
   for (let at = 0; at < pixels.data.length; at += 4) {
     pixels.data.set(setup.palette[Math.round(pixels.data[at] * (absolute ? map.peak : 1))], at);

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.sim.rotations import quat_rotate
+from isaac_maskppo.sim.scene import Scene
+from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, TRAY_HALF_WIDTH
 
 # Points of the hand, forward and left of its axis (m): the middle, each open finger, and each end of the palm.
@@ -22,12 +24,12 @@ class Odds(nn.Module):
     probes: Tensor
     others: Tensor
 
-    def __init__(self, half_lengths: Tensor, candidates: list[int]) -> None:
+    def __init__(self, half_lengths: Tensor, candidates: list[int], more_inputs: int = 0) -> None:
         super().__init__()
         self.register_buffer("half_lengths", half_lengths, persistent=False)
         self.register_buffer("probes", torch.tensor(PROBES), persistent=False)
         self.register_buffer("others", torch.tensor(candidates)[1:], persistent=False)  # the first needs no flag
-        inputs = len(half_lengths) * (4 * len(PROBES) + 10) + len(PROBES) + len(self.others)
+        inputs = len(half_lengths) * (4 * len(PROBES) + 10) + len(PROBES) + len(self.others) + more_inputs
         self.layers = nn.Sequential(
             nn.Linear(inputs, WIDTH),
             nn.SiLU(),
@@ -39,7 +41,11 @@ class Odds(nn.Module):
         )
 
     def forward(self, objects: Tensor, targets: Tensor, hands: Tensor, mirrors: Tensor | None = None) -> Tensor:
-        """Log odds (N, K) for object poses (N, O, 7), targets (N,) and the hand's x, y and yaw (N, K, 3).
+        """Log odds (N, K)."""
+        return self.layers(self.features(objects, targets, hands, mirrors))[..., 0]
+
+    def features(self, objects: Tensor, targets: Tensor, hands: Tensor, mirrors: Tensor | None = None) -> Tensor:
+        """(N, K, inputs) for object poses (N, O, 7), targets (N,) and the hand's x, y and yaw (N, K, 3).
 
         The hand is symmetric, so `mirrors` (N, 2), each 1 or -1, may reflect its two axes without changing the answer.
         """
@@ -71,7 +77,12 @@ class Odds(nn.Module):
         )
         walls = _squashed(TRAY_HALF_WIDTH - points.abs().amax(-1))
         flags = FLAG * (targets[:, None, None] == self.others).expand(*hands.shape[:2], -1)
-        return self.layers(torch.cat([*whole, *(part.flatten(2) for part in nearest), walls, flags], -1))[..., 0]
+        return torch.cat([*whole, *(part.flatten(2) for part in nearest), walls, flags], -1)
+
+
+def rod_half_lengths(scene: Scene) -> list[float]:
+    looks = [read_urdf(urdf).visuals for urdf in scene.objects.values()]
+    return [float(max(abs(part.vertices[:, 0]).max() for part in parts)) for parts in looks]
 
 
 def _squashed(metres: Tensor) -> Tensor:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Mapping
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp.planner.grasps import grasp_grid, hand_poses, moves_to
-from isaac_maskppo.tasks.grasp.planner.odds import Odds
+from isaac_maskppo.tasks.grasp.planner.odds import Odds, rod_half_lengths
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, MAX_YAW
 
 if TYPE_CHECKING:
@@ -32,13 +31,14 @@ NEIGHBOURHOOD, TEMPERATURE = (0.02, 0.015, 0.35), 0.03  # for averaging around t
 class GraspPlanner:
     def __init__(self, task: PandaGrasp) -> None:
         self._task = task
-        looks = [read_urdf(urdf).visuals for urdf in task.scene.objects.values()]
-        half_lengths = [float(max(abs(part.vertices[:, 0]).max() for part in parts)) for parts in looks]
+        half_lengths = rod_half_lengths(task.scene)
         self._odds = Odds(torch.tensor(half_lengths), task.candidates).to(task.device)
         self._optimiser = torch.optim.AdamW(self._odds.parameters(), RATE, weight_decay=0.05)
         self._grids = torch.stack([grasp_grid(half) for half in half_lengths]).to(task.device)  # (O, K, 3)
         self._oddness = COST_OF_LEAVING_THE_MIDDLE * (self._grids[0] / self._grids[0].amax(0)).abs().sum(1)
-        self._tries = self._grids.new_zeros(0, 7 * len(looks) + 5)  # objects' poses, target, hand's pose, success
+        self._tries = self._grids.new_zeros(
+            0, 7 * len(half_lengths) + 5
+        )  # objects' poses, target, hand's pose, success
 
     def practise(self, progress: float) -> tuple[int, dict[str, float]]:
         """Tries some grasps on new layouts, and learns. Returns the steps taken, and metrics. `progress` is 0 to 1."""

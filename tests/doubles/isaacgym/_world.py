@@ -33,6 +33,9 @@ def build_model(params, ground, actors):
         if not actor.asset.options.fix_base_link:
             SubElement(body, "freejoint", name=actor.name)
         add_link(root, body, actor, actor.asset.links[0])
+    # PhysX takes the mean of two frictions, and MuJoCo the greater. They agree if one surface is like the ground.
+    for geom in world.iter("geom") if ground else ():
+        geom.set("friction", str((float(geom.get("friction")) + ground.static_friction) / 2))
     model = mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
     for actor in actors:
         if not actor.asset.options.fix_base_link:
@@ -118,14 +121,14 @@ class World:
         return np.array([np.stack([data.qpos[: self.dofs], data.qvel[: self.dofs]], 1) for data in self.datas])
 
     def jacobians(self):
-        """(envs, links - 1, 6, dofs), for a fixed base."""
+        """(envs, links - 1, 6, dofs), for a fixed base. As in PhysX, of each link's centre of mass."""
         links = self.body_ids[1 : len(self.actors[0].asset.links)]
         result = np.zeros((len(self.datas), len(links), 6, self.model.nv))
         for rows, data in zip(result, self.datas):
             mujoco.mj_kinematics(self.model, data)
             mujoco.mj_comPos(self.model, data)
             for row, link in zip(rows, links):
-                mujoco.mj_jacBody(self.model, data, row[:3], row[3:], link)
+                mujoco.mj_jacBodyCom(self.model, data, row[:3], row[3:], link)
         return result[..., : self.dofs]
 
     def set_root(self, env, actor, row):

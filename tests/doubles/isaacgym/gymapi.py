@@ -12,7 +12,7 @@ import numpy as np
 
 from . import Misuse
 
-CALLS, FIELDS, LIVE_SIMS = {}, set(), []
+CALLS, FIELDS, LIVE_SIMS, ALL_SIMS = {}, set(), [], []
 
 SIM_PHYSX, SIM_FLEX = enum.IntEnum("SimType", "SIM_PHYSX SIM_FLEX")
 UP_AXIS_Y, UP_AXIS_Z = enum.IntEnum("UpAxis", "UP_AXIS_Y UP_AXIS_Z")
@@ -68,6 +68,7 @@ PhysXParams = _struct(
     max_gpu_contact_pairs=1024,
     contact_collection=ContactCollection.CC_ALL_SUBSTEPS,
     use_gpu=False,
+    num_subscenes=0,
 )
 SimParams = _struct(
     "SimParams",
@@ -79,13 +80,12 @@ SimParams = _struct(
     physx=PhysXParams(),
 )
 PlaneParams = _struct("PlaneParams", normal=Vec3(0, 1, 0), static_friction=1.0, dynamic_friction=1.0)
-AssetOptions = _struct(
+AssetOptions = _struct(  # without Flex's, such as thickness, which PhysX would ignore
     "AssetOptions",
     **dict.fromkeys(["fix_base_link", "disable_gravity", "collapse_fixed_joints", "flip_visual_attachments"], False),
     use_physx_armature=True,
     mesh_normal_mode=FROM_ASSET,
     angular_damping=0.5,
-    thickness=0.02,
 )
 CameraProperties = _struct(
     "CameraProperties",
@@ -100,6 +100,9 @@ RigidShapeProperties = _struct("RigidShapeProperties", friction=1.0)
 Sim, Env, Asset, Viewer = (
     type(name, (SimpleNamespace,), {"__eq__": object.__eq__}) for name in ("Sim", "Env", "Asset", "Viewer")
 )
+
+
+UNMAPPED = object()  # a buffer on another GPU: its descriptor looks like any other
 
 
 class Tensor:
@@ -133,12 +136,13 @@ class Gym:
         return noted
 
     def create_sim(self, compute_device, graphics_device, type, params):
-        _require(not LIVE_SIMS, "one simulation at a time")
+        _require(not ALL_SIMS, "one simulation in a process")
         _require(type == SIM_PHYSX and params.up_axis == UP_AXIS_Z, "the double has PhysX with z up only")
         _require(params.physx.use_gpu or not params.use_gpu_pipeline, "the GPU pipeline needs PhysX on the GPU")
         LIVE_SIMS.append(
             Sim(devices=(compute_device, graphics_device), params=params, envs=[], ground=None, state=None)
         )
+        ALL_SIMS.append(LIVE_SIMS[0])
         return LIVE_SIMS[0]
 
     def destroy_sim(self, sim):
@@ -215,7 +219,7 @@ class Gym:
         return Gym.find_actor_rigid_body_handle(self, env, actor, name) + (domain == DOMAIN_SIM) * before
 
     def create_camera_sensor(self, env, properties):
-        if env.sim.devices[1] != 0:  # it has one graphics device
+        if env.sim.devices[1] not in (0, 1):  # it has two graphics devices
             return -1
         env.camera = SimpleNamespace(properties=properties, buffers=None)
         return 0
@@ -229,6 +233,8 @@ class Gym:
 
         _require(env.camera.properties.enable_tensors, "enable_tensors is off")
         _require(not sim.state, "wrap image tensors once, before prepare_sim")
+        if sim.devices[0] != sim.devices[1]:
+            return Tensor(UNMAPPED)
         env.camera.buffers = env.camera.buffers or image_buffers(sim, env.camera)
         return Tensor(env.camera.buffers[kind == IMAGE_SEGMENTATION])
 

@@ -1,13 +1,17 @@
+import os
 import weakref
 
 from . import Misuse
-from .gymapi import Tensor
+from .gymapi import UNMAPPED, Tensor
+
+if os.environ.get("DOUBLE_HAS_NO_NINJA"):
+    raise RuntimeError("Ninja is required to load C++ extensions")
 
 
 def wrap_tensor(descriptor):
     if descriptor.owned is None:
         raise Misuse("only a tensor that the simulator owns can be wrapped")
-    return descriptor.owned
+    return None if descriptor.owned is UNMAPPED else descriptor.owned
 
 
 def unwrap_tensor(tensor):

@@ -1,0 +1,65 @@
+"""A masked branch that is also told where its own mask lies."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from .gated_memory import mix_channels
+from .masked_branch import BranchOutput, MaskedBranch
+
+CHANNELS = 8  # under the mask
+SHARPNESS = 4.0  # multiplies the mask's logit, which then learns as fast as the layers after it
+LOCATION = 5  # numbers: the centre's x and y, the spread, and the elongation along the axes and along the diagonals
+LEAST_VARIANCE = 0.02  # about two cells', so that a single bright cell has no direction
+
+
+class LocatingBranch(MaskedBranch):
+    """A linear layer has to learn each cell's position apart. This hands it the mask's centre, spread and tilt.
+
+    The mask is then worth most when it lies on the thing to steer by, and learning puts it there without labels.
+    Its maps lie channel by channel, as `GatedMemory` leaves them.
+    """
+
+    powers: Tensor
+
+    def __init__(
+        self, in_channels: int, shape: tuple[int, int], outputs: int, masked: bool, hidden: int, context: int
+    ) -> None:
+        super().__init__(in_channels, shape[0] * shape[1], outputs, masked, hidden, context, CHANNELS)
+        self.location = nn.Linear(LOCATION, hidden, bias=False) if masked else None
+        y, x = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in shape)).unbind(1)
+        powers = torch.stack([torch.ones_like(x), x, y, x * x, x * y, y * y], 1)
+        self.register_buffer("powers", powers, persistent=False)
+
+    def beside_features(self, mask: Tensor | None, context: Tensor | None) -> Tensor | None:
+        if mask is None:
+            return context
+        located = self._locate(mask.flatten(1) @ self.powers)
+        return located if context is None else located + context
+
+    def _features_and_logits(self, feature_map: Tensor) -> tuple[Tensor, Tensor | None]:
+        maps = feature_map.transpose(0, 1)
+        features = mix_channels(self.features, maps).relu().view(CHANNELS, len(feature_map), -1).permute(1, 2, 0)
+        return features, self.attention and SHARPNESS * mix_channels(self.attention, maps)
+
+    def _weight_by_cell(self) -> Tensor:
+        return self.linear.weight.unflatten(1, (CHANNELS, -1)).permute(2, 1, 0)
+
+    def _in_a_row(self, features: Tensor) -> Tensor:
+        return features.transpose(1, 2).flatten(1)
+
+    def _first_layer_without_each_cell(self, branch: BranchOutput, mask: Tensor) -> Tensor:
+        shares = mask.flatten(1).T[:, :, None] * self.powers[:, None]  # (cells, B, 6)
+        whole = shares.sum(0)
+        return super()._first_layer_without_each_cell(branch, mask) + self._locate(whole - shares) - self._locate(whole)
+
+    def _locate(self, sums: Tensor) -> Tensor:
+        """From the mask's sums (..., 6) over `powers`. With one cell's worth added, a faint mask says little."""
+        assert self.location is not None
+        x, y, xx, xy, yy = (sums[..., 1:] / (sums[..., :1] + 1)).unbind(-1)
+        across, skew, down = xx - x * x, xy - x * y, yy - y * y
+        variance = across + down + LEAST_VARIANCE
+        return self.location(
+            torch.stack([4 * x, 4 * y, variance, 2 * (across - down) / variance, 4 * skew / variance], -1)
+        )

@@ -1,0 +1,54 @@
+"""The layers that turn a picture into a feature map, an eighth of its size."""
+
+from __future__ import annotations
+
+from typing import Sequence, Tuple
+
+from torch import Tensor, nn
+
+Layer = Tuple[int, int, int]  # kernel, stride, padding
+PAPER_LAYERS = ((3, 2, 1),) * 3
+FAST_LAYERS = ((4, 4, 0), (4, 2, 1))  # reads each pixel once
+
+
+class ConvBlock(nn.Module):
+    """A strided convolution, BatchNorm and ReLU.
+
+    The statistics change only in `calibrate`, whatever the module's mode. With batch statistics, PPO's update
+    would see another policy than the one that acted. Being fixed, they fold into the convolution for free.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, layer: Layer = PAPER_LAYERS[0]) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, out_channels, *layer, bias=False)
+        self.norm = nn.BatchNorm2d(out_channels, momentum=1.0)
+
+    def forward(self, images: Tensor) -> Tensor:
+        norm = self.norm
+        assert norm.running_var is not None and norm.running_mean is not None
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = self.conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        return nn.functional.conv2d(images, weight, bias, self.conv.stride, self.conv.padding).relu_()
+
+    def calibrate(self, images: Tensor) -> Tensor:
+        self.norm.train()(self.conv(images))
+        return self(images)
+
+
+class Surround(nn.Module):
+    """Tells each cell what lies around it. Alone, a cell sees 15 pixels; three of these layers make that 127."""
+
+    def __init__(self, channels: int, layers: int) -> None:
+        super().__init__()
+        reaches = [2 ** (layer % 3) for layer in range(layers)]
+        self.layers = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=r, dilation=r) for r in reaches)
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self.layers:
+            features = features + layer(features).relu_() / len(self.layers)
+        return features
+
+
+def extractor(in_channels: int, out_channels: int, layers: Sequence[Layer] = PAPER_LAYERS) -> nn.Sequential:
+    widths = [in_channels, *(16, 32)[: len(layers) - 1], out_channels]
+    return nn.Sequential(*(ConvBlock(*sizes) for sizes in zip(widths, widths[1:], layers)))

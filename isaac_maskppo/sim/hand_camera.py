@@ -1,0 +1,23 @@
+"""The CPU camera on the robot's hand, for the back ends that draw nothing themselves."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from isaac_maskppo.sim.camera import Camera, scene_parts
+from isaac_maskppo.sim.rotations import compose
+from isaac_maskppo.sim.scene import Scene
+from isaac_maskppo.sim.simulator import Frame
+from isaac_maskppo.sim.variation import Variation
+
+
+class HandCamera:
+    def __init__(self, scene: Scene, threads: int) -> None:
+        self._hand, self._mount = scene.hand_body, torch.tensor(scene.camera_pose)
+        self._camera = Camera(scene_parts(scene), scene.lens, threads)
+
+    def render(self, body_poses: Tensor, variation: Variation) -> Frame:
+        poses = compose(compose(body_poses[:, self._hand], self._mount), variation.camera_shift.float())
+        images = self._camera.render(body_poses, poses, variation.looks)
+        return Frame(images.rgb, images.segmentation)

@@ -1,0 +1,85 @@
+"""What `recipe=long` adds to PPO: hurried physics, retried failures and the true critic."""
+
+import pytest
+import torch
+from helpers import logged, maskppo
+
+import isaac_maskppo
+from isaac_maskppo.config.building import open_checkpoint
+from isaac_maskppo.ppo.history import how_trained
+from isaac_maskppo.ppo.rollout import lambda_returns
+from isaac_maskppo.runs.evaluation import evaluate
+
+LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"
+
+
+def pair(num_envs, retry=False):
+    hurried, plain = (isaac_maskppo.make(num_envs=num_envs, rl_device="cpu") for _ in range(2))
+    hurried.hurry(retry)
+    hurried.reset(), plain.reset()
+    return hurried, plain
+
+
+def test_gliding_leaves_the_hand_where_physics_would_and_stops_above_the_pile():
+    hurried, plain = pair(8)
+    glided = hurried._hurry.clear_steps
+    for _ in range(glided):
+        actions = torch.rand(8, 3) * 2 - 1
+        hurried.step(actions), plain.step(actions)
+        error = (hurried.arm.fingertips() - plain.arm.fingertips()).abs().amax(0)
+        assert error[:3].max() < 0.002 and error[3] < 0.02
+    assert glided == 6 and hurried.arm.goal[0, 2] > hurried._layouts.stack_height
+
+
+def test_held_out_episodes_are_never_hurried():
+    results = [evaluate(task, task.scripted_policy("teacher"), 8, 42) for task in pair(4, retry=True)]
+    assert results[0] == results[1]
+
+
+def test_a_layout_comes_back_turned_and_a_failed_one_most_often():
+    task, _ = pair(8, retry=True)
+    radii = task.target_pose()[:, :2].norm(dim=1)
+    start = task.target_pose()[:, :2]
+    task._hurry.note(torch.ones(8), (torch.arange(8) != 5).float())
+    task.reset()
+    source = (task.target_pose()[:, :2].norm(dim=1)[:, None] - radii).abs().argmin(1)
+    assert (source == 5).sum() == 4
+    assert task.target_pose()[:, :2] == pytest.approx(start[source].flip(1) * torch.tensor([-1, 1]), abs=1e-5)
+
+
+def test_lambda_returns_stop_at_an_episodes_end():
+    rewards, values, discounts = torch.tensor([1.0, 2, 3]), torch.tensor([9.0, 10, 20, 30]), torch.tensor([0.5, 0, 0.5])
+    assert lambda_returns(rewards, values, discounts, 0.25).tolist() == [1 + 0.5 * (0.75 * 10 + 0.25 * 2), 2, 18]
+
+
+def test_it_resumes_exactly_and_scores_only_fair_episodes(tmp_path):
+    constant = "train.params.config.lr_schedule=null"
+    maskppo("train", *LONG, constant, "max_iterations=5", f"run_dir={tmp_path}/whole")
+    for iterations in (2, 5):
+        maskppo("train", *LONG, constant, f"max_iterations={iterations}", f"run_dir={tmp_path}/parts", "resume=true")
+    whole, parts = (open_checkpoint(tmp_path / name) for name in ("whole", "parts"))
+    assert all(weight.equal(parts.state["model"][name]) for name, weight in whole.state["model"].items())
+    assert len(whole.progress["recent"]) == 4  # of 20 episodes, after the rollout that calibrates
+    keys = {"info/clip_fraction", "info/explained_variance", "info/grad_norm", "losses/true_critic"}
+    assert keys <= set(logged(tmp_path / "whole")[-1])
+    assert "Clip fraction" in (tmp_path / "whole/report.html").read_text()
+
+
+def test_the_policy_waits_while_the_true_critic_learns_alone(tmp_path):
+    maskppo("train", *LONG, "train.true_critic.alone_until_step=48", "max_iterations=2", f"run_dir={tmp_path}")
+    assert [("losses/true_critic" in row, "losses/a_loss" in row) for row in logged(tmp_path)] == [
+        (True, False),
+        (True, True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "unsaid"),
+    [
+        ("pretrained", "imitating a teacher that reads true poses, then 384,000 steps of Mask PPO", "no teacher"),
+        ("pretrained-ppo", "It had no teacher", "imitating"),
+        ("pretrained-any", "no reinforcement learning", "Mask PPO"),
+    ],
+)
+def test_each_shipped_policy_says_how_it_was_trained(name, said, unsaid):
+    assert said in how_trained(open_checkpoint(name)) and unsaid not in how_trained(open_checkpoint(name))
