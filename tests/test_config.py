@@ -82,6 +82,14 @@ def test_a_run_from_before_a_key_existed_does_not_take_it_from_todays_recipe(rec
     assert not (cfg["train"]["hurry"] or cfg["train"]["retry_failures"] or cfg["train"]["true_critic"]["enabled"])
 
 
+def test_an_old_checkpoint_gets_the_tuned_solver_settings_and_keeps_its_own_choices():
+    saved = scheduled("task.sim.physx.max_depenetration_velocity=1.0", "task.sim.physx.num_position_iterations=20")
+    assert compose([], saved).values["task"]["sim"]["physx"]["max_depenetration_velocity"] == 1
+    del saved.values["compile"]
+    physx = compose([], saved).values["task"]["sim"]["physx"]
+    assert (physx["max_depenetration_velocity"], physx["num_position_iterations"]) == (10, 20)
+
+
 def test_a_checkpoint_cannot_name_code_or_interpolate():
     saved = scheduled()
     saved.values["task"].update(_target_="somewhere.else", name="${oc.env:HOME}")

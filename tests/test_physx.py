@@ -53,6 +53,17 @@ def test_chance_seldom_grasps(policy):
         assert evaluate(task, task.scripted_policy(policy), 50, 42)["success_rate"] <= 0.08
 
 
+def test_the_hand_does_not_sink_into_what_lies_in_its_way():
+    """A box lies under both fingers. A solver that lets them through makes every covered target easy."""
+    task = make(1)
+    _arrange(task, (0.15, 0.15))
+    poses = task.sim.get_state().object_pose
+    poses[0, 1] = torch.tensor([0, 0, 0.024, 0, 0, 0.5**0.5, 0.5**0.5])
+    task.place_objects(torch.arange(1), poses)
+    task.arm.move(torch.tensor([[0.0, 0.0, GRASP_HEIGHT, 0.0]]), 0.04, 1.8)
+    assert task.arm.fingertips()[0, 2] > 0.04
+
+
 def test_friction_and_mass_are_each_environments_own():
     task, plain = make(3, "task.randomize.all=1"), make(3)
     assert not task.reset()["obs"]["camera"].equal(plain.reset()["obs"]["camera"])

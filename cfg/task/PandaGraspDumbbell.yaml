@@ -23,7 +23,7 @@ reward:
   fade_start_step: 0
   fade_end_step: 0  # 0: never fades
 
-randomize:  # for each episode, with strengths from 0 to 1. null follows `all`. Needs sim=mujoco
+randomize:  # for each episode, with strengths from 0 to 1. null follows `all`. Not on Isaac Gym
   all: 0.0
   target_colour: null
   clutter_colour: null
@@ -39,17 +39,17 @@ sim:
   gravity: [0.0, 0.0, -9.81]
   num_threads: 0  # MuJoCo and the CPU camera; 0: every core
   mjwarp: {contacts_per_env: 96, constraints_per_env: 256}
-  use_gpu_pipeline: true  # this and the rest are Isaac Gym's
-  substeps: 2
+  use_gpu_pipeline: true  # Isaac Gym's
+  substeps: 2  # this and the rest are for sim=isaacgym and sim=physx
   physx:
     solver_type: 1  # TGS
-    num_position_iterations: 8
+    num_position_iterations: 12
     num_velocity_iterations: 1
     contact_offset: 0.005
     rest_offset: 0.0
     bounce_threshold_velocity: 0.2
-    max_depenetration_velocity: 1.0
-    friction_offset_threshold: 0.001
+    max_depenetration_velocity: 10.0  # at 1, the arm pushes its fingers up to 5 cm into clutter
+    friction_offset_threshold: 0.001  # this and the rest are for Isaac Gym only
     friction_correlation_distance: 0.0005
     default_buffer_size_multiplier: 5.0
     max_gpu_contact_pairs: 1048576

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.core.gated_memory import GatedMemory
-from isaac_maskppo.core.locating_branch import SHARPNESS, LocatingBranch
+from isaac_maskppo.core.locating_branch import LocatingBranch, rationed
 from isaac_maskppo.core.policy import State
 
 
@@ -65,7 +65,7 @@ def _extract(blocks: Any, images: Tensor) -> Tensor:
 
 def _branch(branch: Any, maps: Tensor, context: Tensor) -> Tensor:
     if isinstance(branch, LocatingBranch) and branch.attention:
-        mask = (SHARPNESS * branch.attention(maps)).sigmoid()
+        mask = rationed(branch.attention(maps).flatten(1)).sigmoid().view_as(maps[:, :1])
         first = branch.linear((branch.features(maps).relu() * mask).flatten(1))
         return branch.tail(first + branch.beside_features(mask, branch.context and branch.context(context)))
     masked = branch.features(maps).relu() * branch.attention(maps).sigmoid()

@@ -44,6 +44,8 @@ BEFORE_THE_KEY = {
     "train.teacher.sigma_after": None,
     "train.params.network.width": None,
 }
+# Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
+UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}
 COLLECTIONS = ("task.objects", "train.statewise.groups")  # inherited whole, so that what was left out stays out
 NETWORKS = get_args(RunSettings.model_fields["network"].annotation)
 DEFAULT_CHOICES = {"task": "PandaGraspDumbbell", "recipe": "paper", "sim": "auto"}
@@ -75,6 +77,7 @@ def compose(arguments: Sequence[str], saved: Config | None = None, inherit: Sequ
             # The weights' shape outlasts a change of recipe.
             changed = named or (key not in SHAPE_OF_WEIGHTS and now.get(key, ...) != before.get(key, ...))
             changed = changed or (inherit == TO_PLAY and is_under(key, FOR_TRAINING_ONLY))
+            changed = changed or ("compile" not in saved.values and key in UNTUNED and value == UNTUNED[key])
             # A key such as `_target_` names code to run, which is not a file's to choose.
             if is_under(key, inherit) and not changed and not any(part[:1] == "_" for part in key.split(".")):
                 put(values, key, value)

@@ -20,6 +20,14 @@ class GatedMemory(nn.Module):
         self.hidden_channels = channels // 2
         self.conv = nn.Conv2d(channels, 2 * channels, 1)
 
+    @torch.no_grad()
+    def pass_inputs_through(self) -> None:
+        """A start in which each channel is its own input, a little smoothed in time."""
+        gates, candidates = self.conv.weight.flatten(1).chunk(2)
+        gates *= 0.3
+        nn.init.eye_(candidates)
+        self.conv.get_parameter("bias")[: len(gates)] = 1
+
     def forward(self, inputs: Tensor, state: State | None, starts: Tensor | None = None) -> tuple[Tensor, State]:
         count, steps, channels, height, width = inputs.shape
         # Channels go first from here on. With so few of them, a CPU is far quicker along the cells.

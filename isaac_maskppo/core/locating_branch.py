@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +12,7 @@ from .masked_branch import BranchOutput, MaskedBranch
 
 CHANNELS = 8  # under the mask
 SHARPNESS = 4.0  # multiplies the mask's logit, which then learns as fast as the layers after it
+BUDGET = 1 / 6  # the most that a mask's odds may come to, for each cell
 LOCATION = 5  # numbers: the centre's x and y, the spread, and the elongation along the axes and along the diagonals
 LEAST_VARIANCE = 0.02  # about two cells', so that a single bright cell has no direction
 
@@ -41,7 +44,9 @@ class LocatingBranch(MaskedBranch):
     def _features_and_logits(self, feature_map: Tensor) -> tuple[Tensor, Tensor | None]:
         maps = feature_map.transpose(0, 1)
         features = mix_channels(self.features, maps).relu().view(CHANNELS, len(feature_map), -1).permute(1, 2, 0)
-        return features, self.attention and SHARPNESS * mix_channels(self.attention, maps)
+        if self.attention is None:
+            return features, None
+        return features, rationed(mix_channels(self.attention, maps).view(len(feature_map), -1).to(self.powers.dtype))
 
     def _weight_by_cell(self) -> Tensor:
         return self.linear.weight.unflatten(1, (CHANNELS, -1)).permute(2, 1, 0)
@@ -63,3 +68,12 @@ class LocatingBranch(MaskedBranch):
         return self.location(
             torch.stack([4 * x, 4 * y, variance, 2 * (across - down) / variance, 4 * skew / variance], -1)
         )
+
+
+def rationed(scores: Tensor) -> Tensor:
+    """A mask's logits (B, cells), lowered together until their odds fit the budget.
+
+    Without it a mask drifts towards being bright everywhere, and then explains nothing.
+    """
+    logits = SHARPNESS * scores
+    return logits - nn.functional.softplus(logits.logsumexp(1, keepdim=True) - math.log(BUDGET * scores.shape[1]))

@@ -22,7 +22,7 @@ from isaac_maskppo.validation import Settings
 
 CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
 TARGET_CHANNELS = 32
-FAST_MASK_BIAS = -0.5
+FAST_MASK_BIAS = -0.75  # an idle cell's mask starts at 0.05
 MOST_PICTURES_SOUGHT = 8
 
 
@@ -83,9 +83,22 @@ class GraspNetwork(MaskedActorCritic):
         self.value = self._branch(settings, depth, 1, context)
         self.head = CategoricalHead() if discrete else GaussianHead(actions, settings.initial_sigma)
         self.initialise()
-        for branch in (self.policy, self.value):
-            if fast and branch.attention is not None and branch.attention.bias is not None:
-                nn.init.constant_(branch.attention.bias, FAST_MASK_BIAS)
+        if fast:
+            self._start_on_what_stands_out()
+
+    @torch.no_grad()
+    def _start_on_what_stands_out(self) -> None:
+        """Makes the first masks bright where the encoder is most active, which after BatchNorm is on anything rare.
+
+        A hole in a mask locates a thing as well as a peak does. From random weights, half of the seeds learn the hole.
+        """
+        for weight in self.surround.parameters():
+            weight *= 0.1
+        assert isinstance(self.memory, GatedMemory)
+        self.memory.pass_inputs_through()
+        for attention in filter(None, (self.policy.attention, self.value.attention)):
+            nn.init.constant_(attention.weight, 1 / attention.in_channels)
+            nn.init.constant_(attention.get_parameter("bias"), FAST_MASK_BIAS)
 
     def _branch(self, settings: NetworkSettings, depth: int, outputs: int, context: int) -> MaskedBranch:
         if settings.size == "fast":

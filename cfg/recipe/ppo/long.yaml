@@ -1,7 +1,7 @@
-# Past the scripted teacher by reinforcement learning alone. A dense reward leads the first 2% of it.
+# Past the scripted teacher by reinforcement learning alone. A dense reward leads its first steps.
 network: fast
-max_steps: 2304000
-mask_loss: {weight: 0.03, threshold: 0.01, reference: learned, start_step: 1400000, every: 5}
+max_steps: 1075200
+mask_loss: {weight: 0.03, threshold: 0.01, reference: learned, start_step: 50%, every: 5}
 task:
   reward: {dense_weight: 1.0, fade_start_step: 24000, fade_end_step: 48000}
 train:
