@@ -1,4 +1,4 @@
-"""`python -m isaac_maskppo.assets.ship_policy RUN [pretrained-any]` ships a run's last checkpoint under that name."""
+"""`python -m isaac_maskppo.assets.ship_policy RUN [NAME]` ships a run's last checkpoint under that name."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from isaac_maskppo.config.building import open_checkpoint
 def ship(run: str, name: str = "pretrained") -> None:
     checkpoint = open_checkpoint(run)
     checkpoint.state["optimizer"]["state"] = {}  # two thirds of the file; further training starts Adam afresh
+    checkpoint.state.pop("true_critic", None)  # for training only, and with its replay larger than the network
     checkpoint.config.update(run_dir=None, checkpoint=None)
     dataclasses.replace(checkpoint, path=ASSET_ROOT / f"policies/{name}.pth").write()
 

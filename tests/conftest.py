@@ -24,6 +24,14 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _same_threads():
+    """rl-games' Runner sets their number for the whole process, and sums round differently with another."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_cache(tmp_path_factory):
     """So that imported meshes stay out of the user's cache."""

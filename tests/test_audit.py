@@ -112,6 +112,8 @@ def test_measures_match_numbers_worked_out_on_paper():
     assert found == {
         "pointing": [1, 0],
         "pointing_chance": [0.25] * 2,
+        "strict_pointing": [0, 0],
+        "strict_pointing_chance": [1 / 16] * 2,
         "mass": [0.125] * 2,
         "mass_chance": [1 / 32] * 2,
     }

@@ -11,9 +11,10 @@ from helpers import ROOT, maskppo
 import isaac_maskppo
 
 
-@pytest.mark.parametrize("task_name", ["PandaGraspDumbbell", "Atari"])
-def test_onnxruntime_matches_torch_over_a_whole_episode(task_name, request, tmp_path):
-    checkpoint = request.getfixturevalue("released") if task_name == "Atari" else "pretrained"
+@pytest.mark.parametrize("name", ["pretrained", "pretrained-ppo", "Atari"])
+def test_onnxruntime_matches_torch_over_a_whole_episode(name, request, tmp_path):
+    task_name = "Atari" if name == "Atari" else "PandaGraspDumbbell"
+    checkpoint = request.getfixturevalue("released") if name == "Atari" else name
     maskppo("export", f"checkpoint={checkpoint}", f"out={tmp_path}/agent.onnx")
     session, policy = (
         onnxruntime.InferenceSession(tmp_path / "agent.onnx"),

@@ -53,10 +53,10 @@ def test_lambda_returns_stop_at_an_episodes_end():
 
 
 def test_it_resumes_exactly_and_scores_only_fair_episodes(tmp_path):
-    constant = "train.params.config.lr_schedule=null"
-    maskppo("train", *LONG, constant, "max_iterations=5", f"run_dir={tmp_path}/whole")
+    constant = "train.params.config.lr_schedule=null", "mask_loss.start_step=96"
+    maskppo("train", *LONG, *constant, "max_iterations=5", f"run_dir={tmp_path}/whole")
     for iterations in (2, 5):
-        maskppo("train", *LONG, constant, f"max_iterations={iterations}", f"run_dir={tmp_path}/parts", "resume=true")
+        maskppo("train", *LONG, *constant, f"max_iterations={iterations}", f"run_dir={tmp_path}/parts", "resume=true")
     whole, parts = (open_checkpoint(tmp_path / name) for name in ("whole", "parts"))
     assert all(weight.equal(parts.state["model"][name]) for name, weight in whole.state["model"].items())
     assert len(whole.progress["recent"]) == 4  # of 20 episodes, after the rollout that calibrates

@@ -50,7 +50,7 @@ def test_the_fingers_squeeze_with_the_scenes_force_and_friction():
 def test_chance_seldom_grasps(policy):
     task = make(50)
     with task.unseen():
-        assert evaluate(task, task.scripted_policy(policy), 50, 42)["success_rate"] <= 0.08
+        assert evaluate(task, task.scripted_policy(policy), 200, 42)["success_rate"] <= 0.08
 
 
 def test_the_hand_does_not_sink_into_what_lies_in_its_way():

@@ -24,7 +24,7 @@ def test_batched_greydanus_equals_one_perturbation_at_a_time_with_the_same_memor
     found, one = saliency.greydanus(probe), probe.rows([1])
     image, plain = one.image, probe.network(one.obs, one.state)
     for row, column in ((0, 0), (3, 11), (15, 6)):
-        down, across = (torch.arange(32.0) - (2 * index + 0.5) for index in (row, column))
+        down, across = (torch.arange(32.0) - (2 * index + 0.5 - 3.5) for index in (row, column))  # on its grid
         spot = torch.exp(-(down[:, None] ** 2 + across**2) / (2 * 2**2))
         changed = (image * (1 - spot) + blurred(image, 1.2) * spot).permute(0, 2, 3, 1)
         output = probe.network({**one.obs, "camera": changed}, one.state)

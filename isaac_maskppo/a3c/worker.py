@@ -80,7 +80,8 @@ class Worker:
         values = torch.stack([output.value.output[:, 0] for output in (*outputs, after)])
         loss, terms = a3c_loss(logits, values, actions, rewards, dones, settings)
         if mask_loss.active_at(int(self._shared.step)):
-            results = [mask_attention_loss(network, out, mask_loss.threshold, mask_loss.reference) for out in outputs]
+            sampled = outputs[:: mask_loss.every]
+            results = [mask_attention_loss(network, out, mask_loss.threshold, mask_loss.reference) for out in sampled]
             terms["losses/mask_attention"] = torch.stack([result.loss for result in results]).mean()
             loss = loss + len(outputs) * mask_loss.weight * terms["losses/mask_attention"]
             for name in results[0].selected_share:

@@ -32,7 +32,7 @@ ROUNDS, SECONDS_ALLOWED = 2, 900
 def check(out: Path, backends: Sequence[str], sizes: Sequence[int] = SIZES) -> bool:
     """Whether all went well. The file is written after each part, so that whatever stops it leaves the rest."""
     report: dict[str, object] = {"versions": _versions()}
-    jobs = [("conformance", backend) for backend in backends]
+    jobs: list[tuple[str, ...]] = [("conformance", backend) for backend in backends]
     jobs += [("steps_per_second", backend, str(size)) for backend in backends if backend in TIMED for size in sizes]
     failed = False
     for job in jobs:

@@ -64,9 +64,9 @@ def _extract(blocks: Any, images: Tensor) -> Tensor:
 
 
 def _branch(branch: Any, maps: Tensor, context: Tensor) -> Tensor:
-    if isinstance(branch, LocatingBranch) and branch.attention:
+    if isinstance(branch, LocatingBranch) and branch.attention and branch.context:
         mask = rationed(branch.attention(maps).flatten(1)).sigmoid().view_as(maps[:, :1])
         first = branch.linear((branch.features(maps).relu() * mask).flatten(1))
-        return branch.tail(first + branch.beside_features(mask, branch.context and branch.context(context)))
+        return branch.tail(first + branch.beside_features(mask, branch.context(context)))
     masked = branch.features(maps).relu() * branch.attention(maps).sigmoid()
     return branch.tail(branch.linear(masked.permute(0, 2, 3, 1).flatten(1)) + branch.context(context))

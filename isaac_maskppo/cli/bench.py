@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     out, device = cfg["out"] and writable_file(cfg["out"]), resolve_device(cfg["rl_device"], "rl_device")
     if device.type == "cuda":
         torch.cuda.set_device(device)  # the one that timing waits for
-    sizes = TrainSettings.parse({key: value for key, value in cfg["train"].items() if key[0] != "_"}, "train")
+    sizes = TrainSettings.of(cfg["train"])
     envs = cfg["num_envs"] or sizes.num_envs["cuda" if device.type == "cuda" else "cpu"]
     fix_schedule(cfg, 1)
     print("Timing each stage and its baseline, for about a minute. Keep the machine quiet.", flush=True)

@@ -49,5 +49,6 @@ def check_training(config: Config) -> None:
         if not cfg["train"].get("statewise", {}).get("enabled"):
             raise UserError("groups is for train=DDPG_StateWise. For a grasper, give it to `maskppo intent`.")
         cfg["train"]["statewise"]["groups"] = read_groups(Path(cfg["groups"]).expanduser())
-    if "params" not in cfg["train"] and (cfg["multi_gpu"] or cfg["network"] != "paper"):
-        raise UserError(f"multi_gpu and network are for PPO. Leave them out with train={config.choices['train']}.")
+    if "params" not in cfg["train"] and (cfg["multi_gpu"] or cfg["network"] != "paper" or cfg["compile"] is True):
+        name = config.choices["train"]
+        raise UserError(f"compile, multi_gpu and network are for PPO. Leave them out with train={name}.")

@@ -43,10 +43,12 @@ class LocatingBranch(MaskedBranch):
 
     def _features_and_logits(self, feature_map: Tensor) -> tuple[Tensor, Tensor | None]:
         maps = feature_map.transpose(0, 1)
-        features = mix_channels(self.features, maps).relu().view(CHANNELS, len(feature_map), -1).permute(1, 2, 0)
+        features = mix_channels(self.features, maps).relu().view(CHANNELS, feature_map.shape[0], -1).permute(1, 2, 0)
         if self.attention is None:
             return features, None
-        return features, rationed(mix_channels(self.attention, maps).view(len(feature_map), -1).to(self.powers.dtype))
+        return features, rationed(
+            mix_channels(self.attention, maps).view(feature_map.shape[0], -1).to(self.powers.dtype)
+        )
 
     def _weight_by_cell(self) -> Tensor:
         return self.linear.weight.unflatten(1, (CHANNELS, -1)).permute(2, 1, 0)

@@ -78,7 +78,8 @@ class MaskedBranch(nn.Module):
 
     def _features_and_logits(self, feature_map: Tensor) -> tuple[Tensor, Tensor | None]:
         cells = feature_map.permute(0, 2, 3, 1).flatten(1, 2)
-        return _pointwise(self.features, cells).relu(), self.attention and _pointwise(self.attention, cells)
+        logits = None if self.attention is None else _pointwise(self.attention, cells)
+        return _pointwise(self.features, cells).relu(), logits
 
     def _weight_by_cell(self) -> Tensor:
         """The first layer's, as (cells, channels, width)."""

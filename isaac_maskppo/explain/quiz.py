@@ -72,7 +72,7 @@ def _collect(
 
     def watch(moment: Moment) -> None:
         for env in (moment.episode >= 0).nonzero().flatten().tolist():
-            choice = task.commentary.remark(env, moment.output).choice
+            choice = task.commentary.remark(env, moment.output, policy.network.grid).choice
             opening = openings[task.commentary.target_name(env)] if moment.time[env] == 0 else None
             for reservoir in filter(None, (samples.get(choice or ""), opening)):
                 if reservoir.wants_next():

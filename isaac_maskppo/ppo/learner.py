@@ -22,7 +22,7 @@ from isaac_maskppo.ppo.agent import MaskPPOAgent
 from isaac_maskppo.ppo.observer import TrainingObserver, fair_scores
 from isaac_maskppo.ppo.pieces import piece_size
 from isaac_maskppo.ppo.registration import register
-from isaac_maskppo.ppo.settings import TeacherSettings, TrainSettings, checked_config
+from isaac_maskppo.ppo.settings import TeacherSettings, TrainSettings, TrueCriticSettings, checked_config
 from isaac_maskppo.ppo.true_critic import TrueCritic
 from isaac_maskppo.ppo.tuition import BYTES_PER_KEPT_EPISODE, Tuition
 from isaac_maskppo.runs.checkpoint import Checkpoint
@@ -42,7 +42,7 @@ class PpoLearner(TrainingObserver):
     def __init__(self, cfg: dict[str, Any], resumed: Checkpoint | None) -> None:
         self._cfg, self._resumed, self._ranks = cfg, resumed, Ranks.from_environment()
         device = resolve_device(cfg["rl_device"], "rl_device")
-        sizes = TrainSettings.parse({k: v for k, v in cfg["train"].items() if k[0] != "_"}, "train")
+        sizes = TrainSettings.of(cfg["train"])
         if sizes.retry_failures and not sizes.hurry:
             raise UserError("train.retry_failures replays the layouts that train.hurry keeps. Set both, or neither.")
         cfg["num_envs"] = (
@@ -54,6 +54,7 @@ class PpoLearner(TrainingObserver):
         sized = checked_config({**given, "num_actors": cfg["num_envs"], "discount_ramp": None}, sizes.minibatches)
         batch, minibatch = cfg["num_envs"] * sized["horizon_length"], sized["minibatch_size"]
         fix_schedule(cfg, batch * self._ranks.total)
+        critic = TrueCriticSettings.parse(cfg["train"]["true_critic"], "train.true_critic")  # its shares are steps now
         piece = min(minibatch, max(piece_size(device.type), sized["seq_length"]))
         needed = cfg["num_envs"] * BYTES_PER_ENV + batch * BYTES_PER_ROLLOUT_STEP + piece * BYTES_PER_PIECE_STEP
         advice, teacher = "Lower num_envs or train.params.config.horizon_length.", cfg["train"].get("teacher")
@@ -71,7 +72,7 @@ class PpoLearner(TrainingObserver):
         MaskLossSettings.parse(cfg["mask_loss"], "mask_loss")
         self._task = build_task({**cfg, "seed": self._ranks.seed(cfg["seed"])}, cfg["num_envs"])
         self._scratch = tempfile.TemporaryDirectory()  # for the folders that rl-games insists on making
-        self.agent = self._create_agent(device, minibatch, sizes)
+        self.agent = self._create_agent(device, minibatch, critic)
         self._tuition = Tuition(teacher, self.agent, self._task) if teacher else None
         if self._tuition and resumed:
             with resumed.expecting_fit():
@@ -128,7 +129,7 @@ class PpoLearner(TrainingObserver):
         interface = {"observation_shapes": shapes, "actions": self._task.num_actions}
         return {**self.agent.get_full_state_weights(), **interface, **(self._tuition.state() if self._tuition else {})}
 
-    def _create_agent(self, device: torch.device, minibatch: int, sizes: TrainSettings) -> MaskPPOAgent:
+    def _create_agent(self, device: torch.device, minibatch: int, critic: TrueCriticSettings) -> MaskPPOAgent:
         cfg = self._cfg
         params = copy.deepcopy(cfg["train"]["params"])
         params.update(seed=self._ranks.seed(cfg["seed"]), torch_threads=torch.get_num_threads())
@@ -152,8 +153,8 @@ class PpoLearner(TrainingObserver):
             runner.load_config(params)
             agent = runner.algo_factory.create(runner.algo_name, base_name="run", params=runner.params)
         agent.ranks = self._ranks
-        if sizes.true_critic.enabled:
-            agent.true_critic = TrueCritic(self._task.true_value(), sizes.true_critic, device)
+        if critic.enabled:
+            agent.true_critic = TrueCritic(self._task.true_value(), critic, device)
         if self._resumed:
             with self._resumed.expecting_fit():
                 agent.restore(self._resumed.state)

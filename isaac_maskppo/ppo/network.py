@@ -93,7 +93,7 @@ class GraspNetwork(MaskedActorCritic):
         A hole in a mask locates a thing as well as a peak does. From random weights, half of the seeds learn the hole.
         """
         for weight in self.surround.parameters():
-            weight *= 0.1
+            weight.mul_(0.1)
         assert isinstance(self.memory, GatedMemory)
         self.memory.pass_inputs_through()
         for attention in filter(None, (self.policy.attention, self.value.attention)):
@@ -122,7 +122,9 @@ class GraspNetwork(MaskedActorCritic):
             pictures, which = distinct_rows(targets)
         # Averaged over the picture: 8,192 inputs that never change would act as a bias with a huge learning rate.
         summary = self.target_summary(self.target_extractor(self._as_input(pictures))).float().mean((2, 3))
-        return summary.expand(len(targets), -1) if which is None else summary.index_select(0, which.to(summary.device))
+        return (
+            summary.expand(targets.shape[0], -1) if which is None else summary.index_select(0, which.to(summary.device))
+        )
 
     @property
     def calibrated(self) -> bool:

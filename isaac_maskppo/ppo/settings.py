@@ -97,9 +97,13 @@ class TrainSettings(Settings):
     minibatches: int = Field(ge=1)
     hurry: bool = False
     retry_failures: bool = False
-    true_critic: TrueCriticSettings = TrueCriticSettings()
+    true_critic: Dict[str, object]
     teacher: Optional[Dict[str, Any]] = None
     params: Dict[str, Any]
+
+    @classmethod
+    def of(cls, section: Mapping[str, object]) -> TrainSettings:
+        return cls.parse({key: value for key, value in section.items() if key[0] != "_"}, "train")
 
 
 def checked_config(config: Mapping[str, Any], minibatches: int = 8) -> dict[str, Any]:

@@ -74,8 +74,7 @@ def _read(loader: sapien.wrapper.urdf_loader.URDFLoader, urdf: Path) -> sapien.A
     with tempfile.TemporaryDirectory() as folder:
         ElementTree.ElementTree(robot).write(f"{folder}/bare.urdf")
         articulations, actors, _ = loader.parse(f"{folder}/bare.urdf")
-    (builder,) = (*articulations, *actors)
-    return builder
+    return (articulations or actors)[0]
 
 
 class World:

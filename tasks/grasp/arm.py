@@ -74,7 +74,8 @@ class Arm:
 
     def glide(self, goal: Tensor, seconds: float, place: Callable[[], None]) -> None:
         """Without physics, ends where `move` would in free air: the servos' lag short of `goal`."""
-        reached = torch.lerp(self.goal, goal, 1 - SERVO_LAG / seconds)
+        lag = SERVO_LAG - self._dt  # a physics step is given the target for its end
+        reached = torch.lerp(self.goal, goal, 1 - lag / seconds)
         for _ in range(2):
             self.dof_targets[:, :ARM_JOINTS] = self._solve(reached)
             self.dof_targets = self.dof_targets.clamp(self._lower, self._upper)
