@@ -27,7 +27,7 @@ import isaac_maskppo
 from isaac_maskppo.machine import prepare_torch, subnormals_flushed
 
 GOAL, WINDOW, MOST_STEPS = 0.6, 512, 122_880
-SETTINGS = {"num_envs": 64, "learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.9, "gae_lambda": 0.78}
+SETTINGS = {"num_envs": 64, "learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.7, "gae_lambda": 0.3}
 
 
 class Tray(VecEnv):
