@@ -122,3 +122,11 @@ def test_intervals_match_values_worked_out_on_paper():
     assert mean_interval([1, 2, 3]) == pytest.approx([2 - 2.4841, 2 + 2.4841], abs=1e-4)
     assert mean_interval([1, 2, 3] * 5, [0, 1, 2] * 5) == pytest.approx(mean_interval([1, 2, 3]))  # copies add nothing
     assert mean_interval([1]) is None
+
+
+def test_a_task_can_be_made_and_played_in_inference_mode():
+    with torch.inference_mode():
+        task = isaac_maskppo.make("PandaGraspAny", num_envs=2, rl_device="cpu")
+        task.reset()
+        dones = [task.step(task.zero_actions())[2].tolist() for _ in range(12)]
+    assert dones == [[0, 0]] * 11 + [[1, 1]]

@@ -43,7 +43,7 @@ class Mirror:
         self._tensor: Tensor | None = None
 
     def read(self, tensor: Tensor) -> np.ndarray:
-        if tensor is not self._tensor or tensor._version != self._version:
+        if tensor is not self._tensor or self._version is None or tensor._version != self._version:
             self._remember(tensor, tensor.cpu().numpy())
         return self._values.copy()
 
@@ -52,4 +52,5 @@ class Mirror:
         self._remember(tensor, values)
 
     def _remember(self, tensor: Tensor, values: np.ndarray) -> None:
-        self._tensor, self._version, self._values = tensor, tensor._version, values.copy()
+        version = None if tensor.is_inference() else tensor._version  # one made in inference mode counts no writes
+        self._tensor, self._version, self._values = tensor, version, values.copy()
