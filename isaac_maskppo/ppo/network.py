@@ -90,7 +90,7 @@ class GraspNetwork(MaskedActorCritic):
     def _start_on_what_stands_out(self) -> None:
         """Makes the first masks bright where the encoder is most active, which after BatchNorm is on anything rare.
 
-        A hole in a mask locates a thing as well as a peak does. From random weights, half of the seeds learn the hole.
+        A hole in a mask locates a thing as well as a peak does. From random weights, some seeds learn the hole.
         """
         for weight in self.surround.parameters():
             weight.mul_(0.1)

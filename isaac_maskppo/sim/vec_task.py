@@ -136,12 +136,12 @@ class VecTask(ABC):
         if not self._started:
             envs = np.arange(self.num_envs)  # the others have no episode to keep
         if len(envs):
-            self._starting = envs
-            self.start_episodes(send(envs, self.device))
+            self._starting, on_device = envs, send(envs, self.device)
+            self.start_episodes(on_device)
             steps = self.steps_taken
             steps[envs] = 0
             self._progress.write(self.progress_buf, steps)
-            self.reset_buf.index_fill_(0, send(envs, self.device), 0)
+            self.reset_buf.index_fill_(0, on_device, 0)
         self._started = True
         self.compute_observations()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable
+from typing import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -66,18 +66,17 @@ class Arm:
 
     def jump(self, goal: Tensor, place: Callable[[], None]) -> None:
         """Gets to `goal` in no time. `place` puts the simulated arm at `dof_targets`."""
-        for share in (0.5, 1.0, 1.0, 1.0):
-            self.dof_targets[:, :ARM_JOINTS] = self._solve(torch.lerp(self.goal, goal, share))
-            self.dof_targets = self.dof_targets.clamp(self._lower, self._upper)
-            place()
-        self.goal = goal.clone()
+        self._teleport(goal, (0.5, 1.0, 1.0, 1.0), place)
 
     def glide(self, goal: Tensor, seconds: float, place: Callable[[], None]) -> None:
         """Without physics, ends where `move` would in free air: the servos' lag short of `goal`."""
         lag = SERVO_LAG - self._dt  # a physics step is given the target for its end
-        reached = torch.lerp(self.goal, goal, 1 - lag / seconds)
-        for _ in range(2):
-            self.dof_targets[:, :ARM_JOINTS] = self._solve(reached)
+        self._teleport(goal, [1 - lag / seconds] * 2, place)
+
+    def _teleport(self, goal: Tensor, shares: Sequence[float], place: Callable[[], None]) -> None:
+        """One Newton step towards each of these shares of the way to `goal`."""
+        for share in shares:
+            self.dof_targets[:, :ARM_JOINTS] = self._solve(torch.lerp(self.goal, goal, share))
             self.dof_targets = self.dof_targets.clamp(self._lower, self._upper)
             place()
         self.goal = goal.clone()
