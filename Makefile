@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test gpu-check lint install
+.PHONY: run test test-slow gpu-check lint install
 
 run: install
 	$(BIN)/python train.py task=PandaGraspDumbbell train=MaskPPO_MaskattL recipe=quick
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m 'not slow'
+
+test-slow: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m slow
 
 gpu-check: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "PyTorch finds no GPU here.")'
@@ -21,6 +24,7 @@ lint: install
 	rm -rf build/typecheck && mkdir -p build/typecheck
 	cp -R isaac_maskppo build/typecheck && cp -R assets cfg tasks build/typecheck/isaac_maskppo
 	cd build/typecheck && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
+	cd build/typecheck && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 install: .venv/installed
 

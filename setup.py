@@ -1,5 +1,6 @@
 """Packaging. Tool settings are in pyproject.toml, and the tested versions in constraints.txt."""
 
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -7,10 +8,11 @@ from setuptools import find_packages, setup
 # These sit at the top of a checkout, as in IsaacGymEnvs, but install inside our package.
 NESTED = ("assets", "cfg", "tasks")
 SAPIEN = "sapien>=3.0.3,<4"
+SB3 = ["stable-baselines3>=2.3", "sb3-contrib>=2.3"]
 
 setup(
     name="isaac_maskppo",
-    version="0.1.0",
+    version=runpy.run_path("isaac_maskppo/version.py")["VERSION"],
     description="Deep RL agents that show what they look at and what they expect",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -23,7 +25,7 @@ setup(
     package_dir={f"isaac_maskppo.{top}": top for top in NESTED},
     package_data={
         "isaac_maskppo.assets": ["urdf/*/*", "policies/*.pth"],
-        "isaac_maskppo.cfg": ["*.yaml", "*/*.yaml", "*/*/*.yaml"],
+        "isaac_maskppo.cfg": ["*.yaml", "*/*.yaml", "*/*/*.yaml", "*/*/*/*.yaml"],
         "isaac_maskppo.explain": ["templates/*"],
     },
     entry_points={"console_scripts": ["maskppo = isaac_maskppo.cli.main:main"]},
@@ -65,11 +67,13 @@ setup(
     ],
     extras_require={
         "mjwarp": ["mujoco-warp>=4.2,<5"],
+        "onnx": ["onnxruntime"],
         "physx": [SAPIEN],
+        "sb3": SB3,
         "dev": [
-            *(SAPIEN, "stable-baselines3>=2.3"),
+            *(SAPIEN, *SB3, "minigrid>=3"),
             *("build", "isaacgym-stubs==1.1rc4", "onnxruntime", "playwright", "pytest", "pytest-xdist"),
-            *("mypy", "ruff", "types-psutil", "types-PyYAML", "types-tqdm"),
+            *("import-linter", "mypy", "ruff", "types-psutil", "types-PyYAML", "types-tqdm"),
         ],
     },
 )

@@ -54,14 +54,21 @@ episodes: null  # null: the task's own number
 policy: null
 invert_mask: false
 out: null
+overwrite: false  # replace files that the command did not write
+recording: null  # a video, a folder of frames or an .npz, in place of a task
 
-methods: null  # this and the rest are for explain, audit and quiz. null: all that apply
+methods: null  # this and the rest are for explain, audit, shortcuts and quiz. null: all that apply
 checks: null
 frames: 100
 slow_deletion: false
 fill: mean
 game_steps: null
 video: mp4
+episode: null
+outcome: null
+against: null
+factors: null
+fail_under: null
 answers: null
 edit:
   kind: null

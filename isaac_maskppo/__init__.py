@@ -5,8 +5,9 @@ Nothing here imports torch, because Isaac Gym refuses to load after it.
 
 from __future__ import annotations
 
+import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING
 
 import gymnasium
 
@@ -15,50 +16,53 @@ if not (Path(__file__).parent / "cfg").is_dir():  # a checkout keeps tasks/, cfg
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.backends import preload_isaacgym
+from isaac_maskppo.tasks import GRASP_TASKS
+from isaac_maskppo.version import VERSION
 
 if TYPE_CHECKING:
-    from isaac_maskppo.core.policy import NetworkPolicy
+    from isaac_maskppo.adapters.checker import check_task
+    from isaac_maskppo.config.building import make
+    from isaac_maskppo.config.registry import register_task
+    from isaac_maskppo.contracts.method import Method
+    from isaac_maskppo.explain.methods import register_method
+    from isaac_maskppo.inspector import Inspector
+    from isaac_maskppo.loading import load_policy
+    from isaac_maskppo.ppo.registration import register
 
-__all__ = ["UserError", "load_policy", "make", "register"]
-
-GRASP_TASKS = ("PandaGraspDumbbell", "PandaGraspWrap", "PandaGraspTennisCase", "PandaGraspAny")
+__version__ = VERSION
+__all__ = [
+    "Inspector",
+    "Method",
+    "UserError",
+    "check_task",
+    "load_policy",
+    "make",
+    "register",
+    "register_method",
+    "register_task",
+]
+_HOMES = {
+    "Inspector": "inspector",
+    "Method": "contracts.method",
+    "check_task": "adapters.checker",
+    "load_policy": "loading",
+    "make": "config.building",
+    "register": "ppo.registration",
+    "register_method": "explain.methods",
+    "register_task": "config.registry",
+}
 
 preload_isaacgym()
 for _task in GRASP_TASKS:
     gymnasium.register(f"{_task}-v0", "isaac_maskppo.tasks.grasp.gymnasium_env:GraspEnv", kwargs={"task": _task})
 
 
-def make(
-    task: str = "PandaGraspDumbbell",
-    num_envs: int = 64,
-    seed: int = 0,
-    sim: str = "auto",
-    sim_device: str = "auto",
-    rl_device: str = "auto",
-    graphics_device_id: int = -1,
-    headless: bool = True,
-    overrides: Sequence[str] = (),
-) -> Any:
-    """The task, with its sparse reward. `overrides` are as on the command line, such as `task.sim.dt=0.005`."""
-    from isaac_maskppo.config.building import build_task
-    from isaac_maskppo.config.compose import compose
-
-    cfg = compose([f"task={task}", f"sim={sim}", *overrides]).values
-    cfg.update(seed=seed, sim_device=sim_device, rl_device=rl_device, headless=headless)
-    cfg.update(graphics_device_id=graphics_device_id)
-    return build_task(cfg, num_envs)
+def __getattr__(name: str) -> object:
+    """Each name is imported when it is first used."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
-def load_policy(checkpoint: str | Path, device: str = "auto") -> NetworkPolicy:
-    """`checkpoint` is a file, a run folder or `pretrained`."""
-    from isaac_maskppo.config.building import build_policy, open_checkpoint
-    from isaac_maskppo.machine import resolve_device
-
-    return build_policy(open_checkpoint(checkpoint), resolve_device(device, "device"))
-
-
-def register(runner: Any = None) -> None:
-    """Makes our network, model and environment known to rl-games; with a `Runner`, our algorithm and player too."""
-    from isaac_maskppo.ppo import registration
-
-    registration.register(runner)
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

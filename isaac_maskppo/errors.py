@@ -1,6 +1,20 @@
 """What the command line shows as a plain message, without a traceback."""
 
+from __future__ import annotations
+
+import difflib
 import sys
+from typing import Iterable
+
+
+def shortened(text: str, most: int = 80) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def suggestion(word: str, options: Iterable[str]) -> str:
+    folded = {option.casefold(): option for option in options}
+    close = difflib.get_close_matches(word.casefold(), folded, 1)
+    return f" Did you mean {folded[close[0]]}?" if close else ""
 
 
 def warn(text: str) -> None:
@@ -11,8 +25,8 @@ class UserError(Exception):
     """Something the user can put right. The text names the cause and the fix."""
 
 
-class Stopped(Exception):
-    """Training was asked to stop by a signal, and has saved."""
+class Stopped(BaseException):
+    """A signal asked the command to stop. Training has saved by then."""
 
     def __init__(self, signal_number: int, message: str) -> None:
         super().__init__(message)

@@ -54,6 +54,7 @@ def test_each_variant_trains_and_is_evaluated(tmp_path, variant, masks):
     assert (tmp_path / "report.html").exists() and (tmp_path / "nn/best.pth").exists()
 
 
+@pytest.mark.slow
 def test_it_learns_a_toy_game(tmp_path):
     toy = "task._target_=toy_games.Sides", "train.games_per_worker=8", "train.learning_rate=2e-3", "episodes=100"
     maskppo("train", *BRIEF, *toy, "train=MaskA3C", "max_steps=8000", f"run_dir={tmp_path}")

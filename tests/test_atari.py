@@ -11,6 +11,7 @@ from torch.nn import functional
 import isaac_maskppo
 from isaac_maskppo.a3c.network import AtariNetwork, NetworkSettings
 from isaac_maskppo.a3c.pooling import pool_and_relu
+from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.overlay import overlay
 from isaac_maskppo.runs.evaluation import play
 from isaac_maskppo.tasks.atari.frames import Shrinker, Standardiser
@@ -100,7 +101,9 @@ def test_an_overlay_lands_on_the_part_of_the_screen_that_the_cell_sees(game):
     task.consoles[0].screen[150:153, 40:43] = 255
     mask = functional.avg_pool2d(task.observe()["obs"][0], 8)[0].numpy()
     sight = task.sight(0)
-    drawn = overlay(0 * sight.backdrop, (mask == mask.max()) * 1.0, sight.rows).astype(int).sum(2)
+    drawn = (
+        overlay(0 * sight.backdrop, (mask == mask.max()) * 1.0, sight.rows, Grid((10, 10), 8, 3.5)).astype(int).sum(2)
+    )
     row, column = np.unravel_index(drawn.argmax(), drawn.shape)
     assert drawn.shape == (210, 160) and abs(row - 151) <= 10 and abs(column - 41) <= 8
 

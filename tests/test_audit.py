@@ -1,18 +1,21 @@
 """The audit, on tiny hand-built agents whose true dependence is known."""
 
+import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from helpers import maskppo, read_json
 
+from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.core.conv_lstm import ConvLSTM
-from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.heads import CategoricalHead
 from isaac_maskppo.core.masked_branch import MaskedBranch
+from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.explain.audit.deletion import surviving
-from isaac_maskppo.explain.audit.procedure import audit
-from isaac_maskppo.explain.audit.subject import Subject
+from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.survey import localisation, shape_of
+from isaac_maskppo.explain.subject import Subject
 
 CELLS = 8
 
@@ -20,10 +23,8 @@ CELLS = 8
 class Cues:
     """One step. A cue, somewhere in the left half, is red or green: say which. A blue decoy is in the right half."""
 
-    num_envs, has_target = 100, True
-
-    def __init__(self):
-        self.commentary = self
+    num_envs, backend = 100, "toy"
+    observation_space = spaces.Box(0, 1, (3, 4 * CELLS, 4 * CELLS), np.float32)
 
     def begin_evaluation(self, seed, episodes):
         self.random = torch.Generator().manual_seed(seed)
@@ -41,14 +42,11 @@ class Cues:
         won = (actions == self.colour).float()
         return self.reset(), won, torch.ones(self.num_envs), {"won": won}
 
-    def target_pixels(self):
-        return self.obs[:, :2].sum(1) > 0
+    def segment(self):
+        return {"image": self.obs[:, :2].sum(1) > 0}
 
     def episode_record(self, info, env):
-        return {"score": float(info["won"][env])}
-
-    def summarise(self, records):
-        return {"success_rate": None}
+        return {"score": float(info["won"][env]), "success": bool(info["won"][env])}
 
 
 class Wired(MaskedActorCritic):
@@ -74,7 +72,8 @@ class Wired(MaskedActorCritic):
 
 
 def audited(attention, methods=("mask",), checks=("localisation", "deletion", "inversion", "randomisation")):
-    return audit(Subject(Cues(), Wired(attention), methods, 100, seed=0, frames=6), checks, say=str)
+    options = AuditOptions(methods=methods, checks=checks, frames=6)
+    return audit(Subject(Cues(), NetworkPolicy(Wired(attention))), 100, options, say=str)
 
 
 def test_an_honest_mask_is_supported():
@@ -133,7 +132,11 @@ def test_the_command_audits_the_grasper(tmp_path, open_page):
     assert removed["score_with"]["mean"] == added["score_without"]["mean"] == 0 < added["score_with"]["mean"]
     assert added["policy_mask_on_change"]["with"]["mean"] > added["policy_mask_on_change"]["without"]["mean"] + 0.3
     assert removed["after"][0]["value"]["mean"] < -0.3 and added["after"][0]["value"]["mean"] > 0.1
-    assert open_page(tmp_path / "audit.html").locator("table").count() == 2
+    page = open_page(tmp_path / "audit.html")
+    assert page.locator("table").count() == 3 and page.inner_text("h1 + p") == result["verdict"]["summary"]
+    assert "A fixed blob in the centre also points" in page.inner_text(".caveat")
+    assert "8 held-out episodes" in page.inner_text("body") and page.locator("a[href='#shortcuts']").count() == 1
+    assert (tmp_path / "audit_pointing.csv").read_text().startswith("method,pointing,first frame")
 
 
 def test_the_command_audits_atari(released, tmp_path):

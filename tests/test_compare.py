@@ -3,10 +3,10 @@ import dataclasses
 import pytest
 from helpers import TINY, maskppo, read_json
 
-from isaac_maskppo.config.building import open_checkpoint
 from isaac_maskppo.config.tree import put
 from isaac_maskppo.explain.compare.figures import summarise_variants
 from isaac_maskppo.explain.compare.variants import variant_names
+from isaac_maskppo.loading import open_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,9 @@ def test_a_folder_of_runs_becomes_a_table_by_variant(sweep, tmp_path, open_page)
     assert [one["audit"]["method"] for one in result["variants"].values()] == ["gradcam", "mask", "mask"]
     assert result["variants"]["MaskPPO_MaskattL"]["audit"]["figures"]["pointing"]["mean"] > 0.7
     page = open_page(tmp_path / "compare.html")
-    assert "<b>x" in page.inner_text("table") and page.locator("b").count() == 0
+    assert "<b>x" in page.locator("table").last.inner_text() and page.locator("b").count() == 0
+    assert page.inner_text(".conclusion").startswith("MaskPPO_MaskattL does better than PPO")
+    assert "6 held-out episodes" in page.inner_text(".conclusion + p") and "seeds" in page.inner_text(".caveat")
 
 
 def test_runs_without_pictures_have_no_audit_and_do_not_mix_with_others(sweep, tmp_path, refused):
@@ -56,7 +58,7 @@ def test_differences_are_paired():
         return {"variant": variant, "seed": seed, "scores": scores, "score": {"mean": wins / 100}, "audit": None}
 
     runs = [run("a", 1, 20), run("a", 2, 50), run("a", 3, 80), run("b", 3, 86), run("b", 1, 24), run("b", 2, 55)]
-    (difference,) = summarise_variants(runs)["differences"]
+    (difference,) = summarise_variants(runs, True)["differences"]
     assert difference["by_seed"]["ci95"] == pytest.approx([0.05 - 0.02484, 0.05 + 0.02484], abs=1e-4)
     assert difference["by_episode"]["mean"] == pytest.approx(0.05) and difference["by_episode"]["ci95"][0] > 0.02
-    assert summarise_variants(runs[:-1])["differences"][0]["by_seed"] is None
+    assert summarise_variants(runs[:-1], True)["differences"][0]["by_seed"] is None

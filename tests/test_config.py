@@ -5,14 +5,17 @@ import hydra
 import pytest
 from helpers import ROOT
 
-from isaac_maskppo.config.compose import TO_RESUME, compose
-from isaac_maskppo.config.settings import fix_schedule
+from isaac_maskppo import UserError
+from isaac_maskppo.config.compose import compose
+from isaac_maskppo.config.inheritance import TO_RESUME
+from isaac_maskppo.config.settings import TrainingSettings
 
 
 def scheduled(*arguments, saved=None):
     config = compose(arguments, saved, TO_RESUME)
-    fix_schedule(config.values, 768)
-    return config
+    settings = TrainingSettings.picked(config.values)
+    settings.fix_schedule(768)
+    return config._replace(values=settings.model_dump())
 
 
 def test_the_default_recipe_is_the_papers_table_5():
@@ -93,7 +96,9 @@ def test_an_old_checkpoint_gets_the_tuned_solver_settings_and_keeps_its_own_choi
 def test_a_checkpoint_cannot_name_code_or_interpolate():
     saved = scheduled()
     saved.values["task"].update(_target_="somewhere.else", name="${oc.env:HOME}")
-    task = compose([], saved).values["task"]
+    with pytest.raises(UserError, match=r"add task\._target_=somewhere\.else"):
+        compose([], saved)
+    task = compose(["task._target_=isaac_maskppo.tasks.grasp.task.PandaGrasp"], saved).values["task"]
     assert task["_target_"].startswith("isaac_maskppo.") and task["name"] == "${oc.env:HOME}"
 
 

@@ -63,6 +63,7 @@ class BareImages(Squares):
         return {"obs": super()._observe()["obs"]["camera"][:, :12] / 255}
 
 
+@pytest.mark.slow
 def test_stock_ppo_learns_someone_elses_image_task_with_the_mask_network(tmp_path):
     stock = {"normalize_advantage": True, "normalize_input": False, "bounds_loss_coef": 0, "entropy_coef": 0}
     stock.update(lr_schedule=None, clip_value=False, truncate_grads=True, value_bootstrap=False, max_epochs=25)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from isaac_maskppo.a3c import network as atari
-from isaac_maskppo.core.grid import Grid
+from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.audit.survey import localisation
 from isaac_maskppo.explain.overlay import overlay
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
@@ -41,7 +41,7 @@ def test_a_cell_is_drawn_scored_and_deleted_where_it_lies(offset):
     grid, mask = Grid((16, 16), 8, offset), torch.zeros(1, 16, 16)
     mask[0, 5, 9] = 1
     centre = [offset + 40, offset + 72]
-    drawn = overlay(np.zeros((128, 128, 3)), mask[0].numpy(), (0, 128), grid.shift).sum(2)
+    drawn = overlay(np.zeros((128, 128, 3)), mask[0].numpy(), (0, 128), grid).sum(2)
     assert np.argwhere(drawn > drawn.max() / 2).mean(0) == pytest.approx(centre, abs=0.1)
     pixels = grid.spread(mask, (128, 128))
     assert pixels[0].nonzero().float().mean(0).tolist() == pytest.approx(centre, abs=0.5)

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from toy import toy_agent
 
 from isaac_maskppo.cli.common import load_config
+from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.ppo.learner import PpoLearner
 from isaac_maskppo.ppo.update import Update
 from isaac_maskppo.sim.backends import is_installed
@@ -92,7 +93,7 @@ def started(monkeypatch, *arguments):
     """With one epoch behind it, and taking the paths that it would on a GPU."""
     monkeypatch.setattr("isaac_maskppo.ppo.network.reads_are_free", lambda device: False)
     sizes = "num_envs=2", "train.minibatches=2", "mask_loss.start_step=0", "rl_device=cpu", "sim_device=cpu"
-    learner = PpoLearner(load_config([*sizes, *arguments])[0].values, None)
+    learner = PpoLearner(TrainingSettings.picked(load_config([*sizes, *arguments]).config.values), None)
     agent, task = learner.agent, learner.agent.vec_env.env
     if "recipe=long" in arguments:
         task.hurry(retry_failures=True)

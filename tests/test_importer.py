@@ -10,11 +10,11 @@ from PIL import Image
 
 import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.assets.importer import objects
-from isaac_maskppo.assets.importer.objects import import_object
-from isaac_maskppo.assets.importer.robot import import_robot
 from isaac_maskppo.runs.evaluation import evaluate
 from isaac_maskppo.sim.backends import is_installed
+from isaac_maskppo.sim.importer import objects
+from isaac_maskppo.sim.importer.objects import import_object
+from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp import conformance
 
@@ -40,7 +40,8 @@ def textured_bar(folder, suffix=".obj"):
     """Red for half of its length, and blue for the other."""
     mesh = trimesh.creation.box(SIZES)
     image = Image.fromarray(np.array([[RED] * 4 + [BLUE] * 4] * 8, np.uint8))
-    mesh.visual = trimesh.visual.TextureVisuals(uv=mesh.vertices[:, :2] / 0.125 + 0.5, image=image)
+    material = trimesh.visual.material.SimpleMaterial(image, diffuse=(255, 255, 255, 255))
+    mesh.visual = trimesh.visual.TextureVisuals(uv=mesh.vertices[:, :2] / 0.125 + 0.5, material=material)
     mesh.export(folder / f"bar{suffix}")
     return folder / f"bar{suffix}"
 
@@ -176,3 +177,53 @@ def test_a_description_may_have_a_prefix_packages_and_collada(tmp_path, refused)
     ):
         path.write_text(text.replace(old, new))
         assert advice in refused("eval", "policy=still", f"task.robot.urdf={path}")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("vertex_colours.glb", (255, 0, 0)),
+        ("tinted_texture.glb", (0, 0, 255)),
+        ("linear_factor.glb", (124, 64, 203)),
+        ("grey.obj", (102, 102, 102)),
+    ],
+)
+def test_colours_follow_the_specifications(reference_data, name, expected):
+    assert colours(imported(reference_data / "odd-meshes" / name)) == {expected}
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("Kd 1 1 1\nmap_Kd -s 1 1 1 -o 0 0 0 2 green.png", (0, 200, 100)),
+        ("map_Kd -clamp on -mm 0 1 -bm 0.5 green.png", (0, 200, 100)),
+        ("Kd 1 0.5 0\nmap_Kd 2 green.png", (0, 100, 0)),
+        ("Kd 0 0 0\nmap_Kd 2 green.png", (0, 200, 100)),
+        ("Kd 0.2", (51, 51, 51)),
+    ],
+)
+def test_a_material_file_is_read_with_its_options_and_factors(tmp_path, lines, expected):
+    path = textured_bar(tmp_path)
+    (material,) = tmp_path.glob("*.mtl")
+    material.write_text(f"{next(line for line in material.read_text().splitlines() if 'newmtl' in line)}\n{lines}\n")
+    for name in ("2 green.png", "green.png"):
+        Image.new("RGB", (4, 4), (0, 200, 100)).save(tmp_path / name)
+    assert colours(imported(path)) == {expected}
+
+
+def test_every_unit_that_fits_is_offered_and_inches_and_scale_work(reference_data, tmp_path):
+    with pytest.raises(isaac_maskppo.UserError, match=r"units=cm .* or .*units=mm .* or .*scale=FACTOR"):
+        imported(reference_data / "odd-meshes/part_mm.stl")
+    path = bar(tmp_path / "a.stl", (2, 1, 0.5))
+    assert import_object("it", str(path), "in", None, None, 2)[1:] == pytest.approx((0.0508, 0.0254), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("lost_texture.ply", "lost.png, which is missing"), ("low.stl", "cannot reach")]
+)
+def test_a_lost_texture_or_a_low_target_gets_one_warning(reference_data, name, expected, capfd):
+    isaac_maskppo.make(
+        num_envs=1, overrides=[f"+task.objects.it.mesh={reference_data}/odd-meshes/{name}", "task.target=it"]
+    )
+    (warning,) = capfd.readouterr().err.splitlines()
+    assert expected in warning

@@ -52,6 +52,7 @@ def test_the_task_pays_what_the_solver_expects_of_a_first_step():
         assert [reward[rows].mean() for rows in by_type] == pytest.approx(first_rewards[allocation], abs=0.08)
 
 
+@pytest.mark.slow
 def test_the_papers_experiment_recovers_the_exact_values(tmp_path, refused):
     maskppo("train", "task=Outage", "train=DDPG_StateWise", "episodes=100", "run_dir=run")
     maskppo("intent", "checkpoint=run", "alternative=[20,15,10]", "out=intent")

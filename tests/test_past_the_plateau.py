@@ -5,7 +5,7 @@ import torch
 from helpers import logged, maskppo
 
 import isaac_maskppo
-from isaac_maskppo.config.building import open_checkpoint
+from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.ppo.history import how_trained
 from isaac_maskppo.ppo.rollout import lambda_returns
 from isaac_maskppo.runs.evaluation import evaluate

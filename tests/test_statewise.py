@@ -6,8 +6,8 @@ import torch
 from helpers import ROOT, TINY, maskppo, read_json
 
 import isaac_maskppo
-from benchmarks.failures import by_ending
 from isaac_maskppo import UserError
+from isaac_maskppo.bench.failures import by_ending
 from isaac_maskppo.explain.statewise import StateWiseCritics, Transitions
 from isaac_maskppo.explain.statewise.effect import ActionEffect
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future, contrast
@@ -115,7 +115,11 @@ def test_the_documented_example_runs(capsys):
     assert len(example.splitlines()) < 20
     exec(example, {})
     printed = capsys.readouterr().out
-    assert "Riskiest: storm" in printed and "worse by" in printed and "mainly through storm" in printed
+    assert (
+        "Riskiest: storm" in printed
+        and "worse by" in printed
+        and "mainly because “storm” would be worth less" in printed
+    )
 
 
 def test_a_restored_state_plays_out_as_the_original_did():
@@ -149,6 +153,12 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     page.fill("#step", "11")
     page.select_option("#alternative", "move right")
     assert page.locator(".contrast").all_inner_texts()[1] == result["contrast"]["sentence"]
+    assert "Best future: grasped. Riskiest: grasped" not in page.inner_text("#groupings")
+    assert "Its Q is the reward to be expected" in page.inner_text("#intent") and "Figure" not in page.inner_text(
+        "body"
+    )
+    assert "target hidden" in page.inner_text(".overlap") or "bumped" in page.inner_text(".overlap")
+    assert "cannot tell" in result["contrast"]["sentence"] or result["contrast"]["can_tell"]
     assert "<b>late</b>" in page.inner_text("#groupings") and "never seen" in page.inner_text("#groupings")
 
     policy = isaac_maskppo.load_policy("pretrained")
@@ -175,3 +185,13 @@ def test_an_actions_effect_is_learnt_from_pairs_although_layouts_differ_far_more
     assert 0.02 < (moved[:, 0] - 0.5).abs().mean() < 0.11  # a tenth of the endings changed
     torch.testing.assert_close(moved.sum(1), torch.ones(4000))
     torch.testing.assert_close(effect.applied(usual, states, 0 * actions), usual)
+
+
+def test_an_effect_that_was_never_seen_cannot_be_told_from_zero_and_a_clear_one_can():
+    states, actions = torch.randn(4000, 4), torch.eye(3)[torch.randint(2, (4000,))]
+    gains = torch.where(actions[:, 0] > 0, -1.0, torch.randint(2, (4000,)) * 2.0 - 1)  # the second is a coin toss
+    effect = ActionEffect(4, 3).fit(states, actions, gains, torch.full((4000,), 0.5))
+    harmful, useless = (effect.sureness(states[:200], one.expand(200, 3)) for one in torch.eye(3)[:2])
+    assert (harmful < 0).all() and (useless == 0).float().mean() > 0.9
+    unsure = Explanation([Future("grasped", 1.0, 0.99, 9, True), Future("missed", 0.0, 0.01, 9, True)], None, False)
+    assert "cannot tell" in str(contrast(unsure, unsure)._replace(can_tell=False)) and "Riskiest" not in str(unsure)

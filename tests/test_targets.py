@@ -6,8 +6,8 @@ import torch
 from helpers import maskppo, read_json
 
 import isaac_maskppo
-from benchmarks.target_swap import peaks_on_new_target
-from isaac_maskppo.config.settings import EditSettings
+from isaac_maskppo.bench.target_swap import peaks_on_new_target
+from isaac_maskppo.contracts.task import EditRequest
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.runs.evaluation import play
 
@@ -41,7 +41,7 @@ def test_an_episode_of_any_is_that_episode_of_its_targets_own_task(task):
 
 def test_an_edit_removes_each_episodes_own_target(task):
     obs, targets = task.reset()["obs"], task.targets
-    task.commentary.edit(EditSettings(kind="remove", step=0)).apply(obs, torch.zeros(12))
+    task.edit(EditRequest(kind="remove", step=0)).apply(obs, torch.zeros(12))
     gone = task.sim.get_state().object_pose[..., 0] > 1
     assert gone.equal(torch.nn.functional.one_hot(targets, 3).bool())
 

@@ -7,7 +7,7 @@ import torch
 from helpers import logged, maskppo, read_json
 
 import isaac_maskppo
-from isaac_maskppo.config.building import open_checkpoint
+from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.runs.checkpoint import read_checkpoint
 from isaac_maskppo.tasks.grasp.planner.grasps import hand_poses, moves_to
 from isaac_maskppo.tasks.grasp.planner.planner import GraspPlanner

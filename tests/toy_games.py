@@ -3,11 +3,12 @@
 import torch
 from gymnasium import spaces
 
+from isaac_maskppo.contracts.task import Budget
 from isaac_maskppo.tasks.atari import results
 
 
 class Sides:
-    backend, baselines, commentary, default_episodes = "toy", (), None, 50
+    backend, budget = "toy", Budget(evaluated=50)
     summarise, describe = staticmethod(results.summarise), staticmethod(results.describe)
     observation_space, action_space = spaces.Box(-9, 9, (1, 16, 16)), spaces.Discrete(2)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from isaac_maskppo.assets.builder.shapes import Solid, Vector, ball, box, cylinder, hull
-from isaac_maskppo.assets.builder.urdf_writer import Joint, Link
+from isaac_maskppo.sim.shapes import Solid, Vector, ball, box, cylinder, hull
+from isaac_maskppo.sim.urdf_writer import Joint, Link
 
 RIGHT_ANGLE = math.pi / 2
 

@@ -13,6 +13,12 @@ objects:
 robot:
   urdf: null  # Franka's own description, in place of ours
 
+sensors:  # the benchmark has the hand's colour picture and the target's, at 128 pixels
+  size: 128
+  depth: false  # of the hand camera, in metres
+  joints: false  # positions, then velocities
+  outside: false  # a camera beside the tray
+
 env:
   numEnvs: null  # null: sized to the device
   numActions: 3

@@ -10,14 +10,16 @@ from multiprocessing.connection import wait
 from typing import Any
 
 import torch
+from gymnasium import spaces
 
 from isaac_maskppo.a3c.network import AtariNetwork
 from isaac_maskppo.a3c.settings import A3cSettings
 from isaac_maskppo.a3c.shared import SharedState
 from isaac_maskppo.a3c.worker import Report, work
 from isaac_maskppo.config.building import build_task
-from isaac_maskppo.config.settings import fix_schedule
-from isaac_maskppo.core.policy import PolicyOutput
+from isaac_maskppo.config.settings import TrainingSettings
+from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import check_memory, resolve_device, usable_cores, uses_bf16
 from isaac_maskppo.runs.checkpoint import Checkpoint
@@ -33,24 +35,24 @@ class A3cLearner:
     algorithm = "a3c"
     score = Score("reward_per_life", "clipped reward per life", ".2f", window=200)
 
-    def __init__(self, cfg: dict[str, Any], resumed: Checkpoint | None) -> None:
+    def __init__(self, cfg: TrainingSettings, resumed: Checkpoint | None) -> None:
         self._cfg = cfg
-        settings = A3cSettings.parse({k: v for k, v in cfg["train"].items() if k[0] != "_"}, "train")
-        self._workers = workers = settings.workers or min(usable_cores(), cfg["num_envs"] or usable_cores())
-        games, spare = divmod(cfg["num_envs"] or workers * settings.games_per_worker, workers)
+        settings = A3cSettings.of_section(cfg.train, "train")
+        self._workers = workers = settings.workers or min(usable_cores(), cfg.num_envs or usable_cores())
+        games, spare = divmod(cfg.num_envs or workers * settings.games_per_worker, workers)
         if spare:
-            raise UserError(f"num_envs={cfg['num_envs']} must be a multiple of train.workers={workers}.")
+            raise UserError(f"num_envs={cfg.num_envs} must be a multiple of train.workers={workers}.")
         self._settings = settings.model_copy(update={"games_per_worker": games})
-        fix_schedule(cfg, games * settings.rollout_length)
-        if MaskLossSettings.parse(cfg["mask_loss"], "mask_loss").weight and not any(dict(settings.network).values()):
+        cfg.fix_schedule(games * settings.rollout_length)
+        if MaskLossSettings.parse(cfg.mask_loss, "mask_loss").weight and not any(dict(settings.network).values()):
             raise UserError("mask_loss.weight is set, but this network has no masks. Use train=MaskA3C_MaskattL.")
-        if cfg["sigma"] is not None:
+        if cfg.sigma is not None:
             raise UserError("sigma is for continuous actions. Leave it out, or change train.entropy_coef.")
-        device = resolve_device(cfg["rl_device"], "rl_device")
+        device = resolve_device(cfg.rl_device, "rl_device")
         needed = workers * (BYTES_PER_WORKER + games * settings.rollout_length * BYTES_PER_ROLLOUT_STEP)
         check_memory(needed, device, "Lower train.workers or train.games_per_worker.")
         with closing(build_task(cfg, 1)) as task:
-            shape, actions = list(task.observation_space.shape), int(task.action_space.n)
+            shape, actions = list(task.observation_space.shape or ()), spaces.flatdim(task.action_space)
         self._interface = {"observation_shape": shape, "actions": actions}
         self._network = AtariNetwork(settings.network, shape, actions)
         if resumed:
@@ -59,15 +61,19 @@ class A3cLearner:
                 self._shared = SharedState(self._network, resumed.step, resumed.state.get("optimizer"))
         else:
             self._shared = SharedState(self._network, 0)
-        precision = "bf16" if uses_bf16(cfg["precision"], device) else "fp32"
-        self.summary = f"{cfg['task']['game']}, {workers} workers with {games} games each, on {device} in {precision}"
+        precision = "bf16" if uses_bf16(cfg.precision, device) else "fp32"
+        self.summary = f"{cfg.task['game']}, {workers} workers with {games} games each, on {device} in {precision}"
 
-    def evaluation_task(self, episodes: int) -> Any:
+    @staticmethod
+    def score_for(task_kind: type) -> Score:
+        return A3cLearner.score
+
+    def evaluation_task(self, episodes: int) -> Task:
         return build_task(self._cfg, min(episodes, MOST_GAMES_TO_EVALUATE))
 
     def train(self, run: Run) -> None:
         run.start(self._state)
-        if run.step >= self._cfg["max_steps"]:
+        if run.step >= self._cfg.last_step:
             return
         context = multiprocessing.get_context("forkserver")  # workers share torch's pages, and inherit no threads
         context.set_forkserver_preload(["isaac_maskppo.a3c.worker"])
@@ -91,7 +97,7 @@ class A3cLearner:
     def _follow(self, workers: dict[Any, Any], run: Run) -> None:
         reports: list[Report] = []
         logged = time.monotonic()
-        while run.step < self._cfg["max_steps"]:
+        while run.step < self._cfg.last_step:
             for pipe in wait(list(workers), timeout=1):
                 message = _receive(pipe, workers[pipe])
                 if isinstance(message, str):
@@ -100,15 +106,15 @@ class A3cLearner:
                     run.save()
                     raise UserError(
                         f"{workers[pipe].name} stopped: {message}. Step {run.step:,} is saved; resume with "
-                        f"checkpoint={run.folder.last}"
+                        f"{run.resuming}"
                     )
                 reports.append(message)
                 self._shared.step += message.steps
                 for glimpse in message.glimpses:
                     assert run.on_step is not None
                     masks = (None if mask is None else torch.from_numpy(mask) for mask in glimpse.masks)
-                    run.on_step(glimpse, PolicyOutput(torch.empty(0), None, *masks))
-            due = run.stopping or self._shared.step >= self._cfg["max_steps"]
+                    run.on_step(glimpse, Maps(*masks), self._network.grid)
+            due = run.stopping or self._shared.step >= self._cfg.last_step
             if reports and (due or time.monotonic() - logged > SECONDS_BETWEEN_LOGS):
                 self._log(reports, run)
                 reports, logged = [], time.monotonic()

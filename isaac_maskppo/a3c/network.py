@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.a3c.pooling import pool_and_relu
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.observation import BARE, Observation, named
 from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.core.conv_lstm import ConvLSTM
-from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.heads import CategoricalHead
+from isaac_maskppo.core.interface import Interface
 from isaac_maskppo.core.masked_branch import MaskedBranch
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.runs.checkpoint import Checkpoint
@@ -45,8 +47,8 @@ class AtariNetwork(MaskedActorCritic):
             nn.init.xavier_uniform_(conv.get_parameter("weight"), nn.init.calculate_gain("relu"))
         nn.init.xavier_uniform_(self.memory.conv.weight)
 
-    def encode(self, obs: Tensor) -> tuple[Tensor, None]:
-        features = obs.to(self.memory.conv.weight.device)
+    def encode(self, obs: Observation) -> tuple[Tensor, None]:
+        features = named(obs)[BARE].to(self.memory.conv.weight.device)
         for conv in self.convs:
             features = pool_and_relu(conv(features))
         return features, None
@@ -56,4 +58,5 @@ def load_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy:
     settings = NetworkSettings.parse(checkpoint.config["train"]["network"])
     network = AtariNetwork(settings, checkpoint.state["observation_shape"], checkpoint.state["actions"])
     network.load_state_dict(checkpoint.state["model"])
+    network.interface = Interface({BARE: tuple(checkpoint.state["observation_shape"])}, frozenset(), bare=True)
     return NetworkPolicy(network.to(device))

@@ -8,21 +8,24 @@ import os
 import signal
 import threading
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces
 
 from isaac_maskppo.a3c.loss import a3c_loss
 from isaac_maskppo.a3c.network import AtariNetwork
 from isaac_maskppo.a3c.settings import A3cSettings
 from isaac_maskppo.a3c.shared import SharedState
 from isaac_maskppo.config.building import build_task
+from isaac_maskppo.config.settings import TrainingSettings
+from isaac_maskppo.contracts.observation import Memory
+from isaac_maskppo.contracts.task import Sight, Watchable
+from isaac_maskppo.core.actor_critic import NetworkOutput
 from isaac_maskppo.core.mask_loss import mask_attention_loss
-from isaac_maskppo.core.policy import State
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.machine import keep_freed_memory, subnormals_flushed, uses_bf16
-from isaac_maskppo.runs.evaluation import Sight
+from isaac_maskppo.machine import keep_freed_memory, resolve_device, subnormals_flushed, uses_bf16
 from isaac_maskppo.runs.settings import MaskLossSettings
 
 
@@ -32,6 +35,7 @@ class Glimpse(NamedTuple):
     picture: Sight
     masks: list[np.ndarray | None]
     step_seconds: float
+    on_ending: None = None
 
     def sight(self, env: int) -> Sight:
         return self.picture
@@ -46,19 +50,22 @@ class Report(NamedTuple):
 
 
 class Worker:
-    def __init__(self, number: int, cfg: dict[str, Any], settings: A3cSettings, shared: SharedState) -> None:
-        seed = int(np.random.SeedSequence([cfg["seed"], number, int(shared.step)]).generate_state(1)[0])
+    def __init__(self, number: int, cfg: TrainingSettings, settings: A3cSettings, shared: SharedState) -> None:
+        seed = int(np.random.SeedSequence([cfg.seed, number, int(shared.step)]).generate_state(1)[0])
         torch.manual_seed(seed)
         self._settings, self._shared, self._adam = settings, shared, shared.optimiser(settings)
-        self._mask_loss = MaskLossSettings.parse(cfg["mask_loss"])
-        self._task = task = build_task({**cfg, "seed": seed}, settings.games_per_worker)
-        self._network = AtariNetwork(settings.network, task.observation_space.shape, int(task.action_space.n))
-        self._network.to(task.rl_device).bf16 = uses_bf16(cfg["precision"], task.rl_device)
-        self._films = cfg["capture_video"] and number == 0
+        self._mask_loss = MaskLossSettings.parse(cfg.mask_loss)
+        self._task = task = build_task(cfg.model_copy(update={"seed": seed}), settings.games_per_worker)
+        self._device = resolve_device(cfg.rl_device, "rl_device")
+        self._network = AtariNetwork(
+            settings.network, task.observation_space.shape or (), spaces.flatdim(task.action_space)
+        )
+        self._network.to(self._device).bf16 = uses_bf16(cfg.precision, self._device)
+        self._films = cfg.capture_video and number == 0
         self._obs = task.reset()["obs"]
-        self._done = torch.ones(task.num_envs, device=task.rl_device)
+        self._done = torch.ones(task.num_envs, device=self._device)
         self._life_reward = np.zeros(task.num_envs)
-        self._state: State | None = None
+        self._state: Memory | None = None
 
     def learn(self) -> Report:
         network, settings, mask_loss = self._network, self._settings, self._mask_loss
@@ -66,7 +73,7 @@ class Worker:
         self._shared.copy_to(network)
         rows, outputs = [], []
         # The rollout's own graph is differentiated, so there is no second pass. Autocast converts the weights once.
-        with torch.autocast(self._task.rl_device.type, torch.bfloat16, enabled=network.bf16):
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=network.bf16):
             for _ in range(settings.rollout_length):
                 outputs.append(network(self._obs, self._state, starts=self._done))
                 self._state = outputs[-1].state
@@ -93,10 +100,10 @@ class Worker:
         report.metrics.update(zip(terms, torch.stack(list(terms.values())).tolist()))
         return report
 
-    def _act(self, output: Any, report: Report) -> tuple[torch.Tensor, ...]:
+    def _act(self, output: NetworkOutput, report: Report) -> tuple[torch.Tensor, ...]:
         logits = output.policy.output.detach()
         actions = (logits - torch.empty_like(logits).exponential_().log()).argmax(1)  # a sample, by Gumbel's trick
-        if self._films:
+        if self._films and isinstance(self._task, Watchable):
             masks = [
                 None if b.mask is None else b.mask[:1].detach().cpu().numpy() for b in (output.policy, output.value)
             ]
@@ -118,7 +125,7 @@ class Worker:
         self._adam.step()
 
 
-def work(number: int, cfg: dict[str, Any], settings: A3cSettings, shared: SharedState, parent: Connection) -> None:
+def work(number: int, cfg: TrainingSettings, settings: A3cSettings, shared: SharedState, parent: Connection) -> None:
     """Sends a `Report` for each update until the parent closes the pipe; or, on failure, one line of text."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or scheduler signals the whole group; the parent decides
         signal.signal(stop, signal.SIG_IGN)

@@ -1,1 +1,1 @@
-"""`maskppo bench`: each stage of training beside a plain version of the same work."""
+"""Benchmarks. Speed is always a ratio within one run. `command.py` lists them."""

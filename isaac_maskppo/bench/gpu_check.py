@@ -7,22 +7,21 @@ import platform
 import statistics
 import subprocess
 import sys
-from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 from typing import Callable, Sequence
 
-from isaac_maskppo import make
-from isaac_maskppo.sim.backends import BACKENDS, is_installed
-
-import torch  # isort: skip  (after Isaac Gym)
+import torch
 
 from isaac_maskppo.bench.timing import take_turns
+from isaac_maskppo.cli import doctor
 from isaac_maskppo.cli.common import load_config
-from isaac_maskppo.cli.doctor import CHECK_ENVS, PACKAGES
+from isaac_maskppo.config.settings import TrainingSettings
+from isaac_maskppo.files import write_json
 from isaac_maskppo.machine import usable_cores
 from isaac_maskppo.ppo.learner import PpoLearner
-from isaac_maskppo.runs.files import writable_file, write_json
+from isaac_maskppo.runs.outputs import is_json_of, output_file
+from isaac_maskppo.sim.backends import BACKENDS, is_installed
 
 SIZES = (256, 1024, 4096)  # environments
 TIMED = ("isaacgym", "mjwarp", "mujoco")  # PhysX through SAPIEN has one core, so a GPU changes nothing for it
@@ -44,20 +43,13 @@ def check(out: Path, backends: Sequence[str], sizes: Sequence[int] = SIZES) -> b
 
 
 def conformance(backend: str) -> dict[str, str]:
-    results = {}
-    with closing(make(num_envs=CHECK_ENVS, sim=backend)) as task:
-        for one in task.conformance_checks:
-            try:
-                one(task)
-                results[one.__name__] = "ok"
-            except Exception as error:
-                results[one.__name__] = f"FAILED: {error}"
-    return results
+    return {name: "ok" if fault is None else f"FAILED: {fault}" for name, fault in doctor.conformance(backend)}
 
 
 def steps_per_second(backend: str, num_envs: str) -> dict[str, int]:
     """With the paper's network and recipe. Each stage includes those before it."""
-    agent = PpoLearner(load_config([f"sim={backend}", f"num_envs={num_envs}"])[0].values, None).agent
+    config = load_config([f"sim={backend}", f"num_envs={num_envs}"]).config
+    agent = PpoLearner(TrainingSettings.picked(config.values), None).agent
     agent.begin()
     agent.masked.set_step(0)
     actions = torch.zeros(agent.num_actors, agent.actions_num, device=agent.ppo_device)
@@ -85,7 +77,7 @@ def _in_own_process(job: Sequence[str]) -> dict[str, object]:
 
 
 def _versions() -> dict[str, object]:
-    found = {name: one.version for name in PACKAGES for one in metadata.distributions(name=name)}
+    found = {name: one.version for name in doctor.PACKAGES for one in metadata.distributions(name=name)}
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     return {
         "python": platform.python_version(),
@@ -102,6 +94,9 @@ if __name__ == "__main__":
         parts: dict[str, Callable[..., object]] = {"conformance": conformance, "steps_per_second": steps_per_second}
         print(json.dumps(parts[first](*others)))
     else:
-        passed = check(writable_file(first), [backend for backend in BACKENDS if is_installed(backend)])
+        passed = check(
+            output_file(first, False, is_json_of("gpu-check")),
+            [backend for backend in BACKENDS if is_installed(backend)],
+        )
         print(f"{'All passed' if passed else 'Some parts failed'}. {first} has the figures; please send it to us.")
         sys.exit(not passed)

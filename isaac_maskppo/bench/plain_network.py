@@ -8,9 +8,9 @@ from typing import Any, Mapping
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.core.gated_memory import GatedMemory
 from isaac_maskppo.core.locating_branch import LocatingBranch, rationed
-from isaac_maskppo.core.policy import State
 
 
 class PlainNetwork(nn.Module):
@@ -22,7 +22,7 @@ class PlainNetwork(nn.Module):
         for weight in self.parameters():
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 
-    def forward(self, obs: Mapping[str, Tensor], state: State, steps: int, starts: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, obs: Mapping[str, Tensor], state: Memory, steps: int, starts: Tensor) -> tuple[Tensor, Tensor]:
         """The policy's and the value's outputs."""
         parts = self.parts
         features = _extract(parts.camera_extractor, obs["camera"])
@@ -37,7 +37,7 @@ class PlainNetwork(nn.Module):
         return _branch(parts.policy, maps, context), _branch(parts.value, maps, context)
 
 
-def _conv_lstm(conv: nn.Conv2d, features: Tensor, keep: Tensor, state: State) -> list[Tensor]:
+def _conv_lstm(conv: nn.Conv2d, features: Tensor, keep: Tensor, state: Memory) -> list[Tensor]:
     (hidden, cell), outputs = (part.contiguous() for part in state), []
     for step, kept in zip(features.unbind(1), keep.unbind(1)):
         write, forget, read, candidate = conv(torch.cat([step, hidden * kept], 1)).chunk(4, 1)
@@ -47,7 +47,7 @@ def _conv_lstm(conv: nn.Conv2d, features: Tensor, keep: Tensor, state: State) ->
     return outputs
 
 
-def _gated_memory(conv: nn.Conv2d, features: Tensor, keep: Tensor, state: State) -> list[Tensor]:
+def _gated_memory(conv: nn.Conv2d, features: Tensor, keep: Tensor, state: Memory) -> list[Tensor]:
     memory, outputs = torch.cat(state, 1), []
     for step, kept in zip(features.unbind(1), keep.unbind(1)):
         gate, candidate = conv(step).chunk(2, 1)

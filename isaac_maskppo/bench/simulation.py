@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from isaac_maskppo import make
+from isaac_maskppo.bench.subjects import grasping
 from isaac_maskppo.bench.timing import stage, take_turns
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.backends import BACKENDS, is_installed
+from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 ENVS, ENV_ROUNDS, CAMERA_ROUNDS = 64, 3, 11
 SOFTWARE_GL = ("osmesa", "egl")
@@ -44,20 +45,20 @@ def simulation_stages() -> dict[str, dict[str, Any]]:
     raise UserError(f"The simulator does not run ({failures[-1]}). See `maskppo doctor`.")
 
 
-def play_episode(task: Any) -> None:
+def play_episode(task: PandaGrasp) -> None:
     """The teacher's, with its lift and the next layout's settling."""
     teacher = task.scripted_policy("teacher")
     for _ in range(task.max_episode_length):
-        task.step(teacher.act(None).action)
+        task.step(teacher.act({}).action)
 
 
 def _measure(reason: str) -> dict[str, dict[str, Any]]:
-    build = partial(make, num_envs=ENVS, sim="mujoco", rl_device="cpu", overrides=["task.sim.num_threads=1"])
+    build = partial(grasping, ENVS, rl_device="cpu", overrides=["task.sim.num_threads=1"])
     tasks, renderer = {"ours": build()}, None
     if os.environ["MUJOCO_GL"] in SOFTWARE_GL:
         with mock.patch.dict(BACKENDS, mujoco=("isaac_maskppo.bench.plain_simulator", "PlainSimulator")):
             tasks.update({"plain": build(), "colour only": build()})
-        tasks["colour only"].sim.segments = False
+        vars(tasks["colour only"].sim)["segments"] = False
         from OpenGL import GL
 
         renderer = GL.glGetString(GL.GL_RENDERER).decode()
@@ -70,7 +71,7 @@ def _measure(reason: str) -> dict[str, dict[str, Any]]:
         for name, seconds in take_turns(cameras, 1).items():
             frames[name] += seconds
         for task in tasks.values():
-            task.step(task.scripted_policy("teacher").act(None).action)
+            task.step(task.scripted_policy("teacher").act({}).action)
     steps = ENVS * tasks["ours"].max_episode_length
     for task in tasks.values():
         task.close()

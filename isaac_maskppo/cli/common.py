@@ -1,94 +1,134 @@
-"""What commands share: the configuration with its checkpoint, and a task to play on."""
+"""What commands share: their settings with the checkpoint's, and a policy on a task."""
 
 from __future__ import annotations
 
-import math
 import secrets
-from pathlib import Path
-from typing import Any, Sequence
+from typing import NamedTuple, Optional, Sequence, TypeVar
 
-from hydra.utils import get_object
+from pydantic import Field
 
-from isaac_maskppo.config.building import build_policy, build_task, open_checkpoint
-from isaac_maskppo.config.compose import TO_PLAY, Config, compose, task_defaults
+from isaac_maskppo.config.building import build_task, task_class
+from isaac_maskppo.config.compose import Config, compose
+from isaac_maskppo.config.inheritance import TO_PLAY
 from isaac_maskppo.config.overrides import read_overrides
-from isaac_maskppo.config.settings import fix_schedule
+from isaac_maskppo.config.registry import task_defaults
+from isaac_maskppo.config.settings import SetupSettings
+from isaac_maskppo.config.unused import warn_of_unused
+from isaac_maskppo.contracts.agent import has_policy_mask
+from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.core.policy import NetworkPolicy, invert
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.explain.subject import PlayOptions, Stage
+from isaac_maskppo.files import user_path
+from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.machine import prepare_torch, resolve_device
 from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.files import writable_folder
+from isaac_maskppo.runs.evaluation import budget_of
+from isaac_maskppo.staging import Source, departures_of
+from isaac_maskppo.validation import SettingsT
 
-MOST_ENVS_TO_PLAY = 64
+SCRIPTS = ("random", "still", "teacher")
+FOR_A_RECORDING = ("task", "sim", "objects", "num_envs", "sim_device", "headless")  # it needs none of these
 
 
-def load_config(arguments: Sequence[str], inherit: Sequence[str] = TO_PLAY) -> tuple[Config, Checkpoint | None]:
-    name = read_overrides(arguments).texts.get("checkpoint")
+class PlaySettings(PlayOptions, SetupSettings):
+    """Those of every command that plays an agent."""
+
+    seed: int = Field(ge=0, lt=2**32)
+    checkpoint: Optional[str]
+    out: Optional[str]
+
+
+class AnyPolicySettings(PlaySettings):
+    policy: Optional[str]
+
+
+class Invocation(NamedTuple):
+    config: Config
+    checkpoint: Checkpoint | None
+
+    @property
+    def task_name(self) -> str:
+        return self.config.choices["task"]
+
+
+PlaySettingsT = TypeVar("PlaySettingsT", bound=PlaySettings)
+
+
+def load_config(arguments: Sequence[str], inherit: Sequence[str] = TO_PLAY) -> Invocation:
+    overrides = read_overrides(arguments)
+    name, chosen = overrides.texts.get("checkpoint"), overrides.choices.get("task")
     checkpoint = open_checkpoint(name) if name else None
-    chosen = read_overrides(arguments).choices.get("task")
-    if checkpoint and chosen and len({task_defaults(t)["_target_"] for t in (chosen, checkpoint.choices["task"])}) > 1:
+    if checkpoint and chosen and not _same_family(chosen, checkpoint):
         raise UserError(f"{name} is an agent for task={checkpoint.choices.get('task')}. Leave out task={chosen}.")
     config = compose(arguments, Config(checkpoint.config, checkpoint.choices) if checkpoint else None, inherit)
-    cfg = config.values
-    if checkpoint and cfg["network"] != (trained := checkpoint.config.get("network", "paper")):
-        raise UserError(f"{name} was trained with network={trained}. Leave out network={cfg['network']}.")
-    if cfg["seed"] == -1:
-        cfg["seed"] = 42 if cfg["torch_deterministic"] else secrets.randbelow(10_000)  # as in IsaacGymEnvs
-        print(f"seed={cfg['seed']}")
+    values = config.values
+    if checkpoint and values["network"] != (trained := checkpoint.config.get("network", "paper")):
+        raise UserError(f"{name} was trained with network={trained}. Leave out network={values['network']}.")
+    if values["seed"] == -1:
+        values["seed"] = 42 if values["torch_deterministic"] else secrets.randbelow(10_000)  # as in IsaacGymEnvs
+        print(f"seed={values['seed']}")
     for key in ("sim_device", "rl_device"):
-        resolve_device(cfg[key], key)
-    prepare_torch(cfg["seed"], cfg["torch_deterministic"])
-    return config, checkpoint
+        resolve_device(values[key], key)
+    prepare_torch(values["seed"], values["torch_deterministic"])
+    return Invocation(config, checkpoint)
 
 
-def episode_count(cfg: dict[str, Any], purpose: str = "default") -> int:
-    return cfg["episodes"] or getattr(get_object(cfg["task"]["_target_"]), f"{purpose}_episodes")
+def settings_for(command: str, kind: type[SettingsT], config: Config, also: Sequence[str] = ()) -> SettingsT:
+    """Parses the command's own keys, and warns of any others that were typed. `also` has keys that it merely checks."""
+    settings = kind.picked(config.values)
+    warn_of_unused(config, command, [*kind.model_fields, *also])
+    return settings
 
 
-def output_folder(cfg: dict[str, Any]) -> Path:
-    if not cfg["out"]:
-        raise UserError("Say where to write: out=DIR.")
-    return writable_folder(Path(cfg["out"]).expanduser())
+def read_command(command: str, kind: type[PlaySettingsT], arguments: Sequence[str]) -> tuple[PlaySettingsT, Invocation]:
+    invocation = load_config(arguments)
+    config = invocation.config
+    config.values["num_envs"] = config.values["num_envs"] or config.values["task"]["env"]["numEnvs"]
+    if not config.values["headless"]:
+        config.values["num_envs"] = config.values["num_envs"] or 1  # the one that a viewer shows
+    return settings_for(command, kind, config, ["network"] if invocation.checkpoint else []), invocation
 
 
-def agent_name(checkpoint: Checkpoint) -> str:
-    """The experiment's name, or else the run folder's or the file's."""
-    path = checkpoint.path.resolve()
-    return checkpoint.config.get("experiment") or (path.parent.parent.name if path.parent.name == "nn" else path.stem)
-
-
-def agent_to_explain(arguments: Sequence[str]) -> tuple[dict[str, Any], Checkpoint, NetworkPolicy]:
-    config, checkpoint = load_config(arguments)
-    cfg = config.values
-    if cfg["policy"]:
-        raise UserError(f"policy={cfg['policy']} is a script, with nothing to explain. Give a checkpoint.")
-    policy = trained_policy(cfg, checkpoint)
-    assert checkpoint is not None
-    if not isinstance(policy, NetworkPolicy):
-        raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")
-    return cfg, checkpoint, policy
-
-
-def task_to_play(cfg: dict[str, Any], episodes: int, checkpoint: Checkpoint | None) -> Any:
-    """With as many environments as split `episodes` evenly, or the one that a viewer shows."""
-    fix_schedule(cfg, 1)
-    even = math.ceil(episodes / math.ceil(episodes / MOST_ENVS_TO_PLAY))
-    task = build_task(cfg, min(episodes, cfg["num_envs"] or (even if cfg["headless"] else 1)))
-    actions = getattr(task.action_space, "n", None) or task.action_space.shape[0]
-    if checkpoint and checkpoint.state["actions"] != actions:
-        raise UserError(
-            f"{checkpoint.path} chooses among {checkpoint.state['actions']} actions, and this task has {actions}. "
-            "Name the game that it was trained on with task.game."
-        )
-    return task
-
-
-def trained_policy(cfg: dict[str, Any], checkpoint: Checkpoint | None) -> NetworkPolicy:
-    if checkpoint is None:
+def source_of(settings: PlaySettings, invocation: Invocation) -> Source:
+    policy = settings.policy if isinstance(settings, AnyPolicySettings) else None
+    if policy and invocation.checkpoint:
+        raise UserError("Give one of checkpoint= and policy=.")
+    if policy and policy.lower() in SCRIPTS:
+        raise UserError(f"policy={policy} is a script, with nothing to explain. Give a checkpoint.")
+    if policy:
+        return Source.of_foreign(policy)
+    if invocation.checkpoint is None:
         raise UserError("Say which agent: checkpoint=FILE or checkpoint=pretrained.")
-    policy = build_policy(checkpoint, resolve_device(cfg["rl_device"], "rl_device"))
-    if cfg["invert_mask"]:
-        if not isinstance(policy, NetworkPolicy) or policy.network.policy.attention is None:
-            raise UserError(f"invert_mask needs a policy mask, and train={checkpoint.choices['train']} has none.")
-        policy.edit_policy_mask = invert
-    return policy
+    return Source.of_checkpoint(invocation.checkpoint, str(settings.checkpoint), settings.rl_device)
+
+
+def inverted(source: Source) -> Source:
+    if not isinstance(source.policy, NetworkPolicy) or not has_policy_mask(source.policy):
+        raise UserError(f"invert_mask needs a policy mask, and {source.given} has none.")
+    return source._replace(policy=source.policy.with_policy_mask(invert))
+
+
+def stage_of(source: Source, settings: PlaySettings, invocation: Invocation, recording: str | None = None) -> Stage:
+    if recording:
+        for key in (key for key in invocation.config.typed if key.partition(".")[0] in FOR_A_RECORDING):
+            warn(f"{key} has no effect on a recording.")
+        return source.watching(user_path(recording))
+
+    def open_task(num_envs: int, steps: int | None) -> Task:
+        typed_limit = "task.step_limit" in invocation.config.typed and not settings.game_steps
+        return build_task(settings.model_copy(update={"game_steps": None if typed_limit else steps}), num_envs)
+
+    name = settings.task.get("game") or settings.task.get("id") or invocation.task_name
+    return source.stage(
+        name, budget_of(task_class(settings)), open_task, departures_of(settings.task, invocation.task_name)
+    )
+
+
+def _same_family(chosen: str, checkpoint: Checkpoint) -> bool:
+    """Whether one learner serves both, and they see alike."""
+    theirs = checkpoint.choices["task"]
+    if chosen == theirs:
+        return True
+    one, other = task_defaults(chosen), task_defaults(theirs)
+    return set(one["_learners_"]) == set(other["_learners_"]) and ("target" in one) == ("target" in other)

@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
-from pathlib import Path
-from typing import Any, Sequence
+from contextlib import ExitStack, closing
+from typing import Sequence
 
-from hydra.utils import get_object
-
-from isaac_maskppo.cli.common import episode_count, load_config, output_folder, task_to_play, trained_policy
-from isaac_maskppo.config.building import open_checkpoint
+from isaac_maskppo.cli.common import PlaySettings, read_command, stage_of
+from isaac_maskppo.cli.eval import policy_on
+from isaac_maskppo.config.building import task_class
 from isaac_maskppo.config.compose import Config, compose
-from isaac_maskppo.config.overrides import read_overrides
+from isaac_maskppo.config.overrides import check_text, read_overrides
+from isaac_maskppo.config.registry import class_named
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.explain.audit.subject import Subject, estimate
+from isaac_maskppo.explain.audit.procedure import CheckOptions
 from isaac_maskppo.explain.compare.figures import audit_figures, summarise_variants
-from isaac_maskppo.explain.compare.presentation import tables, write_comparison
+from isaac_maskppo.explain.compare.presentation import FILES, conclusion, tables, write_comparison
 from isaac_maskppo.explain.compare.variants import variant_names
-from isaac_maskppo.explain.tables import text_table
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.explain.tables import as_text
+from isaac_maskppo.files import user_path, write_json
+from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.evaluation import play
-from isaac_maskppo.runs.files import write_json
-from isaac_maskppo.runs.metrics import read_metrics
+from isaac_maskppo.runs.evaluation import are_successes, play
+from isaac_maskppo.runs.intervals import score_estimate
+from isaac_maskppo.runs.metrics import read_thinned
+from isaac_maskppo.runs.outputs import output_folder
+from isaac_maskppo.staging import Source
 
-MOST_RUNS = 200
+MOST_RUNS, AUDITED_EPISODES = 200, 16  # the second where the task names no number
+
+
+class CompareSettings(PlaySettings, CheckOptions):
+    pass
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -33,61 +43,88 @@ def main(arguments: Sequence[str]) -> None:
     overrides = [word for word in arguments if word not in given]
     if {"checkpoint", "policy"} & set(read_overrides(overrides).keys) or not given:
         raise UserError("Name the runs themselves, as in `maskppo compare runs/one runs/other out=DIR`.")
-    runs = _open_runs(given)
-    cfg = load_config([f"checkpoint={next(iter(runs))}", *overrides])[0].values
-    checkpoints, episodes, seed = list(runs.values()), episode_count(cfg), cfg["seed"]
-    policies = [trained_policy(cfg, checkpoint) for checkpoint in checkpoints]
-    sees = isinstance(policies[0], NetworkPolicy)
-    audited = min(episodes, episode_count({**cfg, "episodes": None}, "audited")) if sees else 0
-    score, figures = get_object(cfg["train"]["_target_"]).score, []
-    with closing(task_to_play(cfg, episodes, checkpoints[0])) as task:
-        out, share = output_folder(cfg) if cfg["out"] else None, score.key == "success_rate"
-        for name, checkpoint, policy, variant in zip(runs, checkpoints, policies, variant_names(checkpoints)):
-            print(f"Playing {episodes:,} held-out episodes with {name}.", flush=True)
-            scores = [record["score"] for record in play(task, policy, episodes, seed)]
-            run = {"run": name, "variant": variant, "seed": checkpoint.config.get("seed"), "step": checkpoint.step}
-            run.update(score=estimate(scores, binary=share), scores=scores, audit=None)
-            if audited:
-                subject = Subject(task, policy.network, [], audited, seed, fill=cfg["fill"])
-                run["audit"] = audit_figures(subject, cfg["checks"] or ("localisation", "deletion"))
-            figures.append(run)
-    terms = {"task": checkpoints[0].choices["task"], "simulator": task.backend, "episodes": episodes, "seed": seed}
-    terms.update(audited_episodes=audited, measure="success" if share else "score")
-    result = {**terms, "runs": figures, **summarise_variants(figures)}
-    for heading, rows in tables(result).items():
-        print(f"\n{heading}\n{text_table(rows)}")
-    if out:
-        write_json(out / "compare.json", result)
-        write_comparison(out, result, score, [_training_log(checkpoint) for checkpoint in checkpoints])
-        print(f"\nWrote {out / 'compare.html'}, curves.png and compare.json")
+    runs = _open_runs(given, overrides)
+    settings, invocation = read_command("compare", CompareSettings, [f"checkpoint={next(iter(runs))}", *overrides])
+    sources = [Source.of_checkpoint(checkpoint, name, settings.rl_device) for name, checkpoint in runs.items()]
+    stage, checkpoints = stage_of(sources[0], settings, invocation), list(runs.values())
+    episodes, sees = settings.episodes or stage.budget.evaluated, isinstance(sources[0].policy, NetworkPolicy)
+    audited = min(episodes, stage.budget.audited or AUDITED_EPISODES) if sees else 0
+    with ExitStack() as stack:
+        out = stack.enter_context(output_folder(settings.out, FILES, settings.overwrite)) if settings.out else None
+        task = stack.enter_context(
+            closing(stage.open_task(settings.envs_for(episodes, stage.budget), settings.game_steps))
+        )
+        figures = []
+        for source, checkpoint, variant in zip(sources, checkpoints, variant_names(checkpoints)):
+            print(f"Playing {episodes:,} held-out episodes with {source.given}.", flush=True)
+            run = {
+                "run": source.given,
+                "variant": variant,
+                "seed": checkpoint.config.get("seed"),
+                "step": checkpoint.step,
+            }
+            figures.append({**run, **_measure(task, source, episodes, audited, settings)})
+        kinds = [run.pop("binary") for run in figures]
+        binary = all(kinds)
+        result: Tree = {
+            "task": invocation.task_name,
+            "simulator": task.backend,
+            "episodes": episodes,
+            "seed": settings.seed,
+        }
+        result.update(audited_episodes=audited, measure="success" if binary else "score", runs=figures)
+        result.update(summarise_variants(figures, binary))
+        policies = [{"policy": source.given, "sha256": source.sha256} for source in sources]
+        result.update(
+            conclusion=conclusion(result), provenance={**stage.provenance(task, settings.seed), "policies": policies}
+        )
+        print(f"\n{as_text(tables(result))}\n\n{result['conclusion']}")
+        if out:
+            score = class_named(invocation.config.values["train"]["_target_"]).score_for(task_class(settings))  # type: ignore[attr-defined]
+            write_json(out / "compare.json", result)
+            write_comparison(out, result, score, [_training_log(checkpoint) for checkpoint in checkpoints])
+            print(f"\nWrote {out / 'compare.html'}, curves.png and compare.json")
 
 
-def _open_runs(given: Sequence[str]) -> dict[str, Checkpoint]:
+def _measure(task: Task, source: Source, episodes: int, audited: int, settings: CompareSettings) -> Tree:
+    records = play(task, policy_on(task, source, settings.seed), episodes, settings.seed)
+    scores, binary, audit = [record["score"] for record in records], are_successes(records), None
+    if audited:
+        subject = Subject(task, source.agent_for(task), settings.seed)
+        audit = audit_figures(subject, audited, settings.checks or ("localisation", "deletion"), settings.fill)
+    return {"score": score_estimate(scores, binary), "scores": scores, "audit": audit, "binary": binary}
+
+
+def _open_runs(given: Sequence[str], overrides: Sequence[str]) -> dict[str, Checkpoint]:
     """A folder of run folders, such as a sweep's, stands for them all."""
     names: list[str] = []
     for name in given:
-        folder = Path(name).expanduser()
+        check_text(name)
+        folder = user_path(name)
         inside = [] if (folder / "nn").is_dir() else sorted(folder.glob("*/nn/last.pth"))
         names += [str(file.parent.parent) for file in inside] or [name]
     if len(names) > MOST_RUNS:
         raise UserError(f"That is {len(names):,} runs, and the limit is {MOST_RUNS}. Name fewer.")
     runs: dict[str, Checkpoint] = {}
-    played = _played(open_checkpoint(names[0]))
+    played = _played(open_checkpoint(names[0]), overrides)
     for name in names:
         run = open_checkpoint(name)
         if any(run.path.samefile(other.path) for other in runs.values()):
             raise UserError(f"{name} is given twice, and would count as two seeds. Name it once.")
-        if _played(run) != played:
+        if _played(run, overrides) != played:
             raise UserError(f"{name} and {names[0]} play different tasks. Compare runs of one task.")
         runs[name] = run
     return runs
 
 
-def _played(run: Checkpoint) -> tuple[str, Any]:
-    section = compose([], Config(run.config, run.choices)).values["task"]
-    return run.choices["task"], get_object(section["_target_"]).identity(section)
+def _played(run: Checkpoint, overrides: Sequence[str]) -> tuple[str, object]:
+    own_code = [one for one in overrides if one.startswith(("task.id=", "task.wrappers=", "task._target_="))]
+    section = compose(own_code, Config(run.config, run.choices)).values["task"]
+    if "id" in section:
+        section["id"] = run.config["task"]["id"]  # the one typed only lets its module be imported
+    identity = getattr(class_named(section["_target_"]), "identity", None)
+    return run.choices["task"], identity and identity(section)
 
 
 def _training_log(run: Checkpoint) -> list[dict[str, float]]:
-    rows = read_metrics(run.path.parent.parent / "metrics.jsonl") if run.path.parent.name == "nn" else []
-    return [row for row in rows if row["step"] <= run.step]
+    return read_thinned(run.path.parent.parent / "metrics.jsonl", run.step) if run.path.parent.name == "nn" else []

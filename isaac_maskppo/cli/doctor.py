@@ -7,9 +7,8 @@ import platform
 import sys
 from contextlib import closing
 from importlib import metadata
-from typing import Sequence
+from typing import Iterator, Sequence
 
-from isaac_maskppo import make
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.backends import BACKENDS, GET_ISAACGYM, is_installed
 
@@ -42,18 +41,28 @@ def main(arguments: Sequence[str]) -> int:
     return int(bool(failed))
 
 
+def conformance(backend: str) -> Iterator[tuple[str, str | None]]:
+    """Each check's name, and what went wrong."""
+    from isaac_maskppo.config.building import make  # it loads torch, which must come after Isaac Gym
+    from isaac_maskppo.tasks.grasp.task import PandaGrasp
+
+    with closing(make(num_envs=CHECK_ENVS, sim=backend)) as task:
+        assert isinstance(task, PandaGrasp)
+        for check in task.conformance_checks:
+            try:
+                check(task)
+                yield check.__name__, None
+            except Exception as error:
+                yield check.__name__, str(error)
+
+
 def check_backend(backend: str) -> None:
     failures = 0
     try:
-        with closing(make(num_envs=CHECK_ENVS, sim=backend)) as task:
-            for check in task.conformance_checks:
-                name = check.__name__.replace("_", " ")
-                try:
-                    check(task)
-                    print(f"  ok      {name}", flush=True)
-                except Exception as error:
-                    failures += 1
-                    print(f"  FAILED  {name}: {error}", flush=True)
+        for name, fault in conformance(backend):
+            failures += fault is not None
+            name = name.replace("_", " ")
+            print(f"  ok      {name}" if fault is None else f"  FAILED  {name}: {fault}", flush=True)
     except UserError as error:
         sys.exit(f"  FAILED  to start: {error}")
     sys.exit(failures)

@@ -1,4 +1,4 @@
-"""`maskppo eval`: scores a checkpoint or a scripted policy on held-out episodes."""
+"""`maskppo eval`: scores a checkpoint, somebody's policy or a script on held-out episodes."""
 
 from __future__ import annotations
 
@@ -6,42 +6,81 @@ from contextlib import closing
 from pathlib import Path
 from typing import Sequence
 
-from isaac_maskppo.cli.common import episode_count, load_config, task_to_play, trained_policy
-from isaac_maskppo.core.policy import shift_of
+from isaac_maskppo.cli.common import SCRIPTS, AnyPolicySettings, inverted, read_command, source_of, stage_of
+from isaac_maskppo.config.settings import FilmSettings
+from isaac_maskppo.contracts.agent import Gridded, Policy
+from isaac_maskppo.contracts.task import Scripted, Task, Watchable
+from isaac_maskppo.core.player import Player
+from isaac_maskppo.ddpg.agent import DdpgAgent
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.video import VideoCapture
+from isaac_maskppo.files import write_json
 from isaac_maskppo.ppo.history import how_trained
-from isaac_maskppo.runs.evaluation import play, summarise
-from isaac_maskppo.runs.files import writable_file, write_json
+from isaac_maskppo.runs.evaluation import Moment, play, summarise
+from isaac_maskppo.runs.outputs import is_json_of, output_file
+from isaac_maskppo.staging import Source
+
+MOST_FAILURES_NAMED = 12
+
+
+class EvalSettings(AnyPolicySettings, FilmSettings):
+    invert_mask: bool
+    test: bool  # as `train test=True`
 
 
 def main(arguments: Sequence[str]) -> None:
-    config, checkpoint = load_config(arguments)
-    cfg = config.values
-    if bool(checkpoint) == bool(cfg["policy"]):
-        raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher.")
-    if cfg["policy"] and cfg["invert_mask"]:
-        raise UserError(f"policy={cfg['policy']} has no mask to invert. Give a checkpoint.")
-    out = writable_file(cfg["out"]) if cfg["out"] else None
-    if out and checkpoint and out.resolve() == checkpoint.path.resolve():
+    settings, invocation = read_command("eval", EvalSettings, arguments)
+    checkpoint, script = invocation.checkpoint, (settings.policy or "").lower()
+    if bool(checkpoint) == bool(settings.policy):
+        raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher|FILE.onnx.")
+    if script in SCRIPTS and settings.invert_mask:
+        raise UserError(f"policy={script} has no mask to invert. Give a checkpoint.")
+    out = output_file(settings.out, settings.overwrite, is_json_of("eval")) if settings.out else None
+    if out and checkpoint and out == checkpoint.path.resolve():
         raise UserError(f"out={out} would overwrite the checkpoint. Name a .json file.")
-    agent = trained_policy(cfg, checkpoint) if checkpoint else None
-    training = how_trained(checkpoint) if checkpoint else None
-    episodes, seed = episode_count(cfg), cfg["seed"]
-    video = VideoCapture(cfg, (out.parent if out else Path()) / "videos") if cfg["capture_video"] else None
-    with closing(task_to_play(cfg, episodes, checkpoint)) as task:
-        if video and not task.commentary:
-            raise UserError(f"task={config.choices['task']} has no pictures. Leave out capture_video.")
+    source = Source(script, script, script, None) if script in SCRIPTS else source_of(settings, invocation)
+    source = inverted(source) if settings.invert_mask else source
+    stage, training = stage_of(source, settings, invocation), how_trained(checkpoint) if checkpoint else None
+    episodes = settings.episodes or stage.budget.evaluated
+    video = VideoCapture(settings, (out.parent if out else Path()) / "videos") if settings.capture_video else None
+    with closing(stage.open_task(settings.envs_for(episodes, stage.budget), settings.game_steps)) as task:
+        if video and not isinstance(task, Watchable):
+            raise UserError(f"task={invocation.task_name} has no pictures. Leave out capture_video.")
+        policy = policy_on(task, source, settings.seed)
+        grid = next(iter(source.policy.grids.values())) if isinstance(source.policy, Gridded) else None
+
+        def film(moment: Moment) -> None:
+            if video:
+                video(task, next(iter(moment.masks.values()), None), grid)
+
         if training:
             print(training)
-        print(f"Playing {episodes:,} held-out episodes of {config.choices['task']} on {task.backend}.", flush=True)
-        policy = agent or task.scripted_policy(cfg["policy"], seed)
-        film = (lambda moment: video(task, moment.output, shift_of(policy))) if video else None
-        records = play(task, policy, episodes, seed, film)
-        summary = {**summarise(task, records, seed), "simulator": task.backend}
-        print(f"{cfg['policy'] or cfg['checkpoint']}: {task.describe(summary)}")
+        print(f"Playing {episodes:,} held-out episodes of {stage.task_name} on {task.backend}.", flush=True)
+        records = play(task, policy, episodes, settings.seed, film)
+        summary = {**summarise(task, records, settings.seed), "simulator": task.backend}
+        if failed := [str(number) for number, record in enumerate(records) if record.get("success") is False]:
+            more = ", ..." if len(failed) > MOST_FAILURES_NAMED else ""
+            print(f"Failed: {', '.join(failed[:MOST_FAILURES_NAMED])}{more}")
+        print(f"{source.given}: {task.describe(summary)}")
+        provenance = stage.provenance(task, settings.seed)
     if video:
         video.close()
     if out:
-        played = {key: cfg[key] for key in ("checkpoint", "policy", "invert_mask")}
-        write_json(out, {**summary, "task": config.choices["task"], **played, "training": training})
+        played = {
+            "checkpoint": settings.checkpoint,
+            "policy": settings.policy and source.given,
+            "invert_mask": settings.invert_mask,
+        }
+        listed = [{"episode": number, **record} for number, record in enumerate(records)]
+        details = {"training": training, "provenance": provenance, "results": listed}
+        write_json(out, {**summary, "task": invocation.task_name, **played, **details})
+
+
+def policy_on(task: Task, source: Source, seed: int) -> Policy:
+    if isinstance(source.policy, DdpgAgent):
+        return source.policy
+    if not isinstance(source.policy, str):
+        return Player(source.agent_for(task))
+    if not isinstance(task, Scripted):
+        raise UserError(f"This task has no policy={source.policy}. Give a checkpoint.")
+    return task.scripted_policy(source.policy, seed)

@@ -2,155 +2,216 @@
 
 from __future__ import annotations
 
+import math
 import time
-from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Literal, NamedTuple, Optional, Sequence
 
 import torch
+from pydantic import Field, field_validator
 
-from isaac_maskppo.cli.common import agent_name, load_config, output_folder, task_to_play, trained_policy
-from isaac_maskppo.cli.explain import episodes_to_show, explain
+from isaac_maskppo.cli.common import PlaySettings, read_command, source_of, stage_of
+from isaac_maskppo.cli.explain import CriticOptions
 from isaac_maskppo.config.building import build_task
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.agent import has_policy_mask
+from isaac_maskppo.contracts.task import Branchable, Planning, Teachable
+from isaac_maskppo.core.actor_critic import MaskedActorCritic
+from isaac_maskppo.core.policy import NetworkPolicy
+from isaac_maskppo.ddpg.agent import DdpgAgent
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.explain.probe import Probe
+from isaac_maskppo.explain.methods import METHODS
+from isaac_maskppo.explain.pages import figure_files, save_figure
+from isaac_maskppo.explain.showing import explain, files_of
 from isaac_maskppo.explain.statewise.alongside import explain_choice
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
-from isaac_maskppo.explain.statewise.experience import collect, read
-from isaac_maskppo.explain.statewise.explanation import Explanation, contrast
+from isaac_maskppo.explain.statewise.experience import Reading, collect, read
+from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
 from isaac_maskppo.explain.statewise.figures import bar_charts
 from isaac_maskppo.explain.statewise.fitted import OUTCOME, FittedCritics
 from isaac_maskppo.explain.statewise.transitions import check_ranges, read_groups
 from isaac_maskppo.explain.statewise.validation import REPLAYS, check_calibration, check_contrasts, find_clear_pairs
-from isaac_maskppo.machine import uses_bf16
-from isaac_maskppo.ppo.policy import final_gamma
+from isaac_maskppo.explain.subject import Stage, Subject
+from isaac_maskppo.files import user_path, write_json
+from isaac_maskppo.machine import resolve_device, uses_bf16
+from isaac_maskppo.ppo.policy import final_gamma, had_dense_reward
 from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.evaluation import Moment, play
-from isaac_maskppo.runs.files import write_atomically, write_json
+from isaac_maskppo.runs.evaluation import Moment
+from isaac_maskppo.runs.outputs import output_folder
+from isaac_maskppo.validation import Settings, any_case
 
-Labelled = Sequence[Any]  # (label, action, Explanation), the agent's own first
+OWN_GROUPS = "your groups"
+
+
+class Sizes(Settings):
+    fit_episodes: int = Field(ge=1, le=30_000)  # 0.4 MB each
+    check_episodes: int = Field(ge=0, le=100_000)
+    branch_states: int = Field(ge=0, le=10_000)
+    step: int = Field(ge=0)
+
+
+class IntentSettings(PlaySettings, CriticOptions):
+    groups: Optional[str]
+    intent: Sizes
+    precision: Literal["auto", "bf16", "fp32"]
+    policy: Optional[str]
+    invert_mask: bool
+
+    _lower_precision = field_validator("precision", mode="before")(any_case)
+
+
+class Labelled(NamedTuple):
+    label: str
+    action: Sequence[float]
+    explanation: Explanation
 
 
 def main(arguments: Sequence[str]) -> None:
-    config, checkpoint = load_config(arguments)
-    cfg = config.values
-    if cfg["policy"] or cfg["invert_mask"]:
+    settings, invocation = read_command("intent", IntentSettings, arguments)
+    if settings.policy or settings.invert_mask:
         raise UserError("intent explains a checkpoint as it was trained. Leave out policy and invert_mask.")
-    policy = trained_policy(cfg, checkpoint)
+    source, checkpoint = source_of(settings, invocation), invocation.checkpoint
     assert checkpoint is not None
-    if checkpoint.algorithm == "a3c":
+    stage = stage_of(source, settings, invocation)
+    if isinstance(source.policy, DdpgAgent):
+        _of_planner(settings, stage, checkpoint, source.policy)
+    elif isinstance(source.policy, NetworkPolicy) and "target" in settings.task:
+        _of_grasper(settings, stage, checkpoint, source.policy)
+    else:
         raise UserError("intent takes a grasping or outage agent. For others, see the library in docs/statewise.md.")
-    (_of_planner if checkpoint.algorithm == "ddpg" else _of_grasper)(cfg, checkpoint, policy)
 
 
-def _of_planner(cfg: dict[str, Any], checkpoint: Checkpoint, agent: Any) -> None:
+def _of_planner(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, agent: DdpgAgent) -> None:
     if not checkpoint.state["statewise"]:
         raise UserError(f"{checkpoint.path} has no state-wise critics. Train with train=DDPG_StateWise.")
-    if cfg["groups"] or cfg["critics"] or isinstance(cfg["alternative"], str):
+    if settings.groups or settings.critics or isinstance(settings.alternative, str):
         raise UserError("Here the critics come from training, and alternative is an allocation, such as [20,15,10].")
-    critics, task = StateWiseCritics.from_state_dict(checkpoint.state["statewise"]), build_task(cfg, 1)
+    critics, task = StateWiseCritics.from_state_dict(checkpoint.state["statewise"]), build_task(settings, 1)
+    assert isinstance(task, Planning)
     own = task.allocation_of(agent.act(task.first_observation()[None]).action[0].tolist())
-    choices = [own, *([cfg["alternative"]] if cfg["alternative"] else [])]
+    choices: list[Sequence[float]] = [own, *([settings.alternative] if settings.alternative else [])]
     found = [explain_choice(critics, agent, task, choice) for choice in choices]
-    choices = [tuple(map(int, choice)) for choice in choices]
-    out = output_folder(cfg)
-    result = _compare([(str(choice), list(choice), one) for choice, one in zip(choices, found)])
-    if list(cfg["train"]["statewise"]["groups"].values()) == [{"type": kind} for kind in range(1, 5)]:
-        for action, choice in zip(result["actions"], choices):
-            action["exact"] = task.exact_q(choice, cfg["train"]["gamma"])
-    _present(out, "intent", result)
-    write_json(out / "intent.json", result)
+    allocations, train = [tuple(map(int, choice)) for choice in choices], checkpoint.config["train"]
+    actions = [Labelled(str(allocation), allocation, one) for allocation, one in zip(allocations, found)]
+    result = _compare(actions, contrast(*found) if len(found) > 1 else None)
+    if list(train["statewise"]["groups"].values()) == [{"type": kind} for kind in range(1, 5)]:
+        for action, allocation in zip(result["actions"], allocations):
+            action["exact"] = task.exact_q(allocation, train["gamma"])
+    with output_folder(settings.out, ["intent.json", *figure_files("intent")], settings.overwrite) as out:
+        _present(out / "intent", result)
+        write_json(out / "intent.json", {**result, "provenance": stage.provenance(task, settings.seed)})
     print(f"Wrote {out / 'intent.png'} and intent.json")
 
 
-def _of_grasper(cfg: dict[str, Any], checkpoint: Checkpoint, policy: Any) -> None:
-    network, seed, sizes, shown = policy.network, cfg["seed"], cfg["intent"], episodes_to_show(cfg)
-    envs = cfg["num_envs"] = cfg["num_envs"] or 4 * REPLAYS
-    if sizes["branch_states"] and envs % (2 * REPLAYS):
+def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, policy: NetworkPolicy) -> None:
+    network, sizes, (shown, among) = policy.network, settings.intent, settings.sizes(stage)
+    envs = settings.num_envs or 4 * REPLAYS
+    if sizes.branch_states and envs % (2 * REPLAYS):
         raise UserError(f"Each action is replayed {REPLAYS} times side by side. Use num_envs=32, 64, 96 and so on.")
-    with closing(task_to_play(cfg, envs, checkpoint)) as task:
-        alternatives = task.alternatives_with(cfg["alternative"])
-        if sizes["step"] >= task.max_episode_length:
-            raise UserError(
-                f"intent.step={sizes['step']} is past the episode. Use {task.max_episode_length - 1} at most."
-            )
-        groups = dict(task.event_groups)
-        if cfg["groups"]:
-            if cfg["critics"]:
-                raise UserError("New groups need new critics. Leave out critics, or groups.")
-            groups["your groups"] = read_groups(Path(cfg["groups"]).expanduser())
-            check_ranges(groups["your groups"], task.event_fields)
-        critics = FittedCritics.load(Path(cfg["critics"]).expanduser(), network) if cfg["critics"] else None
-        out = output_folder(cfg)
-        checks: dict[str, Any] = {"simulator": task.backend}
-        if critics is None:
-            critics, checks["fitting_seconds"] = _fit(cfg, checkpoint, task, network, groups)
-            critics.save(out / "critics.pth")
-        if sizes["check_episodes"]:
-            print(f"Checking calibration on {sizes['check_episodes']:,} held-out episodes.", flush=True)
-            checks["calibration"] = check_calibration(task, network, critics, sizes["check_episodes"], seed)
-        if sizes["branch_states"]:
-            print(f"Replaying alternatives from {sizes['branch_states']} restored states.", flush=True)
-            pairs = find_clear_pairs(task, network, task.alternatives, sizes["branch_states"], seed)
-            checks["contrasts"] = {"states": sizes["branch_states"], **check_contrasts(critics, pairs)}
-
-        reading = read(_in_first_episode(task, policy, shown, seed, sizes["step"]), sizes["step"], critics.length)
-        name, other = next(iter(alternatives.items()))
-        print(f"\nEpisode 0, step {sizes['step']}: why not {name}?")
-        results = {}
-        for grouping in critics.groupings:
-            own = "the agent's action", reading.action[0].tolist(), critics.explain(grouping, reading)
-            results[grouping] = _compare([own, (name, other, critics.explain(grouping, reading, torch.tensor(other)))])
-            print(f"By {grouping}:")
-            _present(out, f"intent_{grouping.replace(' ', '_')}", results[grouping])
-        write_json(out / "intent.json", {**results[OUTCOME], "step": sizes["step"], "groupings": results, **checks})
+    methods = settings.methods or [METHODS["mask" if has_policy_mask(policy) else "gradcam"]]
+    settings = settings.model_copy(update={"num_envs": envs, "methods": methods})
+    with stage.opened(settings, envs) as subject:
+        task = subject.task
+        assert isinstance(task, Branchable)
+        alternatives, groups = task.alternatives_with(settings.alternative), _groupings(settings, task)
+        critics = FittedCritics.load(user_path(settings.critics), network) if settings.critics else None
+        stems = {name: f"intent_{name.replace(' ', '_')}" for name in (critics.groupings if critics else groups)}
+        files = ["intent.json", *([] if critics else ["critics.pth"]), *figure_files(*stems.values())]
+        page_files = files_of(settings.episode or range(shown), settings)  # so that one in the way shows before fitting
+        with output_folder(settings.out, [*files, *page_files], settings.overwrite) as out:
+            checks: Tree = {"simulator": task.backend}
+            if critics is None:
+                started = time.monotonic()
+                critics = _fit(settings, checkpoint, task, network, groups)
+                checks["fitting_seconds"] = time.monotonic() - started
+                critics.save(out / "critics.pth")
+            checks.update(_check(task, network, critics, sizes, settings.seed))
+            reading = _in_first_episode(subject, network, among, sizes.step, critics.length)
+            name, other = next(iter(alternatives.items()))
+            print(f"\nEpisode 0, step {sizes.step}: why not {name}?")
+            results = {}
+            for grouping, stem in stems.items():
+                own = Labelled("the agent's action", reading.action[0].tolist(), critics.explain(grouping, reading))
+                instead = Labelled(name, other, critics.explain(grouping, reading, torch.tensor(other)))
+                results[grouping] = _compare([own, instead], critics.contrast(grouping, reading, torch.tensor(other)))
+                print(f"By {grouping}:")
+                _present(out / stem, results[grouping])
+            details = {
+                "step": sizes.step,
+                "groupings": results,
+                **checks,
+                "provenance": stage.provenance(task, settings.seed),
+            }
+            write_json(out / "intent.json", {**results[OUTCOME], **details})
         _report_checks(checks)
-        cfg["methods"] = cfg["methods"] or ["mask" if network.policy.attention is not None else "gradcam"]
-        explain(cfg, agent_name(checkpoint), task, policy, shown, partial(critics.for_page, alternatives))
+        explain(stage, subject, settings.out, settings, None, partial(critics.for_page, network, alternatives))
 
 
-def _in_first_episode(task: Any, policy: Any, shown: int, seed: int, step: int) -> Probe:
+def _groupings(settings: IntentSettings, task: Branchable) -> Tree:
+    if settings.intent.step >= task.max_episode_length:
+        raise UserError(
+            f"intent.step={settings.intent.step} is past the episode. Use {task.max_episode_length - 1} at most."
+        )
+    if not settings.groups:
+        return dict(task.event_groups)
+    if settings.critics:
+        raise UserError("New groups need new critics. Leave out critics, or groups.")
+    own = read_groups(user_path(settings.groups))
+    check_ranges(own, task.event_fields)
+    return {**task.event_groups, OWN_GROUPS: own}
+
+
+def _in_first_episode(subject: Subject, network: MaskedActorCritic, among: int, step: int, length: int) -> Reading:
     """Plays it beside the same episodes as the page does: another batch would round differently, and drift apart."""
     moments: list[Moment] = []
-    play(task, policy, min(shown, task.num_envs), seed, moments.append)
-    return Probe(policy.network, moments[step].obs, moments[step].state).rows([0])
+    subject.play(min(among, subject.task.num_envs), watch=moments.append)
+    probe = subject.probes(moments[step].obs, moments[step].state)[0].rows([0])
+    return read(network, probe.obs, probe.state, step, length)
 
 
 def _fit(
-    cfg: dict[str, Any], checkpoint: Checkpoint, task: Any, network: Any, groups: Any
-) -> tuple[FittedCritics, float]:
-    started, episodes = time.monotonic(), cfg["intent"]["fit_episodes"]
-    gamma = final_gamma(checkpoint)
-    dense = task.settings.reward.weight_at(checkpoint.step - 1) > 0
-    task.dense_weight = 0.0
+    settings: IntentSettings, checkpoint: Checkpoint, task: Branchable, network: MaskedActorCritic, groups: Tree
+) -> FittedCritics:
+    episodes, gamma, dense = settings.intent.fit_episodes, final_gamma(checkpoint), had_dense_reward(checkpoint)
+    if isinstance(task, Teachable):
+        task.dense_weight = 0.0
     print(f"Playing {episodes:,} training episodes on {task.backend}, and branches off them.", flush=True)
-    network.bf16 = uses_bf16(cfg["precision"], task.rl_device)
-    experience = collect(task, network, -(-episodes // task.num_envs), gamma, cfg["seed"])
+    network.bf16 = uses_bf16(settings.precision, resolve_device(settings.rl_device, "rl_device"))
+    experience = collect(task, network, math.ceil(episodes / task.num_envs), gamma, settings.seed)
     network.bf16 = False
-    print("Fitting critics" + ", and first a value for the sparse reward." * dense + "." * (not dense), flush=True)
-    critics = FittedCritics.fit(network, experience, groups, task.max_episode_length, gamma, dense, cfg["seed"])
-    return critics, time.monotonic() - started
+    print("Fitting critics, and first a value for the sparse reward." if dense else "Fitting critics.", flush=True)
+    return FittedCritics.fit(network, experience, groups, task.max_episode_length, gamma, dense, settings.seed)
 
 
-def _compare(actions: Labelled) -> dict[str, Any]:
-    explanations: list[Explanation] = [one for _, _, one in actions]
+def _check(task: Branchable, network: MaskedActorCritic, critics: FittedCritics, sizes: Sizes, seed: int) -> Tree:
+    checks: Tree = {}
+    if sizes.check_episodes:
+        print(f"Checking calibration on {sizes.check_episodes:,} held-out episodes.", flush=True)
+        checks["calibration"] = check_calibration(task, network, critics, sizes.check_episodes, seed)
+    if sizes.branch_states:
+        print(f"Replaying alternatives from {sizes.branch_states} restored states.", flush=True)
+        pairs = find_clear_pairs(task, network, task.alternatives_with(None), sizes.branch_states, seed)
+        checks["contrasts"] = {"states": sizes.branch_states, **check_contrasts(critics, pairs)}
+    return checks
+
+
+def _compare(actions: Sequence[Labelled], difference: Contrast | None) -> Tree:
     return {
-        "actions": [{"label": label, "action": action, **one.as_dict()} for label, action, one in actions],
-        "contrast": contrast(*explanations).as_dict() if len(actions) > 1 else None,
+        "actions": [{"label": one.label, "action": list(one.action), **one.explanation.as_dict()} for one in actions],
+        "contrast": difference and difference.as_dict(),
     }
 
 
-def _present(out: Path, stem: str, result: dict[str, Any]) -> None:
+def _present(stem: Path, result: Tree) -> None:
     for action in result["actions"]:
         print(f"  {action['label']}: {action['sentence']}")
     if result["contrast"]:
         print(f"  {result['contrast']['sentence']}")
-    figure = bar_charts(result["actions"])
-    write_atomically(out / f"{stem}.png", lambda file: figure.savefig(file, format="png", dpi=150))
+    save_figure(stem, bar_charts(result["actions"]), dpi=150)
 
 
-def _report_checks(checks: dict[str, Any]) -> None:
+def _report_checks(checks: Tree) -> None:
     if "calibration" in checks:
         found = checks["calibration"]
         print(
@@ -167,3 +228,5 @@ def _report_checks(checks: dict[str, Any]) -> None:
         mistakes = found["right_sign_where_the_alternative_wins"]
         if mistakes["count"]:
             print(f"In the {mistakes['count']} where the alternative is better, it is right in {mistakes['mean']:.0%}.")
+        if (stated := found["right_sign_where_stated"])["count"]:
+            print(f"The ensemble can tell in {stated['count']} pairs, and is right in {stated['mean']:.0%} of those.")

@@ -15,12 +15,12 @@ from unittest import mock
 import numpy as np
 import yaml
 
-import isaac_maskppo
-from isaac_maskppo.config.compose import task_defaults
-from isaac_maskppo.config.overrides import CONFIG_DIR
+from isaac_maskppo.config.registry import CONFIG_DIR, task_defaults
 from isaac_maskppo.config.tree import put
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.ppo.registration import register
 from isaac_maskppo.sim.backends import choose_backend
+from isaac_maskppo.tasks import GRASP_TASKS
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 FROM_THE_LAUNCHER = {
@@ -67,10 +67,8 @@ def main(arguments: Sequence[str]) -> None:
     if package is None or package.origin is None:
         raise UserError("IsaacGymEnvs is not installed. In its clone, run pip install -e . on Isaac Gym's Python 3.8.")
     choose_backend("isaacgym")  # which the launcher imports, whatever the task runs on
-    importlib.import_module("isaacgymenvs.tasks").isaacgym_task_map.update(
-        dict.fromkeys(isaac_maskppo.GRASP_TASKS, LaunchedGrasp)
-    )
-    isaac_maskppo.register()
+    importlib.import_module("isaacgymenvs.tasks").isaacgym_task_map.update(dict.fromkeys(GRASP_TASKS, LaunchedGrasp))
+    register()
     launcher = str(Path(package.origin).with_name("train.py"))
     task = [] if any(argument.startswith("task=") for argument in arguments) else ["task=PandaGraspDumbbell"]
     with tempfile.TemporaryDirectory() as folder:
@@ -82,7 +80,7 @@ def main(arguments: Sequence[str]) -> None:
 def write_configs(folder: Path) -> None:
     for group in ("task", "train"):
         (folder / group).mkdir()
-    for name in isaac_maskppo.GRASP_TASKS:
+    for name in GRASP_TASKS:
         task = {key: value for key, value in task_defaults(name).items() if key[0] != "_"}
         for key, interpolation in FROM_THE_LAUNCHER.items():
             put(task, key, interpolation)

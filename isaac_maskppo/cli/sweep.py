@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,12 +17,12 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from isaac_maskppo.cli.common import load_config
-from isaac_maskppo.cli.training_config import check_training
-from isaac_maskppo.config.compose import TO_RESUME
+from isaac_maskppo.cli.training_config import training_settings
+from isaac_maskppo.config.inheritance import TO_RESUME
 from isaac_maskppo.config.overrides import TEXT_KEYS, read_overrides
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.runs.files import writable_folder, write_text
-from isaac_maskppo.runs.folder import DEFAULT_PARENT, unused_folder
+from isaac_maskppo.files import user_path, writable_folder, write_text
+from isaac_maskppo.runs.folder import default_folder, unused_folder
 from isaac_maskppo.runs.run import STOP_SIGNALS
 
 FLAGS = ("-m", "--multirun")
@@ -37,18 +38,17 @@ def main(arguments: Sequence[str]) -> None:
     jobs = expand([argument for argument in arguments if argument not in (*FLAGS, *for_hydra)])
     for job in jobs.values():  # a mistake should show now, and not in a cluster's log
         config = load_config([*job, "rl_device=cpu", "sim_device=cpu"], TO_RESUME)[0]  # the GPUs may be elsewhere
-        check_training(config)
-        cfg = config.values
-        if cfg["test"] or cfg["multi_gpu"]:
+        cfg = training_settings(config)
+        if cfg.test or cfg.multi_gpu:
             raise UserError("--multirun trains, with one process for each job. Leave out test and multi_gpu.")
-    if cfg["resume"] and not cfg["run_dir"]:
+    if cfg.resume and not cfg.run_dir:
         raise UserError("resume=true needs the sweep's folder. Add run_dir=DIR.")
-    if cfg["run_dir"]:
-        parent = writable_folder(Path(cfg["run_dir"]).expanduser())
+    if cfg.run_dir:
+        parent = writable_folder(user_path(cfg.run_dir))
     else:
-        parent = unused_folder(DEFAULT_PARENT / (cfg["experiment"] or "sweep"))
+        parent = unused_folder(default_folder(cfg.experiment or "sweep"))
     for name in jobs:
-        if (parent / name / "nn/last.pth").exists() and not cfg["resume"]:
+        if (parent / name / "nn/last.pth").exists() and not cfg.resume:
             raise UserError(f"{parent / name} already holds a run. Add resume=true, or choose another run_dir.")
     parent = parent.resolve()
     commands = [[*job, f"run_dir={parent / name}", "resume=true"] for name, job in jobs.items()]
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> None:
     if failed := [status.name for status in statuses if status.read_text() != "0"]:
         raise UserError(
             f"These jobs failed: {', '.join(failed)}. The reasons are above, or with submitit in "
-            f"{parent / '.submitit'}. Go on with resume=true run_dir={parent}"
+            f"{parent / '.submitit'}. Go on with resume=true {shlex.quote(f'run_dir={parent}')}"
         )
 
 
@@ -84,7 +84,7 @@ def expand(arguments: Sequence[str]) -> dict[str, list[str]]:
 
 def _options(argument: str) -> list[str]:
     key = argument.partition("=")[0]
-    if key.lstrip("+") in set(TEXT_KEYS) - {"task.game"} or key.endswith(".mesh") or "=" not in argument:
+    if key.lstrip("+") in set(TEXT_KEYS) - {"task.game", "task.id"} or key.endswith(".mesh") or "=" not in argument:
         return [argument]  # a comma in a path or a name is no sweep
     try:
         override = OverridesParser.create().parse_override(argument)
@@ -104,7 +104,9 @@ def _launch(run_job: Callable[[int], None], count: int, parent: Path, for_hydra:
     try:
         hydra.main(config_path=None, version_base="1.3")(lambda cfg: run_job(cfg.job))()
     except SystemExit:
-        raise UserError(f"The sweep stopped for the reason above. Go on with resume=true run_dir={parent}") from None
+        raise UserError(
+            f"The sweep stopped for the reason above. Go on with resume=true {shlex.quote(f'run_dir={parent}')}"
+        ) from None
     finally:
         sys.argv = original
 
@@ -119,7 +121,7 @@ def _run_job(arguments: list[str], status: Path) -> None:
 
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     for number, handler in handlers.items():
-        if handler in (signal.SIG_DFL, signal.default_int_handler):  # submitit needs its own, to requeue
+        if "submitit" not in str(getattr(handler, "__module__", "")):  # which needs its own, to requeue
             signal.signal(number, stop)
     try:
         write_text(status, str(child.wait()))

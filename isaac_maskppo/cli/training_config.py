@@ -6,49 +6,73 @@ import os
 from pathlib import Path
 from typing import Sequence
 
-from isaac_maskppo.cli.common import load_config
-from isaac_maskppo.config.compose import TO_RESUME, Config
+from isaac_maskppo.cli.common import Invocation, load_config, settings_for
+from isaac_maskppo.config.compose import Config
+from isaac_maskppo.config.inheritance import TO_RESUME
+from isaac_maskppo.config.settings import TrainingSettings
+from isaac_maskppo.config.tree import leaves
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.statewise.transitions import read_groups
+from isaac_maskppo.files import user_path
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.folder import DEFAULT_PARENT
 from isaac_maskppo.runs.restarts import own_run
 
+IDENTITY = ("seed", "task.game", "task.id", "task.target", "task.pool")  # with the choices, they say which run it is
 
-def load_training_config(arguments: Sequence[str], ranks: int) -> tuple[Config, Checkpoint | None]:
+
+def load_training_config(arguments: Sequence[str], ranks: int) -> Invocation:
     config, resumed = load_config(arguments, TO_RESUME)
-    cfg = config.values
-    if cfg["test"]:
-        return config, resumed
+    asked = TrainingSettings.picked(config.values)
+    if asked.test:
+        return Invocation(config, resumed)
     if resumed and resumed.state.get("stock"):
         raise UserError(
             f"{resumed.path} was written by rl-games' own PPO. Resume it there, or add test=True to play it."
         )
-    if cfg["resume"] and not cfg["run_dir"]:
+    if asked.resume and not asked.run_dir:
         raise UserError("resume=true needs the run's folder. Add run_dir=DIR.")
-    folders = [Path(cfg["run_dir"]).expanduser()] if cfg["run_dir"] else sorted(DEFAULT_PARENT.glob("*"))
-    begun = folders[0] if cfg["resume"] else own_run(folders, arguments)
+    folders = [user_path(asked.run_dir)] if asked.run_dir else sorted(DEFAULT_PARENT.glob("*"))
+    begun = folders[0] if asked.resume else own_run(folders, arguments)
     if begun and (begun / "nn/last.pth").exists():
         lasting = [argument for argument in arguments if not argument.startswith(("sigma=", "seed=-1"))]
         config, resumed = load_config([*lasting, f"checkpoint={begun}/nn/last.pth", f"run_dir={begun}"], TO_RESUME)
-    check_training(config)
-    if ranks > 1 and not cfg["multi_gpu"]:
+        assert resumed is not None
+        _check_same_run(config, resumed, begun)
+    _check_learner(config)
+    if ranks > 1 and not asked.multi_gpu:
         raise UserError(f"WORLD_SIZE says that {ranks} ranks were started. Add multi_gpu=True, or unset it.")
-    if cfg["multi_gpu"] and "WORLD_SIZE" not in os.environ:
+    if asked.multi_gpu and "WORLD_SIZE" not in os.environ:
         raise UserError("multi_gpu=True needs a launcher: torchrun --standalone --nproc_per_node=N train.py ...")
-    return config, resumed
+    return Invocation(config, resumed)
 
 
-def check_training(config: Config) -> None:
-    """Also reads `groups` into the configuration."""
-    cfg = config.values
+def training_settings(config: Config) -> TrainingSettings:
+    """Also reads `groups` into them."""
     for key in ("policy", "invert_mask", "out"):
-        if cfg[key]:
+        if config.values[key]:
             raise UserError(f"{key} is for evaluation. Add test=True, or leave it out; training writes to run_dir.")
-    if cfg["groups"]:
-        if not cfg["train"].get("statewise", {}).get("enabled"):
+    settings = settings_for("train", TrainingSettings, config)
+    if settings.groups:
+        if not settings.train.get("statewise", {}).get("enabled"):
             raise UserError("groups is for train=DDPG_StateWise. For a grasper, give it to `maskppo intent`.")
-        cfg["train"]["statewise"]["groups"] = read_groups(Path(cfg["groups"]).expanduser())
-    if "params" not in cfg["train"] and (cfg["multi_gpu"] or cfg["network"] != "paper" or cfg["compile"] is True):
+        settings.train["statewise"]["groups"] = read_groups(user_path(settings.groups))
+    _check_learner(config)
+    return settings
+
+
+def _check_learner(config: Config) -> None:
+    settings = TrainingSettings.picked(config.values)
+    if "params" not in settings.train and (
+        settings.multi_gpu or settings.network != "paper" or settings.compile is True
+    ):
         name = config.choices["train"]
         raise UserError(f"compile, multi_gpu and network are for PPO. Leave them out with train={name}.")
+
+
+def _check_same_run(config: Config, saved: Checkpoint, folder: Path) -> None:
+    now, then = {**leaves(config.values), **config.choices}, {**leaves(saved.config), **saved.choices}
+    differing = [key for key in (*config.choices, *IDENTITY) if key in then and now.get(key) != then[key]]
+    if differing:
+        theirs, ours = (" ".join(f"{key}={one.get(key)}" for key in differing) for one in (then, now))
+        raise UserError(f"{folder} holds a run with {theirs}, and this command has {ours}. Choose another run_dir.")

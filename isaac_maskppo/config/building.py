@@ -1,72 +1,65 @@
-"""Builds what a configuration or a checkpoint describes."""
+"""Builds the task that a configuration describes."""
 
 from __future__ import annotations
 
 import copy
-from pathlib import Path
-from typing import Any, Mapping
+from typing import Sequence, cast
 
-import torch
-from hydra.utils import get_object
-
-from isaac_maskppo.a3c.released import from_released, is_released
-from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.ppo.stock import from_stock, is_stock
-from isaac_maskppo.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
-
-SHIPPED = ("pretrained", "pretrained-ppo", "pretrained-any")
-POLICY_LOADERS = {
-    "ppo": "isaac_maskppo.ppo.policy.load_policy",
-    "ddpg": "isaac_maskppo.ddpg.agent.load_policy",
-    "a3c": "isaac_maskppo.a3c.network.load_policy",
-}
+from isaac_maskppo.config.compose import compose
+from isaac_maskppo.config.registry import class_named
+from isaac_maskppo.config.settings import MAX_STEPS, SetupSettings, shares_to_steps
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.config.unused import warn_of_unused
+from isaac_maskppo.contracts.task import Task
 
 
-def open_checkpoint(name: str | Path) -> Checkpoint:
-    """`name` is a file, a run folder, or a policy that ships with the package. The file may be the paper's authors',
-    or one that rl-games' own PPO wrote.
-    """
-    path = Path(name).expanduser()
-    if str(name).casefold() in SHIPPED:
-        path = ASSET_ROOT / f"policies/{str(name).casefold()}.pth"
-    elif path.is_dir():
-        path = path / "nn/last.pth"
-    contents = read_tensors(path)
-    if is_stock(contents):
-        return from_stock(path, contents)
-    return from_released(path, contents) if is_released(contents) else as_checkpoint(path, contents)
+def task_class(settings: SetupSettings) -> type:
+    return class_named(settings.task["_target_"])
 
 
-def build_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy:
-    if checkpoint.algorithm not in POLICY_LOADERS:
-        raise UserError(f"{checkpoint.path} holds an agent of an unknown kind. Upgrade isaac_maskppo.")
-    with checkpoint.expecting_fit(), torch.random.fork_rng(devices=[]):
-        return get_object(POLICY_LOADERS[checkpoint.algorithm])(checkpoint, device)
-
-
-def task_section(cfg: Mapping[str, Any], num_envs: int) -> dict[str, Any]:
+def task_section(settings: SetupSettings, num_envs: int) -> Tree:
     """The task's own configuration, with the top-level keys that concern it filled in."""
-    task = copy.deepcopy(cfg["task"])
-    task["seed"] = cfg["seed"]
+    task = copy.deepcopy(settings.task)
+    task["seed"] = settings.seed
     task["env"]["numEnvs"] = num_envs
-    if cfg["game_steps"] and "step_limit" in task:
-        task["step_limit"] = cfg["game_steps"]
+    shares_to_steps(task, MAX_STEPS)  # any that are left belong to no training run
+    if settings.game_steps and "step_limit" in task:
+        task["step_limit"] = settings.game_steps
     if "sim" in task:
-        if cfg["sim"]["backend"] != "auto":
-            task["sim"]["backend"] = cfg["sim"]["backend"]
-        if cfg["pipeline"] == "cpu":
+        if settings.sim.backend != "auto":
+            task["sim"]["backend"] = settings.sim.backend
+        if settings.pipeline == "cpu":
             task["sim"]["use_gpu_pipeline"] = False
     return task
 
 
-def build_task(cfg: Mapping[str, Any], num_envs: int) -> Any:
+def build_task(settings: SetupSettings, num_envs: int) -> Task:
     """Calls the task with the arguments that IsaacGymEnvs' launcher would."""
-    return get_object(cfg["task"]["_target_"])(
-        cfg=task_section(cfg, num_envs),
-        rl_device=cfg["rl_device"],
-        sim_device=cfg["sim_device"],
-        graphics_device_id=cfg["graphics_device_id"],
-        headless=cfg["headless"],
+    task = task_class(settings)(
+        cfg=task_section(settings, num_envs),
+        rl_device=settings.rl_device,
+        sim_device=settings.sim_device,
+        graphics_device_id=settings.graphics_device_id,
+        headless=settings.headless,
     )
+    return cast(Task, task)
+
+
+def make(
+    task: str = "PandaGraspDumbbell",
+    num_envs: int = 64,
+    seed: int = 0,
+    sim: str = "auto",
+    sim_device: str = "auto",
+    rl_device: str = "auto",
+    graphics_device_id: int = -1,
+    headless: bool = True,
+    overrides: Sequence[str] = (),
+) -> Task:
+    config = compose([f"task={task}", *([] if sim == "auto" else [f"sim={sim}"]), *overrides])
+    warn_of_unused(config, "make", ("task", "sim", "objects", "pipeline", "game_steps", "recipe", "train"))
+    given = {"seed": seed, "sim_device": sim_device, "rl_device": rl_device, "headless": headless}
+    settings = SetupSettings.picked(config.values).model_copy(
+        update={**given, "graphics_device_id": graphics_device_id}
+    )
+    return build_task(settings, num_envs)

@@ -3,48 +3,59 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
-import yaml
-
-from isaac_maskppo.config.yaml_file import read_named
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.config.registry import task_defaults
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.config.yaml_file import parse_yaml, read_named
+from isaac_maskppo.errors import UserError, shortened, suggestion, warn
+from isaac_maskppo.files import user_path
 
 PREFIX = "task.objects."
 
 
-def edit_objects(task: dict[str, Any], file: str | None, edits: Sequence[str]) -> None:
+def edit_objects(task: Tree, file: str | None, edits: Sequence[str], resumed: bool) -> None:
     """Paths become absolute, so that a checkpoint finds its meshes from any folder."""
-    if "objects" not in task:
+    if not isinstance(task.get("objects"), dict):
         if file or edits:
-            raise UserError(f"task={task['name']} has no objects. They are for grasping.")
+            raise UserError(f"task={task.get('name')} has no list of objects to change. Leave them out.")
         return
+    changes: list[tuple[str, object, Path]] = []
     if file:
-        path = Path(file).expanduser()
-        for name, fields in read_named(path, "objects", "banana: {mesh: banana.obj, units: cm}").items():
-            _edit(task["objects"], name, fields, path.parent)
+        path = user_path(file)
+        named = read_named(path, "objects", "banana: {mesh: banana.obj, units: cm}")
+        changes += [(name, fields, path.parent) for name, fields in named.items()]
     for edit in edits:
         key, _, text = edit.partition("=")
         name, _, field = key.lstrip("+~")[len(PREFIX) :].partition(".")
-        value = None if key.startswith("~") else text if field == "mesh" else _parsed(edit, text)
-        _edit(task["objects"], name, {field: value} if field else value, Path())
-    if urdf := task.get("robot", {}).get("urdf"):
-        task["robot"]["urdf"] = str(Path(str(urdf)).expanduser().absolute())
+        value = None if key.startswith("~") else text if field == "mesh" else parse_yaml(text, shortened(edit))
+        changes.append((name, {field: value} if field else value, Path()))
+    for name, fields, folder in changes:
+        if fields is None:
+            _remove(task["objects"], name, resumed)
+        else:
+            _change(task["objects"], name, fields, folder)
+    robot = task.get("robot")
+    if isinstance(robot, dict) and robot.get("urdf"):
+        robot["urdf"] = str(user_path(str(robot["urdf"])).absolute())
 
 
-def _edit(objects: dict[str, Any], name: str, fields: Any, folder: Path) -> None:
-    if fields is None:
-        objects.pop(name, None)  # it is gone already when a run is resumed with the same command
-        return
+def _remove(objects: Tree, name: str, resumed: bool) -> None:
+    """A run that is resumed with the same command has removed it already."""
+    if objects.pop(name, None) is None:
+        complaint = f"There is no object {shortened(name)} to remove.{suggestion(name, objects)}"
+        if not resumed:
+            raise UserError(complaint)
+        if name not in task_defaults("PandaGraspDumbbell")["objects"]:
+            warn(complaint)
+
+
+def _change(objects: Tree, name: str, fields: object, folder: Path) -> None:
     if not isinstance(fields, Mapping):
-        raise UserError(f"The object {name} is {fields!r}. Give it as {{mesh: FILE}}, or use {PREFIX}{name}.mesh=FILE.")
+        name = shortened(name)
+        raise UserError(
+            f"The object {name} is {shortened(repr(fields))}. Give {{mesh: FILE}}, or {PREFIX}{name}.mesh=FILE."
+        )
     item = objects[name] = {**objects.get(name, {}), **fields}
     if fields.get("mesh"):
-        item["mesh"] = str((folder / Path(str(fields["mesh"])).expanduser()).absolute())
-
-
-def _parsed(edit: str, text: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise UserError(f"{edit} cannot be read. Check its brackets.") from None
+        item["mesh"] = str((folder / user_path(str(fields["mesh"]))).absolute())

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
-from pathlib import Path
-from typing import Iterable, NamedTuple, Sequence
+import itertools
+import re
+from typing import NamedTuple, Sequence
 
-import isaac_maskppo.cfg
 from isaac_maskppo.config.objects import PREFIX
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.config.registry import known_choice
+from isaac_maskppo.errors import UserError, shortened
 
-CONFIG_DIR = Path(isaac_maskppo.cfg.__file__).parent
 GROUPS = ("task", "train", "recipe", "sim")
 # Paths and names. Hydra would refuse `(`, `,` or an accent in them, and read 007 as 7.
 TEXT_KEYS = (
-    "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "objects", "out", "run_dir", "task.game",
-    "task.robot.urdf", "wandb_entity", "wandb_group", "wandb_logcode_dir", "wandb_name", "wandb_project",
+    "against", "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "objects", "out", "policy",
+    "recording", "run_dir", "task.game", "task.id", "task.pool", "task.robot.urdf", "task.target_picture",
+    "wandb_entity", "wandb_group", "wandb_logcode_dir", "wandb_name", "wandb_project",
 )  # fmt: skip
+MOST_CHARACTERS, MOST_DIGITS, MOST_DEPTH = 8192, 30, 10  # of an argument, a whole number in it, and its brackets
 
 
 class Overrides(NamedTuple):
@@ -33,9 +34,10 @@ class Overrides(NamedTuple):
 def read_overrides(arguments: Sequence[str]) -> Overrides:
     overrides = Overrides({}, {}, [], [])
     for argument in arguments:
+        check_text(argument)
         key, equals, value = argument.partition("=")
-        if key.startswith("-") or not (equals or key.startswith("~")):
-            raise UserError(f"{argument!r} is not of the form key=value. See `maskppo --help`.")
+        if key.startswith("-") or not key.strip("+~") or not (equals or key.startswith("~")):
+            raise UserError(f"{shortened(repr(argument))} is not of the form key=value. See `maskppo --help`.")
         if key in GROUPS:
             overrides.choices[key] = known_choice(key, _unquoted(value))
         elif key.lstrip("+~").startswith(PREFIX):
@@ -43,22 +45,26 @@ def read_overrides(arguments: Sequence[str]) -> Overrides:
         elif key.lstrip("+") in TEXT_KEYS or (key == "task.target" and not value.startswith("[")):
             overrides.texts[key.lstrip("+")] = None if value in ("", "null") else _unquoted(value) or None
         else:
+            _check_value(key, value)
             overrides.for_hydra.append(argument)
     return overrides
 
 
-def known_choice(group: str, name: str) -> str:
-    options = {path.stem.casefold(): path.stem for path in sorted((CONFIG_DIR / group).glob("*.yaml"))}
-    if name.casefold() not in options:
-        hint = suggestion(name, options.values())
-        raise UserError(f"There is no {group}={name}.{hint} Choose from: {', '.join(options.values())}.")
-    return options[name.casefold()]
+def check_text(argument: str) -> None:
+    if len(argument) > MOST_CHARACTERS:
+        raise UserError(f"{shortened(ascii(argument))} is over {MOST_CHARACTERS:,} characters long. Shorten it.")
+    if re.search("[\ud800-\udfff\0]", argument):  # how Python hands on bytes that it could not decode
+        raise UserError(f"{shortened(ascii(argument))} is not UTF-8 text. Retype it, or rename the file.")
 
 
-def suggestion(word: str, options: Iterable[str]) -> str:
-    folded = {option.casefold(): option for option in options}
-    close = difflib.get_close_matches(word.casefold(), folded, 1)
-    return f" Did you mean {folded[close[0]]}?" if close else ""
+def _check_value(key: str, value: str) -> None:
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value):
+        raise UserError(f"{key}={value} reads as several values. Write {key}={value.replace(',', '')}, without commas.")
+    if re.search(rf"(?<![.\d])\d{{{MOST_DIGITS + 1}}}", value.replace("_", "")):
+        raise UserError(f"{key} has more than {MOST_DIGITS} digits. Give a smaller number.")
+    depths = itertools.accumulate((letter in "[{(") - (letter in "]})") for letter in value)
+    if max(depths, default=0) > MOST_DEPTH or key.count(".") > MOST_DEPTH:
+        raise UserError(f"{shortened(key)} is nested more than {MOST_DEPTH} deep. Check its brackets.")
 
 
 def _unquoted(value: str) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Mapping
+from typing import Any, Collection, Dict, Iterable, Mapping
+
+Tree = Dict[str, Any]  # YAML as it was read. Each section's reader parses it into `Settings`
 
 
-def leaves(tree: Mapping[str, Any], prefix: str = "", whole: Collection[str] = ()) -> dict[str, Any]:
+def leaves(tree: Mapping[str, Any], prefix: str = "", whole: Collection[str] = ()) -> Tree:
     """The dictionaries at the keys in `whole` count as leaves."""
     found = {}
     for key, value in tree.items():
@@ -16,7 +18,7 @@ def leaves(tree: Mapping[str, Any], prefix: str = "", whole: Collection[str] = (
     return found
 
 
-def put(tree: dict[str, Any], key: str, value: Any) -> None:
+def put(tree: Tree, key: str, value: object) -> None:
     *parents, last = key.split(".")
     for parent in parents:
         if not isinstance(tree.get(parent), dict):
@@ -25,5 +27,5 @@ def put(tree: dict[str, Any], key: str, value: Any) -> None:
     tree[last] = value
 
 
-def is_under(key: str, parents: Any) -> bool:
+def is_under(key: str, parents: Iterable[str]) -> bool:
     return any(key == parent or key.startswith(f"{parent}.") for parent in parents)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Mapping, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.contracts.agent import MaskEdit
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.observation import BARE, Memory, Observation
+
 from .conv_lstm import ConvLSTM
 from .gated_memory import GatedMemory
-from .grid import Grid
 from .heads import CategoricalHead, GaussianHead
+from .interface import Interface
 from .masked_branch import BranchOutput, MaskedBranch
-from .policy import MaskEdit, State
 
 
 class NetworkOutput(NamedTuple):
     policy: BranchOutput
     value: BranchOutput
-    state: State
+    state: Memory
 
 
 class MaskedActorCritic(nn.Module):
@@ -28,15 +31,37 @@ class MaskedActorCritic(nn.Module):
     policy: MaskedBranch
     value: MaskedBranch
     head: GaussianHead | CategoricalHead
-    grid: Grid
+    grid: Grid  # of its first camera
+    interface: Interface | None = None  # known once it is loaded from a checkpoint
+    action_range: tuple[Tensor, Tensor] | None = None  # low and high, if not -1 and 1
+    first_action = 0  # the number of the first discrete choice
     bf16 = False  # for the encoder and memory
     bf16_branches = False  # and for the branches' first layers, where those are wide enough to gain
 
     @property
-    def mask_shape(self) -> tuple[int, int]:
-        return self.grid.shape
+    def grids(self) -> Mapping[str, Grid]:
+        return {BARE: self.grid}
 
-    def encode(self, obs: Any) -> tuple[Tensor, Tensor | None]:
+    @property
+    def mask_shape(self) -> tuple[int, int]:
+        """Several cameras' feature maps lie side by side, under one mask."""
+        heights, widths = zip(*(grid.shape for grid in self.grids.values()))
+        return max(heights), sum(widths)
+
+    def by_camera(self, maps: Tensor) -> dict[str, Tensor]:
+        """Each camera's part of (..., *mask_shape)."""
+        parts = maps.split([grid.shape[1] for grid in self.grids.values()], -1)
+        return {name: part[..., : grid.shape[0], :] for (name, grid), part in zip(self.grids.items(), parts)}
+
+    def action_of(self, output: Tensor) -> Tensor:
+        """The most likely one, as its environment takes it."""
+        action = self.head.mode(output)
+        if self.action_range is None:
+            return action + self.first_action if self.first_action else action
+        low, high = (end.to(action.device) for end in self.action_range)
+        return low + (action.view(-1, *low.shape) + 1) / 2 * (high - low)
+
+    def encode(self, obs: Observation) -> tuple[Tensor, Tensor | None]:
         """The feature map (B, C, h, w) and, if there is one, the branches' context (B, context)."""
         raise NotImplementedError
 
@@ -60,8 +85,8 @@ class MaskedActorCritic(nn.Module):
 
     def forward(
         self,
-        obs: Any,
-        state: State | None = None,
+        obs: Observation,
+        state: Memory | None = None,
         steps: int = 1,
         starts: Tensor | None = None,
         edit_policy_mask: MaskEdit | None = None,
@@ -72,8 +97,8 @@ class MaskedActorCritic(nn.Module):
             return NetworkOutput(self.policy(hidden, context, edit_policy_mask), self.value(hidden, context), state)
 
     def perceive(
-        self, obs: Any, state: State | None = None, steps: int = 1, starts: Tensor | None = None
-    ) -> tuple[Tensor, Tensor | None, State]:
+        self, obs: Observation, state: Memory | None = None, steps: int = 1, starts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None, Memory]:
         """What the branches are given, and the next state."""
         with torch.autocast(self.memory.conv.weight.device.type, torch.bfloat16, enabled=self.bf16):
             features, context = self.encode(obs)

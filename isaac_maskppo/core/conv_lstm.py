@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from .policy import State
+from isaac_maskppo.contracts.observation import Memory
 
 
 class ConvLSTM(nn.Module):
@@ -16,7 +16,7 @@ class ConvLSTM(nn.Module):
         self.hidden_channels = hidden_channels
         self.conv = nn.Conv2d(in_channels + hidden_channels, 4 * hidden_channels, 3, padding=1)
 
-    def forward(self, inputs: Tensor, state: State | None, starts: Tensor | None = None) -> tuple[Tensor, State]:
+    def forward(self, inputs: Tensor, state: Memory | None, starts: Tensor | None = None) -> tuple[Tensor, Memory]:
         """Runs N sequences of T steps.
 
         `inputs` (N, T, C, h, w) gives hidden states (N, T, hidden, h, w), both with channels last in memory.

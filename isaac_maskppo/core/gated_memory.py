@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from .policy import State
+from isaac_maskppo.contracts.observation import Memory
 
 
 class GatedMemory(nn.Module):
@@ -28,7 +28,7 @@ class GatedMemory(nn.Module):
         nn.init.eye_(candidates)
         self.conv.get_parameter("bias")[: len(gates)] = 1
 
-    def forward(self, inputs: Tensor, state: State | None, starts: Tensor | None = None) -> tuple[Tensor, State]:
+    def forward(self, inputs: Tensor, state: Memory | None, starts: Tensor | None = None) -> tuple[Tensor, Memory]:
         count, steps, channels, height, width = inputs.shape
         # Channels go first from here on. With so few of them, a CPU is far quicker along the cells.
         both = mix_channels(self.conv, inputs.permute(2, 0, 1, 3, 4)).view(2, channels, count, steps, height, width)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .policy import MaskEdit
+from isaac_maskppo.contracts.agent import MaskEdit
 
 
 class BranchOutput(NamedTuple):
@@ -102,5 +102,6 @@ def _pointwise(conv: nn.Conv2d, cells: Tensor) -> Tensor:
     return _linear(cells, conv.weight.flatten(1), conv.bias)
 
 
-def _linear(inputs: Tensor, weight: Tensor, bias: Any) -> Tensor:
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    assert bias is not None
     return nn.functional.linear(inputs, weight.to(inputs.dtype), bias.to(inputs.dtype))

@@ -7,7 +7,9 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.core.policy import PolicyOutput
+from isaac_maskppo.contracts.agent import PolicyOutput
+from isaac_maskppo.contracts.observation import BARE, Observation, named
+from isaac_maskppo.errors import UserError
 from isaac_maskppo.runs.checkpoint import Checkpoint
 
 
@@ -36,9 +38,12 @@ class DdpgAgent(nn.Module):
         return self.target_critic(torch.cat([states, self.target_actor(states)], -1))[..., 0]
 
     @torch.no_grad()
-    def act(self, obs: Tensor) -> PolicyOutput:
-        action = self.actor(obs)
-        return PolicyOutput(action, self.q(obs, action))
+    def act(self, obs: Observation) -> PolicyOutput:
+        states = torch.as_tensor(named(obs)[BARE], dtype=torch.float32)
+        if states.shape[-1:] != (self.state_size,):
+            raise UserError(f"The observation has shape {tuple(states.shape)}. Give rows of {self.state_size} numbers.")
+        action = self.actor(states)
+        return PolicyOutput(action, self.q(states, action))
 
     def reset(self, done: Tensor | None = None) -> None:
         """It remembers nothing."""

@@ -7,11 +7,14 @@ import statistics
 from typing import Any, Dict
 
 import torch
-from hydra.utils import get_object
+from gymnasium import spaces
 from pydantic import Field
 
 from isaac_maskppo.config.building import build_task
-from isaac_maskppo.config.settings import fix_schedule
+from isaac_maskppo.config.registry import class_named
+from isaac_maskppo.config.settings import TrainingSettings
+from isaac_maskppo.contracts.observation import BARE, named
+from isaac_maskppo.contracts.task import Planning, Task
 from isaac_maskppo.ddpg.agent import DdpgAgent
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.runs.checkpoint import Checkpoint
@@ -20,6 +23,7 @@ from isaac_maskppo.validation import Settings
 
 EPISODES_PER_ITERATION = 10  # between logs, and between the state-wise critics' looks at the replay
 MOST_STEPS = 1_000_000  # the replay keeps them all
+DIVERGED = "Training diverged. The last checkpoint is intact; resume it with a lower train.critic_rate or actor_rate."
 
 
 class DdpgSettings(Settings):
@@ -43,23 +47,27 @@ class DdpgLearner:
     score = Score("return", "return", ".2f", window=100)
     summary = "one environment, on the CPU"
 
-    def __init__(self, cfg: dict[str, Any], resumed: Checkpoint | None) -> None:
-        if cfg["num_envs"] not in (None, 1) or cfg["capture_video"] or cfg["sigma"] is not None:
+    def __init__(self, cfg: TrainingSettings, resumed: Checkpoint | None) -> None:
+        if cfg.num_envs not in (None, 1) or cfg.capture_video or cfg.sigma is not None:
             raise UserError(
                 "DDPG plays one environment, with no pictures. Leave out num_envs, capture_video and sigma."
             )
-        self._cfg, self._task = cfg, (task := build_task(cfg, 1))
+        task = build_task(cfg, 1)
+        assert isinstance(task, Planning)
+        self._cfg, self._task = cfg, task
         self._iteration = EPISODES_PER_ITERATION * task.max_episode_length
-        fix_schedule(cfg, self._iteration)
-        if cfg["max_steps"] > MOST_STEPS:
+        cfg.fix_schedule(self._iteration)
+        if cfg.last_step > MOST_STEPS:
             raise UserError(f"DDPG keeps every transition, so max_steps is limited to {MOST_STEPS:,}.")
-        self._settings = settings = DdpgSettings.parse({k: v for k, v in cfg["train"].items() if k[0] != "_"}, "train")
-        self._agent = agent = DdpgAgent(task.observation_space.shape[0], task.action_space.shape[0], settings.hidden)
+        self._settings = settings = DdpgSettings.of_section(cfg.train, "train")
+        self._agent = agent = DdpgAgent(
+            spaces.flatdim(task.observation_space), spaces.flatdim(task.action_space), settings.hidden
+        )
         self._optimisers = {
             name: torch.optim.Adam(getattr(agent, name).parameters(), fused=True) for name in ("actor", "critic")
         }
         self._step = resumed.step if resumed else 0
-        rows = max(self._step, cfg["max_steps"]) + self._iteration
+        rows = max(self._step, cfg.last_step) + self._iteration
         widths = {"state": [agent.state_size], "action": [agent.action_size], "next_state": [agent.state_size]}
         fields = ("state", "action", "reward", "next_state", "done", *task.info_fields)
         self._replay = {name: torch.zeros(rows, *widths.get(name, [])) for name in fields}
@@ -69,11 +77,15 @@ class DdpgLearner:
         self._statewise = None
         if settings.statewise["enabled"]:
             saved = resumed and resumed.state["statewise"]
-            self._statewise = get_object(settings.statewise["_target_"])(
-                settings.statewise, agent, task, cfg["seed"], saved
+            self._statewise = class_named(settings.statewise["_target_"])(
+                settings.statewise, agent, task, cfg.seed, saved
             )
 
-    def evaluation_task(self, episodes: int) -> Any:
+    @staticmethod
+    def score_for(task_kind: type) -> Score:
+        return DdpgLearner.score
+
+    def evaluation_task(self, episodes: int) -> Task:
         return build_task(self._cfg, min(episodes, 1000))
 
     def train(self, run: Run) -> None:
@@ -81,37 +93,38 @@ class DdpgLearner:
         torch.set_num_threads(1)  # more only get in one another's way
         try:
             run.start(self._state)
-            while self._step < self._cfg["max_steps"]:
+            while self._step < self._cfg.last_step:
                 self._iterate(run)
         finally:
             torch.set_num_threads(threads)
 
     def _iterate(self, run: Run) -> None:
         task, settings, statewise = self._task, self._settings, self._statewise
-        task.use_episodes(self._cfg["seed"], first=self._step // task.max_episode_length)
-        state, returns, losses = task.reset()["obs"], [], []
+        task.use_episodes(self._cfg.seed, first=self._step // task.max_episode_length)
+        state, returns, losses = named(task.reset()["obs"])[BARE], [], []
         learning = self._step > 0
         if statewise and learning:
             statewise.observe(self._stored())
         for _ in range(self._iteration):
             action = self._explore(state)
+            if not action.isfinite().all():
+                raise UserError(DIVERGED)
             result, reward, done, info = task.step(action)
+            following = named(result["obs"])[BARE]
             row = {
                 "state": state,
                 "action": action,
                 "reward": reward,
-                "next_state": result["obs"],
+                "next_state": following,
                 "done": done,
                 **info,
             }
             for name, column in self._replay.items():
                 column[self._step] = row[name][0]
-            state, self._step = result["obs"], self._step + 1
+            state, self._step = following, self._step + 1
             returns += info["return"][done.bool()].tolist()
             if learning:
-                left = (self._cfg["max_steps"] - self._step) / max(
-                    1, self._cfg["max_steps"] - settings.decay_start_step
-                )
+                left = (self._cfg.last_step - self._step) / max(1, self._cfg.last_step - settings.decay_start_step)
                 fade = min(1.0, max(0.0, left))
                 losses.append(self._learn(fade))
                 if statewise:
@@ -119,10 +132,9 @@ class DdpgLearner:
         metrics = (
             {"losses/c_loss": statistics.fmean(losses), **(statewise.metrics() if statewise else {})} if losses else {}
         )
-        if not all(map(math.isfinite, metrics.values())):
-            raise UserError(
-                "Training diverged. The last checkpoint is intact; resume it with a lower train.critic_rate."
-            )
+        weights_are_finite = all(weight.isfinite().all() for weight in self._agent.parameters())
+        if not (weights_are_finite and all(map(math.isfinite, metrics.values()))):
+            raise UserError(DIVERGED)
         run.update(self._step, metrics, returns)
 
     def _explore(self, state: torch.Tensor) -> torch.Tensor:

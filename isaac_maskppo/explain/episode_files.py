@@ -5,71 +5,61 @@ from __future__ import annotations
 import shutil
 import tempfile
 import zipfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, Mapping
 
-import imageio_ffmpeg
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 from isaac_maskppo.explain.explorer import map_title
-from isaac_maskppo.explain.frames import Episode, Frame
+from isaac_maskppo.explain.film import write_film
+from isaac_maskppo.explain.frames import Episode, Frame, MapKey
 from isaac_maskppo.explain.overlay import COLOUR_MAP, overlay
-from isaac_maskppo.explain.panels import labelled_row
-from isaac_maskppo.runs.files import write_atomically
+from isaac_maskppo.explain.pages import literal, save_figure
+from isaac_maskppo.explain.panels import labelled_row, views_of
+from isaac_maskppo.files import unwritable, write_atomically
 
 STRIP_COLUMNS = 6
-# A palette for each frame: one for the whole film would keep all of it in memory.
-GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 
 
-def write_video(path: Path, episode: Episode, step_seconds: float) -> None:
-    """The policy and value maps of the first method that has every frame."""
-    method = next(iter(_complete_maps(episode)), (None,))[0]
-    options = {"codec": "gif", "pix_fmt_out": "pal8", "quality": None, "output_params": ["-vf", GIF_FILTER]}
-    with ExitStack() as stack:
-        writer = None
-        for frame in episode:
-            maps = {map_title(*key): _scaled(frame, key) for key in frame.maps if key[0] == method}
-            row = np.asarray(labelled_row(frame.sight, maps, frame.grid.shift))
-            row = np.ascontiguousarray(row[: len(row) // 2 * 2, : row.shape[1] // 2 * 2])  # H.264 wants even sizes
-            if writer is None:
-                writer = imageio_ffmpeg.write_frames(
-                    str(path.resolve()),
-                    row.shape[1::-1],
-                    fps=1 / step_seconds,
-                    macro_block_size=1,
-                    ffmpeg_log_level="error",
-                    **(options if path.suffix == ".gif" else {"quality": 7}),
-                )
-                stack.enter_context(closing(writer)).send(None)
-            writer.send(row)
+def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_seconds: float) -> None:
+    """The maps of the first method that has every frame."""
+    keys = [key for key in episode.complete_maps if key.method == episode.complete_maps[0].method]
+
+    def row(frame: Frame) -> np.ndarray:
+        maps = {map_title(key, titles, len(episode.grids)): _drawn(episode, frame, key) for key in keys}
+        return labelled_row({**views_of(next(iter(frame.sights.values()))), **maps})
+
+    write_film(path, map(row, episode), step_seconds)
 
 
-def write_strip(path: Path, episode: Episode) -> None:
+def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None:
     steps = sorted({int(step) for step in np.linspace(0, episode.length - 1, STRIP_COLUMNS).round()})
     frames = [frame for step, frame in enumerate(episode) if step in steps]
-    keys = _complete_maps(episode)
-    height, width = frames[0].sight.backdrop.shape[:2]
-    figure = Figure((1.2 * len(frames) + 1, 1.22 * height / width * (1 + len(keys)) + 0.3), layout="compressed")
-    axes = figure.subplots(1 + len(keys), len(frames), squeeze=False)
+    keys, cameras = episode.complete_maps, list(episode.grids)
+    labels = ["picture"] if len(cameras) == 1 else cameras
+    labels = [*labels, *(map_title(key, titles, len(cameras)) for key in keys)]
+    height, width = frames[0].sights[cameras[0]].backdrop.shape[:2]
+    figure = Figure((1.2 * len(frames) + 1.2, 1.22 * min(2, height / width) * len(labels) + 0.4), layout="compressed")
+    axes = figure.subplots(len(labels), len(frames), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for column, step, frame in zip(axes.T, steps, frames):
-        column[0].set_title(f"step {step}, V = {frame.value:.2f}", fontsize=7)
+        column[0].set_title(f"step {step}" + ("" if frame.value is None else f", V = {frame.value:.2f}"), fontsize=7)
         pictures = [
-            overlay(frame.sight.backdrop, _scaled(frame, key), frame.sight.rows, frame.grid.shift) for key in keys
+            *(sight.backdrop for sight in frame.sights.values()),
+            *(_drawn(episode, frame, key) for key in keys),
         ]
-        for panel, picture in zip(column, [frame.sight.backdrop, *pictures]):
+        for panel, picture in zip(column, pictures):
             panel.imshow(picture)
-            panel.set(xticks=[], yticks=[])
-    for panel, label in zip(axes[:, 0], ["picture", *(map_title(*key) for key in keys)]):
-        panel.set_ylabel(label.replace(", ", ",\n"), fontsize=7)
-    bar = figure.colorbar(ScalarMappable(cmap=COLOUR_MAP), ax=axes, aspect=12 * (1 + len(keys)), pad=0.01)
-    others = any(method != "mask" for method, _ in keys)
-    bar.set_label("mask value" + ("; other maps as a share of each frame's peak" if others else ""), fontsize=7)
-    bar.ax.tick_params(labelsize=7)
-    write_atomically(path, lambda file: figure.savefig(file, format="png", dpi=220))
+    for panel, label in zip(axes[:, 0], labels):
+        panel.set_ylabel(literal(label.replace(", ", ",\n")), fontsize=6)
+    if keys:
+        bar = figure.colorbar(ScalarMappable(cmap=COLOUR_MAP), ax=axes, aspect=12 * len(labels), pad=0.01)
+        scales = ["mask value" if key.method == "mask" else "share of the frame's peak" for key in keys]
+        bar.set_label("; other maps: ".join(dict.fromkeys(scales)), fontsize=7)
+        bar.ax.tick_params(labelsize=7)
+    save_figure(stem, figure, dpi=220)
 
 
 def write_arrays(path: Path, episode: Episode) -> None:
@@ -77,13 +67,13 @@ def write_arrays(path: Path, episode: Episode) -> None:
     with ExitStack() as stack:
         columns: dict[str, tuple[IO[bytes], np.ndarray]] = {}
         for frame in episode:
-            arrays = {"view": frame.sight.view, "action": frame.action, "value": np.array(frame.value, np.float32)}
-            arrays["grid"] = np.array([frame.grid.stride, frame.grid.offset], np.float32)
-            arrays.update({f"{branch}_{method}": values for (method, branch), values in frame.maps.items()})
-            for name, array in arrays.items():
-                if name not in columns:
-                    columns[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent)), array
-                columns[name][0].write(array.tobytes())
+            try:
+                for name, array in _arrays(episode, frame).items():
+                    if name not in columns:
+                        columns[name] = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=path.parent)), array
+                    columns[name][0].write(array.tobytes())
+            except OSError as error:
+                raise unwritable(path, error) from None
         write_atomically(path, lambda file: _zip_columns(file, columns))
 
 
@@ -99,14 +89,18 @@ def _zip_columns(file: IO[bytes], columns: dict[str, tuple[IO[bytes], np.ndarray
                 shutil.copyfileobj(rows, member)
 
 
-def _complete_maps(episode: Episode) -> list[tuple[str, str]]:
-    """The last frame has only those that every frame has."""
-    keys: list[tuple[str, str]] = []
-    for frame in episode:
-        keys = list(frame.maps)
-    return keys
+def _arrays(episode: Episode, frame: Frame) -> dict[str, np.ndarray]:
+    """Those of any camera but the first end in its name."""
+    suffixes = {camera: f"_{camera}" if place else "" for place, camera in enumerate(episode.grids)}
+    arrays = {"action": frame.action, "value": np.array(np.nan if frame.value is None else frame.value, np.float32)}
+    for camera, grid in episode.grids.items():
+        arrays[f"view{suffixes[camera]}"] = frame.sights[camera].view
+        arrays[f"grid{suffixes[camera]}"] = np.array([grid.stride, grid.offset], np.float32)
+    return {**arrays, **{f"{key.branch}_{key.method}{suffixes[key.camera]}": one for key, one in frame.maps.items()}}
 
 
-def _scaled(frame: Frame, key: tuple[str, str]) -> np.ndarray:
-    """A mask keeps its own scale. Other maps have none."""
-    return frame.maps[key] if key[0] == "mask" else frame.maps[key] / (frame.maps[key].max() or 1)
+def _drawn(episode: Episode, frame: Frame, key: MapKey) -> np.ndarray:
+    """A mask keeps its own scale. Other maps have none, and share one between cameras."""
+    peak = max(one.max() for other, one in frame.maps.items() if other[:2] == key[:2])
+    sight, scale = frame.sights[key.camera], 1 if key.method == "mask" else peak or 1
+    return overlay(sight.backdrop, frame.maps[key] / scale, sight.rows, episode.grids[key.camera])

@@ -4,61 +4,110 @@ from __future__ import annotations
 
 import base64
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from isaac_maskppo.explain.frames import Episode, Frame
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.explain.frames import Episode, Frame, MapKey
 from isaac_maskppo.explain.overlay import OPACITY, PALETTE
 from isaac_maskppo.explain.pages import picture_uri, write_page
-from isaac_maskppo.explain.saliency import TITLES
 
 
-def write_explorer(path: Path, name: str, note: str, episodes: Sequence[Episode], step_seconds: float) -> None:
-    first = next(iter(episodes[0]))
+class Take(NamedTuple):
+    """One agent's episodes."""
+
+    name: str
+    episodes: Sequence[Episode]
+
+
+def write_explorer(
+    path: Path,
+    takes: Sequence[Take],
+    titles: Mapping[str, str],
+    notes: Sequence[str],
+    step_seconds: float,
+    provenance: Record,
+) -> None:
+    """A second take is another agent on the same episodes. `titles` has each method's."""
     setup = {
         "palette": PALETTE.tolist(),
         "opacity": OPACITY,
         "stepSeconds": step_seconds,
-        "rows": first.sight.rows,
-        "backdrop": "view" if first.sight.backdrop.shape == first.sight.view.shape else "outside",
-        "grid": next(iter(first.maps.values())).shape,
-        "shift": first.grid.shift,
-        "maps": [
-            {"key": f"{method} {branch}", "title": map_title(method, branch), "absolute": method == "mask"}
-            for method, branch in first.maps
-        ],
+        "takes": [_layout(take, titles) for take in takes],
     }
     shown = (
-        {
-            "header": {
-                "number": episode.number,
-                "outcome": episode.record["outcome"].replace("_", " "),
-                "ending": None if episode.ending is None else picture_uri(episode.ending),
-            },
-            "frames": map(_for_page, episode),
-        }
-        for episode in episodes
+        {"take": number, "header": _header(episode), "frames": map(_for_page, episode)}
+        for number, take in enumerate(takes)
+        for episode in take.episodes
     )
-    write_page(path, "explorer.html", name=name, note=note, setup=setup, episodes=shown)
+    write_page(path, "explorer.html", provenance, name=takes[0].name, notes=notes, setup=setup, episodes=shown)
 
 
-def map_title(method: str, branch: str) -> str:
-    return f"{branch} mask" if method == "mask" else f"{TITLES[method]}, {branch}"
+def map_title(key: MapKey, titles: Mapping[str, str], cameras: int) -> str:
+    title = f"{key.branch} mask" if key.method == "mask" else f"{titles[key.method]}, {key.branch}"
+    return title if cameras == 1 else f"{title}, {key.camera}"
 
 
-def _for_page(frame: Frame) -> dict[str, Any]:
+def _layout(take: Take, titles: Mapping[str, str]) -> Record:
+    grids, first = take.episodes[0].grids, next(iter(take.episodes[0]))
+    cameras = list(grids)
     return {
-        "outside": picture_uri(frame.sight.outside),
-        "view": picture_uri(frame.sight.view),
-        "value": round(frame.value, 4),
-        "maps": {" ".join(key): _packed(values) for key, values in frame.maps.items()},
+        "name": take.name,
+        "cameras": [
+            {
+                "name": name,
+                "rows": sight.rows,
+                "backdrop": "view" if sight.backdrop.shape == sight.view.shape else "outside",
+                "grid": grids[name].shape,
+                "box": grids[name].box,
+            }
+            for name, sight in first.sights.items()
+        ],
+        "maps": [
+            {
+                "key": _name(key, cameras),
+                "title": map_title(key, titles, len(cameras)),
+                "branch": key.branch,
+                "camera": cameras.index(key.camera),
+                "absolute": key.method == "mask",
+            }
+            for key in first.maps
+        ],
+    }
+
+
+def _header(episode: Episode) -> Record:
+    record = episode.record
+    return {
+        "number": episode.number,
+        "outcome": record.get("outcome", "ended").replace("_", " "),
+        "failed": record.get("success") is False,
+        "score": None
+        if record.get("success") == record["score"] or record.get("outcome") == "recorded"
+        else record["score"],
+        "ending": None if episode.ending is None else picture_uri(episode.ending),
+    }
+
+
+def _for_page(frame: Frame) -> Record:
+    outside = next(iter(frame.sights.values())).outside
+    return {
+        "outside": None if outside is None else picture_uri(outside),
+        "views": [picture_uri(sight.view) for sight in frame.sights.values()],
+        "value": None if frame.value is None else round(frame.value, 4),
+        "maps": {_name(key, list(frame.sights)): _packed(values) for key, values in frame.maps.items()},
         "intent": frame.intent,
         **frame.remark._asdict(),
     }
 
 
-def _packed(values: np.ndarray) -> dict[str, Any]:
+def _name(key: MapKey, cameras: Sequence[str]) -> str:
+    return f"{key.method}-{key.branch}" + (f"-{cameras.index(key.camera)}" if key.camera != cameras[0] else "")
+
+
+def _packed(values: np.ndarray) -> Record:
     """Bytes, as shares of the peak."""
     peak = float(values.max())
-    return {"peak": peak, "cells": base64.b64encode((255 * values / (peak or 1)).round().astype(np.uint8)).decode()}
+    cells = np.ascontiguousarray((255 * values / (peak or 1)).round(), np.uint8)
+    return {"peak": peak, "cells": base64.b64encode(cells.tobytes()).decode()}

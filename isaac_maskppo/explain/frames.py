@@ -5,43 +5,57 @@ from __future__ import annotations
 import pickle
 import zlib
 from pathlib import Path
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from isaac_maskppo.core.grid import Grid
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.explain.probe import Probe
-from isaac_maskppo.explain.saliency import SLOW, maps_by
-from isaac_maskppo.runs.commentary import Remark
-from isaac_maskppo.runs.evaluation import Moment, Sight, Task, play
+from isaac_maskppo.contracts.agent import Maps, PolicyOutput
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.method import Method, Probe
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.task import Intervention, Narrated, Remark, Result, Sight, Watchable
+from isaac_maskppo.core.player import Player
+from isaac_maskppo.explain.methods import maps_by
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.files import unwritable
+from isaac_maskppo.runs.evaluation import Moment, episodes_of
 
 BRANCHES = ("policy", "value")
+LEAST_SLOW_FRAMES = 12  # of an episode that gets any
+Intent = Callable[[Probe, int], Record]  # what the agent expects, given the step's number too
+
+
+class MapKey(NamedTuple):
+    method: str
+    branch: str
+    camera: str
 
 
 class Frame(NamedTuple):
-    sight: Sight
+    sights: dict[str, Sight]  # by camera
     action: np.ndarray
-    value: float
-    maps: dict[tuple[str, str], np.ndarray]  # by method and branch
+    value: float | None
+    maps: dict[MapKey, np.ndarray]
     remark: Remark
-    intent: dict[str, Any] | None
-    grid: Grid
+    intent: Record | None
 
 
 class Episode:
     """Iterating reads its frames back."""
 
-    def __init__(self, number: int, scratch: Path) -> None:
-        self.number, self.length = number, 0
-        self.record: dict[str, Any] = {}
+    def __init__(self, number: int, grids: Mapping[str, Grid], path: Path) -> None:
+        self.number, self.grids, self.length, self._path = number, grids, 0, path
+        self.record: Result = {}
         self.ending: np.ndarray | None = None  # the outside view after the last step, where the task shows one
-        self._path = scratch / f"{number}.frames"
+        self.complete_maps: list[MapKey] = []  # those that every frame has
 
     def append(self, frame: Frame) -> None:
-        with self._path.open("ab") as file:
-            pickle.dump(zlib.compress(pickle.dumps(frame), 1), file)
-        self.length += 1
+        try:
+            with self._path.open("ab") as file:
+                pickle.dump(zlib.compress(pickle.dumps(frame), 1), file)
+        except OSError as error:
+            raise unwritable(self._path, error) from None
+        self.length, self.complete_maps = self.length + 1, list(frame.maps)
 
     def __iter__(self) -> Iterator[Frame]:
         with self._path.open("rb") as file:
@@ -49,49 +63,81 @@ class Episode:
                 yield pickle.loads(zlib.decompress(pickle.load(file)))
 
 
-def record_episodes(
-    task: Task,
-    policy: NetworkPolicy,
-    count: int,
-    seed: int,
-    scratch: Path,
-    methods: Sequence[str],
-    slow_frames: int,
-    edit: Callable[..., Any] | None = None,
-    intent: Callable[[Probe, int], dict[str, Any]] | None = None,
-) -> list[Episode]:
-    """The slow methods get the first `slow_frames` frames, shared among the episodes, and 12 or more of each."""
-    episodes = [Episode(number, scratch) for number in range(count)]
-    slow_each = max(12, slow_frames // count)
+class Plan(NamedTuple):
+    numbers: Sequence[int]  # the episodes to record
+    among: int  # how many are played. The batch decides a network's rounding, so it must be as in evaluation
+    methods: Sequence[Method]
+    slow_frames: int  # the slow methods get this many, from the starts of episodes
+    edit: Intervention | None = None
+    intent: Intent | None = None
+
+
+def record_episodes(subject: Subject, plan: Plan, scratch: Path) -> list[Episode]:
+    task, grids = subject.task, {camera.name: grid for camera, grid in subject.grids.items()}
+    episodes = {number: Episode(number, grids, scratch / f"{number}.frames") for number in plan.numbers}
+    each = max(LEAST_SLOW_FRAMES, plan.slow_frames // len(episodes))
+    slow_frames = {number: min(each, plan.slow_frames - place * each) for place, number in enumerate(episodes)}
     live: dict[int, Episode] = {}
 
     def watch(moment: Moment) -> None:
         live.clear()
-        live.update({env: episodes[number] for env, number in enumerate(moment.episode.tolist()) if number >= 0})
+        live.update({env: episodes[number] for env, number in enumerate(moment.episode.tolist()) if number in episodes})
         for env, episode in live.items():
-            probe, output = Probe(policy.network, moment.obs, moment.state).rows([env]), moment.output
-            in_budget = episode.length < slow_each and episode.number * slow_each + episode.length < slow_frames
-            maps = {}
-            for method in (method for method in methods if in_budget or method not in SLOW):
-                if method == "mask":  # the ones that acted
-                    found = [None if mask is None else mask[env] for mask in (output.policy_mask, output.value_mask)]
-                else:
-                    found = [None if one is None else one[0] for one in maps_by(method, probe)]
-                maps.update({(method, b): one.cpu().numpy() for b, one in zip(BRANCHES, found) if one is not None})
-            assert output.value is not None
-            action, value = output.action[env].cpu().numpy(), float(output.value[env])
-            expected = intent(probe, episode.length) if intent else None
-            remark = task.commentary.remark(env, output, policy.network.grid)
-            episode.append(Frame(task.sight(env), action, value, maps, remark, expected, policy.network.grid))
+            in_budget = episode.length < slow_frames[episode.number]
+            methods = [method for method in plan.methods if in_budget or not method.slow]
+            episode.append(_frame(subject, moment, env, methods, plan.intent))
 
     def see_ending() -> None:
+        assert isinstance(task, Watchable)
         for env, episode in live.items():
             episode.ending = task.sight(env).outside
 
-    task.on_ending = see_ending
+    if isinstance(task, Watchable):
+        task.on_ending = see_ending
     try:
-        for episode, record in zip(episodes, play(task, policy, count, seed, watch, edit)):
-            episode.record = record
+        for number, record in episodes_of(task, Player(subject.agent), plan.among, subject.seed, watch, plan.edit):
+            if number in episodes:
+                episodes[number].record = record
+                if all(episode.record for episode in episodes.values()):
+                    break
     finally:
-        task.on_ending = None
-    return episodes
+        if isinstance(task, Watchable):
+            task.on_ending = None
+    return list(episodes.values())
+
+
+def _frame(subject: Subject, moment: Moment, env: int, methods: Sequence[Method], intent: Intent | None) -> Frame:
+    task, output = subject.task, moment.output
+    probes = [probe.rows([env]) for probe in subject.probes(moment.obs, moment.state)]
+    sights, maps = {}, {}
+    for probe in probes:
+        camera = probe.camera.name
+        if probe is probes[0] and isinstance(task, Watchable) and isinstance(task, Narrated):
+            sights[camera] = task.sight(env)
+        else:
+            view = probe.camera.shown(probe.obs, 0)
+            sights[camera] = Sight(None, view, view, (0, len(view)))
+        for method in methods:
+            if method.name == "mask":  # the ones that acted
+                found = Maps(*(None if mask is None else mask[[env]] for mask in moment.masks[camera]))
+            else:
+                found = maps_by(method, probe)
+            for branch, values in zip(BRANCHES, found):
+                if values is not None:
+                    maps[MapKey(method.name, branch, camera)] = values[0].float().cpu().numpy()
+    return Frame(
+        sights=sights,
+        action=output.action[env].cpu().numpy(),
+        value=None if output.value is None else float(output.value[env]),
+        maps=maps,
+        remark=task.commentary.remark(env, output, probes[0].grid)
+        if isinstance(task, Narrated)
+        else _plain(output, env),
+        intent=intent(probes[0], int(moment.time[env])) if intent else None,
+    )
+
+
+def _plain(output: PolicyOutput, env: int) -> Remark:
+    action = output.action[env]
+    shown = ", ".join(f"{part:.2f}" if action.is_floating_point() else str(part) for part in action.flatten().tolist())
+    return Remark(f"The agent's action is {shown}.")

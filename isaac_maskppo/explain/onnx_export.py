@@ -7,13 +7,14 @@ import io
 import logging
 import warnings
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Mapping
 
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.contracts.observation import Observation, named
 from isaac_maskppo.core.actor_critic import MaskedActorCritic
-from isaac_maskppo.runs.files import write_bytes
+from isaac_maskppo.files import write_bytes
 
 
 class OneStep(nn.Module):
@@ -25,13 +26,13 @@ class OneStep(nn.Module):
         *images, hidden, cell = inputs
         output = self.network(dict(zip(self._keys, images)) if self._keys else images[0], (hidden, cell))
         masks = (branch.mask for branch in (output.policy, output.value) if branch.mask is not None)
-        return self.network.head.mode(output.policy.output), output.value.output[:, 0], *masks, *output.state
+        return self.network.action_of(output.policy.output), output.value.output[:, 0], *masks, *output.state
 
 
-def export_onnx(path: Path, network: MaskedActorCritic, obs: Any) -> tuple[list[str], list[str]]:
+def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation) -> tuple[list[str], list[str]]:
     """`obs` is an example with two rows or more. Returns the names of the inputs and outputs."""
     keys = list(obs) if isinstance(obs, Mapping) else None
-    images = list(obs.values()) if keys else [obs]
+    images = list(named(obs).values())
     memory = [torch.zeros(len(images[0]), network.memory.hidden_channels, *network.mask_shape) for _ in range(2)]
     masks = [f"{name}_mask" for name in ("policy", "value") if getattr(network, name).attention is not None]
     inputs, outputs = [*(keys or ["obs"]), "hidden", "cell"], ["action", "value", *masks, "next_hidden", "next_cell"]

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import matplotlib
 import numpy as np
 from PIL import Image
+
+from isaac_maskppo.contracts.grid import Grid
 
 # Its lightness rises steadily, so it reads the same in grey and with every kind of colour blindness.
 COLOUR_MAP = "inferno"
@@ -12,16 +16,14 @@ PALETTE = (matplotlib.colormaps[COLOUR_MAP](np.arange(256))[:, :3] * 255).round(
 OPACITY = 0.6
 
 
-def overlay(backdrop: np.ndarray, mask: np.ndarray, rows: tuple[int, int], shift: float = 0.0) -> np.ndarray:
-    """`mask` (h, w), on a fixed scale from 0 to 1, stretched over these rows of `backdrop` (H, W, 3).
-
-    `shift` is that of the network's `Grid`.
-    """
+def overlay(backdrop: np.ndarray, mask: np.ndarray, rows: tuple[int, int], grid: Grid) -> np.ndarray:
+    """`mask` (h, w), on a fixed scale from 0 to 1, over these rows of `backdrop` (H, W, 3)."""
     top, bottom = rows
+    margin = 1 + math.ceil(max(0, -grid.box[0], grid.box[2] - grid.shape[1], grid.box[3] - grid.shape[0]))
+    padded = Image.fromarray(np.pad(mask.astype(np.float32), margin, "edge"))
+    left, upper, right, lower = (margin + edge for edge in grid.box)
     size = backdrop.shape[1], bottom - top
-    padded, start = Image.fromarray(np.pad(mask.astype(np.float32), 1, "edge")), 1 - shift
-    box = start, start, start + mask.shape[1], start + mask.shape[0]
-    stretched = np.asarray(padded.resize(size, Image.Resampling.BILINEAR, box))
+    stretched = np.asarray(padded.resize(size, Image.Resampling.BILINEAR, (left, upper, right, lower)))
     colours = PALETTE[(stretched.clip(0, 1) * 255).round().astype(int)]
     picture = backdrop * (1 - OPACITY)
     picture[top:bottom] += OPACITY * colours

@@ -5,14 +5,14 @@ from __future__ import annotations
 import base64
 import io
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from isaac_maskppo.runs.files import write_atomically
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.files import write_atomically, write_bytes
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -24,8 +24,9 @@ _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and key
 LARGEST_EXACT = 256  # pixels
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    write_atomically(path, lambda file: _templates.get_template(template).stream(values).dump(file, "utf-8"))
+def write_page(path: Path, template: str, provenance: Record | None, **values: object) -> None:
+    stream = _templates.get_template(template).stream({**values, "provenance": provenance})
+    write_atomically(path, lambda file: stream.dump(file, "utf-8"))
 
 
 def data_uri(contents: bytes, kind: str) -> str:
@@ -39,7 +40,19 @@ def picture_uri(picture: np.ndarray) -> str:
     return data_uri(file.getvalue(), kind)
 
 
-def figure_uri(figure: Figure) -> str:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=130)
-    return data_uri(file.getvalue(), "png")
+def figure_files(*stems: str) -> list[str]:
+    return [f"{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]
+
+
+def save_figure(stem: Path, figure: Figure, dpi: int = 130) -> str:
+    """Writes it as PNG and PDF, and returns it for a page."""
+    files = {kind: io.BytesIO() for kind in ("png", "pdf")}
+    for kind, file in files.items():
+        figure.savefig(file, format=kind, dpi=dpi)
+        write_bytes(stem.with_name(f"{stem.name}.{kind}"), file.getvalue())
+    return data_uri(files["png"].getvalue(), "png")
+
+
+def literal(text: str) -> str:
+    """For a figure, where $ would begin a formula."""
+    return text.replace("$", r"\$")

@@ -4,38 +4,48 @@ from __future__ import annotations
 
 import hashlib
 import json
+import tempfile
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from isaac_maskppo.core.policy import NetworkPolicy
+from isaac_maskppo.contracts.method import Probe
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.task import Narrated, Scripted, Sight, Watchable
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.explain.methods import METHODS, maps_by
 from isaac_maskppo.explain.overlay import overlay
 from isaac_maskppo.explain.pages import data_uri, picture_uri, write_page
-from isaac_maskppo.explain.panels import as_gif
-from isaac_maskppo.explain.probe import Probe
-from isaac_maskppo.explain.recording import EpisodeRecorder
-from isaac_maskppo.explain.saliency import maps_by
+from isaac_maskppo.explain.recorder import EpisodeRecorder
 from isaac_maskppo.explain.sampling import Reservoir
-from isaac_maskppo.runs.evaluation import Moment, Task, play
-from isaac_maskppo.runs.files import write_json
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.files import write_json
+from isaac_maskppo.runs.evaluation import Moment, play
 
 CONDITIONS = {"none": "quiz_a.html", "greydanus": "quiz_b.html", "mask": "quiz_c.html"}  # names that give nothing away
 ACTION_QUESTIONS, TARGET_PICTURES = 10, 3
 
 
-def write_quiz(out: Path, name: str, task: Task, policy: NetworkPolicy, episodes: int, seed: int) -> None:
-    commentary = task.commentary
-    by_choice, target, openings = _collect(task, policy, episodes, seed)
+class Still(NamedTuple):
+    sight: Sight
+    probe: Probe
+
+
+def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenance: Record) -> None:
+    """The pages say nothing of the agent: its task's name would give the target away. The key does."""
+    if not isinstance(subject.task, Narrated):
+        raise UserError("The quiz asks about actions by name, which only grasping and Atari have.")
+    commentary, seed = subject.task.commentary, subject.seed
+    by_choice, target, openings = _collect(subject, episodes)
     # Takes each action in turn, so that always giving the commonest answer does not pay.
     turns = [
         (rank, choice) for rank in range(ACTION_QUESTIONS) for choice in by_choice if rank < len(by_choice[choice])
     ]
     if len(turns) < ACTION_QUESTIONS:
         raise UserError(f"Only {len(turns)} frames had a clear action, of {ACTION_QUESTIONS} needed. Raise episodes.")
-    questions = [
+    questions: list[Record] = [
         {"kind": "action", "text": "What will the agent do now?", "choices": commentary.choices, "answer": choice}
         for _, choice in turns[:ACTION_QUESTIONS]
     ]
@@ -47,56 +57,64 @@ def write_quiz(out: Path, name: str, task: Task, policy: NetworkPolicy, episodes
         questions.append({"kind": "target", "text": text, "choices": commentary.objects, "answer": target})
         shown.append(openings)
 
-    pictures = {condition: [[_picture(condition, *one) for one in many] for many in shown] for condition in CONDITIONS}
+    pictures = {condition: [[_picture(condition, one) for one in many] for many in shown] for condition in CONDITIONS}
     identity = hashlib.sha256(json.dumps(pictures["mask"]).encode()).hexdigest()[:12]
-    demonstration = _demonstration(task, seed)
+    demonstration = _demonstration(subject)
     for condition, file in CONDITIONS.items():
         write_page(
             out / file,
             "quiz.html",
-            name=name,
+            None,
+            name=title,
             identity={"quiz": identity, "condition": condition},
             introduction=commentary.introduction,
             demonstration=demonstration,
             questions=zip(questions, pictures[condition]),
         )
-    write_json(out / "key.json", {"quiz": identity, "name": name, "task": commentary.kind, "questions": questions})
+    write_json(
+        out / "key.json",
+        {"quiz": identity, "name": title, "task": commentary.kind, "questions": questions, "provenance": provenance},
+    )
 
 
-def _collect(
-    task: Task, policy: NetworkPolicy, episodes: int, seed: int
-) -> tuple[dict[str, list[Any]], Any, list[Any]]:
+def _collect(subject: Subject, episodes: int) -> tuple[dict[str, list[Still]], str | None, list[Still]]:
     """Frames by the action taken, the first episode's target, and first frames of episodes with that target."""
-    samples = {choice: Reservoir(ACTION_QUESTIONS, seed) for choice in task.commentary.choices}
-    openings: dict[str | None, Reservoir] = defaultdict(lambda: Reservoir(TARGET_PICTURES, seed))
+    task, seed = subject.task, subject.seed
+    assert isinstance(task, Narrated) and isinstance(task, Watchable)
+    samples: dict[str, Reservoir[Still]] = {
+        choice: Reservoir(ACTION_QUESTIONS, seed) for choice in task.commentary.choices
+    }
+    openings: dict[str | None, Reservoir[Still]] = defaultdict(lambda: Reservoir(TARGET_PICTURES, seed))
 
     def watch(moment: Moment) -> None:
+        probe = subject.probes(moment.obs, moment.state)[0]
         for env in (moment.episode >= 0).nonzero().flatten().tolist():
-            choice = task.commentary.remark(env, moment.output, policy.network.grid).choice
+            choice = task.commentary.remark(env, moment.output, probe.grid).choice
             opening = openings[task.commentary.target_name(env)] if moment.time[env] == 0 else None
             for reservoir in filter(None, (samples.get(choice or ""), opening)):
                 if reservoir.wants_next():
-                    reservoir.keep((task.sight(env), Probe(policy.network, moment.obs, moment.state).rows([env])))
+                    reservoir.keep(Still(task.sight(env), probe.rows([env])))
 
-    play(task, policy, episodes, seed, watch)
+    subject.play(episodes, watch=watch)
     target = next(iter(openings))
     return {choice: reservoir.items for choice, reservoir in samples.items()}, target, openings[target].items
 
 
-def _picture(condition: str, sight: Any, probe: Probe) -> list[str]:
+def _picture(condition: str, still: Still) -> list[str]:
     """The plain picture and, unless the condition is `none`, the policy's map over it."""
-    pictures = [sight.backdrop]
+    sight, pictures = still.sight, [still.sight.backdrop]
     if condition != "none":
-        found = maps_by(condition, probe).policy
+        found = maps_by(METHODS[condition], still.probe).policy
         assert found is not None
-        values = found[0].cpu().numpy()
-        pictures.append(overlay(sight.backdrop, values / (values.max() or 1), sight.rows, probe.network.grid.shift))
+        values = found[0].numpy()
+        pictures.append(overlay(sight.backdrop, values / (values.max() or 1), sight.rows, still.probe.grid))
     return [picture_uri(picture) for picture in pictures]
 
 
-def _demonstration(task: Task, seed: int) -> str:
+def _demonstration(subject: Subject) -> str:
     """Random play, which shows the task and teaches nothing about the agent."""
-    recorder = EpisodeRecorder(task, 1)
-    with recorder:
-        play(task, task.scripted_policy("random", seed + 1), 1, seed + 1, recorder)
-    return data_uri(as_gif(recorder.episodes[0], task.step_seconds), "gif")
+    task, seed = subject.task, subject.seed + 1
+    assert isinstance(task, Scripted) and isinstance(task, Watchable)
+    with EpisodeRecorder(task, 1) as recorder, tempfile.TemporaryDirectory() as folder:
+        play(task, task.scripted_policy("random", seed), 1, seed, recorder)
+        return data_uri(recorder.write(Path(folder))[0].read_bytes(), "gif")

@@ -15,13 +15,13 @@ MOST_BYTES = 1_000_000
 
 
 def score_answers(quizzes: Path, answers: Path) -> str:
-    """`quizzes` holds one or more quizzes, at any depth. `answers` is a saved file, or a folder of them."""
+    """`quizzes` holds one or more quizzes, and `answers` is a saved file or a folder of them. Both at any depth."""
     keys = {key["quiz"]: key for key in (_read(path, "questions") for path in sorted(quizzes.rglob("key.json")))}
     if not keys:
         raise UserError(f"There is no key.json in {quizzes}. Give out=DIR as you did to build the quiz.")
-    files = [answers] if answers.is_file() else sorted(answers.glob("*.[jJ][sS][oO][nN]"))
+    files = [answers] if answers.is_file() else sorted(answers.rglob("*.[jJ][sS][oO][nN]"))
     sheets = {}
-    for path in (path for path in files if path.name != "key.json"):
+    for path in (path for path in files if path.name != "key.json" and not path.name.startswith(".")):
         sheet = _read(path, "condition", "sitting", "answers")
         if sheet["quiz"] not in keys:
             raise UserError(f"{path} answers a quiz that is not in {quizzes}. Move it, or give the folder of both.")
@@ -46,7 +46,10 @@ def score_answers(quizzes: Path, answers: Path) -> str:
                     marks["unknown"].append(answer == "unknown")
         rates = {column: _percent(marks[column]) for column in ("games", "robot", "all", "unknown", "target named")}
         rows.append({"shown": label, "files": len(mine), **rates})
-    return "Right answers about the agent's action, and unknowns, in percent\n" + text_table(rows)
+    return (
+        f"Right answers about the agent's action, and unknowns, in percent, from {len(sheets)} sittings\n"
+        + text_table(rows)
+    )
 
 
 def _percent(marks: Sequence[bool]) -> str:

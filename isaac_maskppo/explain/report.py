@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from isaac_maskppo.explain.pages import data_uri, figure_uri, write_page
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.task import Result
+from isaac_maskppo.explain.pages import data_uri, save_figure, write_page
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future
 from isaac_maskppo.explain.statewise.figures import bar_charts
+from isaac_maskppo.explain.tables import Table, write_tables
 from isaac_maskppo.runs.folder import RunFolder
-from isaac_maskppo.runs.metrics import read_metrics
+from isaac_maskppo.runs.metrics import read_thinned
 from isaac_maskppo.runs.run import Score
 
 MASK_CURVES = {
@@ -33,29 +36,57 @@ def write_report(
     name: str,
     choices: Mapping[str, str],
     score: Score,
-    summary: Mapping[str, Any],
-    episodes: Sequence[tuple[Mapping[str, Any], Path]],
+    summary: Tree,
+    episodes: Sequence[tuple[Result, Path]],
 ) -> None:
     results = {choices["train"]: summary, **summary["baselines"]}
-    rows = read_metrics(folder.metrics)
+    rows = read_thinned(folder.metrics)
+    cells = [{"policy": policy, **_cells(result)} for policy, result in results.items()]
+    table = Table("report", f"Result over {summary['episodes']:,} held-out episodes", cells)
+    write_tables(folder.path, [table])
+    figures = {"learning": _curves(rows, score), "updates": _updates(rows), "intent": _intent_through_training(rows)}
     write_page(
         folder.path / "report.html",
         "report.html",
+        summary["provenance"],
         name=name,
         command=" ".join(f"{group}={choice}" for group, choice in choices.items()),
         summary=summary,
-        table=[{"policy": policy, **_cells(result)} for policy, result in results.items()],
-        curves=figure_uri(_curves(rows, score)),
-        updates=_updates(rows),
-        intent=_intent_through_training(rows),
+        conclusion=_conclusion(summary),
+        tables=[table],
+        figures={key: save_figure(folder.path / f"report.{key}", figure) for key, figure in figures.items() if figure},
         episodes=[
-            {"outcome": record["outcome"].replace("_", " "), "animation": data_uri(path.read_bytes(), "gif")}
+            {
+                "outcome": record.get("outcome", "ended").replace("_", " "),
+                "animation": data_uri(path.read_bytes(), "gif"),
+            }
             for record, path in episodes
         ],
     )
 
 
-def _cells(result: Mapping[str, Any]) -> dict[str, Any]:
+def _conclusion(summary: Tree) -> str:
+    """Beside its strongest baseline."""
+    is_rate = "success_rate" in summary
+    key, form = ("success_rate", ".1%") if is_rate else ("mean_score", ",.2f")
+    text = (
+        f"It succeeds in {summary[key]:{form}} of episodes" if is_rate else f"Its mean score is {summary[key]:{form}}"
+    )
+    if not summary["baselines"]:
+        return f"{text}."
+    name, best = max(summary["baselines"].items(), key=lambda item: item[1][key])
+    text += f", where the best scripted policy ({name}) has {best[key]:{form}}."
+    if (
+        summary["ci95"]
+        and best["ci95"]
+        and summary["ci95"][0] <= best["ci95"][1]
+        and best["ci95"][0] <= summary["ci95"][1]
+    ):
+        text += " Their intervals overlap."
+    return text
+
+
+def _cells(result: Tree) -> dict[str, object]:
     if "success_rate" in result:
         outcomes = {name.replace("_", " "): count for name, count in result["outcomes"].items()}
         interval = "{:.1%} to {:.1%}".format(*result["ci95"])
@@ -76,6 +107,8 @@ def _curves(rows: Sequence[Mapping[str, float]], score: Score) -> Figure:
         axes[0].plot(*series("teacher/success_rate"), color="0.6", linewidth=0.8, label="its teacher, each round")
         axes[0].legend(fontsize=8)
     axes[0].set_title(f"{score.label.capitalize()} in training, mean of the last {score.window}")
+    low, high = axes[0].get_ylim()
+    axes[0].set_ylim((0, 1) if score.key == "success_rate" else (min(0, low), max(0, high)))
     for key, (label, colour, style) in masks.items():
         axes[1].plot(*series(key), style, color=colour, label=label)
     if masks:
@@ -84,7 +117,7 @@ def _curves(rows: Sequence[Mapping[str, float]], score: Score) -> Figure:
     return _over_steps(figure)
 
 
-def _updates(rows: Sequence[Mapping[str, float]]) -> str | None:
+def _updates(rows: Sequence[Mapping[str, float]]) -> Figure | None:
     rows = [row for row in rows if set(UPDATE_CURVES) <= set(row)]
     if not rows:
         return None
@@ -93,7 +126,7 @@ def _updates(rows: Sequence[Mapping[str, float]]) -> str | None:
         panel.plot([row["step"] for row in rows], [row[key] for row in rows], marker="." if len(rows) < 20 else "")
         panel.set_title(title, fontsize=10)
         panel.set_ylim(bottom=min(0, max(-1, panel.get_ylim()[0])))  # an untrained value can be far below zero
-    return figure_uri(_over_steps(figure))
+    return _over_steps(figure)
 
 
 def _over_steps(figure: Figure) -> Figure:
@@ -104,7 +137,7 @@ def _over_steps(figure: Figure) -> Figure:
     return figure
 
 
-def _intent_through_training(rows: Sequence[Mapping[str, float]]) -> str | None:
+def _intent_through_training(rows: Sequence[Mapping[str, float]]) -> Figure | None:
     """The state-wise critics after a third, two thirds and all of training."""
     rows = [row for row in rows if "intent/agent_q" in row]
     if not rows:
@@ -116,4 +149,4 @@ def _intent_through_training(rows: Sequence[Mapping[str, float]]) -> str | None:
         futures = [Future(name, row[f"intent/q/{name}"], row[f"intent/probability/{name}"], 0, False) for name in names]
         shown = Explanation(futures, row["intent/agent_q"], False).as_dict()
         panels.append({**shown, "weighted_q": row.get("intent/weighted_q"), "gap": 0, "label": f"step {row['step']:,}"})
-    return figure_uri(bar_charts(panels)) if panels[0]["groups"] else None
+    return bar_charts(panels) if panels[0]["groups"] else None

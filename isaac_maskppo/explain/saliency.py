@@ -1,127 +1,138 @@
-"""Maps of where a network looks, by each method. Every one gives a policy map and a value map (N, h, w)."""
+"""The built-in saliency methods. Each gives a policy map and, if the agent has a value, a value map."""
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable
 
 import torch
-from captum.attr import IntegratedGradients, LayerGradCam
-from torch import Tensor, nn
+from torch import Tensor
 
-from isaac_maskppo.core.actor_critic import MaskedActorCritic
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.explain.probe import Probe, bells, blurred
+from isaac_maskppo.contracts.agent import Differentiable, Layered, Maps, Response
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.method import Probe
+from isaac_maskppo.contracts.observation import count_of
+from isaac_maskppo.explain.filters import bells, blurred
 
 # Greydanus et al. blur a spot of radius 5 every 5 pixels of 80, with sigma 3. Here that is scaled to the picture.
-GRID, BLUR = 16, 3 / 5
-CPU_BATCH = 32  # a larger one falls out of the cache
+SPOTS, BLUR = 16, 3 / 5
+CPU_PIXELS, GPU_PIXELS = 32 * 128 * 128, 256 * 128 * 128  # in a batch. On a CPU, more fall out of the cache
 PATH_STEPS = 32
 
 
-class Maps(NamedTuple):
-    policy: Tensor | None
-    value: Tensor | None
-
-
-@torch.no_grad()
 def mask(probe: Probe) -> Maps:
-    output = probe.network(probe.obs, probe.state)
-    return Maps(output.policy.mask, output.value.mask)
+    return probe.respond().masks[probe.camera.name]
 
 
-@torch.no_grad()
-def greydanus(probe: Probe, batch: int | None = None) -> Maps:
+def greydanus(probe: Probe) -> Maps:
     """Half the squared change in the outputs when one spot is blurred, with the memory of the real frames before."""
+    return _perturbed(probe, lambda image, stride: blurred(image, BLUR * stride), bells)
 
-    def of_one(one: Probe) -> list[Tensor]:
-        image, nudge = one.image, one.network.grid.shift * one.network.grid.stride  # puts the spots on the cells
-        down, across = (
-            bells((torch.arange(GRID) + 0.5) * n / GRID - 0.5 + nudge, n, n / GRID) for n in image.shape[2:]
-        )
-        down, across = down.to(image.device), across.to(image.device)
-        change = (blurred(image, BLUR * image.shape[2] / GRID) - image).permute(0, 2, 3, 1).contiguous()
-        plain, scores = one.outputs_with(image), []
-        for spots in torch.arange(GRID**2).split(batch or (GRID**2 if image.is_cuda else CPU_BATCH)):
-            weights = down[spots // GRID, :, None, None] * across[spots % GRID, None, :, None]
-            outputs = one.outputs_with(torch.addcmul(image.permute(0, 2, 3, 1), weights, change).permute(0, 3, 1, 2))
-            scores.append(torch.stack([0.5 * (new - old).square().sum(1) for new, old in zip(outputs, plain)]))
-        return list(torch.cat(scores, 1).view(2, GRID, GRID))
 
-    return _row_by_row(probe, of_one)
+def occlusion(probe: Probe) -> Maps:
+    """The same when a square, two spots wide, takes the picture's mean colour."""
+
+    def boxes(centres: Tensor, size: int, reach: float) -> Tensor:
+        return ((torch.arange(size) - centres[:, None]).abs() < reach).float()
+
+    return _perturbed(probe, lambda image, stride: image.mean((2, 3), keepdim=True), boxes)
 
 
 def gradcam(probe: Probe) -> Maps:
-    """At the memory's output: the last layer that both branches share and that keeps the picture's layout."""
-    network, layer = probe.network, nn.Identity()
-    with torch.no_grad():
-        hidden, context, _ = network.perceive(probe.obs, probe.state)
-        direction = network.head.direction(network.policy(hidden, context).output)
-    scores: Sequence[Callable[[Tensor], Tensor]] = (
-        lambda x: (network.head.parameters_of(network.policy(layer(x), context).output) * direction).sum(1),
-        lambda x: network.value(layer(x), context).output[:, 0],
-    )
-    maps = (LayerGradCam(score, layer).attribute(hidden.requires_grad_(), relu_attributions=True) for score in scores)
-    return Maps(*(result.detach()[:, 0] for result in maps))
+    return _at_layer(probe, lambda features, slope: (features * slope.mean((2, 3), keepdim=True)).sum(1).relu())
+
+
+def gradient_x_activation(probe: Probe) -> Maps:
+    """Unlike Grad-CAM, it keeps each cell's own gradient."""
+    return _at_layer(probe, lambda features, slope: (features * slope).sum(1).abs())
 
 
 def integrated_gradients(probe: Probe) -> Maps:
-    """From an all-zero picture. The size of the attributions, summed over colours."""
+    """From an all-zero picture. The size of the attributions, summed over channels."""
+    from captum.attr import IntegratedGradients
+
+    agent, camera = probe.agent, probe.camera
+    assert isinstance(agent, Differentiable)
 
     def of_one(one: Probe) -> list[Tensor]:
-        with torch.no_grad():
-            direction = one.network.head.direction(one.network(one.obs, one.state).policy.output)
+        plain, floats = one.respond(), one._replace(obs=agent.as_floats(one.obs))
 
         def scores(images: Tensor) -> Tensor:
-            policy, value = one.outputs_with(images)
-            return torch.stack([(policy * direction).sum(1), value[:, 0]], 1)
+            wide = floats.repeated(len(images))
+            response = agent.differentiate(camera.write(wide.obs, images), wide.state)
+            outputs = torch.stack(_explained(response._replace(direction=plain.direction)), 1)
+            return outputs + 0 * images.sum().to(outputs.device)  # a camera that it ignores has a gradient too
 
-        attribute = IntegratedGradients(scores).attribute
-        return [attribute(one.image, target=k, n_steps=PATH_STEPS).detach()[0].abs().sum(0).float() for k in range(2)]
+        attribute, targets = IntegratedGradients(scores).attribute, range(len(_explained(plain)))
+        found = (attribute(floats.image, target=target, n_steps=PATH_STEPS) for target in targets)
+        return [attribution.detach()[0].abs().sum(0).float() for attribution in found]
 
     return _row_by_row(probe, of_one)
 
 
 def random(probe: Probe) -> Maps:
-    return Maps(*torch.rand(2, len(probe.image), *probe.network.mask_shape, device=probe.image.device))
+    return Maps(*torch.rand(2, count_of(probe.obs), *probe.grid.shape))
 
 
 def centre(probe: Probe) -> Maps:
-    grid = probe.network.grid
-    down, across = (bells(torch.tensor([(size - 1) / 2 - grid.shift]), size, size / 4)[0] for size in grid.shape)
-    return Maps(*torch.outer(down, across).to(probe.image.device).expand(2, len(probe.image), -1, -1))
+    down, across = (
+        (-0.5 * ((probe.grid.centres(axis) - (size - 1) / 2) / (size / 4)).square()).exp()
+        for axis, size in enumerate(probe.camera.size)
+    )
+    return Maps(*torch.outer(down, across).expand(2, count_of(probe.obs), -1, -1))
 
 
-METHODS: dict[str, Callable[[Probe], Maps]] = {
-    method.__name__: method for method in (mask, greydanus, gradcam, integrated_gradients, random, centre)
-}
-SLOW, BASELINES = ("greydanus", "integrated_gradients"), ("random", "centre")
-TITLES = {
-    "mask": "mask",
-    "greydanus": "Greydanus",
-    "gradcam": "Grad-CAM",
-    "integrated_gradients": "integrated gradients",
-    "random": "random",
-    "centre": "centre",
-}
+def _explained(response: Response) -> list[Tensor]:
+    return [response.commitment(), *([] if response.value is None else [response.value])]
 
 
-def maps_by(method: str, probe: Probe) -> Maps:
-    """On the mask's own grid, so that methods can be compared."""
-    grid = probe.network.grid
+def _perturbed(
+    probe: Probe, replacement: Callable[[Tensor, float], Tensor], window: Callable[[Tensor, int, float], Tensor]
+) -> Maps:
+    """Blends each spot in turn towards `replacement`. `window` gives the spots' weights along an axis."""
+    height, width = size = probe.camera.size
+    spots = probe.grid if max(probe.grid.shape) == SPOTS else Grid.over(size, SPOTS)
+    columns, count = spots.shape[1], spots.shape[0] * spots.shape[1]
 
-    def on_grid(found: Tensor) -> Tensor:
-        by_pixel = method == "integrated_gradients"
-        return grid.pool(found) if by_pixel else nn.functional.adaptive_avg_pool2d(found, grid.shape)
+    def of_one(one: Probe) -> list[Tensor]:
+        image, plain = one.image, one.respond()
+        down, across = (window(spots.centres(axis), size[axis], spots.stride).to(image.device) for axis in (0, 1))
+        change = replacement(image, spots.stride) - image
+        batch, changes = max(1, (GPU_PIXELS if image.is_cuda else CPU_PIXELS) // (height * width)), []
+        for some in torch.arange(count).split(batch):
+            weights = down[some // columns, None, :, None] * across[some % columns, None, None, :]
+            response = one.respond(torch.addcmul(image, change, weights))
+            squares = [(response.scores - plain.scores).square().sum(1)]
+            if response.value is not None and plain.value is not None:
+                squares.append((response.value - plain.value).square())
+            changes.append(0.5 * torch.stack(squares))
+        maps = torch.cat(changes, 1).unflatten(1, spots.shape)
+        return list(maps if spots == probe.grid else spots.smooth(maps))
 
-    return Maps(*(None if one is None else on_grid(one) for one in METHODS[method](probe)))
+    return _row_by_row(probe, of_one)
 
 
-def usable_methods(wanted: Sequence[str] | None, default: Sequence[str], network: MaskedActorCritic) -> list[str]:
-    masked = network.policy.attention is not None or network.value.attention is not None
-    if wanted and "mask" in wanted and not masked:
-        raise UserError("This agent has no masks. Leave mask out of methods; the other methods need none.")
-    return [method for method in wanted or default if masked or method != "mask"]
+@torch.enable_grad()
+def _at_layer(probe: Probe, combine: Callable[[Tensor, Tensor], Tensor]) -> Maps:
+    assert isinstance(probe.agent, Layered)
+    response, layer = probe.agent.at_layer(probe.obs, probe.state, probe.camera.name)
+    maps: list[Tensor | None] = []
+    for score in _explained(response):
+        if layer is None:
+            maps.append(torch.zeros(len(score), *probe.grid.shape))
+        elif (slope := _slope(score, layer.features)) is not None:
+            found = combine(layer.as_map(layer.features.detach()), layer.as_map(slope)).float()
+            maps.append(found if layer.grid == probe.grid else layer.grid.smooth(found))
+        else:
+            maps.append(None)  # the value has layers of its own
+    return Maps(*maps)
+
+
+def _slope(score: Tensor, features: Tensor) -> Tensor | None:
+    if not score.requires_grad:
+        return None
+    return torch.autograd.grad(score.sum(), features, retain_graph=True, allow_unused=True)[0]
 
 
 def _row_by_row(probe: Probe, of_one: Callable[[Probe], list[Tensor]]) -> Maps:
-    return Maps(*map(torch.stack, zip(*(of_one(probe.rows([row])) for row in range(len(probe.image))))))
+    rows = [of_one(probe.rows([row])) for row in range(count_of(probe.obs))]
+    return Maps(*map(torch.stack, zip(*rows)))

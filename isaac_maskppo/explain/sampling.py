@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
+Item = TypeVar("Item")
 
-class Reservoir:
+
+class Reservoir(Generic[Item]):
     """Ask `wants_next` for every item, and `keep` it if so. An unwanted item need never be built."""
 
     def __init__(self, size: int, seed: int) -> None:
-        self.items: list[Any] = []
+        self.items: list[Item] = []
         self._size, self._random, self._seen, self._slot = size, np.random.default_rng(seed), 0, 0
 
     def wants_next(self) -> bool:
@@ -19,7 +21,7 @@ class Reservoir:
         self._slot = int(self._random.integers(self._seen))
         return self._slot < self._size
 
-    def keep(self, item: Any) -> None:
+    def keep(self, item: Item) -> None:
         if len(self.items) < self._size:
             self.items.insert(self._slot, item)
         else:

@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import itertools
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Callable
 
-from PIL import Image
+import numpy as np
 
-from isaac_maskppo.core.policy import PolicyOutput
-from isaac_maskppo.explain.panels import as_gif, panel_row
-from isaac_maskppo.runs.evaluation import Task
-from isaac_maskppo.runs.files import writable_folder, write_bytes
+from isaac_maskppo.config.settings import FilmSettings
+from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.task import Watchable
+from isaac_maskppo.errors import UserError
+from isaac_maskppo.explain.film import write_film
+from isaac_maskppo.explain.panels import mask_row
+from isaac_maskppo.files import writable_folder
 
 
 class VideoCapture:
     """Call it before each step of the task."""
 
-    def __init__(self, cfg: Mapping[str, Any], folder: Path, on_clip: Callable[[Path], None] | None = None) -> None:
-        self._every, self._length, self._folder = cfg["capture_video_freq"], cfg["capture_video_len"], folder
+    def __init__(self, settings: FilmSettings, folder: Path, on_clip: Callable[[Path], None] | None = None) -> None:
+        self._every, self._length, self._folder = settings.capture_video_freq, settings.capture_video_len, folder
         self._on_clip = on_clip
         self._steps = 0
-        self._rows: list[Image.Image] = []
+        self._rows: list[np.ndarray] = []
 
-    def __call__(self, task: Task, output: PolicyOutput, shift: float = 0.0) -> None:
+    def __call__(self, task: object, masks: Maps | None, grid: Grid | None) -> None:
         if self._rows or self._steps % self._every == 0:
-            self._rows.append(panel_row(task.sight(0), output, 0, shift))
+            if not isinstance(task, Watchable):
+                raise UserError("This task has no pictures. Leave out capture_video.")
+            self._rows.append(mask_row(task.sight(0), masks, 0, grid))
             self._seconds_each = task.step_seconds
         self._steps += 1
         if len(self._rows) == self._length:
@@ -36,8 +42,8 @@ class VideoCapture:
         if not self._rows:
             return
         paths = (writable_folder(self._folder) / f"clip_{number:04}.gif" for number in itertools.count())
-        path, gif = next(path for path in paths if not path.exists()), as_gif(self._rows, self._seconds_each)
+        path, rows = next(path for path in paths if not path.exists()), self._rows
         self._rows = []
-        write_bytes(path, gif)
+        write_film(path, rows, self._seconds_each)
         if self._on_clip:
             self._on_clip(path)

@@ -9,14 +9,15 @@ import torch
 from rl_games.algos_torch.a2c_continuous import A2CAgent
 from torch import Tensor
 
+from isaac_maskppo.contracts.observation import Observation, each, named, replaced
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.files import write_atomically
 from isaac_maskppo.ppo.observer import PlainLogging, TrainingObserver
 from isaac_maskppo.ppo.rollout import Rollout
-from isaac_maskppo.ppo.settings import checked_config
+from isaac_maskppo.ppo.settings import Watched, checked_config
 from isaac_maskppo.ppo.true_critic import TrueCritic
 from isaac_maskppo.ppo.update import Update
 from isaac_maskppo.runs.checkpoint import read_tensors
-from isaac_maskppo.runs.files import write_atomically
 from isaac_maskppo.runs.ranks import Ranks
 
 FINAL_RATE = 1e-6  # where rl-games' linear schedule ends
@@ -28,7 +29,7 @@ class MaskPPOAgent(A2CAgent):
     true_critic: TrueCritic | None = None
 
     def __init__(self, base_name: str, params: dict[str, Any]) -> None:
-        params["config"] = checked_config(params["config"])
+        params["config"] = Watched(checked_config(params["config"]))
         super().__init__(base_name, params)
         self.masked = self.model.a2c_network
         self.last_mean_rewards = -math.inf
@@ -84,12 +85,10 @@ class MaskPPOAgent(A2CAgent):
         """Pictures lie environment by environment, as an update reads them, so that it needs no second copy."""
         super().init_tensors()
 
-        def by_environment(stored: Any) -> Any:
-            if isinstance(stored, Mapping):
-                return {key: by_environment(part) for key, part in stored.items()}
+        def by_environment(stored: Tensor) -> Tensor:
             return stored.view(self.num_actors, self.horizon_length, *stored.shape[2:]).transpose(0, 1)
 
-        self.experience_buffer.tensor_dict["obses"] = by_environment(self.experience_buffer.tensor_dict["obses"])
+        self.experience_buffer.tensor_dict["obses"] = each(by_environment, self.experience_buffer.tensor_dict["obses"])
 
     def play_steps_rnn(self) -> dict[str, Any]:
         return self.rollout.play()
@@ -123,7 +122,7 @@ class MaskPPOAgent(A2CAgent):
         self.train_result = self.update.step(input_dict)
         self.masked.statistics.append(self.train_result.figures)
 
-    def env_step(self, actions: Tensor) -> Any:
+    def env_step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Mapping[str, Tensor]]:
         if isinstance(self.algo_observer, TrainingObserver) and self.masked.scheduled:
             self.algo_observer.before_env_step(self, actions)
         return super().env_step(actions)
@@ -157,11 +156,10 @@ class MaskPPOAgent(A2CAgent):
         """`fn` is a path, or the state itself. Unlike rl-games' loader, this runs no code from a file."""
         self.set_full_state_weights(fn if isinstance(fn, Mapping) else read_tensors(fn), set_epoch)
 
-    def _preproc_obs(self, obs_batch: Any) -> Any:
+    def _preproc_obs(self, obs_batch: Observation) -> Observation:
         """The network scales uint8 itself. A picture that never changes is one row, expanded, so it is encoded once."""
-        if not self._fixed:
-            return obs_batch
-        return {**obs_batch, **{key: obs_batch[key][:1].expand_as(obs_batch[key]) for key in self._fixed}}
+        parts = named(obs_batch)
+        return replaced(obs_batch, {key: parts[key][:1].expand_as(parts[key]) for key in self._fixed})
 
     def _by_name(self, obs: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         return obs if isinstance(obs, Mapping) else {self.masked.settings.camera_key: obs}

@@ -1,14 +1,17 @@
-"""The layers that turn a picture into a feature map, an eighth of its size."""
+"""The layers that turn a picture into a feature map an eighth of its size, and vectors into a context."""
 
 from __future__ import annotations
 
-from typing import Sequence, Tuple
+import math
+from typing import Mapping, Sequence, Tuple
 
+import torch
 from torch import Tensor, nn
 
 Layer = Tuple[int, int, int]  # kernel, stride, padding
 PAPER_LAYERS = ((3, 2, 1),) * 3
 FAST_LAYERS = ((4, 4, 0), (4, 2, 1))  # reads each pixel once
+VECTOR_CHANNELS, FARTHEST = 64, 10.0  # the second in standard deviations
 
 
 class ConvBlock(nn.Module):
@@ -52,3 +55,39 @@ class Surround(nn.Module):
 def extractor(in_channels: int, out_channels: int, layers: Sequence[Layer] = PAPER_LAYERS) -> nn.Sequential:
     widths = [in_channels, *(16, 32)[: len(layers) - 1], out_channels]
     return nn.Sequential(*(ConvBlock(*sizes) for sizes in zip(widths, widths[1:], layers)))
+
+
+class VectorEncoder(nn.Module):
+    """Joint readings and the like. As in `ConvBlock`, their statistics change only in `calibrate`."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, shapes: Mapping[str, Sequence[int]], categories: Mapping[str, Sequence[int]]) -> None:
+        """`categories` has the first value and the count of each input that is a discrete choice."""
+        super().__init__()
+        self._keys, self._categories = list(shapes), categories
+        size = sum(categories[key][1] if key in categories else math.prod(shape) for key, shape in shapes.items())
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("spread", torch.ones(size))
+        self.linear = nn.Linear(size, VECTOR_CHANNELS)
+
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        standard = (self._joined(obs) - self.mean) / self.spread
+        return self.linear(standard.clamp(-FARTHEST, FARTHEST)).relu().float()
+
+    def calibrate(self, obs: Mapping[str, Tensor]) -> None:
+        joined = self._joined(obs)
+        spread = joined.std(0, correction=0)
+        self.mean.copy_(joined.mean(0))
+        self.spread.copy_(spread.where(spread > 1e-4, 1.0))  # one that has not moved yet may later
+
+    def _joined(self, obs: Mapping[str, Tensor]) -> Tensor:
+        columns = []
+        for key in self._keys:
+            part = obs[key].to(self.mean.device).reshape(obs[key].shape[0], -1)
+            if key in self._categories:
+                first, count = self._categories[key]
+                part = part == torch.arange(first, first + count, device=part.device)
+            columns.append(part.float())
+        return torch.cat(columns, 1)

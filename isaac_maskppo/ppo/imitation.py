@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import statistics
-from typing import Any, Callable, Mapping, NamedTuple, Protocol
+from typing import Any, Mapping, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.contracts.observation import named
+from isaac_maskppo.contracts.task import Teachable
 from isaac_maskppo.core.masked_branch import BranchOutput, MaskedBranch
-from isaac_maskppo.core.policy import NetworkPolicy, PolicyOutput
+from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.ppo.agent import MaskPPOAgent
 from isaac_maskppo.ppo.settings import TeacherSettings
+from isaac_maskppo.runs.run import StepWatcher
 
 CLOSE_ENOUGH = 0.1  # of a full action. Past it the loss is linear, so a choice of two grasps is not averaged
 VALUE_WEIGHT = 1.0
@@ -38,7 +41,7 @@ class Episodes(NamedTuple):
     moves: Tensor  # (N, T, actions): the teacher's, not clipped
     success: Tensor  # (N,)
 
-    def rows(self, which: Any) -> Episodes:
+    def rows(self, which: Tensor | slice) -> Episodes:
         return Episodes(*(part[which] for part in self))
 
     def observations(self) -> dict[str, Tensor]:
@@ -48,15 +51,15 @@ class Episodes(NamedTuple):
 class Imitation:
     """Trains the PPO agent's own network with its own optimiser, so that PPO can go on from the result."""
 
-    def __init__(self, agent: MaskPPOAgent, task: Any, teacher: Teacher, settings: TeacherSettings) -> None:
+    def __init__(self, agent: MaskPPOAgent, task: Teachable, teacher: Teacher, settings: TeacherSettings) -> None:
         self._agent, self._task, self._teacher, self._settings = agent, task, teacher, settings
         self._network = agent.masked.agent
-        self._obs = task.reset()["obs"]
+        self._obs = named(task.reset()["obs"])
         agent.masked.prepare(self._obs)
         self._replay: Episodes | None = None  # not saved: it is large, and soon refills
         self._played = 0
 
-    def round(self, progress: float, on_step: Callable[..., None] | None) -> tuple[dict[str, float], list[float]]:
+    def round(self, progress: float, on_step: StepWatcher | None) -> tuple[dict[str, float], list[float]]:
         """One episode in every environment, then learning. Returns metrics and scores. `progress` is 0 to 1."""
         settings, agent = self._settings, self._agent
         episodes = self._play(settings.noise * (1 - progress), on_step)
@@ -76,17 +79,17 @@ class Imitation:
     def _capacity(self) -> int:
         return max(self._settings.replay_episodes, self._task.num_envs)
 
-    def _play(self, noise: float, on_step: Callable[..., None] | None) -> Episodes:
+    def _play(self, noise: float, on_step: StepWatcher | None) -> Episodes:
         policy, target, frames, moves = NetworkPolicy(self._network), self._obs["target"], [], []
         for _ in range(self._task.max_episode_length):
             frames.append(self._obs["camera"])
             moves.append(self._teacher.advise().to(target.device))
-            action, _, *masks = policy.act(self._obs)
+            action = policy.act(self._obs).action
             action = action + noise * torch.randn_like(action)
             if on_step:
-                on_step(self._task, PolicyOutput(action, None, *masks), self._network.grid.shift)
+                on_step(self._task, next(iter(policy.masks.values()), None), self._network.grid)
             obs, _, _, info = self._task.step(action)
-            self._obs = obs["obs"]
+            self._obs = named(obs["obs"])
         return Episodes(torch.stack(frames, 1), target, torch.stack(moves, 1), info["success"].to(target.device))
 
     def _remember(self, episodes: Episodes) -> Episodes:

@@ -9,10 +9,11 @@ import torch
 from rl_games.algos_torch.models import ModelA2CContinuousLogStd
 from torch import Tensor, nn
 
+from isaac_maskppo.contracts.observation import Memory
+from isaac_maskppo.core.actor_critic import NetworkOutput
 from isaac_maskppo.core.heads import GaussianHead
 from isaac_maskppo.core.mask_loss import mask_attention_loss
-from isaac_maskppo.core.policy import State
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.machine import uses_bf16
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.ppo.pieces import pieces
@@ -24,13 +25,15 @@ class BuilderSettings(NetworkSettings):
 
     name: str
     discrete: bool = False
+    name_unused: bool = True  # false where that has been done already
     precision: Precision = "auto"
     mask_loss: MaskLossSettings = MaskLossSettings()
 
 
 class MaskNetworkBuilder:
     def load(self, params: Mapping[str, Any]) -> None:
-        self.settings = BuilderSettings.parse(params, "train.params.network")
+        given = {key: one for key, one in params.items() if one is not None or key == "target_key"}
+        self.settings = BuilderSettings.parse(given, "train.params.network")
 
     def build(self, name: str, **kwargs: Any) -> RlGamesNetwork:
         if kwargs.get("normalize_input"):
@@ -47,6 +50,10 @@ class RlGamesNetwork(nn.Module):
             raise UserError("mask_loss.weight is set, but this network has no masks. Use train=MaskPPO_MaskattL.")
         shapes = input_shape if isinstance(input_shape, Mapping) else {settings.camera_key: input_shape}
         self.agent = GraspNetwork(settings, shapes, actions, settings.discrete)
+        if unused := [key for key in shapes if key not in self.agent.inputs and settings.name_unused]:
+            warn(
+                f"The network does not use the observation's {', '.join(unused)}. List it in other_cameras or vectors."
+            )
         self.settings = settings
         self.scheduled = False  # whether an algorithm tells it the step. Only ours does
         self._with_mask_loss = settings.mask_loss.active_at(0)
@@ -113,7 +120,7 @@ class RlGamesNetwork(nn.Module):
         self.agent.bf16 = self.wants_bf16(obs[self.settings.camera_key].device)
         self._ready = True
 
-    def note_update(self, output: Any) -> None:
+    def note_update(self, output: NetworkOutput) -> None:
         settings = self.settings.mask_loss
         if not self.scheduled and settings.weight and settings.start_step:
             raise UserError("mask_loss.start_step needs `algo: {name: mask_ppo}`. With other algorithms, set it to 0.")
@@ -128,7 +135,7 @@ class RlGamesNetwork(nn.Module):
         self.noted = noted
 
 
-def _flat(state: State) -> list[Tensor]:
+def _flat(state: Memory) -> list[Tensor]:
     return [part.permute(0, 2, 3, 1).flatten(1) for part in state]
 
 
@@ -145,6 +152,8 @@ class MaskModel(ModelA2CContinuousLogStd):
     class Network(ModelA2CContinuousLogStd.Network):
         def forward(self, input_dict: dict[str, object]) -> dict[str, object]:
             """As rl-games', except that its sampling reads the least spread back from the GPU, to check it."""
+            if self.a2c_network.settings.discrete:
+                return self._choose(input_dict)
             if input_dict.get("is_train", True):
                 return super().forward(input_dict)
             mean, log_sigma, value, states = self.a2c_network(input_dict)
@@ -158,3 +167,17 @@ class MaskModel(ModelA2CContinuousLogStd):
                 "mus": mean,
                 "sigmas": sigma,
             }
+
+        def _choose(self, input_dict: dict[str, object]) -> dict[str, object]:
+            """A discrete choice, as a one-hot vector, so that one algorithm serves both kinds of action."""
+            logits, value, states = self.a2c_network(input_dict)
+            log_chances = logits.log_softmax(1)
+            shared = {"rnn_states": states, "mus": log_chances, "sigmas": torch.ones_like(logits)}
+            if input_dict.get("is_train", True):
+                entropy = -(log_chances.exp() * log_chances).sum(1)
+                surprise = -(log_chances * input_dict["prev_actions"]).sum(1)
+                return {**shared, "prev_neglogp": surprise, "values": value, "entropy": entropy}
+            chosen = (logits - torch.empty_like(logits).exponential_().log()).argmax(1)  # by Gumbel's trick
+            actions = nn.functional.one_hot(chosen, logits.shape[1]).float()
+            surprise = -(log_chances * actions).sum(1)
+            return {**shared, "neglogpacs": surprise, "values": self.denorm_value(value), "actions": actions}

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, Mapping, Optional, Sequence
+import math
+from typing import Dict, List, Literal, Mapping, Optional, Sequence, Tuple
 
 import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.observation import Camera, Observation, named
 from isaac_maskppo.core.actor_critic import MaskedActorCritic, being_exported
 from isaac_maskppo.core.conv_lstm import ConvLSTM
 from isaac_maskppo.core.gated_memory import GatedMemory
-from isaac_maskppo.core.grid import Grid
 from isaac_maskppo.core.heads import CategoricalHead, GaussianHead
 from isaac_maskppo.core.locating_branch import LocatingBranch
 from isaac_maskppo.core.masked_branch import MaskedBranch
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import reads_are_free
-from isaac_maskppo.ppo.encoder import FAST_LAYERS, PAPER_LAYERS, ConvBlock, Surround, extractor
-from isaac_maskppo.validation import Settings
+from isaac_maskppo.ppo.encoder import (
+    FAST_LAYERS,
+    PAPER_LAYERS,
+    VECTOR_CHANNELS,
+    ConvBlock,
+    Surround,
+    VectorEncoder,
+    extractor,
+)
+from isaac_maskppo.validation import Settings, any_case
 
 CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
 TARGET_CHANNELS = 32
@@ -28,9 +38,7 @@ MOST_PICTURES_SOUGHT = 8
 
 class NetworkSettings(Settings):
     size: Literal["paper", "lite", "fast"] = "paper"
-    width: Optional[int] = Field(
-        None, ge=4, le=256, multiple_of=2
-    )  # channels of the feature map and the memory; None follows `size`
+    width: Optional[int] = Field(None, ge=4, le=256, multiple_of=2)  # of the memory; None follows `size`
     masks: bool = True
     surround_layers: int = Field(0, ge=0, le=12)
     modulation: bool = False
@@ -38,15 +46,23 @@ class NetworkSettings(Settings):
     initial_sigma: float = Field(0.5, gt=0)
     camera_key: str = "camera"
     target_key: Optional[str] = "target"  # used if the observation has it
+    other_cameras: List[str] = []  # each has its own encoder, and its own part of the masks
+    vectors: List[str] = []
+    categories: Dict[str, Tuple[int, int]] = {}  # of the vectors that are a discrete choice: first value and count
+    least_side: int = Field(0, ge=0, le=512)  # a picture whose longer side is shorter is enlarged, by a whole factor
 
-    @field_validator("size", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> str:
-        return str(value).lower()
+    _lower_size = field_validator("size", mode="before")(any_case)
+
+    @staticmethod
+    def of_network(section: Mapping[str, object]) -> NetworkSettings:
+        """From rl-games' `network` section, which has more."""
+        return NetworkSettings.picked(
+            {key: one for key, one in section.items() if one is not None or key == "target_key"}
+        )
 
 
 class GraspNetwork(MaskedActorCritic):
-    """Observations are images (B, H, W, C), as uint8 or as floats from 0 to 1."""
+    """Pictures keep their environment's layout. uint8 is scaled to 0 to 1, and floats are taken as they are."""
 
     bf16_branches = True
 
@@ -56,35 +72,42 @@ class GraspNetwork(MaskedActorCritic):
         super().__init__()
         self.camera_key = settings.camera_key
         self.target_key = settings.target_key if settings.target_key in shapes else None
-        for key in filter(None, (self.camera_key, self.target_key)):
-            if len(shapes.get(key, ())) != 3 or shapes[key][2] > min(shapes[key][:2]):
-                raise UserError(
-                    f"The mask network needs an image {key!r} of shape (height, width, channels), but the "
-                    f"observation is {dict(shapes)}. Put channels last, or set the network's camera_key."
-                )
-        height, width, channels = shapes[self.camera_key]
+        seen = [self.camera_key, *settings.other_cameras]
+        self._cameras = {key: _camera(key, shapes) for key in filter(None, (*seen, self.target_key))}
+        self._zooms = {
+            key: max(1, math.ceil(settings.least_side / max(one.size))) for key, one in self._cameras.items()
+        }
         fast = settings.size == "fast"
         layers, depth = FAST_LAYERS if fast else PAPER_LAYERS, settings.width or CHANNELS[settings.size]
-        self.grid = Grid.behind((height, width), layers)
-        if min(self.mask_shape) < 1:
-            raise UserError(f"The fast network needs images of 8 x 8 pixels or more, not {height} x {width}.")
-        self.camera_extractor = extractor(channels, depth, layers)
+        self._grids = {key: _grid(self._cameras[key], self._zooms[key], layers) for key in seen}
+        self.grid = self._grids[self.camera_key]
+        self.inputs = [*self._cameras, *settings.vectors]
+        self.camera_extractor = extractor(self._cameras[self.camera_key].channels, depth, layers)
+        self.other_extractors = nn.ModuleList(extractor(self._cameras[key].channels, depth, layers) for key in seen[1:])
         self.surround = Surround(depth, settings.surround_layers)
         self.memory = GatedMemory(depth) if fast else ConvLSTM(depth, depth)
         context = 0
         if self.target_key:
             context = TARGET_CHANNELS
-            self.target_extractor = extractor(shapes[self.target_key][2], depth, layers)
+            self.target_extractor = extractor(self._cameras[self.target_key].channels, depth, layers)
             self.target_summary = nn.Sequential(nn.Conv2d(depth, context, 3, padding=1), nn.ReLU())
         if settings.modulation and not self.target_key:
             raise UserError("The network's modulation needs a picture of the target. Set target_key, or turn it off.")
         self.target_modulation = nn.Linear(context, 2 * depth) if settings.modulation else None
+        self.vector_encoder = None
+        if settings.vectors:
+            self.vector_encoder = VectorEncoder({key: shapes[key] for key in settings.vectors}, settings.categories)
+            context += VECTOR_CHANNELS
         self.policy = self._branch(settings, depth, actions, context)
         self.value = self._branch(settings, depth, 1, context)
         self.head = CategoricalHead() if discrete else GaussianHead(actions, settings.initial_sigma)
         self.initialise()
         if fast:
             self._start_on_what_stands_out()
+
+    @property
+    def grids(self) -> Mapping[str, Grid]:
+        return self._grids
 
     @torch.no_grad()
     def _start_on_what_stands_out(self) -> None:
@@ -106,22 +129,37 @@ class GraspNetwork(MaskedActorCritic):
         cells = self.mask_shape[0] * self.mask_shape[1]
         return MaskedBranch(depth, cells, outputs, settings.masks, settings.hidden, context)
 
-    def encode(self, obs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor | None]:
-        features = self.camera_extractor(self._as_input(obs[self.camera_key]))
-        summary = self._summarise(obs[self.target_key]) if self.target_key else None
-        if self.target_modulation:  # FiLM, ahead of the masks, so that they can follow the target
-            scale, shift = self.target_modulation(summary)[..., None, None].chunk(2, 1)
-            features = torch.addcmul(shift, features, 1 + scale).relu()
-        return self.surround(features), summary
+    def encode(self, obs: Observation) -> tuple[Tensor, Tensor | None]:
+        parts = named(obs)
+        summary = self._summarise(parts[self.target_key]) if self.target_key else None
+        maps = []
+        for key, layers in zip(self._grids, (self.camera_extractor, *self.other_extractors)):
+            features = layers(self._as_input(key, parts[key]))
+            if self.target_modulation:  # FiLM, ahead of the masks, so that they can follow the target
+                scale, shift = self.target_modulation(summary)[..., None, None].chunk(2, 1)
+                features = torch.addcmul(shift, features, 1 + scale).relu()
+            maps.append(self.surround(features))
+        context = summary
+        if self.vector_encoder:
+            vectors = self.vector_encoder(parts)
+            context = vectors if summary is None else torch.cat([summary, vectors], 1)
+        if len(maps) == 1:
+            return maps[0], context
+        return torch.cat(
+            [nn.functional.pad(one, (0, 0, 0, self.mask_shape[0] - one.shape[2])) for one in maps], 3
+        ), context
 
     def _summarise(self, targets: Tensor) -> Tensor:
+        assert self.target_key is not None
         pictures, which = targets, None
         if targets.stride(0) == 0:  # one picture, expanded
             pictures = targets[:1]
         elif not being_exported() and reads_are_free(targets.device):
             pictures, which = distinct_rows(targets)
         # Averaged over the picture: 8,192 inputs that never change would act as a bias with a huge learning rate.
-        summary = self.target_summary(self.target_extractor(self._as_input(pictures))).float().mean((2, 3))
+        summary = (
+            self.target_summary(self.target_extractor(self._as_input(self.target_key, pictures))).float().mean((2, 3))
+        )
         return (
             summary.expand(targets.shape[0], -1) if which is None else summary.index_select(0, which.to(summary.device))
         )
@@ -133,18 +171,44 @@ class GraspNetwork(MaskedActorCritic):
     @torch.no_grad()
     def calibrate(self, obs: Mapping[str, Tensor]) -> None:
         """Sets BatchNorm's statistics from these observations."""
-        for key, name in ((self.camera_key, "camera_extractor"), (self.target_key, "target_extractor")):
-            if key:
-                images = self._as_input(obs[key][:256]).float()
-                for block in self.get_submodule(name).children():
-                    assert isinstance(block, ConvBlock)
-                    images = block.calibrate(images)
+        extractors = dict(zip(self._grids, (self.camera_extractor, *self.other_extractors)))
+        if self.target_key:
+            extractors[self.target_key] = self.target_extractor
+        for key, layers in extractors.items():
+            images = self._as_input(key, obs[key][:256]).float()
+            for block in layers.children():
+                assert isinstance(block, ConvBlock)
+                images = block.calibrate(images)
+        if self.vector_encoder:
+            self.vector_encoder.calibrate(obs)
 
-    def _as_input(self, images: Tensor) -> Tensor:
-        images = images.to(self.memory.conv.weight.device).permute(0, 3, 1, 2)
+    def _as_input(self, key: str, pictures: Tensor) -> Tensor:
+        images = self._cameras[key].read({key: pictures.to(self.memory.conv.weight.device)})
         if images.dtype == torch.uint8:
-            return images.to(torch.bfloat16 if self.bf16 else torch.float32).div_(255)
-        return images
+            images = images.to(torch.bfloat16 if self.bf16 else torch.float32).div_(255)
+        elif not images.is_floating_point():
+            images = images.float()
+        return images if self._zooms[key] == 1 else nn.functional.interpolate(images, scale_factor=self._zooms[key])
+
+
+def _camera(key: str, shapes: Mapping[str, Sequence[int]]) -> Camera:
+    if not 2 <= len(shapes.get(key, ())) <= 4:
+        raise UserError(
+            f"The mask network needs an image {key!r}, such as (height, width, channels), but the observation is "
+            f"{dict(shapes)}. Set the network's camera_key."
+        )
+    return Camera(key, tuple(shapes[key]))
+
+
+def _grid(camera: Camera, zoom: int, layers: Sequence[tuple[int, int, int]]) -> Grid:
+    """In the picture's own pixels."""
+    height, width = camera.size
+    grid = Grid.behind((zoom * height, zoom * width), layers)
+    if min(grid.shape) < 1:
+        raise UserError(
+            f"The fast network needs images of 8 x 8 pixels or more, not {height} x {width}. Set least_side."
+        )
+    return grid if zoom == 1 else Grid(grid.shape, grid.stride / zoom, (grid.offset + 0.5) / zoom - 0.5, camera.size)
 
 
 def distinct_rows(batch: Tensor) -> tuple[Tensor, Tensor]:

@@ -21,6 +21,9 @@ class TrainingObserver(AlgoObserver):
     def before_env_step(self, agent: MaskPPOAgent, actions: Tensor) -> None:
         """`agent.obs` and `agent.masked.masks` describe the same moment."""
 
+    def process_returns(self, returns: Tensor) -> None:
+        """Of the episodes that ended in one step."""
+
     def after_epoch(self, agent: MaskPPOAgent, metrics: dict[str, float]) -> None:
         """The agent is in a state that can be saved."""
 

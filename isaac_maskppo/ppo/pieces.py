@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Iterator, Mapping
 
-from isaac_maskppo.core.policy import select_rows
+from isaac_maskppo.contracts.observation import observation_rows
 
 CPU_PIECE, GPU_PIECE = 96, 3072  # steps
 
@@ -22,5 +22,9 @@ def pieces(batch: Mapping[str, Any], sequence: int) -> Iterator[tuple[float, dic
     for number in range(count):
         first, end = total * number // count, total * (number + 1) // count
         rows = slice(first * sequence, end * sequence)
-        piece = {key: select_rows(value, rows) for key, value in batch.items() if key != "rnn_states"}
+        piece = {
+            key: observation_rows(value, rows)
+            for key, value in batch.items()
+            if key != "rnn_states" and value is not None
+        }
         yield (end - first) / total, {**piece, "rnn_states": [part[:, first:end] for part in batch["rnn_states"]]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from isaac_maskppo.core.interface import Interface
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
@@ -16,8 +17,16 @@ VALUE_EPSILON = 1e-5  # rl-games adds it to the variance
 
 def load_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy:
     section, model = checkpoint.config["train"]["params"]["network"], checkpoint.state["model"]
-    settings = NetworkSettings.parse({key: section[key] for key in NetworkSettings.model_fields if key in section})
-    network = GraspNetwork(settings, checkpoint.state["observation_shapes"], checkpoint.state["actions"])
+    shapes, types = checkpoint.state["observation_shapes"], checkpoint.state.get("observation_types", {})
+    settings = NetworkSettings.of_network(section)
+    network = GraspNetwork(settings, shapes, checkpoint.state["actions"], section.get("discrete", False))
+    pictures = [key for key in network.inputs if key not in settings.vectors]
+    in_bytes = frozenset(key for key in pictures if types.get(key, "uint8") == "uint8")
+    network.interface = Interface({key: tuple(shapes[key]) for key in network.inputs}, in_bytes)
+    network.first_action = checkpoint.state.get("first_action", 0)
+    if "action_range" in checkpoint.state:
+        low, high = map(torch.tensor, checkpoint.state["action_range"])
+        network.action_range = low, high
     network.load_state_dict({key[len(PREFIX) :]: value for key, value in model.items() if key.startswith(PREFIX)})
     if "value_mean_std.running_var" in model:  # normalize_value: fold it in, so that values are in reward units
         scale, layer = (model["value_mean_std.running_var"] + VALUE_EPSILON).sqrt().float(), network.value.output_layer
@@ -35,3 +44,9 @@ def final_gamma(checkpoint: Checkpoint) -> float:
     config = checkpoint.config["train"]["params"]["config"]
     ramp = config.get("discount_ramp")
     return DiscountRamp.parse(ramp).gamma_at(checkpoint.step, config["gamma"]) if ramp else config["gamma"]
+
+
+def had_dense_reward(checkpoint: Checkpoint) -> bool:
+    """At its last update. Its value is then no chance of success."""
+    reward = checkpoint.config["task"]["reward"]
+    return reward["dense_weight"] > 0 and not 0 < reward["fade_end_step"] < checkpoint.step

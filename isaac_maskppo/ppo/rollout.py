@@ -55,6 +55,7 @@ class Rollout:
             agent.game_lengths.update(lengths[ended])
             if isinstance(agent.algo_observer, TrainingObserver):
                 agent.algo_observer.process_infos(infos, ended)
+                agent.algo_observer.process_returns(returns[ended].flatten())
         self._endings = []
 
     def _step(self, time: int) -> None:

@@ -7,9 +7,9 @@ from typing import Any, Dict, Literal, Mapping, Optional, Union
 
 from pydantic import ConfigDict, Field
 
-from isaac_maskppo.config.settings import MAX_ENVS
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.validation import Settings
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.errors import UserError, suggestion, warn
+from isaac_maskppo.validation import MAX_ENVS, Settings
 
 # Settings that rl-games 1.6.5 crashes on or ignores, and what to do instead.
 REFUSED = {
@@ -22,6 +22,36 @@ REFUSED = {
     "central_value_config": "the value is one of the two masked branches",
     "multi_gpu": "use `torchrun train.py multi_gpu=True`",
 }
+
+# rl-games reads these for its own training loop, which ours replaces.
+OF_ITS_OWN_LOOP = ("save_frequency", "save_best_after", "score_to_win")
+
+
+class Watched(Tree):
+    """Notes which keys are read: rl-games has no list of them, and passes over any that it does not know."""
+
+    def __init__(self, values: Mapping[str, object]) -> None:
+        super().__init__(values)
+        self.read = set(PpoSettings.model_fields)
+
+    def __getitem__(self, key: str) -> object:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self.read.add(str(key))
+        return super().__contains__(key)
+
+    def get(self, key: str, default: object = None) -> object:
+        self.read.add(key)
+        return super().get(key, default)
+
+    def warn_of_unread(self, given: Mapping[str, object]) -> None:
+        for key in given:
+            if key in OF_ITS_OWN_LOOP:
+                warn(f"train.params.config.{key} has no effect here. Use save_seconds and max_steps.")
+            elif key not in self.read and key not in REFUSED:
+                warn(f"rl-games does not read train.params.config.{key}.{suggestion(key, self.read)}")
 
 
 class DiscountRamp(Settings):
@@ -78,7 +108,7 @@ class TeacherSettings(Settings):
     def of(cls, section: Mapping[str, Any]) -> TeacherSettings:
         if "_target_" not in section:
             raise UserError("train.teacher belongs to recipe=best. Add that, or leave it out.")
-        return cls.parse({key: value for key, value in section.items() if key != "_target_"}, "train.teacher")
+        return cls.of_section(section, "train.teacher")
 
 
 class TrueCriticSettings(Settings):
@@ -103,7 +133,7 @@ class TrainSettings(Settings):
 
     @classmethod
     def of(cls, section: Mapping[str, object]) -> TrainSettings:
-        return cls.parse({key: value for key, value in section.items() if key[0] != "_"}, "train")
+        return cls.of_section(section, "train")
 
 
 def checked_config(config: Mapping[str, Any], minibatches: int = 8) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, Mapping
 
-from hydra.utils import get_object
-
+from isaac_maskppo.config.registry import class_named
+from isaac_maskppo.contracts.task import Teachable
 from isaac_maskppo.ppo.agent import MaskPPOAgent
 from isaac_maskppo.ppo.imitation import Imitation, Teacher
 from isaac_maskppo.ppo.settings import TeacherSettings
@@ -16,9 +16,9 @@ BYTES_PER_KEPT_EPISODE = 640_000  # 13 pictures
 
 
 class Tuition:
-    def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Any) -> None:
+    def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Teachable) -> None:
         self._settings, self._agent, self._task = TeacherSettings.of(section), agent, task
-        self._teacher: Teacher = get_object(section["_target_"])(task)
+        self._teacher: Teacher = class_named(section["_target_"])(task)
 
     def state(self) -> dict[str, Any]:
         return {"teacher": self._teacher.state_dict(self._agent.frame < self._settings.practice_until_step)}

@@ -53,11 +53,15 @@ class Update:
             result["entropy"],
             None,
         )
+        if agent.masked.settings.discrete:
+            divergence = agent.masked.agent.head.divergence(batch["mu"], means).mean()
+        else:
+            divergence = policy_kl(means, spreads, batch["mu"], batch["sigma"])
         figures = {
             "losses/a_loss": actor,
             "losses/c_loss": critic,
             "losses/entropy": entropy,
-            "info/kl": policy_kl(means, spreads, batch["mu"], batch["sigma"]),
+            "info/kl": divergence,
             "info/clip_fraction": (((before - now).exp() - 1).abs() > agent.e_clip).float().mean(),
             **agent.masked.noted,
         }

@@ -11,7 +11,7 @@ from typing import Any, Iterator, Mapping
 import torch
 
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.runs.files import write_atomically
+from isaac_maskppo.files import write_atomically
 
 FORMAT, VERSION = "isaac_maskppo", 1
 HEADER = {"algorithm": str, "choices": dict, "config": dict, "step": int, "progress": dict}
@@ -78,7 +78,8 @@ def read_tensors(path: str | Path) -> Any:
             except Exception:  # a damaged file can raise nearly anything
                 raise UserError(
                     f"{path} is truncated, damaged, or not a checkpoint of ours (files that hold Python objects are "
-                    "not opened). Copy it again, or use the run's other checkpoint."
+                    "not opened). Copy it again, or use the run's other checkpoint. For Stable-Baselines3's, or a "
+                    "pickled module, give policy=sb3:FILE or policy=torch:FILE."
                 ) from None
     except OSError as error:
         raise UserError(
@@ -93,7 +94,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def as_checkpoint(path: Path, contents: Any) -> Checkpoint:
     if not isinstance(contents, Mapping) or contents.get("format") != FORMAT:
-        raise UserError(f"{path} was not written by isaac_maskppo. Give a run's nn/last.pth or nn/best.pth.")
+        raise UserError(
+            f"{path} was not written by isaac_maskppo. Give a run's nn/last.pth, or other agents as policy=."
+        )
     if contents.get("version") != VERSION:
         raise UserError(f"{path} has format version {contents.get('version')}, not {VERSION}. Upgrade isaac_maskppo.")
     for key, kind in {**HEADER, "model": Mapping}.items():

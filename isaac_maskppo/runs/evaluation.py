@@ -2,120 +2,116 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, NamedTuple, Protocol, Sequence
+import statistics
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from isaac_maskppo.core.policy import NetworkPolicy, Policy, PolicyOutput, State
-from isaac_maskppo.runs.commentary import Commentary
+from isaac_maskppo.contracts.agent import Maps, Policy, PolicyOutput
+from isaac_maskppo.contracts.observation import Memory, Observation, Record
+from isaac_maskppo.contracts.task import Budget, Intervention, Result, Task
+from isaac_maskppo.core.player import Player
+from isaac_maskppo.runs.intervals import score_estimate, wilson_interval
 
 EVALUATION_SEED = 42  # at the end of training, whatever the run's own seed, so that runs can be compared
-
-
-class Sight(NamedTuple):
-    """One environment's pictures, each (H, W, 3) uint8."""
-
-    outside: np.ndarray
-    view: np.ndarray  # what the agent gets
-    backdrop: np.ndarray  # what masks are drawn on
-    rows: tuple[int, int]  # the part of `backdrop` that a mask covers, top and bottom
-
-
-class Task(Protocol):
-    """What evaluation and explanation need of a task, beside a VecTask's `reset` and `step`."""
-
-    num_envs: int
-    default_episodes: int
-    commentary: Commentary
-    step_seconds: float
-    backend: str
-    baselines: Sequence[str]  # the scripted policies to show beside a result
-    action_space: Any
-    on_ending: Callable[[], None] | None  # called at moments worth seeing inside an episode's last step
-
-    def reset(self) -> Mapping[str, Any]: ...
-
-    def step(self, actions: Tensor) -> tuple[Mapping[str, Any], Tensor, Tensor, dict[str, Any]]: ...
-
-    def close(self) -> None: ...
-
-    def begin_evaluation(self, seed: int, episodes: int) -> None:
-        """From the next reset, environment i of N plays held-out episodes i, i + N and so on."""
-
-    def episode_record(self, info: Mapping[str, Any], env: int) -> dict[str, Any] | None:
-        """The result of the episode that has just ended there, with its `score` and `outcome`.
-
-        None if the done ended only a part of it, such as a life.
-        """
-
-    def summarise(self, records: Sequence[Mapping[str, Any]]) -> dict[str, Any]: ...
-
-    def describe(self, summary: Mapping[str, Any]) -> str: ...
-
-    def scripted_policy(self, name: str, seed: int) -> Policy: ...
-
-    def sight(self, env: int) -> Sight: ...
 
 
 class Moment(NamedTuple):
     """The policy has chosen, and the task has not yet moved."""
 
-    obs: Any
+    obs: Observation
     output: PolicyOutput
-    episode: Tensor  # (N,): the number of each environment's episode, or -1 where it no longer counts
+    episode: Tensor  # (N,): the number of each environment's episode, or -1 where it does not count
     time: Tensor  # (N,): steps since that episode began
-    state: State | None  # what the policy's network remembered before this observation
+    state: Memory | None  # what the agent remembered before this observation
+    masks: Mapping[str, Maps]  # by camera
 
 
-def play(
-    task: Task,
-    policy: Policy,
-    episodes: int,
-    seed: int,
-    watch: Callable[[Moment], None] | None = None,
-    edit: Callable[[Any, Tensor], Any] | None = None,
-) -> list[dict[str, Any]]:
-    """One record for each episode, in order. Each environment owes its share: the first to end would be short ones.
+Watcher = Callable[[Moment], None]
 
-    `edit` gets the observation and each environment's time before the policy does, and returns the observation.
+
+def episodes_of(
+    task: Task, policy: Policy, episodes: int, seed: int, watch: Watcher | None = None, edit: Intervention | None = None
+) -> Iterator[tuple[int, Result]]:
+    """Each episode's number and result, as it ends. Every environment owes its share: the first to end are short ones.
+
+    `edit` gets the observation before the policy does.
     """
     task.begin_evaluation(seed, episodes)
     obs = task.reset()["obs"]
     policy.reset()
+    player = policy if isinstance(policy, Player) else None
     episode, time = torch.arange(task.num_envs), torch.zeros(task.num_envs, dtype=torch.long)
-    records: dict[int, dict[str, Any]] = {}
-    bar = tqdm(total=episodes, unit=" episodes", disable=None, delay=5, leave=False, miniters=0)  # only on a terminal
-    while len(records) < episodes:
-        if isinstance(policy, NetworkPolicy) and episode.max() >= episodes:
-            policy.playing = (episode < episodes).nonzero().flatten()  # one long game should not cost a hundred
+    waiting = torch.zeros(task.num_envs, dtype=torch.bool)
+    while episode.min() < episodes:
+        counted = (episode < episodes) & ~waiting
+        if player:  # one long game should not cost a hundred
+            player.playing = None if counted.all() else counted.nonzero().flatten()
         obs = edit(obs, time) if edit else obs
-        state = policy.state if isinstance(policy, NetworkPolicy) else None
+        state = player.state if player else None
         output = policy.act(obs)
         if watch:
-            watch(Moment(obs, output, episode.where(episode < episodes, -1), time.clone(), state))
+            watch(Moment(obs, output, episode.where(counted, -1), time.clone(), state, player.masks if player else {}))
         result, _, done, info = task.step(output.action)
         obs = result["obs"]
         policy.reset(done)
-        time += 1
+        time += ~waiting
+        waiting = info.get("waiting", waiting)
         for env in done.nonzero().flatten().tolist():
             record = task.episode_record(info, env)
             if record is not None:
                 if episode[env] < episodes:
-                    records[int(episode[env])] = record
+                    yield int(episode[env]), record
                 episode[env] += task.num_envs
                 time[env] = 0
-        bar.update(len(records) - bar.n)
-    bar.close()
     policy.reset()
+
+
+def play(
+    task: Task, policy: Policy, episodes: int, seed: int, watch: Watcher | None = None, edit: Intervention | None = None
+) -> list[Result]:
+    """One result for each episode, in order."""
+    ended = episodes_of(task, policy, episodes, seed, watch, edit)
+    records = dict(tqdm(ended, total=episodes, unit=" episodes", disable=None, delay=5, leave=False))  # on a terminal
     return [records[number] for number in range(episodes)]
 
 
-def summarise(task: Task, records: Sequence[Mapping[str, Any]], seed: int) -> dict[str, Any]:
+def budget_of(task: object) -> Budget:
+    """Of a task, or of its class."""
+    return getattr(task, "budget", Budget())
+
+
+def are_successes(records: Sequence[Result]) -> bool:
+    """Whether the scores say just that, and so their mean is a rate."""
+    return all("success" in record and record["score"] == record["success"] for record in records)
+
+
+def summarise(task: Task, records: Sequence[Result], seed: int) -> Record:
     return {"episodes": len(records), "seed": seed, **task.summarise(records)}
 
 
-def evaluate(task: Task, policy: Policy, episodes: int, seed: int) -> dict[str, Any]:
+def evaluate(task: Task, policy: Policy, episodes: int, seed: int) -> Record:
     return summarise(task, play(task, policy, episodes, seed), seed)
+
+
+class ScoredByReturn:
+    """Gives a task its `summarise` and `describe`."""
+
+    def summarise(self, records: Sequence[Result]) -> Record:
+        scores = [record["score"] for record in records]
+        interval = score_estimate(scores, binary=False)["ci95"]
+        summary: Record = {"mean_score": statistics.fmean(scores), "max_score": max(scores), "ci95": interval}
+        if any("success" in record for record in records):
+            wins = sum(record.get("success", False) for record in records)
+            summary.update(share_succeeded=wins / len(records), succeeded_ci95=wilson_interval(wins, len(records)))
+        return summary
+
+    def describe(self, summary: Record) -> str:
+        text, interval = f"mean return {summary['mean_score']:.3f}", summary["ci95"]
+        if isinstance(interval, list):
+            text += " (95% interval {:.3f} to {:.3f})".format(*interval)
+        if "share_succeeded" in summary:
+            text += f", success {summary['share_succeeded']:.1%}"
+        return text

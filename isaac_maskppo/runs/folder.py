@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -10,11 +11,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.files import replacing, unwritable, user_path, writable_folder
 from isaac_maskppo.runs.checkpoint import Checkpoint, read_checkpoint
-from isaac_maskppo.runs.files import unwritable, writable_folder
 
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
+WRITTEN = ("config.yaml", "nn/best.pth", "metrics.jsonl", "eval.json", "report.*", "videos/episode_[0-3].gif")
 
 
 class RunFolder:
@@ -25,9 +27,9 @@ class RunFolder:
         origin = file.parent.parent if file and file.parent.name == "nn" else None
         home = origin if file and file.name == "last.pth" else None
         if run_dir:
-            self.path = Path(run_dir).expanduser()
+            self.path = user_path(run_dir)
         else:
-            self.path = home if home and not renamed else unused_folder(DEFAULT_PARENT / name)
+            self.path = home if home and not renamed else unused_folder(default_folder(name))
         self.continued = self.path.resolve() == home
         self._check_free()
         writable_folder(self.path)
@@ -44,10 +46,10 @@ class RunFolder:
     def inherit(self, step: int) -> None:
         """A new branch of a run takes along its curve, and its best checkpoint unless that came later."""
         if self._origin and (self._origin / self.metrics.name).is_file():
-            shutil.copyfile(self._origin / self.metrics.name, self.metrics)
+            _copy(self._origin / self.metrics.name, self.metrics)
         best = readable(self._origin / "nn/best.pth") if self._origin else None
         if best and best.step <= step:
-            shutil.copyfile(best.path, self.best)
+            _copy(best.path, self.best)
 
     def release(self) -> None:
         self._lock.release()
@@ -56,13 +58,22 @@ class RunFolder:
         if self.continued or not self.path.is_dir():
             return
         if (self.path / "nn/last.pth").exists():
-            raise UserError(
-                f"{self.path} already holds a run. Resume it with checkpoint={self.path / 'nn/last.pth'}, or choose "
-                "another run_dir."
-            )
-        for name in ("config.yaml", "nn/best.pth", "metrics.jsonl", "eval.json", "report.html"):
-            if (self.path / name).exists():
-                raise UserError(f"{self.path / name} exists, and would be overwritten. Choose another run_dir.")
+            argument = shlex.quote(f"checkpoint={self.path / 'nn/last.pth'}")
+            raise UserError(f"{self.path} already holds a run. Resume it with {argument}, or choose another run_dir.")
+        for pattern in WRITTEN:
+            for path in self.path.glob(pattern):
+                raise UserError(f"{path} exists, and would be overwritten. Choose another run_dir.")
+
+
+def default_folder(name: str) -> Path:
+    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
+        raise UserError(f"experiment={name} is a name, for a folder inside {DEFAULT_PARENT}/. For a path, use run_dir.")
+    return DEFAULT_PARENT / name
+
+
+def _copy(source: Path, path: Path) -> None:
+    with replacing(path) as partial:
+        shutil.copyfile(source, partial)
 
 
 def readable(best: Path) -> Checkpoint | None:

@@ -1,24 +1,30 @@
-"""95% confidence intervals."""
+"""Means with their 95% confidence intervals."""
 
 from __future__ import annotations
 
 import math
-from typing import Sequence
+from typing import Optional, Sequence, Tuple, TypedDict, Union
 
 import numpy as np
 from scipy import stats
 
-Z95 = 1.959964
+Values = Union[Sequence[float], np.ndarray]
+Range = Tuple[float, float]
+SHARE, SIGNED_SHARE, ANYTHING = (0.0, 1.0), (-1.0, 1.0), (-math.inf, math.inf)
+
+
+class Estimate(TypedDict):
+    mean: Optional[float]  # None where there was nothing to measure
+    ci95: Optional[list[float]]  # None for a single observation
+    count: int
 
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
-    share, spread = successes / trials, Z95**2 / trials
-    centre = (share + spread / 2) / (1 + spread)
-    half = math.sqrt(share * (1 - share) * spread + spread**2 / 4) / (1 + spread)
-    return [max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))]
+    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
+    return [float(low), float(high)]
 
 
-def mean_interval(values: Sequence[float] | np.ndarray, groups: Sequence[int] | None = None) -> list[float] | None:
+def mean_interval(values: Values, groups: Sequence[int] | None = None) -> list[float] | None:
     """Student's interval for the mean. Values in one of `groups` may be copies, and count as one observation.
 
     None when there is only one observation.
@@ -31,3 +37,58 @@ def mean_interval(values: Sequence[float] | np.ndarray, groups: Sequence[int] | 
         return None
     half = stats.t.ppf(0.975, count - 1) * math.sqrt(count / (count - 1) * np.square(residuals).sum()) / len(sample)
     return [float(sample.mean() - half), float(sample.mean() + half)]
+
+
+def estimate(
+    values: Values, groups: Sequence[int] | None = None, binary: bool = False, within: Range = ANYTHING
+) -> Estimate:
+    """Frames of one episode go in one of `groups`, as they are not independent. The interval is cut to `within`."""
+    sample = np.asarray(values, float)
+    if not len(sample):
+        return {"mean": None, "ci95": None, "count": 0}
+    independent = len(sample) if groups is None else len(set(groups))
+    interval: list[float] | None
+    if binary and (independent == len(sample) or sample.min() == sample.max()):
+        interval = wilson_interval(round(sample.mean() * independent), independent)
+    else:
+        interval = mean_interval(sample, groups)
+    if interval:
+        interval = np.clip(interval, *(SHARE if binary else within)).tolist()
+    return {"mean": float(sample.mean()), "ci95": interval, "count": len(sample)}
+
+
+def score_estimate(scores: Values, binary: bool) -> Estimate:
+    """Where no score is negative, neither is the interval."""
+    return estimate(scores, binary=binary, within=(0.0, math.inf) if min(scores) >= 0 else ANYTHING)
+
+
+def paired_difference(ours: Values, theirs: Values, binary: bool) -> Estimate:
+    """Of the same episodes, played twice. For rates it is Newcombe's (1998) interval for paired proportions."""
+    first, second = np.asarray(ours, float), np.asarray(theirs, float)
+    if not binary:
+        return estimate(first - second)
+    count, difference = len(first), float(first.mean() - second.mean())
+    below, above = [], []
+    for sample in (first, second):
+        low, high = wilson_interval(round(sample.sum()), count)
+        below.append(sample.mean() - low)
+        above.append(high - sample.mean())
+    (neither, only_second), (only_first, both) = np.bincount((2 * first + second).astype(int), minlength=4).reshape(
+        2, 2
+    )
+    agreement = float(both * neither - only_first * only_second)
+    if agreement > 0:
+        agreement = max(0.0, agreement - count / 2)  # his correction for continuity
+    margins = math.sqrt(math.prod(sample.sum() * (count - sample.sum()) for sample in (first, second)))
+    correlation = agreement / margins if margins else 0.0
+
+    def reach(one: float, other: float) -> float:
+        return math.sqrt(max(0.0, one**2 - 2 * correlation * one * other + other**2))
+
+    interval = [difference - reach(below[0], above[1]), difference + reach(above[0], below[1])]
+    return {"mean": difference, "ci95": interval, "count": count}
+
+
+def is_above(found: Estimate, level: float = 0.0) -> bool:
+    """Whether its whole interval is."""
+    return found["ci95"] is not None and found["ci95"][0] > level

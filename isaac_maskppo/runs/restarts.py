@@ -10,7 +10,7 @@ from typing import Iterable, Sequence
 
 import psutil
 
-from isaac_maskppo.runs.files import write_text
+from isaac_maskppo.files import write_text
 
 MARK = ".launch"
 

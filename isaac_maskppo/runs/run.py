@@ -7,18 +7,26 @@ import signal
 import statistics
 import time
 from collections import deque
-from typing import Any, Callable, Mapping, NamedTuple, Protocol, Sequence
+from pathlib import Path
+from typing import Callable, Mapping, NamedTuple, Optional, Protocol, Sequence
 
 import yaml
 
+from isaac_maskppo.config.inheritance import as_argument, code_arguments
+from isaac_maskppo.config.settings import TrainingSettings
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.errors import Stopped
+from isaac_maskppo.files import write_text
 from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.files import write_text
 from isaac_maskppo.runs.folder import RunFolder, readable
 from isaac_maskppo.runs.metrics import MetricsLog
 from isaac_maskppo.runs.progress import Progress
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+StepWatcher = Callable[[object, Optional[Maps], Grid], None]  # given the task, and the first camera's masks
 
 
 class Score(NamedTuple):
@@ -38,32 +46,35 @@ class Learner(Protocol):
     score: Score
     summary: str  # one line: where and at what size it runs
 
+    @staticmethod
+    def score_for(task_kind: type) -> Score: ...
+
     def train(self, run: Run) -> None: ...
 
-    def evaluation_task(self, episodes: int) -> Any: ...
+    def evaluation_task(self, episodes: int) -> Task: ...
 
 
 class Run:
     def __init__(
         self,
         folder: RunFolder,
-        cfg: dict[str, Any],
+        cfg: TrainingSettings,
         choices: dict[str, str],
         learner: Learner,
         resumed: Checkpoint | None,
     ) -> None:
         self.folder, self.cfg, self._choices, self._learner = folder, cfg, choices, learner
         self.step = resumed.step if resumed else 0
-        self.on_step: Callable[..., None] | None = None  # for a learner to show one environment's steps to
+        self.on_step: StepWatcher | None = None  # for a learner to show one environment's steps to
         self.on_metrics: Callable[[int, Mapping[str, float]], None] | None = None
         earlier = resumed.progress if resumed else {}
         self._recent = deque(earlier.get("recent", ()), learner.score.window)
         self._earlier_seconds = earlier.get("seconds", 0.0)
         self._best = -math.inf
         self.signal: int | None = None
-        self._open: list[Any] = []
+        self._open: list[Progress | MetricsLog] = []
 
-    def start(self, state: Callable[[], dict[str, Any]]) -> None:
+    def start(self, state: Callable[[], Tree]) -> None:
         """`state` gives what the learner needs to go on from the latest update."""
         self._state, self._started = state, time.monotonic()
         self._handlers = {number: signal.signal(number, self._ask_to_stop) for number in STOP_SIGNALS}
@@ -71,9 +82,11 @@ class Run:
         self.folder.inherit(self.step)
         if best := readable(self.folder.best):
             self._best = best.progress["score"]
-        write_text(self.folder.path / "config.yaml", yaml.safe_dump(self.cfg, sort_keys=False, allow_unicode=True))
+        write_text(
+            self.folder.path / "config.yaml", yaml.safe_dump(self.cfg.model_dump(), sort_keys=False, allow_unicode=True)
+        )
         self._log = MetricsLog(self.folder.metrics, self.step)
-        self._progress = Progress(self.step, self.cfg["max_steps"], self.cfg["recipe"])
+        self._progress = Progress(self.step, self.cfg.last_step, self.cfg.recipe)
         self._open = [self._progress, self._log]
         self._updated = time.monotonic()
 
@@ -81,7 +94,7 @@ class Run:
         """Stages go at different speeds, so each has its own progress and estimate."""
         self._progress.close()
         print(f"{name}, until step {last_step:,}.", flush=True)
-        self._progress = self._open[0] = Progress(self.step, last_step, self.cfg["recipe"])
+        self._progress = self._open[0] = Progress(self.step, last_step, self.cfg.recipe)
 
     def update(self, step: int, metrics: Mapping[str, float], episode_scores: Sequence[float], shown: str = "") -> None:
         """`shown` replaces the score in the progress line. Raises `Stopped`, after saving, if the user asked."""
@@ -96,12 +109,12 @@ class Run:
             self.on_metrics(step, row)
         latest = format(self._score(), score.format) if self._recent else "not yet known"
         self._progress.update(step, shown or f"{score.label} {latest}")
-        finished = step >= self.cfg["max_steps"]
+        finished = step >= self.cfg.last_step
         if (len(self._recent) == score.window or finished) and self._score() > self._best:
             self._best = self._score()
             self._write(self.folder.best)
         self.stop_if_asked()
-        if finished or now - self._saved >= self.cfg["save_seconds"]:
+        if finished or now - self._saved >= self.cfg.save_seconds:
             self.save()
 
     def stop_after_update(self, number: int) -> None:
@@ -111,7 +124,13 @@ class Run:
     def stop_if_asked(self) -> None:
         if self.signal:
             self.save()
-            raise Stopped(self.signal, f"Stopped at step {self.step:,}. Resume with checkpoint={self.folder.last}")
+            raise Stopped(self.signal, f"Stopped at step {self.step:,}. Resume with {self.resuming}")
+
+    @property
+    def resuming(self) -> str:
+        """The arguments that go on from here, for a shell."""
+        own_code = code_arguments(self.cfg.model_dump(), self._choices["task"])
+        return " ".join([as_argument("checkpoint", self.folder.last), *own_code])
 
     @property
     def stopping(self) -> bool:
@@ -127,9 +146,10 @@ class Run:
         while self._open:
             self._open.pop().close()
 
-    def _write(self, path: Any) -> None:
+    def _write(self, path: Path) -> None:
         progress = {"recent": list(self._recent), "score": self._score(), "seconds": self._seconds()}
-        Checkpoint(path, self._learner.algorithm, self._choices, self.cfg, self.step, progress, self._state()).write()
+        config = self.cfg.model_dump()
+        Checkpoint(path, self._learner.algorithm, self._choices, config, self.step, progress, self._state()).write()
 
     def _score(self) -> float:
         return statistics.fmean(self._recent) if self._recent else -math.inf
@@ -137,7 +157,7 @@ class Run:
     def _seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._started
 
-    def _ask_to_stop(self, number: int, frame: Any) -> None:
+    def _ask_to_stop(self, number: int, frame: object) -> None:
         if self.signal == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the update
         self.signal = number

@@ -8,36 +8,37 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator, Mapping
 
+from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.config.tree import leaves
 
 SECONDS_TO_CONNECT = 30
 
 
 class WandbLog:
-    def __init__(self, cfg: dict[str, Any], folder: Path, continued: bool) -> None:
+    def __init__(self, cfg: TrainingSettings, folder: Path, continued: bool) -> None:
         """Notes the run's id in `cfg`, from where checkpoints hand it to a resumed run."""
         self._run, self._warned, self._step = None, False, 0
-        if not (continued and cfg["wandb_id"]):
-            cfg["wandb_id"] = uuid.uuid4().hex[:12]
+        if not (continued and cfg.wandb_id):
+            cfg.wandb_id = uuid.uuid4().hex[:12]
         with self._forgiving():
             import wandb
 
             self._wandb = wandb
             self._run = run = wandb.init(
-                id=cfg["wandb_id"],
+                id=cfg.wandb_id,
                 resume="allow",
-                name=cfg["wandb_name"] or folder.name,
-                project=cfg["wandb_project"],
-                entity=cfg["wandb_entity"] or None,
-                group=cfg["wandb_group"] or None,
-                tags=cfg["wandb_tags"],
+                name=cfg.wandb_name or folder.name,
+                project=cfg.wandb_project,
+                entity=cfg.wandb_entity or None,
+                group=cfg.wandb_group or None,
+                tags=cfg.wandb_tags,
                 dir=str(folder),
                 settings=wandb.Settings(init_timeout=SECONDS_TO_CONNECT, console="off"),
             )
-            run.config.update(cfg, allow_val_change=True)
+            run.config.update(cfg.model_dump(), allow_val_change=True)
             run.define_metric("*", step_metric="step")  # wandb's own counter cannot go back to a checkpoint's step
-            if cfg["wandb_logcode_dir"]:
-                run.log_code(cfg["wandb_logcode_dir"])
+            if cfg.wandb_logcode_dir:
+                run.log_code(cfg.wandb_logcode_dir)
 
     def metrics(self, step: int, metrics: Mapping[str, Any]) -> None:
         self._step = step

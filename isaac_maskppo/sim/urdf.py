@@ -1,14 +1,49 @@
-"""Reads from a URDF what we need beside the simulators' own loaders: link names, joint limits and looks."""
+"""Reads URDF files: ours, and Franka's own. The simulators have their own loaders for physics."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
 import trimesh
+from trimesh.transformations import euler_matrix, translation_matrix
+
+
+class Shape(NamedTuple):
+    kind: str  # mesh, box, cylinder or sphere
+    file: str | None  # of a mesh
+    sizes: dict[str, list[float]]  # its other attributes, such as scale or radius
+    origin: np.ndarray  # (4, 4), in its link's frame
+    colour: list[float] | None
+
+
+class Inertial(NamedTuple):
+    mass: float
+    centre: np.ndarray  # (3,)
+    inertia: np.ndarray  # (3, 3), about the centre, along the link's axes
+
+
+class LinkEntry(NamedTuple):
+    name: str
+    inertial: Inertial | None
+    visuals: list[Shape]
+    collisions: list[Shape]
+
+
+class JointEntry(NamedTuple):
+    name: str
+    kind: str
+    parent: str
+    child: str
+    origin: np.ndarray  # (4, 4)
+    axis: list[float]
+    limit: list[float]  # lower, upper, effort and velocity; empty for a joint without
+    mimic: str | None
 
 
 @dataclass(frozen=True)
@@ -40,22 +75,72 @@ class Urdf:
 @lru_cache(maxsize=None)
 def read_urdf(path: Path) -> Urdf:
     """Expects what our asset builder writes: every visual is a mesh in the link's frame with one colour."""
-    robot = ElementTree.parse(path).getroot()
+    links, joints = parse_urdf(path)
     dofs = []
-    for joint in robot.findall("joint[limit]"):
-        limit = joint.findall("limit")[0].attrib
-        lower, upper, effort, velocity = (float(limit[key]) for key in ("lower", "upper", "effort", "velocity"))
-        mimic = next((element.attrib["joint"] for element in joint.findall("mimic")), None)
-        dofs.append(Dof(joint.attrib["name"], lower, upper, effort, velocity, mimic))
+    for joint in joints:
+        if joint.limit:
+            lower, upper, effort, velocity = joint.limit
+            dofs.append(Dof(joint.name, lower, upper, effort, velocity, joint.mimic))
     visuals = []
-    for link in robot.findall("link"):
-        for shape, colour in zip(link.findall("visual/geometry/mesh"), link.findall("visual/material/color")):
-            mesh = trimesh.load_mesh(path.parent / shape.attrib["filename"], process=False)
-            rgb = np.array(colour.attrib["rgba"].split()[:3], dtype=float)
-            visuals.append(Visual(link.attrib["name"], np.array(mesh.vertices), np.array(mesh.faces), rgb))
-    centres = {
-        link.attrib["name"]: tuple(map(float, origin.get("xyz", "0 0 0").split()))
-        for link in robot.findall("link")
-        for origin in link.findall("inertial/origin")
-    }
-    return Urdf([link.attrib["name"] for link in robot.findall("link")], dofs, visuals, centres)
+    for link in links:
+        for shape in link.visuals:
+            if shape.file and shape.colour:
+                mesh = trimesh.load_mesh(path.parent / shape.file, process=False)
+                visuals.append(Visual(link.name, np.array(mesh.vertices), np.array(mesh.faces), np.array(shape.colour)))
+    centres = {link.name: tuple(link.inertial.centre.tolist()) for link in links if link.inertial}
+    return Urdf([link.name for link in links], dofs, visuals, centres)
+
+
+def parse_urdf(path: Path) -> tuple[list[LinkEntry], list[JointEntry]]:
+    """Raises ParseError, KeyError, IndexError or ValueError for a file that is not a URDF."""
+    robot = ElementTree.parse(path).getroot()
+    return [_link(one) for one in robot.findall("link")], [_joint(one) for one in robot.findall("joint")]
+
+
+def _link(element: Element) -> LinkEntry:
+    inertial = next(map(_inertial, element.findall("inertial")), None)
+    visuals, collisions = ([_shape(one) for one in element.findall(tag)] for tag in ("visual", "collision"))
+    return LinkEntry(element.attrib["name"], inertial, visuals, collisions)
+
+
+def _inertial(element: Element) -> Inertial:
+    frame, terms = _origin(element), _attributes(element, "inertia")
+    tensor = np.array([[float(terms["i" + "".join(sorted(a + b))]) for b in "xyz"] for a in "xyz"])
+    return Inertial(
+        float(_attributes(element, "mass")["value"]), frame[:3, 3], frame[:3, :3] @ tensor @ frame[:3, :3].T
+    )
+
+
+def _shape(element: Element) -> Shape:
+    geometry = element.findall("geometry/*")[0]
+    sizes = {key: _numbers(text) for key, text in geometry.attrib.items() if key != "filename"}
+    colour = _numbers(_attributes(element, "material/color").get("rgba", ""))[:3]
+    return Shape(geometry.tag, geometry.get("filename"), sizes, _origin(element), colour or None)
+
+
+def _joint(element: Element) -> JointEntry:
+    limit = _attributes(element, "limit")
+    return JointEntry(
+        name=element.attrib["name"],
+        kind=element.attrib["type"],
+        parent=_attributes(element, "parent")["link"],
+        child=_attributes(element, "child")["link"],
+        origin=_origin(element),
+        axis=_numbers(_attributes(element, "axis").get("xyz", "1 0 0")),
+        limit=[float(limit.get(key, 0)) for key in ("lower", "upper", "effort", "velocity")] if limit else [],
+        mimic=_attributes(element, "mimic").get("joint"),
+    )
+
+
+def _origin(element: Element) -> np.ndarray:
+    xyz, rpy = (_numbers(_attributes(element, "origin").get(key, "0 0 0")) for key in ("xyz", "rpy"))
+    return translation_matrix(xyz) @ euler_matrix(*rpy)
+
+
+def _attributes(element: Element, tag: str) -> dict[str, str]:
+    child = element.find(tag)
+    return {} if child is None else child.attrib
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(word) for word in text.split()]

@@ -68,7 +68,7 @@ class VecTask(ABC):
     def allocate_buffers(self) -> None:
         count, device = self.num_envs, self.device
         self.obs_buf = {
-            name: torch.zeros(count, *(space.shape or ()), dtype=torch.uint8, device=device)
+            name: torch.zeros(count, *(space.shape or ()), dtype=getattr(torch, str(space.dtype)), device=device)
             for name, space in self.observation_space.spaces.items()
         }
         self.states_buf = torch.zeros(count, self.num_states, device=device)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import statistics
 from typing import Any, Mapping, Sequence
 
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.task import Result
 from isaac_maskppo.runs.intervals import mean_interval
 
 
-def record(score: float, noops: int) -> dict[str, Any]:
+def record(score: float, noops: int) -> Result:
     return {"score": score, "outcome": f"score {score:g}", "start": noops}
 
 
-def summarise(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def summarise(records: Sequence[Result]) -> Record:
     """Greedy games from the same start are copies, so the interval counts starts, not games."""
-    scores, starts = ([one[key] for one in records] for key in ("score", "start"))
+    scores, starts = [one["score"] for one in records], [one["start"] for one in records]
     return {
         "mean_score": statistics.fmean(scores),
         "max_score": max(scores),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, Optional, Sequence
+from typing import Callable, Mapping, Optional, Sequence
 
 import numpy as np
 import torch
@@ -10,14 +10,15 @@ from gymnasium import spaces
 from pydantic import Field
 from torch import Tensor
 
-from isaac_maskppo.core.policy import Policy
+from isaac_maskppo.contracts.agent import Policy
+from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import resolve_device
-from isaac_maskppo.runs.evaluation import Sight
 from isaac_maskppo.tasks.atari import results
 from isaac_maskppo.tasks.atari.baselines import BASELINES
 from isaac_maskppo.tasks.atari.commentary import AtariCommentary
 from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, Console
+from isaac_maskppo.tasks.atari.edits import pasting
 from isaac_maskppo.tasks.atari.frames import SIZE, Shrinker, Standardiser
 from isaac_maskppo.tasks.atari.games import rom_id
 from isaac_maskppo.validation import Settings
@@ -44,15 +45,16 @@ class Atari:
     """
 
     backend = "ale-py"
-    default_episodes, explained_episodes, audited_episodes = 100, 1, 5
-    distinct_episodes = MOST_NOOPS
+    budget = Budget(evaluated=100, explained=1, audited=5, distinct=MOST_NOOPS, side_by_side=64, watched_steps=None)
     step_seconds = FRAME_SKIP / 60
     baselines = ("random",)
     summarise, describe = staticmethod(results.summarise), staticmethod(results.describe)
     on_ending: Callable[[], None] | None = None
 
-    def __init__(self, cfg: Mapping[str, Any], rl_device: str = "auto", headless: bool = True, **unused: Any) -> None:
-        settings = AtariSettings.parse({key: value for key, value in cfg.items() if key[0] != "_"}, "task")
+    def __init__(
+        self, cfg: Mapping[str, object], rl_device: str = "auto", headless: bool = True, **unused: object
+    ) -> None:
+        settings = AtariSettings.of_section(cfg, "task")
         if not headless:
             raise UserError("Atari has no viewer. Use headless=True, with capture_video=True to watch afterwards.")
         self.rom = rom_id(settings.game)
@@ -69,7 +71,7 @@ class Atari:
         self.commentary = AtariCommentary(self)
 
     @staticmethod
-    def identity(cfg: Mapping[str, Any]) -> Any:
+    def identity(cfg: Mapping[str, str]) -> str:
         """Agents can be compared where this is the same."""
         return rom_id(cfg["game"])
 
@@ -79,7 +81,7 @@ class Atari:
             self._new_game(env)
         return self.observe()
 
-    def step(self, actions: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, dict[str, Any]]:
+    def step(self, actions: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, Info]:
         chosen = torch.as_tensor(actions).tolist()
         if np.shape(chosen) != (self.num_envs,) or not set(chosen) <= set(range(self.action_space.n)):
             raise UserError(f"Give {self.num_envs} actions, each a whole number below {self.action_space.n}.")
@@ -104,7 +106,7 @@ class Atari:
         """Every 30 episodes go through all 30 starts."""
         self._starts = np.resize(1 + np.random.default_rng(seed).permutation(MOST_NOOPS), episodes)
 
-    def episode_record(self, info: Mapping[str, Any], env: int) -> dict[str, Any] | None:
+    def episode_record(self, info: Info, env: int) -> Result | None:
         score = float(info["game_score"][env])
         if np.isnan(score) or self._starts is None:
             return None
@@ -118,6 +120,12 @@ class Atari:
     def sight(self, env: int) -> Sight:
         screen, grey = self.consoles[env].screen.copy(), (self._grey[env] * 255).round().astype(np.uint8)
         return Sight(screen, np.stack([grey] * 3, -1), screen, self._shrink.rows)
+
+    def default_edits(self) -> list[EditRequest]:
+        return [EditRequest("paste")]
+
+    def edit(self, request: EditRequest) -> Edit:
+        return pasting(self, request)
 
     def _playing(self) -> Sequence[int]:
         """In evaluation, a console with no more games to play is left alone."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from isaac_maskppo.core.policy import PolicyOutput
+from isaac_maskppo.contracts.agent import PolicyOutput
+from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.tasks.grasp.rules import grasp_error
 from isaac_maskppo.tasks.grasp.scene import MAX_MOVE, MAX_TURN
 
@@ -19,7 +20,7 @@ class Still:
     def __init__(self, task: PandaGrasp, seed: int = 0) -> None:
         self._task, self._seed = task, seed
 
-    def act(self, obs: Any) -> PolicyOutput:
+    def act(self, obs: Observation) -> PolicyOutput:
         return PolicyOutput(self._task.zero_actions())
 
     def reset(self, done: torch.Tensor | None = None) -> None:
@@ -29,7 +30,7 @@ class Still:
 class Random(Still):
     """Uniform actions. They depend on the layout and the step, so not on the number of environments."""
 
-    def act(self, obs: Any) -> PolicyOutput:
+    def act(self, obs: Observation) -> PolicyOutput:
         moments = zip(self._task.layout_numbers.tolist(), self._task.progress_buf.tolist())
         actions = np.array([np.random.default_rng([self._seed, *moment]).uniform(-1, 1, 3) for moment in moments])
         return PolicyOutput(torch.tensor(actions, dtype=torch.float32, device=self._task.rl_device))
@@ -38,7 +39,7 @@ class Random(Still):
 class Teacher(Still):
     """Centres on the target and lines up with it, whatever lies on top. It reads true poses, which no agent sees."""
 
-    def act(self, obs: Any) -> PolicyOutput:
+    def act(self, obs: Observation) -> PolicyOutput:
         goal = self._task.arm.goal
         offset, turn = grasp_error(goal, self._task.target_pose())
         cos, sin = goal[:, 3].cos(), goal[:, 3].sin()

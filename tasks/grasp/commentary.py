@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from isaac_maskppo.config.settings import EditSettings
-from isaac_maskppo.core.grid import Grid
-from isaac_maskppo.core.policy import PolicyOutput
-from isaac_maskppo.runs.commentary import Edit, Remark
+from isaac_maskppo.contracts.agent import PolicyOutput
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.task import Remark
 from isaac_maskppo.sim.scene import FIRST_OBJECT
-from isaac_maskppo.tasks.grasp.edits import scene_edit
 from isaac_maskppo.tasks.grasp.scene import MAX_MOVE, MAX_TURN
 
 if TYPE_CHECKING:
@@ -21,10 +19,11 @@ if TYPE_CHECKING:
 
 DIRECTIONS = (("forward", "back"), ("left", "right"), ("anticlockwise", "clockwise"))  # for + and - of each action
 CLEAR_SIZE, CLEAR_LEAD = 0.3, 1.3  # an action is clearly one thing if that is this large, and this far ahead
+CLEARLY_BRIGHTER, FEWEST_PIXELS = 1.15, 12  # for an object to be named
 
 
 class GraspCommentary:
-    kind, has_target = "robot", True
+    kind = "robot"
     introduction = (
         "A robot's hand comes down on a tray to grasp one of the objects, steered by the camera on it. It can move "
         "forward (up in the picture), back, left or right, and turn. Say which it does most."
@@ -33,47 +32,41 @@ class GraspCommentary:
 
     def __init__(self, task: PandaGrasp) -> None:
         self._task = task
-        self.objects = [name.replace("_", " ") for name in task.settings.objects]
-        others = [name for index, name in enumerate(task.settings.objects) if index not in task.candidates]
-        self.default_edits = [
-            *(EditSettings(kind=kind) for kind in ("remove", "move", "add")),
-            *(EditSettings(kind="remove", object=name) for name in others[:1]),
-        ]
+        self.objects = [name.replace("_", " ") for name in task.scene.objects]
 
     def target_name(self, env: int) -> str:
         return self.objects[self._task.targets[env]]
 
-    def target_pixels(self) -> Tensor:
-        return self._task.target_pixels()
-
-    def edit(self, settings: EditSettings) -> Edit:
-        return scene_edit(self._task, settings)
-
     def remark(self, env: int, output: PolicyOutput, grid: Grid) -> Remark:
         action = output.action[env].clamp(-1, 1).tolist()
-        sentence = _movement(action)
+        sentence = f"{_movement(action)}."
+        if len(self._task.candidates) > 1:
+            sentence = f"With the {self.target_name(env)} as target, {sentence}"
+        sentence = sentence[0].upper() + sentence[1:]
         if output.policy_mask is not None:
             labels = self._task.segmentation[env].cpu()
-            sentence = (
-                f"{self._attention(grid.spread(output.policy_mask[env].cpu(), labels.shape), labels)}, and {sentence}"
-            )
-        if len(self._task.candidates) > 1:
-            sentence = f"with the {self.target_name(env)} as target, {sentence}"
+            sentence = f"{self._attention(grid.spread(output.policy_mask[env].cpu(), labels.shape), labels)} {sentence}"
         second, first = sorted(range(3), key=lambda axis: abs(action[axis]))[1:]
         clear = abs(action[first]) > max(CLEAR_SIZE, CLEAR_LEAD * abs(action[second]))
         choice = self.choices[2 * first + (action[first] < 0)] if clear else None
-        return Remark(f"{sentence[0].upper()}{sentence[1:]}.", (-action[1], -action[0]), action[2], choice)
+        return Remark(sentence, (-action[1], -action[0]), action[2], choice)
 
     def _attention(self, mask: Tensor, segmentation: Tensor) -> str:
-        """`mask` has a value for each pixel."""
-        weights = mask.flatten()
+        """`mask` has a value for each pixel. It is ranked by its mean: a large object collects more of a faint one."""
         labels, kinds = segmentation.flatten().long(), FIRST_OBJECT + len(self.objects)
-        shares = (torch.bincount(labels, weights, kinds) / weights.sum().clamp(min=1e-30))[FIRST_OBJECT:]
-        most = int(shares.argmax())
-        if not shares[most]:
-            return "no object holds any of the policy mask"
-        area = (labels == FIRST_OBJECT + most).float().mean()
-        return f"the {self.objects[most]} holds {shares[most]:.0%} of the policy mask on {area:.0%} of the picture"
+        areas = torch.bincount(labels, minlength=kinds)
+        means = torch.bincount(labels, mask.flatten(), kinds) / areas.clamp(min=1)
+        background = float(mask.flatten()[labels < FIRST_OBJECT].sum() / areas[:FIRST_OBJECT].sum().clamp(min=1))
+        visible = [index for index in range(len(self.objects)) if areas[FIRST_OBJECT + index] >= FEWEST_PIXELS]
+        ranked = sorted(((float(means[FIRST_OBJECT + index]), self.objects[index]) for index in visible), reverse=True)
+        if not ranked or ranked[0][0] <= CLEARLY_BRIGHTER * background:
+            return "It is unclear what the policy mask is on: no object stands out from the background."
+        (brightest, name), *others = ranked
+        if others and brightest < CLEARLY_BRIGHTER * others[0][0]:
+            return f"It is unclear what the policy mask is on: the {name} and the {others[0][1]} are about as bright."
+        rest, rival = max([(background, "background"), *others])
+        means_of_both = f"{brightest:.2f} on average, against {rest:.2f} on the {rival}"
+        return f"The policy mask is brightest on the {name}: {means_of_both}."
 
 
 def _movement(action: list[float]) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Callable, Sequence
 import torch
 from torch import Tensor
 
-from isaac_maskppo.runs.evaluation import evaluate
+from isaac_maskppo.runs.evaluation import play
 from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE
 from isaac_maskppo.tasks.grasp import scene
@@ -93,7 +93,10 @@ def objects_come_to_rest(task: PandaGrasp) -> None:
 
 
 def teacher_grasps(task: PandaGrasp) -> None:
-    rate = evaluate(task, task.scripted_policy("teacher"), TEACHER_EPISODES, 42)["success_rate"]
+    rate = (
+        sum(one["score"] for one in play(task, task.scripted_policy("teacher"), TEACHER_EPISODES, 42))
+        / TEACHER_EPISODES
+    )
     if rate < TEACHER_AT_LEAST:
         raise NonConformance(f"the teacher grasps {rate:.0%} of {TEACHER_EPISODES}, under {TEACHER_AT_LEAST:.0%}")
 

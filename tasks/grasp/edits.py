@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Sequence
 
 import torch
 from torch import Tensor
 
-from isaac_maskppo.config.settings import EditSettings
+from isaac_maskppo.contracts.observation import Observation
+from isaac_maskppo.contracts.task import Edit, EditRequest
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.runs.commentary import Edit
 from isaac_maskppo.sim.rotations import heading, quat_about
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, LAYOUT_HALF_WIDTH
 
@@ -22,10 +22,15 @@ OUT_OF_SIGHT = 3.0  # m along x and y
 DROP_HEIGHT, SETTLE_SECONDS = 0.14, 0.5
 
 
-def scene_edit(task: PandaGrasp, settings: EditSettings) -> Edit:
+def default_edits(task: PandaGrasp) -> list[EditRequest]:
+    others = [name for index, name in enumerate(task.scene.objects) if index not in task.candidates]
+    return [*map(EditRequest, ("remove", "move", "add")), *(EditRequest("remove", object=name) for name in others[:1])]
+
+
+def scene_edit(task: PandaGrasp, request: EditRequest) -> Edit:
     """An added object is one of the scene's, kept away until then. It and a moved one are dropped into place."""
-    names, kind = list(task.settings.objects), settings.kind
-    name, step = settings.object, DEFAULT_STEP if settings.step is None else settings.step
+    names, kind = list(task.scene.objects), request.kind
+    name, step = request.object, DEFAULT_STEP if request.step is None else request.step
     if not name and len(task.candidates) == 1:
         name = names[task.candidates[0]]
     if kind == "paste":
@@ -37,7 +42,7 @@ def scene_edit(task: PandaGrasp, settings: EditSettings) -> Edit:
         raise UserError(f"edit.step={step} is too late to {kind} an object. Use {last} at most.")
     everyone = torch.arange(task.num_envs, device=task.device)
 
-    def put(shift: Any, height: float | None) -> None:
+    def put(shift: float | Sequence[float], height: float | None) -> None:
         state = task.sim.get_state()
         index = names.index(name) if name else task.targets
         pose = state.object_pose[everyone, index]
@@ -48,14 +53,14 @@ def scene_edit(task: PandaGrasp, settings: EditSettings) -> Edit:
         state.object_pose[everyone, index] = pose
         task.sim.set_state(everyone, state)
 
-    def intervene(active: bool, obs: Any, time: Tensor) -> Any:
+    def intervene(active: bool, obs: Observation, time: Tensor) -> Observation:
         now = int(time[0])  # episodes run in step
         if kind == "add" and now == 0:
             put(OUT_OF_SIGHT, None)
         elif now != step:
             return obs
         if active and now == step:
-            shift = {"add": -OUT_OF_SIGHT, "remove": OUT_OF_SIGHT, "move": settings.offset}[str(kind)]
+            shift = request.offset if kind == "move" else OUT_OF_SIGHT if kind == "remove" else -OUT_OF_SIGHT
             put(shift, None if kind == "remove" else DROP_HEIGHT)
         task.arm.hold(SETTLE_SECONDS)
         return task.look_again()["obs"]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Sequence, cast
 
 import gymnasium
 import numpy as np
 import torch
 
-from isaac_maskppo import make
+from isaac_maskppo.config.building import make
 from isaac_maskppo.tasks.grasp.rules import Outcome
 from isaac_maskppo.tasks.grasp.scene import STEP_SECONDS
+from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 
 class GraspEnv(gymnasium.Env):
@@ -24,9 +25,14 @@ class GraspEnv(gymnasium.Env):
         task: str = "PandaGraspDumbbell",
     ) -> None:
         self.render_mode = render_mode
-        self._task = make(task, num_envs=1, sim=sim, rl_device="cpu", overrides=overrides)
+        self._arguments = render_mode, sim, overrides, task
+        self._task = cast(PandaGrasp, make(task, num_envs=1, sim=sim, rl_device="cpu", overrides=overrides))
         self.observation_space, self.action_space = self._task.observation_space, self._task.action_space
         self._task.on_ending = self._look  # the VecTask goes on to a new episode; Gymnasium wants this one's end
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A copy is a new simulation of the same task."""
+        return type(self), self._arguments
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -36,7 +42,7 @@ class GraspEnv(gymnasium.Env):
         return self._obs, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        _, reward, done, extras = self._task.step(torch.tensor(np.array(action))[None])
+        _, reward, done, extras = self._task.step(torch.tensor(np.asarray(action))[None])
         if not done:
             self._look()
             return self._obs, float(reward), False, False, {}
@@ -44,7 +50,7 @@ class GraspEnv(gymnasium.Env):
         info = {"is_success": outcome == Outcome.GRASPED, "outcome": outcome.name.lower()}
         return self._obs, float(reward), True, False, info
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return self._task.views.outside(self._poses)[0].numpy() if self.render_mode else None
 
     def close(self) -> None:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Sequence
 
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.task import Result
 from isaac_maskppo.runs.intervals import wilson_interval
 from isaac_maskppo.tasks.grasp.rules import Outcome
 
 COVERED = 0.1  # a target counts as covered when this much of it is hidden in the first frame
 
 
-def record(outcome: Outcome, hidden_share: float, target: str) -> dict[str, Any]:
+def record(outcome: Outcome, hidden_share: float, target: str) -> Result:
     return {
         "score": float(outcome == Outcome.GRASPED),
+        "success": outcome == Outcome.GRASPED,
         "outcome": outcome.name.lower(),
         "covered": hidden_share >= COVERED,
         "target": target,
     }
 
 
-def summarise(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def summarise(records: Sequence[Result]) -> Record:
     outcomes = {kind.name.lower(): sum(one["outcome"] == kind.name.lower() for one in records) for kind in Outcome}
     covered, clear = ([one["score"] for one in records if one["covered"] == hidden] for hidden in (True, False))
     by_target: dict[str, list[float]] = {}

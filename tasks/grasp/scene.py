@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from pathlib import Path
 
 from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.assets.importer.objects import import_object
-from isaac_maskppo.assets.importer.robot import import_robot
 from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.sim.importer.objects import import_object
+from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.scene import Drive, Lens, Robot, Scene
 from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, ObjectSettings
@@ -29,6 +30,7 @@ SUCCESS_HEIGHT = 0.15  # of the target's centre
 # The hand's frame has x forward, y along the fingers' travel and z down the fingers.
 FINGERTIP_OFFSET = 0.1129
 FINGER_OPEN = 0.04
+LOWEST_GRASPED = 0.025  # of an object lying on the tray
 FINGER_FORCE = 40.0
 CAMERA_POSITION = (0.07, 0.0, FINGERTIP_OFFSET - 0.085)
 CAMERA_TILT = math.radians(17)
@@ -54,7 +56,7 @@ def build_scene(settings: GraspSettings) -> Scene:
         robot=Robot(panda, (-0.5, 0.0, 0.0), (*arm, finger, finger), "panda_hand", pads),
         fixture=ASSET_ROOT / "urdf/tray/tray.urdf",
         objects=objects,
-        lens=HAND_LENS,
+        lens=dataclasses.replace(HAND_LENS, size=settings.sensors.size),
         camera_pose=(*CAMERA_POSITION, *camera_quat),
         friction=1.0,
         angular_damping=2.0,
@@ -68,7 +70,9 @@ def _object_urdf(name: str, item: ObjectSettings, wanted: bool) -> Path:
         if path not in (ASSET_ROOT / "urdf").glob("*/*.urdf") or path.stem in ("panda", "tray"):
             raise UserError(f"{key}.urdf={item.urdf} is not one of our objects. Give your own as {key}.mesh=FILE.")
         return path
-    urdf, width = import_object(key, item.mesh, item.units, item.mass, item.colour)
+    urdf, width, height = import_object(key, item.mesh, item.units, item.mass, item.colour, item.scale)
     if wanted and width > 2 * FINGER_OPEN:
         warn(f"{name} is {width:.3f} m wide and the fingers open to {2 * FINGER_OPEN} m, so few grasps will hold.")
+    if wanted and height < LOWEST_GRASPED:
+        warn(f"{name} is {height:.3f} m high, and the fingers cannot reach below {GRASP_HEIGHT} m.")
     return urdf

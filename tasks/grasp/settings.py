@@ -6,10 +6,9 @@ from typing import Dict, List, Literal, Optional, Tuple, Union
 
 from pydantic import Field, field_validator, model_validator
 
-from isaac_maskppo.config.settings import MAX_ENVS
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.settings import SimSettings
-from isaac_maskppo.validation import Settings
+from isaac_maskppo.validation import MAX_ENVS, Settings
 
 MOST_OBJECTS = 12
 
@@ -23,14 +22,15 @@ class EnvSettings(Settings):
 class ObjectSettings(Settings):
     urdf: Optional[str] = None  # one of ours, under assets/urdf
     mesh: Optional[str] = None  # or the user's own, which the rest describe
-    units: Literal["m", "cm", "mm"] = "m"
+    units: Literal["m", "cm", "mm", "in"] = "m"
+    scale: float = Field(1.0, gt=0)
     mass: Optional[float] = Field(None, ge=0.005, le=5)  # kg
     colour: Optional[Tuple[float, float, float]] = None
 
     @field_validator("units", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> str:
-        return str(value).lower()
+        return "in" if str(value).lower() in ("inch", "inches") else str(value).lower()
 
     @field_validator("colour")
     @classmethod
@@ -41,7 +41,7 @@ class ObjectSettings(Settings):
 
     @model_validator(mode="after")
     def _one_source(self) -> ObjectSettings:
-        if not self.mesh and (not self.urdf or self.model_fields_set & {"units", "mass", "colour"}):
+        if not self.mesh and (not self.urdf or self.model_fields_set & {"units", "scale", "mass", "colour"}):
             raise ValueError("it needs mesh=FILE")
         return self
 
@@ -82,6 +82,13 @@ class RandomizeSettings(Settings):
         return {kind: strength for kind, strength in self.strengths.items() if strength}
 
 
+class SensorSettings(Settings):
+    size: int = Field(128, ge=32, le=512)  # pixels, of every picture
+    depth: bool = False
+    joints: bool = False
+    outside: bool = False
+
+
 class GraspSettings(Settings):
     name: str
     physics_engine: Literal["physx"] = "physx"
@@ -89,6 +96,7 @@ class GraspSettings(Settings):
     target: Union[str, List[str]]  # one name, several, or `any`
     objects: Dict[str, ObjectSettings] = Field(max_length=MOST_OBJECTS)
     robot: RobotSettings = RobotSettings()
+    sensors: SensorSettings = SensorSettings()
     env: EnvSettings
     sim: SimSettings
     reward: RewardSettings = RewardSettings()
@@ -97,12 +105,17 @@ class GraspSettings(Settings):
     @property
     def candidates(self) -> list[int]:
         """The objects that an episode may ask for, by their place in `objects`."""
-        names = [name.casefold() for name in self.objects]
-        wanted = [name.casefold() for name in ([self.target] if isinstance(self.target, str) else self.target)]
-        if wanted == ["any"]:
-            wanted = names
-        if not wanted or not set(wanted) <= set(names):
+        names, wanted = list(self.objects), [self.target] if isinstance(self.target, str) else self.target
+        if [name.casefold() for name in wanted] == ["any"]:
+            return list(range(len(names)))
+        return sorted({names.index(self._object_called(name)) for name in wanted or ["[]"]})
+
+    def _object_called(self, name: str) -> str:
+        """In any letter case, unless that would leave a doubt."""
+        alike = [other for other in self.objects if other.casefold() == name.casefold()]
+        if name not in alike and len(alike) != 1:
+            options = ", ".join(alike or [*self.objects, "any"])
             raise UserError(
-                f"task.target={self.target} is not in the scene. Choose from: {', '.join([*self.objects, 'any'])}."
+                f"task.target={name} is not {'one object' if alike else 'in the scene'}. Choose from: {options}."
             )
-        return sorted({names.index(name) for name in wanted})
+        return name if name in alike else alike[0]

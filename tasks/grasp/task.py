@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence, cast
+from typing import Any, Callable, Iterator, Mapping, Sequence, cast
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.core.policy import Policy
+from isaac_maskppo.contracts.agent import Policy
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.runs.evaluation import Sight
 from isaac_maskppo.sim.backends import choose_backend
 from isaac_maskppo.sim.host import Flags, Mirror, send
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.sim.simulator import SimState, diverged
 from isaac_maskppo.sim.variation import Variable, Variation
 from isaac_maskppo.sim.vec_task import VecTask
-from isaac_maskppo.tasks.grasp import conformance, events, results, scene
+from isaac_maskppo.tasks.grasp import conformance, edits, events, results, scene, sensors
 from isaac_maskppo.tasks.grasp.arm import Arm
 from isaac_maskppo.tasks.grasp.baselines import BASELINES
 from isaac_maskppo.tasks.grasp.commentary import GraspCommentary
@@ -29,23 +29,11 @@ from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
 from isaac_maskppo.tasks.grasp.randomisation import draw_variation
 from isaac_maskppo.tasks.grasp.rules import Outcome, judge, progress_potential
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, RandomizeSettings
+from isaac_maskppo.tasks.grasp.snapshot import Snapshot
 from isaac_maskppo.tasks.grasp.views import Views
 
 LIFT_STAGES = 4  # the target's height is read after each, to tell a drop from a miss
 FARTHEST_OBJECT = 20.0  # m: only a blown-up simulation throws anything farther
-
-
-class Snapshot(NamedTuple):
-    state: SimState
-    goal: Tensor
-    dof_targets: Tensor
-    progress: Tensor
-    targets: Tensor
-    variation: Variation | None
-
-    def rows(self, envs: Tensor) -> Snapshot:
-        episode = self.goal[envs], self.dof_targets[envs], self.progress[envs], self.targets[envs]
-        return Snapshot(self.state.select(envs), *episode, self.variation and self.variation.select(envs))
 
 
 class PandaGrasp(VecTask):
@@ -56,7 +44,8 @@ class PandaGrasp(VecTask):
     """
 
     max_episode_length = scene.EPISODE_STEPS
-    default_episodes, explained_episodes, audited_episodes = 1000, 8, 200
+    budget = Budget(evaluated=1000, explained=8, audited=200, side_by_side=64, watched_steps=None)
+    scored_by_success = True
     step_seconds = scene.STEP_SECONDS
     baselines: Sequence[str] = tuple(BASELINES)
     conformance_checks = conformance.CHECKS
@@ -75,11 +64,10 @@ class PandaGrasp(VecTask):
         force_render: bool = False,
     ) -> None:
         self.cfg = cfg
-        self.settings = settings = GraspSettings.parse({k: v for k, v in cfg.items() if k[0] != "_"}, "task")
+        self.settings = settings = GraspSettings.of_section(cfg, "task")
         if settings.randomize.active and choose_backend(settings.sim.backend) == "isaacgym":
             raise UserError("task.randomize does not work on Isaac Gym. Add sim=mujoco, or set its strengths to 0.")
-        image = (scene.HAND_LENS.size, scene.HAND_LENS.size, 3)
-        self.observation_space = spaces.Dict({key: spaces.Box(0, 255, image, np.uint8) for key in ("camera", "target")})
+        self.observation_space = sensors.observation_space(settings.sensors)
         self.candidates, built = settings.candidates, scene.build_scene(settings)
         self._layouts = Layouts(built)
         super().__init__(
@@ -101,25 +89,25 @@ class PandaGrasp(VecTask):
         self.fixed_observations = ("target",) if len(self.candidates) == 1 else ()
         self._targets_on_host, self._escaped = Mirror(), Flags(1, self.device)
         self._everywhere = torch.arange(self.num_envs, device=self.device)
-        self.segmentation = torch.zeros(self.num_envs, *image[:2], dtype=torch.uint8, device=self.device)
+        self.segmentation = torch.zeros(
+            self.num_envs, *[settings.sensors.size] * 2, dtype=torch.uint8, device=self.device
+        )
         self.dense_weight = settings.reward.weight_at(0)
         self.on_ending: Callable[[], None] | None = None  # lets a recorder see what happens inside the last step
         self.on_moved: Callable[[], None] | None = None  # after each step's motion, and before any lift
         self._replaying = self._unseen = False
         self._hidden_share = torch.zeros(self.num_envs, device=self.device)
-        self.commentary: Any = GraspCommentary(self)
+        self.commentary = GraspCommentary(self)
         self.use_layouts(settings.seed)
 
     @staticmethod
-    def identity(cfg: Mapping[str, Any]) -> Any:
+    def identity(cfg: Mapping[str, object]) -> object:
         """Agents can be compared where this is the same."""
-        return cfg["target"], cfg["objects"]
+        return cfg["target"], cfg["objects"], cfg["sensors"]
 
     def stop_randomising(self) -> None:
         """Back to the benchmark scene, from the next reset on."""
-        if self._varied:
-            self._varied.set_variation(torch.arange(self.num_envs), Variation.none(self.scene, self.num_envs))
-        self._varied, self.settings = None, self.settings.model_copy(update={"randomize": RandomizeSettings()})
+        self._randomise(RandomizeSettings())
 
     def use_layouts(self, seed: int, held_out: bool = False, first: int = 0) -> None:
         """From the next reset on, environment i of N plays layouts first + i, first + i + N, and so on."""
@@ -142,15 +130,37 @@ class PandaGrasp(VecTask):
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         self.use_layouts(seed, held_out=True)
 
-    def episode_record(self, info: Mapping[str, Any], env: int) -> dict[str, Any]:
+    def episode_record(self, info: Info, env: int) -> Result:
         target = list(self.scene.objects)[info["target"][env]]
         return results.record(Outcome(int(info["outcome"][env])), float(info["hidden_share"][env]), target)
 
-    def summarise(self, records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    def summarise(self, records: Sequence[Result]) -> Record:
         return {**results.summarise(records), "randomize": self.settings.randomize.active}
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
         return BASELINES[name](self, seed)
+
+    def segment(self) -> dict[str, Tensor]:
+        return {"camera": self.target_pixels()}
+
+    def default_edits(self) -> list[EditRequest]:
+        return edits.default_edits(self)
+
+    def edit(self, request: EditRequest) -> Edit:
+        return edits.scene_edit(self, request)
+
+    def factors(self) -> dict[str, str]:
+        kinds = () if self.backend == "isaacgym" else self.settings.randomize.strengths
+        return {kind: f"task.randomize.{kind}=1" for kind in kinds}
+
+    @contextmanager
+    def varying(self, factor: str, strength: float) -> Iterator[None]:
+        usual = self.settings.randomize
+        self._randomise(usual.model_copy(update={factor: strength}))
+        try:
+            yield
+        finally:
+            self._randomise(usual)
 
     def sight(self, env: int) -> Sight:
         view = self.obs_buf["camera"][env].cpu().numpy()
@@ -285,6 +295,13 @@ class PandaGrasp(VecTask):
     def compute_observations(self) -> None:
         if not self._unseen:
             self.obs_buf["camera"], self.segmentation = self.sim.render()
+            self.obs_buf.update(sensors.readings(self.settings.sensors, self.sim, self.views, self._varied))
+
+    def _randomise(self, strengths: RandomizeSettings) -> None:
+        if self._varied:
+            self._varied.set_variation(torch.arange(self.num_envs), Variation.none(self.scene, self.num_envs))
+        self._varied = cast(Variable, self.sim) if strengths.active else None
+        self.settings = self.settings.model_copy(update={"randomize": strengths})
 
     def _ask_for(self, targets: np.ndarray) -> None:
         """Replaces both tensors, since callers may hold the old ones."""

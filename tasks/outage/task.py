@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import statistics
 from functools import lru_cache
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,13 +11,14 @@ from gymnasium import spaces
 from pydantic import Field
 from torch import Tensor
 
-from isaac_maskppo.config.settings import MAX_ENVS
-from isaac_maskppo.core.policy import PolicyOutput
+from isaac_maskppo.contracts.agent import PolicyOutput
+from isaac_maskppo.contracts.observation import Observation
+from isaac_maskppo.contracts.task import Budget, Info, Result
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.runs.intervals import mean_interval
+from isaac_maskppo.runs.evaluation import ScoredByReturn
 from isaac_maskppo.tasks.outage.exact import PROBABILITIES, exact_q_by_type
 from isaac_maskppo.tasks.outage.rules import ACCIDENTS, ALLOCATIONS, AREAS, STEPS, Allocation, allocation_of
-from isaac_maskppo.validation import Settings
+from isaac_maskppo.validation import MAX_ENVS, Settings
 
 DAMAGE_SCALE, VEHICLE_SCALE = 200, 20  # bring observations near 1, in like units
 ACTIONS_PER_ALLOCATION = 256
@@ -34,32 +34,26 @@ class OutageSettings(Settings):
     env: EnvSettings
 
 
-class Outage:
+class Outage(ScoredByReturn):
     """An observation is each area's damage, then its vehicles. `info["type"]` is the accident's, from 1 to 4."""
 
     _returns: Tensor
     backend = "numpy"
-    default_episodes = 1000
+    budget = Budget(evaluated=1000, side_by_side=64)
     max_episode_length = STEPS
     baselines = ("random", "still")
     info_fields = ("type", "step", "damage")
     benchmark_choice = ALLOCATIONS[0]
-    commentary = None  # there are no pictures
     allocation_of = staticmethod(allocation_of)
 
-    def __init__(self, cfg: Mapping[str, Any], headless: bool = True, **unused: Any) -> None:
-        settings = OutageSettings.parse({key: value for key, value in cfg.items() if key[0] != "_"}, "task")
+    def __init__(self, cfg: Mapping[str, object], headless: bool = True, **unused: object) -> None:
+        settings = OutageSettings.of_section(cfg, "task")
         if not headless:
             raise UserError("The outage problem has nothing to view. Use headless=True.")
         self.num_envs = settings.env.numEnvs
         self.observation_space = spaces.Box(0, np.inf, (2 * AREAS,), np.float32)
         self.action_space = spaces.Box(-1, 1, (AREAS,), np.float32)
         self.use_episodes(settings.seed)
-
-    @staticmethod
-    def identity(cfg: Mapping[str, Any]) -> Any:
-        """Agents can be compared where this is the same. The problem has no settings."""
-        return None
 
     def use_episodes(self, seed: int, held_out: bool = False, first: int = 0) -> None:
         """An episode's accidents depend only on its stream, seed and number."""
@@ -95,16 +89,8 @@ class Outage:
     def close(self) -> None:
         """It holds nothing."""
 
-    def episode_record(self, info: Mapping[str, Tensor], env: int) -> dict[str, Any]:
+    def episode_record(self, info: Info, env: int) -> Result:
         return {"score": float(info["return"][env])}
-
-    def summarise(self, records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        scores = [record["score"] for record in records]
-        return {"mean_score": statistics.fmean(scores), "max_score": max(scores), "ci95": mean_interval(scores)}
-
-    def describe(self, summary: Mapping[str, Any]) -> str:
-        interval = " (95% interval {:.3f} to {:.3f})".format(*summary["ci95"]) if summary["ci95"] else ""
-        return f"mean return {summary['mean_score']:.3f}{interval}"
 
     def scripted_policy(self, name: str, seed: int = 0) -> Scripted:
         if name not in self.baselines:
@@ -142,9 +128,9 @@ class Scripted:
     def __init__(self, task: Outage, seed: int | None) -> None:
         self._task, self._seed = task, seed
 
-    def act(self, obs: Tensor) -> PolicyOutput:
+    def act(self, obs: Observation) -> PolicyOutput:
         if self._seed is None:
-            return PolicyOutput(torch.zeros(len(obs), AREAS))
+            return PolicyOutput(torch.zeros(self._task.num_envs, AREAS))
         randoms = (
             np.random.default_rng([self._seed, number, self._task.time])
             for number in self._task.episode_numbers.tolist()

@@ -25,6 +25,10 @@ params:  # rl-games' own format
     modulation: false
     hidden: 128
     initial_sigma: 0.5
+    camera_key: null  # this and the next two name the observations to use. null: all that it can
+    other_cameras: null
+    vectors: null
+    least_side: 0  # a smaller picture is enlarged
   config:
     learning_rate: 2.0e-4
     lr_schedule: null

@@ -1,30 +1,51 @@
-"""Deletion, insertion and inversion in closed loop: the agent plays on with part of what it looks at taken away."""
+"""Deletion and insertion: the agent plays on with part of what it looks at taken away."""
 
 from __future__ import annotations
 
 import itertools
-from typing import Any, Callable
+from typing import Callable, Literal, NamedTuple, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.core.policy import MaskEdit, NetworkPolicy, PolicyOutput
-from isaac_maskppo.explain.audit.subject import Subject, estimate
-from isaac_maskppo.explain.probe import Probe, blurred
-from isaac_maskppo.explain.saliency import BASELINES, SLOW, maps_by
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.agent import Agent, Masked, Response
+from isaac_maskppo.contracts.method import Method, Probe
+from isaac_maskppo.contracts.observation import Memory, Observation
+from isaac_maskppo.explain.filters import blurred
+from isaac_maskppo.explain.methods import METHODS, maps_by
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.runs.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
 
+Fill = Literal["mean", "blur", "zero"]
 PERCENTS = (5, 10, 20, 50)
 MODES = ("drop", "keep")
-FILLS: dict[str, Callable[[Tensor], Tensor]] = {
+FILLS: dict[Fill, Callable[[Tensor], Tensor]] = {
     "mean": lambda images: images.mean((2, 3), keepdim=True),
     "blur": lambda images: blurred(images, images.shape[2] / 8),
     "zero": torch.zeros_like,
 }
 
 
+class Cut(NamedTuple):
+    mode: str  # the top regions are dropped, or are all that is kept
+    percent: int
+
+
+CUTS = [Cut(*one) for one in itertools.product(MODES, PERCENTS)]
+TOP_FIFTH = Cut("drop", 20)  # the one that every method gets
+
+
+class Terms(NamedTuple):
+    episodes: int
+    slow_episodes: int | None  # for the slow methods, which then get only the top fifth. None: as the others
+    fill: Fill
+    binary: bool  # whether a score is a success
+
+
 def surviving(maps: Tensor, mode: str, percent: int) -> Tensor:
-    """(N, h, w) bool: the cells left when the map's top `percent` are dropped, or are all that is kept."""
+    """Like `maps` (N, ...), and true for the cells that are left."""
     flat = maps.flatten(1)
     shuffle = torch.rand_like(flat).argsort(1)  # breaks ties afresh in each row, or episodes would share their luck
     best = shuffle.gather(1, flat.gather(1, shuffle).topk(max(1, round(flat.shape[1] * percent / 100)), 1).indices)
@@ -32,60 +53,84 @@ def surviving(maps: Tensor, mode: str, percent: int) -> Tensor:
     return top if mode == "keep" else ~top
 
 
-def with_mask_edit(subject: Subject, edit: MaskEdit) -> NetworkPolicy:
-    policy = NetworkPolicy(subject.network)
-    policy.edit_policy_mask = edit
-    return policy
+def policy_maps(method: Method, probes: Sequence[Probe]) -> list[Tensor]:
+    """One for each camera."""
+    maps = [maps_by(method, probe).policy for probe in probes]
+    return [found for found in maps if found is not None]
+
+
+def painted_over(probes: Sequence[Probe], maps: Sequence[Tensor], cut: Cut, fill: Fill) -> Observation:
+    """The cells of all cameras are ranked together."""
+    flat = [found.flatten(1).cpu() for found in maps]
+    obs, left = probes[0].obs, surviving(torch.cat(flat, 1), *cut).split([found.shape[1] for found in flat], 1)
+    for probe, cells in zip(probes, left):
+        image = probe.image
+        pixels = probe.grid.spread(cells.unflatten(1, (1, *probe.grid.shape)).to(image.device), probe.camera.size)
+        obs = probe.camera.write(obs, torch.lerp(FILLS[fill](image), image, pixels))
+    return obs
 
 
 class Blinkered:
-    """Plays on pictures with cells painted over. The maps come from a twin that sees, and remembers, whole pictures."""
+    """Sees pictures with cells painted over. The maps come from a twin that sees, and remembers, whole pictures."""
 
-    def __init__(self, subject: Subject, method: str, mode: str, percent: int) -> None:
-        self._player, self._twin = NetworkPolicy(subject.network), NetworkPolicy(subject.network)
-        self._method, self._choice, self._fill = method, (mode, percent), FILLS[subject.fill]
+    def __init__(self, subject: Subject, method: Method, cut: Cut, fill: Fill) -> None:
+        self._subject, self._method, self._cut, self._fill = subject, method, cut, fill
 
-    def act(self, obs: Any) -> PolicyOutput:
-        probe = Probe(self._twin.network, obs, self._twin.state)
-        seen = None if self._method in BASELINES else self._twin.act(obs)
-        maps = seen.policy_mask if seen and self._method == "mask" else maps_by(self._method, probe).policy
-        assert maps is not None
-        image = probe.image
-        left = probe.network.grid.spread(surviving(maps, *self._choice)[:, None], image.shape[2:])
-        painted = torch.lerp(self._fill(image), image, left).contiguous(memory_format=torch.channels_last)
-        return self._player.act(probe.obs_with(painted))
-
-    def reset(self, done: Tensor | None = None) -> None:
-        self._player.reset(done)
-        self._twin.reset(done)
+    def respond(self, obs: Observation, state: Memory | None) -> Response:
+        """Its memory is its own, and then the twin's."""
+        agent, method = self._subject.agent, self._method
+        own, twins = (state[: len(state) // 2], state[len(state) // 2 :]) if state else (None, None)
+        probes = self._subject.probes(obs, twins)
+        twin = agent.respond(obs, twins) if method.name == "mask" else None
+        masks = [found.policy for found in twin.masks.values() if found.policy is not None] if twin else None
+        response = agent.respond(painted_over(probes, masks or policy_maps(method, probes), self._cut, self._fill), own)
+        if not response.state:
+            return response
+        twin = response if method.baseline else twin or agent.respond(obs, twins)
+        return response._replace(state=(*response.state, *(twin.state or ())))
 
 
-def deletion(subject: Subject, binary: bool, say: Callable[[str], None]) -> dict[str, Any]:
+def deletion(subject: Subject, methods: Sequence[Method], terms: Terms, say: Callable[[str], None]) -> Tree:
     """Points as [where][method][mode]. `where` is `cells` of the policy mask, or `pixels` of the input."""
 
-    def on_cells(method: str, mode: str, percent: int) -> NetworkPolicy:
-        ranking = torch.rand_like if method == "random" else torch.clone
-        return with_mask_edit(subject, lambda mask: mask * surviving(ranking(mask), mode, percent))
+    def on_cells(method: Method, cut: Cut) -> Agent:
+        assert isinstance(subject.agent, Masked)
+        ranking = torch.rand_like if method.name == "random" else torch.clone
+        return subject.agent.with_policy_mask(lambda mask: mask * surviving(ranking(mask), *cut))
 
-    chosen = [method for method in subject.policy_methods if subject.slow_deletion or method not in SLOW]
-    players: dict[str, tuple[list[str], Callable[..., Any]]] = {
-        "cells": (["mask"] if "mask" in chosen else [], on_cells),
-        "pixels": (chosen, lambda *arguments: Blinkered(subject, *arguments)),
-    }
-    result: dict[str, Any] = {}
-    for where, (methods, player) in players.items():
-        by_chance: dict[tuple[str, int], np.ndarray] = {}
-        for method in dict.fromkeys(["random", *methods]) if methods else ():
-            say(f"deletion and insertion: {where}, {method}")
-            curves: dict[str, Any] = {mode: [] for mode in MODES}
-            leads = []
-            for mode, percent in itertools.product(MODES, PERCENTS):
-                scores = subject.scores(player(method, mode, percent))
-                gap = scores - by_chance.setdefault((mode, percent), scores)  # episode by episode
-                leads.append(gap if mode == "keep" else -gap)
-                curves[mode].append(
-                    {"percent": percent, **estimate(scores, binary=binary), "minus_random": estimate(gap)}
-                )
-            # One figure for the verdict: among eight separate tests, a useless map would often pass one.
-            result.setdefault(where, {})[method] = {**curves, "lead_over_random": estimate(np.mean(leads, 0))}
+    def on_pixels(method: Method, cut: Cut) -> Agent:
+        return Blinkered(subject, method, cut, terms.fill)
+
+    masks = [method for method in methods if method.name == "mask"]
+    result: Tree = {}
+    for where, tested, hampered in (("cells", masks, on_cells), ("pixels", methods, on_pixels)):
+        by_chance: dict[Cut, np.ndarray] = {}
+        for method in dict.fromkeys([METHODS["random"], *tested]) if tested else ():
+            in_brief = method.slow and terms.slow_episodes
+            episodes = in_brief or terms.episodes
+            say(f"deletion: {where}, {method.label}, {episodes} episodes")
+            scores = {
+                cut: subject.scores(episodes, hampered(method, cut)) for cut in ([TOP_FIFTH] if in_brief else CUTS)
+            }
+            by_chance = by_chance or scores
+            result.setdefault(where, {})[method.name] = _curves(scores, by_chance, terms.binary)
     return result
+
+
+def _curves(scores: dict[Cut, np.ndarray], by_chance: dict[Cut, np.ndarray], binary: bool) -> Tree:
+    curves: Tree = {mode: [] for mode in MODES}
+    leads = []
+    for cut, own in scores.items():
+        chance = by_chance[cut][: len(own)]  # the same episodes
+        gap = paired_difference(own, chance, binary)
+        curves[cut.mode].append({"percent": cut.percent, **score_estimate(own, binary), "minus_random": gap})
+        leads.append(own - chance if cut.mode == "keep" else chance - own)
+    top_fifth = paired_difference(by_chance[TOP_FIFTH][: len(leads[0])], scores[TOP_FIFTH], binary)
+    # One figure for the verdict: among eight separate tests, a useless map would often pass one.
+    lead = estimate(np.mean(leads, 0), within=SIGNED_SHARE if binary else ANYTHING) if len(leads) > 1 else top_fifth
+    return {**curves, "lead_over_random": lead, "lead_at_top_fifth": top_fifth}
+
+
+def point_at(curves: Tree, cut: Cut) -> Tree:
+    """Empty where that cut was not tried."""
+    return next((point for point in curves[cut.mode] if point["percent"] == cut.percent), {})

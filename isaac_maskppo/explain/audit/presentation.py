@@ -1,144 +1,163 @@
-"""An audit as tables and curves, for the terminal and for `audit.html`."""
+"""An audit as tables, for the terminal and for `audit.html`."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import cast
 
-from matplotlib.figure import Figure
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.explain.audit.curves import CURVES
+from isaac_maskppo.explain.audit.deletion import PERCENTS, Cut, point_at
+from isaac_maskppo.explain.pages import figure_files, save_figure, write_page
+from isaac_maskppo.explain.tables import Table, as_text, number, table_files, with_interval, write_tables
+from isaac_maskppo.runs.intervals import Estimate
 
-from isaac_maskppo.explain.pages import figure_uri, write_page
-from isaac_maskppo.explain.saliency import TITLES
-from isaac_maskppo.explain.tables import text_table
-from isaac_maskppo.runs.files import write_atomically
-
-# Okabe and Ito's colours, with a marker each.
-LOOKS = dict(
-    zip(TITLES, zip(("#d55e00", "#cc79a7", "#0072b2", "#009e73", "#666666", "#e69f00"), ("o", "v", "s", "^", "x", "+")))
-)
-COLUMNS = {
+POINTING = {
     "pointing": "pointing",
     "pointing_first_frame": "first frame",
     "strict_pointing_first_frame": "first frame, strict",
     "mass": "mass on target",
     "value_pointing": "value pointing",
-    "sparseness": "sparseness",
 }
+TERMS = (
+    "Pointing is the share of frames in which the map's peak is on the target or one cell from it; strict allows no "
+    "such slack. Mass is the share of the map that lies on the target."
+)
+TABLES = ("ranking", "pointing", "maps", "removed", "kept", "edits")
+FILES = ("audit.html", "audit.json", *figure_files(*CURVES), *table_files(*(f"audit_{stem}" for stem in TABLES)))
 
 
-def tables(result: Mapping[str, Any]) -> dict[str, list[dict[str, str]]]:
-    methods = result["methods"]
-    columns = {key: title for key, title in COLUMNS.items() if any(m.get(key) is not None for m in methods.values())}
-    maps = [
+def tables(result: Tree) -> list[Table]:
+    found = [
+        _ranking(result),
+        _pointing(result),
+        _maps(result),
+        _cuts(result, "drop"),
+        _cuts(result, "keep"),
+        _edits(result),
+    ]
+    return [table for table in found if table.rows]
+
+
+def audit_as_text(result: Tree) -> str:
+    verdict = result["verdict"]
+    lines = [
+        *verdict["findings"],
+        *(f"WARNING: {text}" for text in verdict["warnings"]),
+        *_skipped(result),
+        verdict["caveat"],
+    ]
+    return "\n\n".join(
+        [as_text(tables(result)), "\n".join(f"- {line}" for line in lines), f"Verdict: {verdict['summary']}"]
+    )
+
+
+def write_audit_page(out: Path, name: str, result: Tree) -> None:
+    figures = {key: save_figure(out / key, draw(result)) for key, draw in CURVES.items() if result.get(key)}
+    write_tables(out, tables(result))
+    shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
+    has_shortcuts = (out / "shortcuts.html").is_file()
+    write_page(out / "audit.html", "audit.html", result["provenance"], name=name, has_shortcuts=has_shortcuts, **shown)
+
+
+def _skipped(result: Tree) -> list[str]:
+    return [f"Skipped {result['titles'].get(name, name)}: {reason}." for name, reason in result["skipped"].items()]
+
+
+def _cell(figure: Tree, signed: bool = False) -> str:
+    return with_interval(cast(Estimate, figure), signed) if figure else "-"
+
+
+def _figure(method: Tree, key: str) -> str:
+    return _cell({"mean": method.get(key), "ci95": method["ci95"].get(key)})
+
+
+def _ranking(result: Tree) -> Table:
+    recorded = "open_loop" in result
+    rows = [
         {
-            "method": TITLES[name],
-            **{title: _cell({"mean": one.get(key), "ci95": one["ci95"].get(key)}) for key, title in columns.items()},
-            "ms per map": f"{1000 * one['seconds_per_map']:.3g}",
+            "method": result["titles"][row["method"]],
+            "lead over random": _cell(row, signed=True),
+            "frames" if recorded else "episodes": row["count"],
+            "beats random": "yes" if row["beats_random"] else "not shown",
         }
+        for row in result["verdict"]["ranking"]
+    ]
+    harm = "further the outputs move" if recorded else f"more {result['measure']} is lost"
+    note = f"The lead is how much {harm} without a map's top fifth of the picture than without a random fifth. "
+    note += "“Beats random” is one test over all the sizes that the method was given."
+    return Table("audit_ranking", "Methods, the most faithful first", rows, note)
+
+
+def _pointing(result: Tree) -> Table:
+    methods = result["methods"]
+    columns = {
+        key: title for key, title in POINTING.items() if any(one.get(key) is not None for one in methods.values())
+    }
+    rows = [
+        {"method": result["titles"][name], **{title: _figure(one, key) for key, title in columns.items()}}
         for name, one in methods.items()
     ]
-    if "pointing" in columns:
-        first = next(iter(methods.values()))
-        keys = {key: key.replace("pointing", "pointing_chance").replace("mass", "mass_chance") for key in columns}
-        chance = {columns[key]: _cell({"mean": first.get(at)}) if at != key else "-" for key, at in keys.items()}
-        maps.append({"method": "chance", **chance, "ms per map": "-"})
-    found = {f"Maps (a pass without masks takes {1000 * result['seconds_per_plain_forward']:.3g} ms)": maps}
-    for mode, what in (("drop", "removed"), ("keep", "kept")):
-        usual = _cell(result["undisturbed"])
-        heading = f"{result['measure'].capitalize()} with the top regions {what} (undisturbed: {usual})"
-        found[heading] = [
-            {"regions": f"{TITLES[name]}, {where}", **{f"{point['percent']}%": _cell(point) for point in curves[mode]}}
-            for where, by_method in result.get("deletion", {}).items()
-            for name, curves in by_method.items()
-        ]
-    found["Counterfactual edits: changes at the step of the edit"] = [
+    first = next(iter(methods.values()))
+    chance = {
+        key: first.get(key.replace("pointing", "pointing_chance").replace("mass", "mass_chance")) for key in columns
+    }
+    rows.append({"method": "chance", **{columns[key]: number(value) for key, value in chance.items()}})
+    note = f"{TERMS} The first frame is before the agent has centred anything."
+    return Table("audit_pointing", "Where the maps point", rows if columns else [], note)
+
+
+def _maps(result: Tree) -> Table:
+    rows = []
+    for name, one in result["methods"].items():
+        shares = {
+            f"share on {key[len('share_on_') :]}": _figure(one, key) for key in one if key.startswith("share_on_")
+        }
+        cost = {"frames": one["frames"].get("sparseness", "-"), "ms per map": f"{1000 * one['seconds_per_map']:.3g}"}
+        rows.append({"method": result["titles"][name], "sparseness": _figure(one, "sparseness"), **shares, **cost})
+    note = "Sparseness is Gini's index: 0 for a flat map, near 1 for a single cell. "
+    note += f"A pass without any map takes {1000 * result['seconds_per_plain_forward']:.3g} ms."
+    return Table("audit_maps", "Their shape and cost", rows, note)
+
+
+def _cuts(result: Tree, mode: str) -> Table:
+    what = "removed" if mode == "drop" else "kept"
+    tested = {"pixels": result["open_loop"]} if "open_loop" in result else result.get("deletion", {})
+    rows = [
+        {
+            "regions": f"{result['titles'][name]}, {where}",
+            **{f"{percent}%": _cell(point_at(curves, Cut(mode, percent))) for percent in PERCENTS},
+        }
+        for where, methods in tested.items()
+        for name, curves in methods.items()
+        if curves.get(mode)
+    ]
+    if "open_loop" in result:
+        note = "The length of the change in the logits or the mean action. Higher is better."
+        return Table(f"audit_{what}", "How far the outputs move with the top regions removed", rows, note)
+    heading = (
+        f"{result['measure'].capitalize()} with the top regions {what} (undisturbed: {_cell(result['undisturbed'])})"
+    )
+    note = f"{'Lower' if mode == 'drop' else 'Higher'} is better. Pixels are painted over in the picture"
+    note += "; cells are shut in the policy mask itself." if "cells" in tested else "."
+    return Table(f"audit_{what}", heading, rows, note)
+
+
+def _edits(result: Tree) -> Table:
+    rows = [
         {
             "edit": f"{edit['edit']}, step {edit['step']}",
-            "policy mask there": " to ".join(_mean(edit["policy_mask_on_change"][key]) for key in ("without", "with")),
+            "policy mask there": " to ".join(
+                number(edit["policy_mask_on_change"][key]["mean"]) for key in ("without", "with")
+            ),
             "action": _cell(edit["after"][0]["action"]),
-            "value": _cell(edit["after"][0]["value"]),
-            result["measure"]: f"{_mean(edit['score_without'])} to {_mean(edit['score_with'])}",
+            "value": _cell(edit["after"][0].get("value", {})),
+            result["measure"]: f"{number(edit['score_without']['mean'])} to {number(edit['score_with']['mean'])}",
         }
         for edit in result.get("counterfactual", ())
         if edit["after"]
     ]
-    return {heading: rows for heading, rows in found.items() if rows}
-
-
-def as_text(result: Mapping[str, Any]) -> str:
-    verdict = result["verdict"]
-    lines = [*(f"- {text}" for text in verdict["findings"]), *(f"- WARNING: {text}" for text in verdict["warnings"])]
-    parts = [f"{heading}\n{text_table(rows)}" for heading, rows in tables(result).items()]
-    return "\n\n".join([*parts, "\n".join(lines), f"Verdict: {verdict['summary']}"])
-
-
-def write_audit_page(out: Path, name: str, result: Mapping[str, Any]) -> None:
-    makers = {"deletion": _deletion, "randomisation": _randomisation, "counterfactual": _counterfactual}
-    figures = {key: make(result) for key, make in makers.items() if result.get(key)}
-    for key, figure in figures.items():
-        write_atomically(out / f"{key}.png", lambda file: figure.savefig(file, format="png", dpi=130))  # noqa: B023
-    pictures = {key: figure_uri(figure) for key, figure in figures.items()}
-    write_page(out / "audit.html", "audit.html", name=name, result=result, tables=tables(result), figures=pictures)
-
-
-def _mean(figure: Mapping[str, Any]) -> str:
-    return "-" if figure["mean"] is None else f"{figure['mean']:.{2 if abs(figure['mean']) < 10 else 1}f}"
-
-
-def _cell(figure: Mapping[str, Any]) -> str:
-    if figure["mean"] is None or not figure.get("ci95"):
-        return _mean(figure)
-    return "{} [{}, {}]".format(_mean(figure), *(_mean({"mean": end}) for end in figure["ci95"]))
-
-
-def _curve(panel: Any, positions: Sequence[Any], points: Sequence[Mapping[str, Any]], label: str, **look: Any) -> None:
-    (line,) = panel.plot(positions, [point["mean"] for point in points], label=label, **look)
-    if all(point["ci95"] for point in points):
-        panel.fill_between(positions, *zip(*(point["ci95"] for point in points)), color=line.get_color(), alpha=0.12)
-    panel.grid(alpha=0.3)
-
-
-def _look(method: str) -> dict[str, str]:
-    return dict(zip(("color", "marker"), LOOKS[method]))
-
-
-def _deletion(result: Mapping[str, Any]) -> Figure:
-    figure = Figure((9, 3 * len(result["deletion"])), layout="constrained")
-    axes = figure.subplots(len(result["deletion"]), 2, squeeze=False, sharey=True)
-    for row, (where, methods) in zip(axes, result["deletion"].items()):
-        for panel, (mode, what) in zip(row, (("drop", "removed"), ("keep", "kept"))):
-            for method, curves in methods.items():
-                _curve(
-                    panel, [point["percent"] for point in curves[mode]], curves[mode], TITLES[method], **_look(method)
-                )
-            panel.axhline(result["undisturbed"]["mean"], color="black", linestyle=":", label="undisturbed")
-            better = "lower" if mode == "drop" else "higher"
-            title = f"{'Mask cells' if where == 'cells' else 'Input pixels'} {what} ({better} is better)"
-            panel.set(title=title, xlabel=f"top regions {what} (%)")
-        row[0].set_ylabel(result["measure"])
-        row[1].legend(fontsize=8)
-    return figure
-
-
-def _randomisation(result: Mapping[str, Any]) -> Figure:
-    figure = Figure((9, 3.4), layout="constrained")
-    panel = figure.subplots()
-    for method, layers in result["randomisation"].items():
-        _curve(panel, [layer["layer"] for layer in layers], layers, TITLES[method], **_look(method))
-    panel.set(title="Weights made random, from the output down to this layer", ylabel="rank correlation")
-    panel.tick_params("x", labelrotation=20, labelsize=8)
-    panel.legend(fontsize=8)
-    return figure
-
-
-def _counterfactual(result: Mapping[str, Any]) -> Figure:
-    figure = Figure((9, 2.9), layout="constrained")
-    for panel, name in zip(figure.subplots(1, 4), ("policy_mask", "value_mask", "action", "value")):
-        panel.set(title=f"Change in {name.replace('_', ' ')}", xlabel="steps since the edit")
-        panel.title.set_fontsize(10)
-        for edit in result["counterfactual"]:
-            points = [changes[name] for changes in edit["after"] if name in changes]
-            if points:
-                _curve(panel, range(len(points)), points, edit["edit"], marker=".")
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=8)
-    return figure
+    note = (
+        "Each against the same episodes unedited. The action's column is how far it moves, and the value's by how much."
+    )
+    return Table("audit_edits", "Counterfactual edits: changes at the step of the edit", rows, note)

@@ -2,47 +2,46 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 import torch
 from scipy import stats
-from torch import Tensor, nn
 
-from isaac_maskppo.explain.audit.subject import Subject, estimate
-from isaac_maskppo.explain.probe import Probe
-from isaac_maskppo.explain.saliency import BASELINES, maps_by
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.agent import Agent, Weighted
+from isaac_maskppo.contracts.method import Method
+from isaac_maskppo.explain.audit.deletion import policy_maps
+from isaac_maskppo.explain.audit.survey import Sample
+from isaac_maskppo.runs.intervals import SIGNED_SHARE, estimate
 
-FRAMES = 8
-NOT_FROM_PICTURE_TO_ACTION = ("value.", "target_", "policy.context")
+FRAMES, SLOW_FRAMES, MOST_LAYERS = 8, 4, 12
 
 
-def randomisation(subject: Subject, probes: Sequence[Probe]) -> dict[str, list[dict[str, Any]]]:
-    """For each method and layer: the rank correlation of the policy map with the trained network's."""
-    network = copy.deepcopy(subject.network)
-    fresh = [
-        Probe(network, probe.obs, None) for probe in probes[:FRAMES]
-    ]  # a memory would carry the trained maps along
-    methods = [method for method in subject.policy_methods if method not in BASELINES]
-    trained = {method: [maps_by(method, probe).policy for probe in fresh] for method in methods}
-    result: dict[str, list[dict[str, Any]]] = {method: [] for method in methods}
-    generator = torch.Generator().manual_seed(subject.seed)
-    for name, layer in reversed(list(network.named_modules())):
-        if not isinstance(layer, (nn.Conv2d, nn.Linear)) or name.startswith(NOT_FROM_PICTURE_TO_ACTION):
-            continue
-        weight = layer.weight.data
-        noise = torch.randn(weight.shape, generator=generator).to(weight.device)
-        weight.copy_(noise * weight.square().mean().sqrt())
-        for method in methods:
-            likeness = [_likeness(maps_by(method, probe).policy, old) for probe, old in zip(fresh, trained[method])]
-            result[method].append({"layer": name, **estimate(likeness)})
+def randomisation(agent: Weighted, samples: Sequence[Sample], methods: Sequence[Method], seed: int) -> Tree:
+    """For each method and layer: the rank correlation of the policy map with the trained agent's."""
+
+    def maps_of(one: Agent, method: Method) -> list[np.ndarray]:
+        found = []
+        for sample in samples[: SLOW_FRAMES if method.slow else FRAMES]:
+            fresh = [
+                probe._replace(agent=one, state=None) for probe in sample.probes
+            ]  # a memory would carry maps along
+            found.append(torch.cat([maps.flatten() for maps in policy_maps(method, fresh)]).numpy())
+        return found
+
+    trained = {method: maps_of(agent, method) for method in methods if not method.baseline}
+    result: Tree = {method.name: [] for method in trained}
+    count = sum(1 for _ in agent.scrambled(seed))
+    measured = set(np.linspace(0, count - 1, MOST_LAYERS).round())  # of a deep network, only some
+    for number, (name, scrambled) in enumerate(agent.scrambled(seed)):
+        for method in trained if number in measured else ():
+            likeness = [_likeness(new, old) for new, old in zip(maps_of(scrambled, method), trained[method])]
+            result[method.name].append({"layer": name, **estimate(likeness, within=SIGNED_SHARE)})
     return result
 
 
-def _likeness(one: Tensor | None, other: Tensor | None) -> float:
-    assert one is not None and other is not None
-    first, second = one.flatten().cpu().numpy(), other.flatten().cpu().numpy()
+def _likeness(first: np.ndarray, second: np.ndarray) -> float:
     if np.ptp(first) == 0 or np.ptp(second) == 0:
         return float(np.ptp(first) == np.ptp(second))  # ranks are undefined
     return float(stats.spearmanr(first, second)[0])

@@ -1,36 +1,37 @@
-"""Watches undisturbed play: where each method's maps point, how sparse they are, and what they cost."""
+"""Watches undisturbed play: where each method's maps point, and how sparse they are."""
 
 from __future__ import annotations
 
-import copy
-import statistics
-import time
 from collections import defaultdict
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.explain.audit.subject import Subject, estimate
-from isaac_maskppo.explain.probe import Probe
-from isaac_maskppo.explain.saliency import METHODS, SLOW, Maps, maps_by
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.method import Method, Probe
+from isaac_maskppo.contracts.task import Recorded, Result, Segmented
+from isaac_maskppo.explain.methods import maps_by
 from isaac_maskppo.explain.sampling import Reservoir
-from isaac_maskppo.runs.evaluation import Moment, play
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.runs.evaluation import Moment
+from isaac_maskppo.runs.intervals import SHARE, estimate
 
-SECONDS_TO_TIME = 1.0
+STRETCH = 5  # frames of a recording that count as one observation
 
 
 class Sample(NamedTuple):
-    probe: Probe  # of one row
-    cover: Tensor | None  # (1, h, w): how much of each cell is target
-    episode: Tensor  # (1,)
+    probes: list[Probe]  # of one row, by each camera
+    covers: Mapping[str, Tensor]  # (1, h, w), by camera: how much of each cell is target
+    group: int  # its episode, or its stretch of a recording
 
 
 class Survey(NamedTuple):
-    methods: dict[str, dict[str, Any]]
-    records: list[dict[str, Any]]
-    probes: list[Probe]  # an even sample of frames
+    methods: dict[str, Tree]
+    records: list[Result]
+    samples: list[Sample]  # even over all frames
+    frames: int
 
 
 def localisation(maps: Tensor, cover: Tensor) -> dict[str, Tensor]:
@@ -66,91 +67,78 @@ def shape_of(maps: Tensor) -> dict[str, Tensor]:
 class Tally:
     def __init__(self) -> None:
         self._values: dict[str, list[float]] = defaultdict(list)
-        self._episodes: dict[str, list[int]] = defaultdict(list)
+        self._groups: dict[str, list[int]] = defaultdict(list)
 
-    def add(self, maps: Maps, cover: Tensor | None, episode: Tensor, rows: Tensor, suffix: str = "") -> None:
-        for prefix, found in (("", maps.policy), ("value_", maps.value)):
-            if found is None:
-                continue
-            found = found.cpu()
-            if not suffix:
-                self._note(prefix, shape_of(found), "", episode, rows)
-            if cover is not None:
-                self._note(prefix, localisation(found, cover), suffix, episode, rows & (cover.amax((1, 2)) > 0))
+    def add(
+        self, maps: Mapping[str, Maps], covers: Mapping[str, Tensor], groups: Tensor, rows: Tensor, suffix: str
+    ) -> None:
+        """`maps` and `covers` are by camera. Only `rows` count."""
+        for prefix, branch in (("", 0), ("value_", 1)):
+            found = {camera: one.float().cpu() for camera, both in maps.items() if (one := both[branch]) is not None}
+            if found and not suffix:
+                together = torch.cat([one.flatten(1) for one in found.values()], 1)
+                self._note(prefix, shape_of(together), "", groups, rows)
+                if len(found) > 1 and not prefix:
+                    shares = {f"share_on_{camera}": one.sum((1, 2)) / together.sum(1) for camera, one in found.items()}
+                    self._note("", shares, "", groups, rows & (together.sum(1) > 0))
+            for camera in (camera for camera in found if camera in covers):
+                visible = covers[camera].amax((1, 2)) > 0
+                self._note(prefix, localisation(found[camera], covers[camera]), suffix, groups, rows & visible)
 
-    def figures(self) -> dict[str, Any]:
-        result: dict[str, Any] = {"pointing": None, "pointing_first_frame": None, "ci95": {}, "frames": {}}
+    def figures(self) -> Tree:
+        absent = (f"{strict}pointing{when}" for strict in ("", "strict_") for when in ("", "_first_frame"))
+        result: Tree = {**dict.fromkeys(absent), "ci95": {}, "frames": {}}
         for name, values in self._values.items():
-            found = estimate(values, self._episodes[name], binary="pointing" in name and "chance" not in name)
-            result[name], result["ci95"][name], result["frames"][name] = found.values()
+            is_rate = "pointing" in name and "chance" not in name
+            found = estimate(values, self._groups[name], binary=is_rate, within=SHARE)
+            result[name], result["ci95"][name], result["frames"][name] = found["mean"], found["ci95"], found["count"]
         return result
 
-    def _note(self, prefix: str, figures: dict[str, Tensor], suffix: str, episode: Tensor, rows: Tensor) -> None:
+    def _note(self, prefix: str, figures: Mapping[str, Tensor], suffix: str, groups: Tensor, rows: Tensor) -> None:
         for name, values in figures.items():
             self._values[prefix + name + suffix] += values[rows].tolist()
-            self._episodes[prefix + name + suffix] += episode[rows].tolist()
+            self._groups[prefix + name + suffix] += groups[rows].tolist()
 
 
-def survey(subject: Subject, localise: bool) -> Survey:
+def survey(subject: Subject, methods: Sequence[Method], episodes: int, slow_frames: int, localise: bool) -> Survey:
     """Fast methods see every frame. Slow ones see a sample, a third of it first frames if there is a target."""
-    network, task = subject.network, subject.task
-    localise = localise and task.commentary.has_target
-    firsts = subject.frames // 3 * localise
-    samples = {"": Reservoir(subject.frames - firsts, subject.seed), "_first_frame": Reservoir(firsts, subject.seed)}
-    tallies = {method: Tally() for method in subject.methods}
+    task = subject.task
+    segmented = task if localise and isinstance(task, Segmented) else None
+    firsts = slow_frames // 3 if segmented else 0
+    samples: dict[str, Reservoir[Sample]] = {
+        "": Reservoir(slow_frames - firsts, subject.seed),
+        "_first_frame": Reservoir(firsts, subject.seed),
+    }
+    tallies, counts = {method: Tally() for method in methods}, []
 
     def watch(moment: Moment) -> None:
-        probe, counted, cover = Probe(network, moment.obs, moment.state), moment.episode >= 0, None
-        if localise and (pixels := task.commentary.target_pixels()) is not None:
-            cover = network.grid.pool(pixels).cpu()
+        probes, counted = subject.probes(moment.obs, moment.state), moment.episode >= 0
+        groups = moment.time // STRETCH if isinstance(task, Recorded) else moment.episode
+        pixels = segmented.segment() if segmented else {}
+        covers = {
+            one.camera.name: one.grid.pool(pixels[one.camera.name]).cpu() for one in probes if one.camera.name in pixels
+        }
         chosen = {"": counted, "_first_frame": counted & (moment.time == 0)}
-        for method in (method for method in subject.methods if method not in SLOW):
-            acted = Maps(moment.output.policy_mask, moment.output.value_mask)
-            maps = acted if method == "mask" else maps_by(method, probe)
+        counts.append(int(counted.sum()))
+        for method in (method for method in methods if not method.slow):
+            maps = moment.masks if method.name == "mask" else _by_camera(method, probes)
             for suffix, rows in chosen.items():
-                tallies[method].add(maps, cover, moment.episode, rows, suffix)
+                tallies[method].add(maps, covers, groups, rows, suffix)
         for suffix, rows in chosen.items():
             for env in rows.nonzero().flatten().tolist():
                 if samples[suffix].wants_next():
-                    row = [env]
-                    samples[suffix].keep(
-                        Sample(probe.rows(row), None if cover is None else cover[row], moment.episode[row])
-                    )
+                    own_covers = {camera: cover[[env]] for camera, cover in covers.items()}
+                    samples[suffix].keep(Sample([probe.rows([env]) for probe in probes], own_covers, int(groups[env])))
 
-    torch.manual_seed(subject.seed)
-    records = play(task, NetworkPolicy(network), subject.episodes, subject.seed, watch)
-    for method in (method for method in subject.methods if method in SLOW):
+    records = subject.play(episodes, watch=watch)
+    for method in (method for method in methods if method.slow):
         for suffix, reservoir in samples.items():
-            for probe, cover, episode in reservoir.items:
-                tallies[method].add(maps_by(method, probe), cover, episode, torch.tensor([True]), suffix)
-    return Survey(
-        {method: tally.figures() for method, tally in tallies.items()}, records, [s.probe for s in samples[""].items]
-    )
+            for sample in reservoir.items:
+                maps, group = _by_camera(method, sample.probes), torch.tensor([sample.group])
+                tallies[method].add(maps, sample.covers, group, torch.tensor([True]), suffix)
+    figures = {method.name: tally.figures() for method, tally in tallies.items()}
+    return Survey(figures, records, samples[""].items, sum(counts))
 
 
-def time_per_map(methods: Sequence[str], probe: Probe) -> dict[str, float]:
-    """Seconds for both maps of one frame; and under `plain`, for a pass of the same network without masks."""
-    plain = copy.deepcopy(probe.network)
-    plain.policy.attention = plain.value.attention = None
-    jobs = {method: (METHODS[method], probe) for method in methods}
-    jobs["plain"] = METHODS["mask"], probe._replace(network=plain)
-    # These two take turns, so that both meet the same noise.
-    together: dict[str, Any] = {name: jobs.pop(name) for name in ("mask", "plain") if name in jobs}
-    times = median_seconds(together)
-    for name, job in jobs.items():
-        times.update(median_seconds({name: job}))
-    return times
-
-
-def median_seconds(jobs: dict[str, tuple[Callable[[Probe], Maps], Probe]]) -> dict[str, float]:
-    """Takes the jobs in turn."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
-    deadline, rounds = time.perf_counter() + SECONDS_TO_TIME, 0
-    while rounds < 3 or (time.perf_counter() < deadline and rounds < 300):
-        rounds += 1
-        for name, (method, probe) in jobs.items():
-            start = time.perf_counter()
-            for found in method(probe):
-                _ = found is None or found.cpu()  # waits for a GPU
-            times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(values) for name, values in times.items()}
+def _by_camera(method: Method, probes: Sequence[Probe]) -> Mapping[str, Maps]:
+    return {probe.camera.name: maps_by(method, probe) for probe in probes}

@@ -1,85 +1,158 @@
-"""Turns an audit's figures into plain sentences."""
+"""Turns an audit's figures into findings, and those into a verdict."""
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Mapping
+from typing import Iterator, NamedTuple
 
-from isaac_maskppo.explain.audit.deletion import PERCENTS
-from isaac_maskppo.explain.saliency import BASELINES, TITLES
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, point_at
+from isaac_maskppo.runs.intervals import is_above
 
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random
+FEW_EPISODES = 30
 
 
-def judge(result: Mapping[str, Any]) -> dict[str, Any]:
+class Finding(NamedTuple):
+    about: str  # policy_mask, value_mask, or a method's name
+    check: str
+    passed: bool | None  # None: a remark
+    text: str
+
+
+def judge(result: Tree) -> Tree:
     """`supported` is True or False for the policy mask, or None where deletion was not run on one."""
-    mask = result["methods"].get("mask", {})
-    findings = list(_findings(result, mask))
-    warnings = [text for good, text in findings if not good]
-    tested = "mask" in result.get("deletion", {}).get("pixels", {})
-    supported = not any(text.startswith("The policy mask") for text in warnings) if tested else None
-    if not tested:
-        summary = "No verdict on a policy mask: that needs one, and the deletion check."
-    elif supported:
-        summary = "The policy mask shows what this agent's play depends on."
-        skipped = [name for name in ("randomisation",) if name not in result] + ["localisation"] * (
-            mask["pointing"] is None
+    findings = [*_of_masks(result), *_of_deletion(result), *_of_randomisation(result), *_remarks(result)]
+    ranking, supported = _ranking(result), None
+    if "mask" in result.get("deletion", {}).get("pixels", {}):
+        supported = all(one.passed is not False for one in findings if one.about == "policy_mask")
+    return {
+        "supported": supported,
+        "summary": _summary(result, supported, ranking),
+        "caveat": _caveat(result),
+        "ranking": ranking,
+        "warnings": [one.text for one in findings if one.passed is False],
+        "findings": [one.text for one in findings if one.passed is not False],
+        "tests": [one._asdict() for one in findings],
+    }
+
+
+def _tested(result: Tree) -> Tree:
+    return result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
+
+
+def _ranking(result: Tree) -> list[Tree]:
+    """By the one test that every method gets."""
+    rows = [
+        {"method": name, **curves["lead_at_top_fifth"], "beats_random": is_above(curves["lead_over_random"])}
+        for name, curves in _tested(result).items()
+        if name != "random"
+    ]
+    return sorted(rows, key=lambda row: -row["mean"])
+
+
+def _summary(result: Tree, supported: bool | None, ranking: list[Tree]) -> str:
+    if supported is False:
+        return "This audit does not support the policy mask as an explanation."
+    if supported:
+        missing = [check for check in ("randomisation", "localisation") if check not in result["checks"]]
+        without = f" That is without {' or '.join(missing)}." if missing else ""
+        return f"The policy mask shows what this agent's play depends on.{without}"
+    if not ranking:
+        return "No verdict: that needs the deletion check, and a method that is not random."
+    what = "outputs depend" if "open_loop" in result else "play depends"
+    passed = [row["method"] for row in ranking if row["beats_random"] and row["method"] not in result["baselines"]]
+    if not passed:
+        return f"No method's map is shown to mark what this agent's {what} on any better than random regions do."
+    return f"These maps show what this agent's {what} on: {', '.join(result['titles'][name] for name in passed)}."
+
+
+def _caveat(result: Tree) -> str:
+    centre = result["methods"].get("centre", {})
+    if "open_loop" in result:
+        return "A recording cannot show whether a change in the outputs would have mattered to the task."
+    if (centre.get("pointing") or 0) > 0.5:
+        return (
+            f"A fixed blob in the centre also points at the target in {centre['pointing']:.0%} of frames, so the first "
+            f"frame is the fair test of pointing. There the blob has {centre['pointing_first_frame'] or 0:.0%}."
         )
-        summary += f" That is without {' or '.join(skipped)}." * bool(skipped)
-    else:
-        summary = "This audit does not support the policy mask as an explanation."
-    notes = [text for good, text in findings if good] + list(_comparisons(result))
-    return {"supported": supported, "summary": summary, "warnings": warnings, "findings": notes}
+    if result["episodes"] < FEW_EPISODES:
+        return f"With only {result['episodes']} episodes, a method that fails here may merely lack the evidence."
+    return "Painted-over pictures are new to the agent, which is why every map is set against random regions."
 
 
-def _findings(result: Mapping[str, Any], mask: Mapping[str, Any]) -> Iterator[tuple[bool, str]]:
-    for prefix, name in (("", "The policy mask"), ("value_", "The value mask")):
+def _of_masks(result: Tree) -> Iterator[Finding]:
+    mask = result["methods"].get("mask", {})
+    for prefix, branch in (("", "policy"), ("value_", "value")):
+        about, name = f"{branch}_mask", f"The {branch} mask"
         if mask.get(f"{prefix}contrast", 1) < FLAT_CONTRAST:
-            yield False, f"{name} is flat: its dimmest cell is {1 - mask[f'{prefix}contrast']:.0%} of its peak."
+            dimmest = 1 - mask[f"{prefix}contrast"]
+            yield Finding(about, "contrast", False, f"{name} is flat: its dimmest cell is {dimmest:.0%} of its peak.")
         rate, chance = mask.get(f"{prefix}pointing"), mask.get(f"{prefix}pointing_chance")
         if rate is not None:
             interval = mask["ci95"][f"{prefix}pointing"]
             good = interval is not None and interval[0] > chance
             ending = f"chance is {chance:.0%}" if good else f"that is no better than chance ({chance:.0%})"
-            yield good, f"{name} peaks at the target in {rate:.0%} of frames; {ending}."
+            yield Finding(about, "localisation", good, f"{name} peaks at the target in {rate:.0%} of frames; {ending}.")
+
+
+def _of_deletion(result: Tree) -> Iterator[Finding]:
     for where, methods in result.get("deletion", {}).items():
-        if "mask" in methods:
-            interval = methods["mask"]["lead_over_random"]["ci95"]
-            part = "cells" if where == "cells" else "regions of the picture"
-            if interval and interval[0] > 0:
-                top, any_ = (methods[name]["drop"][PERCENTS.index(20)]["mean"] for name in ("mask", "random"))
-                fifth = f"without the top fifth, {result['measure']} is {top:.2f}; without a random fifth, {any_:.2f}"
-                yield True, f"The policy mask's top {part} matter more than random ones: {fifth}."
-            else:
-                few = " There may be too few episodes to tell." if result["episodes"] < 30 else ""
-                yield False, f"The policy mask's top {part} matter no more than random ones.{few}"
+        if "mask" not in methods:
+            continue
+        subject = f"The policy mask's top {'cells' if where == 'cells' else 'regions of the picture'}"
+        if is_above(methods["mask"]["lead_over_random"]):
+            top, chance = (point_at(methods[name], TOP_FIFTH)["mean"] for name in ("mask", "random"))
+            fifth = f"without the top fifth, {result['measure']} is {top:.2f}; without a random fifth, {chance:.2f}"
+            yield Finding("policy_mask", "deletion", True, f"{subject} matter more than random ones: {fifth}.")
+        else:
+            few = " There may be too few episodes to tell." if result["episodes"] < FEW_EPISODES else ""
+            yield Finding("policy_mask", "deletion", False, f"{subject} matter no more than random ones.{few}")
+
+
+def _of_randomisation(result: Tree) -> Iterator[Finding]:
     for method, layers in result.get("randomisation", {}).items():
-        if layers[-1]["mean"] > STILL_ALIKE:
-            name = "The policy mask" if method == "mask" else f"The {TITLES[method]} map"
-            yield False, f"{name} hardly changes when every weight is random."
+        if layers and layers[-1]["mean"] > STILL_ALIKE:
+            about, name = (
+                ("policy_mask", "policy mask") if method == "mask" else (method, f"{result['titles'][method]} map")
+            )
+            yield Finding(about, "randomisation", False, f"The {name} hardly changes when every weight is random.")
 
 
-def _comparisons(result: Mapping[str, Any]) -> Iterator[str]:
+def _remarks(result: Tree) -> Iterator[Finding]:
     """Where the mask loses, or a check says less than it seems to."""
-    methods, mask = result["methods"], result["methods"].get("mask")
+    methods, titles, mask = result["methods"], result["titles"], result["methods"].get("mask")
     if not mask:
         return
-    for key, label in (("pointing", "pointing"), ("mass", "mass on the target"), ("sparseness", "sparseness")):
-        ahead = [TITLES[name] for name, other in methods.items() if (other.get(key) or 0) > (mask.get(key) or 1)]
-        if ahead:
-            yield f"Ahead of the mask in {label}: {', '.join(ahead)}."
+
+    def remark(check: str, text: str) -> Finding:
+        return Finding("policy_mask", check, None, text)
+
+    measures = {
+        "pointing": "pointing",
+        "strict_pointing_first_frame": "strict pointing in the first frame",
+        "mass": "mass on the target",
+        "sparseness": "sparseness",
+    }
+    for key, label in measures.items():
+        if ahead := [titles[name] for name, other in methods.items() if (other.get(key) or 0) > (mask.get(key) or 1)]:
+            yield remark("localisation", f"Ahead of the mask in {label}: {', '.join(ahead)}.")
     pixels = result.get("deletion", {}).get("pixels", {})
-    for mode, sign, label in (("drop", -1, "deletion"), ("keep", 1, "insertion")) if "mask" in pixels else ():
-        merit = {name: sign * sum(point["mean"] for point in curves[mode]) for name, curves in pixels.items()}
-        ahead = [TITLES[name] + " (a baseline)" * (name in BASELINES) for name in merit if merit[name] > merit["mask"]]
-        if ahead:
-            yield f"Ahead of the mask in pixel {label}, averaged over sizes: {', '.join(ahead)}."
-    blind = [layer["layer"] for layer in result.get("randomisation", {}).get("mask", ()) if layer["mean"] > 0.999]
-    if blind:
-        yield f"The mask is computed before {', '.join(blind)}, so it cannot reflect what they do."
+    whole = {name: curves for name, curves in pixels.items() if len(curves["drop"]) == len(PERCENTS)}
+    for mode, sign, label in (("drop", -1, "deletion"), ("keep", 1, "insertion")) if "mask" in whole else ():
+        merit = {name: sign * sum(point["mean"] for point in curves[mode]) for name, curves in whole.items()}
+        better = [name for name in merit if merit[name] > merit["mask"]]
+        if ahead := [
+            f"{titles[name]} (a baseline)" if name in result["baselines"] else titles[name] for name in better
+        ]:
+            yield remark("deletion", f"Ahead of the mask in pixel {label}, averaged over sizes: {', '.join(ahead)}.")
+    if blind := [layer["layer"] for layer in result.get("randomisation", {}).get("mask", ()) if layer["mean"] > 0.999]:
+        yield remark(
+            "randomisation", f"The mask is computed before {', '.join(blind)}, so it cannot reflect what they do."
+        )
     if "inversion" in result:
         inverted, usual = result["inversion"]["mean"], result["undisturbed"]["mean"]
-        weak = " A soft mask inverted still passes its signal, so this is no evidence against it." * (
-            inverted > usual / 2
-        )
-        yield f"Inverting the policy mask takes {result['measure']} from {usual:.2f} to {inverted:.2f}.{weak}"
+        text = f"Inverting the policy mask takes {result['measure']} from {usual:.2f} to {inverted:.2f}."
+        if inverted > usual / 2:
+            text += " A soft mask inverted still passes its signal, so this is no evidence against it."
+        yield remark("inversion", text)

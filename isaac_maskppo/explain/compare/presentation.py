@@ -3,71 +3,104 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from isaac_maskppo.explain.audit.presentation import COLUMNS
-from isaac_maskppo.explain.pages import figure_uri, write_page
-from isaac_maskppo.explain.saliency import TITLES
-from isaac_maskppo.runs.files import write_atomically
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.explain.audit.presentation import POINTING, TERMS
+from isaac_maskppo.explain.methods import METHODS
+from isaac_maskppo.explain.pages import figure_files, literal, save_figure, write_page
+from isaac_maskppo.explain.tables import Table, table_files, write_tables
 from isaac_maskppo.runs.run import Score
 
-AUDIT_COLUMNS = {**COLUMNS, "drop_top20": "top fifth removed", "drop_random20": "random fifth removed"}
+AUDIT_ROWS = {
+    **POINTING,
+    "sparseness": "sparseness",
+    "drop_top20": "top fifth removed",
+    "drop_random20": "random fifth removed",
+}
+TABLES = ("compare_variants", "compare_differences", "compare_audit", "compare_runs")
+FILES = ("compare.html", "compare.json", *figure_files("curves"), *table_files(*TABLES))
+MOST_NAMED = 3
 
 
-def tables(result: Mapping[str, Any]) -> dict[str, list[dict[str, str]]]:
+def tables(result: Tree) -> list[Table]:
     share = result["measure"] == "success"
     measure = "success (%)" if share else "score"
 
-    def score(figure: Mapping[str, Any] | None, signed: bool = False) -> str:
-        return _cell(figure, "+.1f" if signed else ".1f", 100 if share else 1, bounded=share and not signed)
+    def score(figure: Tree | None, signed: bool = False) -> str:
+        return _cell(figure, "+.1f" if signed else ".1f", 100 if share else 1)
 
+    variants = [
+        {"variant": name, "runs": len(one["seeds"]), measure: score(one["score"])}
+        for name, one in result["variants"].items()
+    ]
+    differences = [
+        {
+            "variant": one["variant"],
+            "minus": one["minus"],
+            "paired by episode": score(one["by_episode"], signed=True),
+            "paired by seed": score(one["by_seed"], signed=True),
+        }
+        for one in result["differences"]
+    ]
     audited = {name: one["audit"] for name, one in result["variants"].items() if one["audit"]}
-    columns = [key for key in AUDIT_COLUMNS if any(key in audit["figures"] for audit in audited.values())]
-    found = {
-        "Runs": [
-            {
-                "run": run["run"],
-                "variant": run["variant"],
-                "seed": "-" if run["seed"] is None else str(run["seed"]),
-                "steps": f"{run['step']:,}",
-                measure: score(run["score"]),
-            }
-            for run in result["runs"]
-        ],
-        "Variants (the interval of several runs is over runs)": [
-            {"variant": name, "runs": str(len(one["seeds"])), measure: score(one["score"])}
-            for name, one in result["variants"].items()
-        ],
-        f"Differences in {measure}": [
-            {
-                "variant": one["variant"],
-                "minus": one["minus"],
-                "paired by episode": score(one["by_episode"], signed=True),
-                "paired by seed": score(one["by_seed"], signed=True),
-            }
-            for one in result["differences"]
-        ],
-        f"Audit, over {result['audited_episodes']:,} episodes (removal is of pixels)": [
-            {
-                "variant": name,
-                "map": TITLES[audit["method"]],
-                **{
-                    AUDIT_COLUMNS[key]: _cell(audit["figures"].get(key), ".2f", 1, share or "drop" not in key)
-                    for key in columns
-                },
-            }
-            for name, audit in audited.items()
-        ],
-    }
-    return {heading: rows for heading, rows in found.items() if rows}
+    keys = [key for key in AUDIT_ROWS if any(key in audit["figures"] for audit in audited.values())]
+    audits = [
+        {
+            "variant": name,
+            "map": METHODS[audit["method"]].label,
+            **{AUDIT_ROWS[key]: _cell(audit["figures"].get(key), ".2f", 1) for key in keys},
+        }
+        for name, audit in audited.items()
+    ]
+    runs = [
+        {
+            "run": run["run"],
+            "variant": run["variant"],
+            "seed": "-" if run["seed"] is None else run["seed"],
+            "steps": f"{run['step']:,}",
+            measure: score(run["score"]),
+        }
+        for run in result["runs"]
+    ]
+    pairing = "A difference paired by episode speaks of these very agents; one paired by seed, of training them again."
+    terms = (
+        f"{TERMS} An agent centres its target, so the first frame is the fair test. Sparseness is 0 for a flat map. "
+        f"Removal gives the {result['measure']} with a fifth of the picture painted over."
+    )
+    found = [
+        Table(
+            TABLES[0],
+            "Variants",
+            variants,
+            "A variant's runs differ only in their seed. The interval of several is over runs.",
+        ),
+        Table(TABLES[1], f"Differences in {measure}", differences, pairing),
+        Table(TABLES[2], f"Audit, over {result['audited_episodes']:,} episodes", audits, terms),
+        Table(TABLES[3], "Runs", runs),
+    ]
+    return [table for table in found if table.rows]
 
 
-def write_comparison(
-    out: Path, result: Mapping[str, Any], score: Score, logs: Sequence[Sequence[Mapping[str, float]]]
-) -> None:
+def conclusion(result: Tree) -> str:
+    if not result["differences"]:
+        return "There is only one variant, so nothing to compare it with."
+    clear = []
+    for one in result["differences"]:
+        low, high = (one["by_seed"] or one["by_episode"])["ci95"] or (0, 0)
+        if low > 0 or high < 0:
+            better, worse = (one["variant"], one["minus"]) if low > 0 else (one["minus"], one["variant"])
+            clear.append(f"{better} does better than {worse}" + ("" if one["by_seed"] else ", for these agents"))
+    if not clear:
+        return f"No variant's {result['measure']} clearly differs from another's."
+    others = f" So do {len(clear) - MOST_NAMED} more pairs." if len(clear) > MOST_NAMED else ""
+    return f"{'. '.join(clear[:MOST_NAMED])}.{others}"
+
+
+def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> None:
     """`logs` has each run's metrics."""
     figure, variants = Figure((9, 4), layout="constrained"), list(result["variants"])
     panel, lines = figure.subplots(), {}
@@ -76,22 +109,26 @@ def write_comparison(
             colour, marker = f"C{variants.index(run['variant'])}", "." if len(points) < 20 else ""
             (lines[run["variant"]],) = panel.plot(*zip(*points), color=colour, linewidth=1, marker=marker)
     if lines:
-        panel.legend(lines.values(), [name.replace("$", r"\$") for name in lines], fontsize=8)
+        panel.legend(lines.values(), [literal(name) for name in lines], fontsize=8)
     panel.set(title=f"{score.label.capitalize()} in training, mean of the last {score.window}: a line for each run")
     panel.set_xlabel("environment steps")
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     panel.grid(alpha=0.3)
-    write_atomically(out / "curves.png", lambda file: figure.savefig(file, format="png", dpi=130))
-    values = {"result": result, "tables": tables(result), "curves": figure_uri(figure)}
-    write_page(out / "compare.html", "compare.html", name=f"Runs of {result['task']} compared", **values)
+    panel.set_ylim(
+        (0, 1) if score.key == "success_rate" else (min(0, panel.get_ylim()[0]), max(0, panel.get_ylim()[1]))
+    )
+    write_tables(out, tables(result))
+    values = {"result": result, "tables": tables(result), "curves": save_figure(out / "curves", figure)}
+    write_page(
+        out / "compare.html", "compare.html", result["provenance"], name=f"Runs of {result['task']} compared", **values
+    )
 
 
-def _cell(figure: Mapping[str, Any] | None, form: str, scale: float, bounded: bool) -> str:
-    """A share is `bounded` by 0 and 1, which an interval over a few runs may pass."""
+def _cell(figure: Tree | None, form: str, scale: float) -> str:
     if not figure:
         return "-"
     mean = format(scale * figure["mean"], form)
     if not figure["ci95"]:
         return mean
-    low, high = (format(scale * (min(1, max(0, end)) if bounded else end), form) for end in figure["ci95"])
+    low, high = (format(scale * end, form) for end in figure["ci95"])
     return f"{mean} [{low}, {high}]"

@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Dict, Mapping
+from typing import Mapping, Protocol, Sequence
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.task import Planning
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
+from isaac_maskppo.explain.statewise.explanation import Explanation
 from isaac_maskppo.explain.statewise.transitions import Transitions, check_ranges
 from isaac_maskppo.validation import Settings
 
 
+class QAgent(Protocol):
+    state_size: int
+    action_size: int
+
+    @property
+    def target_actor(self) -> nn.Module: ...
+
+    def q(self, states: Tensor, actions: Tensor) -> Tensor: ...
+
+    def next_value(self, states: Tensor) -> Tensor: ...
+
+
 class AlongsideSettings(Settings):
     enabled: bool
-    groups: Dict[str, Any]
+    groups: Tree
     own_targets: bool
     hidden: int = Field(ge=1, le=4096)
     batch_size: int = Field(ge=1, le=65536)
@@ -24,8 +39,10 @@ class AlongsideSettings(Settings):
 
 
 class Alongside:
-    def __init__(self, section: Mapping[str, Any], agent: Any, task: Any, seed: int, saved: Any = None) -> None:
-        settings = AlongsideSettings.parse({k: v for k, v in section.items() if k[0] != "_"}, "train.statewise")
+    def __init__(
+        self, section: Mapping[str, object], agent: QAgent, task: Planning, seed: int, saved: Tree | None = None
+    ) -> None:
+        settings = AlongsideSettings.of_section(section, "train.statewise")
         check_ranges(settings.groups, task.info_fields)
         self._settings, self._agent, self._task = settings, agent, task
         if saved:
@@ -36,7 +53,7 @@ class Alongside:
         if saved and self._own_target and saved["own_target"]:
             self._own_target.load_state_dict(saved["own_target"])
 
-    def observe(self, replay: Mapping[str, Any]) -> None:
+    def observe(self, replay: Tree) -> None:
         self.critics.observe(Transitions(**replay))
 
     def update(self, step: int, gamma: float, rate: float, target_rate: float) -> None:
@@ -56,7 +73,7 @@ class Alongside:
         figures.update({"intent/agent_q": found["q"], "intent/weighted_q": found["weighted_q"]})
         return {name: value for name, value in figures.items() if value is not None}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Tree:
         return {**self.critics.state_dict(), "own_target": self._own_target and self._own_target.state_dict()}
 
     def _own_next_value(self, states: Tensor) -> Tensor:
@@ -66,7 +83,7 @@ class Alongside:
         return self._own_target(torch.cat([inputs, inputs[:1]]))[:-1, :, 0].flatten()
 
 
-def explain_choice(critics: StateWiseCritics, agent: Any, task: Any, choice: Any) -> Any:
+def explain_choice(critics: StateWiseCritics, agent: QAgent, task: Planning, choice: Sequence[float]) -> Explanation:
     """In the first state, averaged over the actions that amount to `choice`."""
     actions = task.actions_for(choice)
     state = task.first_observation()
@@ -74,5 +91,5 @@ def explain_choice(critics: StateWiseCritics, agent: Any, task: Any, choice: Any
         return critics.explain(state, actions, float(agent.q(state.expand(len(actions), -1), actions).mean()))
 
 
-def describe_choice(critics: StateWiseCritics, agent: Any, task: Any, choice: Any) -> dict[str, Any]:
+def describe_choice(critics: StateWiseCritics, agent: QAgent, task: Planning, choice: Sequence[float]) -> Tree:
     return {"action": list(choice), **explain_choice(critics, agent, task, choice).as_dict()}

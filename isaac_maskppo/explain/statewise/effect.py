@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from isaac_maskppo.explain.statewise.ensemble import Ensemble
 
 MEMBERS, HIDDEN, BATCH, STEPS, RATE, DROPOUT = 8, 128, 96, 1200, 2e-3, 0.6
+LEAST_ODDS = 0.5  # in the log, beyond the members' spread, for an effect to be stated
 
 
 class ActionEffect(nn.Module):
@@ -51,6 +52,12 @@ class ActionEffect(nn.Module):
         moved = probabilities.clone()
         moved[:, 0] *= (self.scale * (odds / 2).tanh()).exp()
         return moved / moved.sum(1, keepdim=True)
+
+    @torch.no_grad()
+    def sureness(self, states: Tensor, actions: Tensor) -> Tensor:
+        """(B,): positive where the members are sure that the action is better, negative where worse, and else 0."""
+        odds = self._log_odds_of_better(states.expand(MEMBERS, -1, -1), actions)
+        return odds.mean(0).sign() * (odds.mean(0).abs() - odds.std(0) - LEAST_ODDS).clamp(min=0) * (self.scale > 0)
 
     def _log_odds_of_better(self, states: Tensor, actions: Tensor) -> Tensor:
         ways = torch.cat([actions.relu(), (-actions).relu(), actions * actions.roll(1, -1)], -1)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.core.policy import State
-from isaac_maskppo.explain.probe import Probe
+from isaac_maskppo.contracts.observation import Memory, Observation, named
+from isaac_maskppo.contracts.task import Branchable, Snapshot
+from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.explain.statewise.transitions import Transitions
 
 # Other actions tried from each of an episode's last steps, the very last first, and one from any step before those.
@@ -22,13 +23,13 @@ class Reading(NamedTuple):
 
     features: Tensor  # (N, F): a thumbnail, both branches' hidden layers, the time, the agent's action and its value
     action: Tensor
-    state: State
+    state: Memory
 
 
 class Turn(NamedTuple):
     """A step of every environment, to come back to."""
 
-    snapshot: Any
+    snapshot: Snapshot
     reading: Reading
     time: int
 
@@ -41,26 +42,25 @@ class Experience(NamedTuple):
 
 
 @torch.no_grad()
-def read(probe: Probe, time: int, length: int) -> Reading:
-    network = probe.network
-    output = network(probe.obs, probe.state)
+def read(network: MaskedActorCritic, obs: Observation, state: Memory | None, time: int, length: int) -> Reading:
+    output, image = network(obs, state), named(obs)[next(iter(network.grids))].permute(0, 3, 1, 2) / 255
     hidden = [
         branch.first_layer(result.features, result.mask, result.context)
         for branch, result in ((network.policy, output.policy), (network.value, output.value))
     ]
     action = network.head.mode(output.policy.output)
-    thumbnail = nn.functional.adaptive_avg_pool2d(probe.image, THUMBNAIL).flatten(1).to(action.device)
+    thumbnail = nn.functional.adaptive_avg_pool2d(image, THUMBNAIL).flatten(1).to(action.device)
     clock = nn.functional.one_hot(torch.full_like(action[:, 0], time).long(), length)
     features = torch.cat([thumbnail, *hidden, clock, action, output.value.output], 1)
     return Reading(features.cpu(), action.cpu(), output.state)
 
 
-def play_through(task: Any, network: Any) -> tuple[list[Turn], dict[str, Tensor], Tensor]:
+def play_through(task: Branchable, network: MaskedActorCritic) -> tuple[list[Turn], dict[str, Tensor], Tensor]:
     """New episodes, undisturbed: their turns, their events (steps, N) and their final rewards."""
     obs, state, turns = task.reset()["obs"], None, []
     with task.replaying(), task.watch_events() as events:
         for time in range(task.max_episode_length):
-            reading = read(Probe(network, obs, state), time, task.max_episode_length)
+            reading = read(network, obs, state, time, task.max_episode_length)
             turns.append(Turn(task.snapshot(), reading, time))
             result, reward, _, _ = task.step(reading.action)
             obs, state = result["obs"], reading.state
@@ -68,7 +68,7 @@ def play_through(task: Any, network: Any) -> tuple[list[Turn], dict[str, Tensor]
 
 
 def play_from(
-    task: Any, network: Any, turn: Turn, action: Tensor, jitter: float = 0.0
+    task: Branchable, network: MaskedActorCritic, turn: Turn, action: Tensor, jitter: float = 0.0
 ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
     """Takes `action` at that turn, then lets the agent play on, with noise of `jitter` on every action.
 
@@ -80,12 +80,12 @@ def play_from(
         with task.watch_events() as events:
             result, reward, _, _ = task.step(action + jitter * torch.randn_like(action))
         for time in range(turn.time + 1, length):
-            readings.append(read(Probe(network, result["obs"], readings[-1].state), time, length))
+            readings.append(read(network, result["obs"], readings[-1].state, time, length))
             result, reward, _, _ = task.step(readings[-1].action + jitter * torch.randn_like(action))
     return readings[:2][-1].features, events.fields(), reward.cpu()
 
 
-def collect(task: Any, network: Any, rounds: int, gamma: float, seed: int) -> Experience:
+def collect(task: Branchable, network: MaskedActorCritic, rounds: int, gamma: float, seed: int) -> Experience:
     """Episodes on training layouts, and branches off them, so that critics meet what the agent avoids."""
     generator, last = torch.Generator().manual_seed(seed), task.max_episode_length - 1
     parts: list[dict[str, Tensor]] = []

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 ACCOUNTED = 0.8  # the groups named in a contrast explain at least this share of the difference
 UNLIKELY = 0.02  # a rarer future is not called the best or the riskiest
+NEGLIGIBLE = 0.015  # a smaller difference has parts that would print as 0.00
 
 
 class Future(NamedTuple):
@@ -49,14 +50,19 @@ class Explanation(NamedTuple):
         }
 
     def __str__(self) -> str:
-        parts = [f"Best future: {self.best}. Riskiest: {self.riskiest}."] if self.best else []
+        parts = []
+        if self.best != self.riskiest:
+            parts.append(f"Best future: {self.best}. Riskiest: {self.riskiest}.")
+        elif self.best:
+            parts.append(f"It expects “{self.best}”, and nothing else is likely enough to set against that.")
         if self.weighted_q is None:
             parts.append("The groups overlap or leave cases out, so they have no weighted sum.")
         else:
             own = "" if self.agent_q is None else f", against the agent's own {self.agent_q:.2f}"
             parts.append(f"Weighted sum {self.weighted_q:.2f}{own}.")
-        empty = [future.name for future in self.futures if future.q is None]
-        return " ".join(parts + [f"Never seen, so not estimated: {', '.join(empty)}."] * bool(empty))
+        if empty := [future.name for future in self.futures if future.q is None]:
+            parts.append(f"Never seen, so not estimated: {', '.join(empty)}.")
+        return " ".join(parts)
 
     def _plausible(self) -> list[Any]:
         return [future for future in _seen(self.futures) if future.probability >= UNLIKELY]
@@ -66,6 +72,8 @@ class Contrast(NamedTuple):
     difference: float | None  # the alternative's weighted sum less the action's
     contributions: dict[str, float]  # to that difference, by group
     far_from_data: bool
+    changes: Mapping[str, str] = {}  # what the alternative does to each group, in words
+    can_tell: bool = True  # false where an ensemble cannot tell the difference from zero
 
     @property
     def because(self) -> list[str]:
@@ -82,23 +90,27 @@ class Contrast(NamedTuple):
         return {**self._asdict(), "because": self.because, "sentence": str(self)}
 
     def __str__(self) -> str:
-        def listed(names: Sequence[str]) -> str:
-            return ", ".join(f"{name} ({self.contributions[name]:+.2f})" for name in names)
-
-        if self.difference is None:
-            text = f"With the alternative, each group's Q changes by: {listed(list(self.contributions))}."
-        elif abs(self.difference) < 0.015:  # any less, and its parts would print as 0.00
+        if not self.can_tell:
+            text = "The critics cannot tell whether the alternative is better or worse."
+        elif self.difference is None:
+            listed = ", ".join(f"{name} ({change:+.2f})" for name, change in self.contributions.items())
+            text = f"With the alternative, each group's Q changes by: {listed}."
+        elif abs(self.difference) < NEGLIGIBLE:
             text = "The alternative is expected to do about as well."
         else:
-            worse = self.difference < 0
-            text = f"The alternative is {'worse' if worse else 'better'} by {abs(self.difference):.2f}, mainly through "
-            against = [name for name, share in self.contributions.items() if (share if worse else -share) >= 0.005]
-            text += f"{listed(self.because)}." + f" It {'gains' if worse else 'loses'} in {listed(against)}." * bool(
-                against
-            )
-        return (
-            text + " Warning: it is far from the actions in the training data, so this is a guess." * self.far_from_data
-        )
+            reasons = " and ".join(self.changes.get(name, name) for name in self.because)
+            way = "worse" if self.difference < 0 else "better"
+            text = f"The alternative is {way} by {abs(self.difference):.2f}, mainly because {reasons}."
+            against = [
+                name
+                for name, share in self.contributions.items()
+                if share * self.difference < 0 and abs(share) >= 0.005
+            ]
+            if against:
+                text += f" Against that, {' and '.join(self.changes.get(name, name) for name in against)}."
+        if self.far_from_data:
+            text += " Warning: it is far from the actions in the training data, so this is a guess."
+        return text
 
 
 def contrast(own: Explanation, other: Explanation) -> Contrast:
@@ -112,7 +124,17 @@ def contrast(own: Explanation, other: Explanation) -> Contrast:
         for old, new in pairs
         if old.in_sum
     }
-    return Contrast(other.weighted_q - own.weighted_q, shares, other.far_from_data)
+    changes = {old.name: _in_words(old, new, middle) for old, new in pairs if old.in_sum}
+    return Contrast(other.weighted_q - own.weighted_q, shares, other.far_from_data, changes)
+
+
+def _in_words(old: Future, new: Future, middle: float) -> str:
+    """Whichever matters more: the change in its chance, or in its Q."""
+    assert old.q is not None and new.q is not None and old.probability is not None and new.probability is not None
+    if abs((new.probability - old.probability) * (old.q - middle)) >= abs(new.probability * (new.q - old.q)):
+        way = "more" if new.probability > old.probability else "less"
+        return f"“{old.name}” becomes {way} likely ({old.probability:.0%} to {new.probability:.0%})"
+    return f"“{old.name}” would be worth {'more' if new.q > old.q else 'less'} (Q {old.q:.2f} to {new.q:.2f})"
 
 
 def _seen(futures: Sequence[Future]) -> list[Any]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import Any, Mapping, Sequence
 
 from matplotlib.figure import Figure
+
+from isaac_maskppo.explain.pages import literal
 
 
 def bar_charts(actions: Sequence[Mapping[str, Any]]) -> Figure:
@@ -13,7 +16,7 @@ def bar_charts(actions: Sequence[Mapping[str, Any]]) -> Figure:
     axes = figure.subplots(1, len(actions), sharey=True, squeeze=False)[0]
     for panel, action in zip(axes, actions):
         groups = action["groups"]
-        names = [group["name"].replace(" ", "\n", len(group["name"]) > 8).replace("$", r"\$") for group in groups]
+        names = [literal(textwrap.fill(group["name"], 9, break_long_words=False)) for group in groups]
         chances = ["never seen" if group["q"] is None else f"{group['probability']:.0%}" for group in groups]
         places = range(len(groups))
         bars = panel.bar(places, [group["q"] or 0 for group in groups], color="#56b4e9", label="group's critic")

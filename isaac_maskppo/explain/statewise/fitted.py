@@ -5,20 +5,22 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from isaac_maskppo.contracts.method import Probe
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.explain.probe import Probe
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
 from isaac_maskppo.explain.statewise.effect import ActionEffect
 from isaac_maskppo.explain.statewise.experience import Experience, Reading, read
-from isaac_maskppo.explain.statewise.explanation import Explanation, contrast
+from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
 from isaac_maskppo.explain.statewise.transitions import Group, Transitions
+from isaac_maskppo.files import write_atomically
 from isaac_maskppo.runs.checkpoint import read_tensors
-from isaac_maskppo.runs.files import write_atomically
 
 FORMAT, VERSION = "isaac_maskppo critics", 1
 NEXT_STEP, OUTCOME = "next step", "final outcome"
@@ -39,7 +41,7 @@ class FittedCritics:
     @classmethod
     def fit(
         cls,
-        network: Any,
+        network: MaskedActorCritic,
         experience: Experience,
         groups: Mapping[str, Mapping[str, Group]],
         length: int,
@@ -97,20 +99,30 @@ class FittedCritics:
         futures = [one._replace(probability=p) if one.q is not None else one for one, p in zip(usual, chances)]
         return Explanation(futures, None, self.explain(NEXT_STEP, reading, action).far_from_data)
 
-    def for_page(self, alternatives: Mapping[str, Any], probe: Probe, time: int) -> dict[str, Any]:
-        reading, result = read(probe, time, self.length), {}
+    def leaning(self, reading: Reading, action: Tensor) -> float:
+        """Positive if the ensemble is sure that this action is better than the agent's, negative if worse, else 0."""
+        return float(self.effect.sureness(self.inputs(reading.features[:1]), action - reading.action[:1]))
+
+    def contrast(self, grouping: str, reading: Reading, action: Tensor) -> Contrast:
+        """It is stated only if the ensemble is sure of its sign."""
+        found = contrast(self.explain(grouping, reading), self.explain(grouping, reading, action))
+        leaning = self.leaning(reading, action)
+        return found._replace(can_tell=bool(leaning) if found.difference is None else leaning * found.difference > 0)
+
+    def for_page(
+        self, network: MaskedActorCritic, alternatives: Mapping[str, Sequence[float]], probe: Probe, time: int
+    ) -> Record:
+        reading = read(network, probe.obs, probe.state, time, self.length)
+        result: Record = {}
         for grouping in self.groupings:
-            own = self.explain(grouping, reading)
             others = {
-                name: self.explain(grouping, reading, torch.tensor(action)) for name, action in alternatives.items()
+                name: {
+                    "groups": self.explain(grouping, reading, torch.tensor(action)).as_dict()["groups"],
+                    "contrast": str(self.contrast(grouping, reading, torch.tensor(action))),
+                }
+                for name, action in alternatives.items()
             }
-            result[f"By {grouping}"] = {
-                "own": own.as_dict(),
-                "alternatives": {
-                    name: {"groups": other.as_dict()["groups"], "contrast": str(contrast(own, other))}
-                    for name, other in others.items()
-                },
-            }
+            result[f"By {grouping}"] = {"own": self.explain(grouping, reading).as_dict(), "alternatives": others}
         return result
 
     def save(self, path: Path) -> None:
@@ -125,7 +137,7 @@ class FittedCritics:
         write_atomically(path, lambda file: torch.save(contents, file))
 
     @classmethod
-    def load(cls, path: Path, network: Any) -> FittedCritics:
+    def load(cls, path: Path, network: MaskedActorCritic) -> FittedCritics:
         path = path / "critics.pth" if path.is_dir() else path
         saved = read_tensors(path) if path.is_file() else None
         if not isinstance(saved, dict) or (saved.get("format"), saved.get("version")) != (FORMAT, VERSION):
@@ -134,11 +146,11 @@ class FittedCritics:
             raise UserError(f"{path} was fitted to another agent. Run `maskppo intent` on this checkpoint.")
         value = saved["value"] and StateWiseCritics.from_state_dict(saved["value"])
         groupings = {name: StateWiseCritics.from_state_dict(one) for name, one in saved["groupings"].items()}
-        effect = ActionEffect(len(saved["mean"]), len(network.head.log_sigma))
+        effect = ActionEffect(len(saved["mean"]), network.policy.output_layer.out_features)
         effect.load_state_dict(saved["effect"])
         return cls(saved["agent"], saved["length"], saved["mean"], saved["scale"], value, groupings, effect)
 
 
-def digest(network: Any) -> str:
+def digest(network: MaskedActorCritic) -> str:
     weights = torch.cat([weight.detach().cpu().reshape(-1) for weight in network.parameters()])
     return hashlib.sha256(weights.numpy().tobytes()).hexdigest()

@@ -9,10 +9,8 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence, Union
 import torch
 from torch import Tensor
 
-from isaac_maskppo.config.overrides import suggestion
 from isaac_maskppo.config.yaml_file import read_named
-from isaac_maskppo.core.policy import select_rows
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.errors import UserError, suggestion
 
 MOST_GROUPS = 64
 
@@ -26,7 +24,9 @@ class Transitions(NamedTuple):
     info: Mapping[str, Tensor] = {}  # (M,) each: whatever else groups are to be told apart by
 
     def rows(self, rows: Any) -> Transitions:
-        return Transitions._make([*(field[rows] for field in self[:5]), select_rows(self.info, rows)])
+        return Transitions._make(
+            [*(field[rows] for field in self[:5]), {name: one[rows] for name, one in self.info.items()}]
+        )
 
 
 # A predicate over all transitions at once, or {field: value or [low, high]}, all of which must hold.

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
 
-from isaac_maskppo.core.policy import select_rows
-from isaac_maskppo.explain.audit.subject import estimate
-from isaac_maskppo.explain.probe import Probe
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.observation import Rows
+from isaac_maskppo.contracts.task import Branchable
+from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.explain.statewise.experience import Reading, Turn, play_from, play_through, read
 from isaac_maskppo.explain.statewise.fitted import OUTCOME, FittedCritics
+from isaac_maskppo.runs.intervals import SHARE, Estimate, estimate
 
 BINS = 10
 REPLAYS, JITTER = 16, 0.1  # the simulator and the agent are deterministic, so replays differ by noise on each action
@@ -27,14 +29,16 @@ def calibration_error(chances: np.ndarray, outcomes: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, chances - outcomes)).sum() / len(chances))
 
 
-def check_calibration(task: Any, network: Any, critics: FittedCritics, episodes: int, seed: int) -> dict[str, Any]:
+def check_calibration(
+    task: Branchable, network: MaskedActorCritic, critics: FittedCritics, episodes: int, seed: int
+) -> Tree:
     """The chance of the first outcome, success, at every step of undisturbed episodes."""
     task.begin_evaluation(seed, episodes)
     obs, rounds = task.reset()["obs"], []
     for _ in range(-(-episodes // task.num_envs)):
         state, steps = None, []
         for time in range(critics.length):
-            reading = read(Probe(network, obs, state), time, critics.length)
+            reading = read(network, obs, state, time, critics.length)
             gaps = [_weighted(critics, name, reading, reading.action) for name in critics.groupings]
             chance = critics.predict(OUTCOME, reading, reading.action)[1][:, 0]
             steps.append(torch.stack([chance, critics.values(reading.features), *gaps]))
@@ -50,9 +54,9 @@ def check_calibration(task: Any, network: Any, critics: FittedCritics, episodes:
         "success_rate": float(outcomes.mean()),
         "calibration_error": calibration_error(chances.ravel(), outcomes.ravel()),
         "calibration_error_ci95": np.quantile(errors, [0.025, 0.975]).tolist(),
-        "brier": estimate(squared),
-        "brier_of_base_rate": estimate(base),
-        "brier_of_agents_value": estimate(np.square(values.clip(0, 1) - outcomes).mean(0)),
+        "brier": estimate(squared, within=SHARE),
+        "brier_of_base_rate": estimate(base, within=SHARE),
+        "brier_of_agents_value": estimate(np.square(values.clip(0, 1) - outcomes).mean(0), within=SHARE),
         "mean_gap": {
             name: float(np.abs(total - values).mean())
             for name, total in zip(critics.groupings, sums)
@@ -71,7 +75,9 @@ class Pair(NamedTuple):
     gain: float  # in the chance of success
 
 
-def find_clear_pairs(task: Any, network: Any, alternatives: Mapping[str, Any], states: int, seed: int) -> list[Pair]:
+def find_clear_pairs(
+    task: Branchable, network: MaskedActorCritic, alternatives: Mapping[str, Sequence[float]], states: int, seed: int
+) -> list[Pair]:
     """Plays every alternative once from each state. Where the ending changes, both actions are replayed many times."""
     torch.manual_seed(seed)
     task.begin_evaluation(seed, states)
@@ -97,8 +103,8 @@ def find_clear_pairs(task: Any, network: Any, alternatives: Mapping[str, Any], s
     return pairs
 
 
-def check_contrasts(critics: FittedCritics, pairs: Sequence[Pair]) -> dict[str, Any]:
-    def share(among: Sequence[Pair], right: Callable[[Pair], bool]) -> dict[str, Any]:
+def check_contrasts(critics: FittedCritics, pairs: Sequence[Pair]) -> Tree:
+    def share(among: Sequence[Pair], right: Callable[[Pair], bool]) -> Estimate:
         return estimate([right(pair) for pair in among], [pair.episode for pair in among], binary=True)
 
     def agrees(grouping: str, pair: Pair) -> bool:
@@ -107,6 +113,7 @@ def check_contrasts(critics: FittedCritics, pairs: Sequence[Pair]) -> dict[str, 
         )
         return bool((other - own) * pair.gain > 0)
 
+    stated = [pair for pair in pairs if critics.leaning(pair.reading, pair.alternative)]
     summed = [name for name, one in critics.groupings.items() if one.partition]
     return {
         "clear_pairs": len(pairs),
@@ -116,14 +123,17 @@ def check_contrasts(critics: FittedCritics, pairs: Sequence[Pair]) -> dict[str, 
         "right_sign": {name: share(pairs, partial(agrees, name)) for name in summed},
         "right_sign_of_always_the_agent": share(pairs, lambda pair: pair.gain < 0),
         "right_sign_where_the_alternative_wins": share([p for p in pairs if p.gain > 0], partial(agrees, OUTCOME)),
+        "stated": share(pairs, lambda pair: any(pair is one for one in stated)),
+        "right_sign_where_stated": share(stated, partial(agrees, OUTCOME)),
+        "right_sign_of_always_the_agent_where_stated": share(stated, lambda pair: pair.gain < 0),
     }
 
 
-def _weighted(critics: FittedCritics, grouping: str, reading: Any, actions: Tensor) -> Tensor:
+def _weighted(critics: FittedCritics, grouping: str, reading: Reading, actions: Tensor) -> Tensor:
     q, probability = critics.predict(grouping, reading, actions)
     partition = critics.groupings[grouping].partition
     return (q * probability)[:, partition].sum(1) if partition else torch.full((len(q),), torch.nan)
 
 
-def _rows(reading: Reading, rows: Any) -> Reading:
-    return Reading(*(select_rows(part, rows) for part in reading))
+def _rows(reading: Reading, rows: Rows) -> Reading:
+    return Reading(reading.features[rows], reading.action[rows], tuple(part[rows] for part in reading.state))

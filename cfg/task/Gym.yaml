@@ -1,0 +1,12 @@
+# Any Gymnasium environment whose observation holds a picture.
+defaults:
+  - base/plain@_here_
+  - _self_
+
+_target_: isaac_maskppo.tasks.gym.task.Gym
+name: Gym
+id: null  # [module:]ID
+kwargs: {}  # for gymnasium.make
+wrappers: []  # module:Class, the innermost first
+segmentation: null  # the key in `info` of the target's pixels, by which maps are scored
+step_limit: 10000

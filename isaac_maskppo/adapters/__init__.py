@@ -1,0 +1,1 @@
+"""Other people's policies, environments and recordings, as our contracts."""

@@ -1,0 +1,36 @@
+"""Learning steps/s of `recipe=quick` over one-game-per-worker fp32 A3C: `maskppo bench a3c_speed`.
+
+Both have one worker for each core. They take turns, so that a change in the machine's load meets both.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import statistics
+import tempfile
+from pathlib import Path
+
+from isaac_maskppo.cli.main import main
+from isaac_maskppo.machine import usable_cores
+from isaac_maskppo.runs.metrics import read_metrics
+
+ROUNDS = 3
+
+
+def steps_per_second(steps_each: int, *overrides: str) -> float:
+    sizes = f"train.workers={usable_cores()}", f"max_steps={steps_each * usable_cores()}"
+    with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
+        command = "train", "task=Atari", "train=MaskA3C", "rl_device=cpu", "episodes=1", f"run_dir={run}"
+        assert main([*command, *sizes, *overrides]) == 0
+        first, *_, last = read_metrics(Path(run, "metrics.jsonl"))[1:]  # leaves out the start-up
+    return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+
+
+def benchmark() -> None:
+    ratios = []
+    for _ in range(ROUNDS):
+        plain, quick = steps_per_second(1600, "recipe=paper", "precision=fp32"), steps_per_second(5000, "recipe=quick")
+        ratios.append(quick / plain)
+        print(f"one game a worker, fp32: {plain:.0f} steps/s; quick: {quick:.0f} steps/s; ratio {ratios[-1]:.2f}")
+    print(f"median ratio {statistics.median(ratios):.2f}")

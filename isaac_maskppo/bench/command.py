@@ -1,0 +1,37 @@
+"""`maskppo bench [NAME]`: every measurement behind a published figure that no other command gives."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from typing import Sequence
+
+from isaac_maskppo.errors import UserError, suggestion
+
+BENCHMARKS = {
+    "stages": "[out=FILE.json] [network=fast]: each stage of training beside a plain baseline. The default",
+    "time_to_grasp": "[overrides ...]: seconds to 60% success, in turns with Stable-Baselines3's PPO",
+    "simulation_speed": ": physics and camera, on one thread",
+    "scaling": "[overrides ...]: time and memory at 64 and 640 environments",
+    "a3c_speed": ": recipe=quick over plain A3C",
+    "saliency_speed": "[CHECKPOINT] [TASK]: what masks and Greydanus maps cost",
+    "outage": "[FIRST_SEED] [overrides ...]: state-wise critics against exact values",
+    "mask_means": "GAME CHECKPOINT ...: Atari agents' mean masks on the same frames",
+    "target_swap": "OUT.png CHECKPOINT ...: whether the policy mask follows the target's picture",
+    "failures": "CHECKPOINT CRITICS: why a grasper fails, and whether it sees that coming",
+}
+
+
+def main(arguments: Sequence[str]) -> None:
+    name, *others = arguments if arguments and "=" not in arguments[0] else ("stages", *arguments)
+    if name == "list":
+        print("\n".join(f"maskppo bench {name} {usage}".replace(" :", ":") for name, usage in BENCHMARKS.items()))
+        return
+    if name not in BENCHMARKS:
+        raise UserError(f"There is no benchmark {name}.{suggestion(name, BENCHMARKS)} See `maskppo bench list`.")
+    benchmark = importlib.import_module(f"isaac_maskppo.bench.{name}").benchmark
+    try:
+        inspect.signature(benchmark).bind(*others)
+    except TypeError:
+        raise UserError(f"Use: maskppo bench {name} {BENCHMARKS[name].rpartition(':')[0]}") from None
+    benchmark(*others)

@@ -1,0 +1,86 @@
+"""Stable-Baselines3's PPO on our scene, as the peer of `recipe=quick`. It prints a line of JSON on reaching the goal.
+
+It gets what ours does: the dense reward, the hurried physics, batched environments and every core. It is spared the
+target's picture, which never changes. `python -m isaac_maskppo.bench.peer SEED [key=value ...]` changes `SETTINGS`.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import statistics
+import sys
+import time
+from collections import deque
+
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # as `maskppo` does
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from isaac_maskppo.bench.subjects import grasping
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.machine import prepare_torch, subnormals_flushed
+
+GOAL, WINDOW, MOST_STEPS = 0.6, 512, 122_880
+SETTINGS = {"num_envs": 64, "learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.7, "gae_lambda": 0.3}
+
+
+class Tray(VecEnv):
+    def __init__(self, seed: int, num_envs: int) -> None:
+        self.task = grasping(num_envs, seed=seed, overrides=["task.reward.dense_weight=1"])
+        self.task.hurry()
+        self.successes: deque[float] = deque(maxlen=WINDOW)
+        super().__init__(num_envs, spaces.Box(0, 255, (3, 128, 128), np.uint8), self.task.action_space)
+
+    def reset(self) -> np.ndarray:
+        return self.task.reset()["obs"]["camera"].permute(0, 3, 1, 2).numpy()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = torch.from_numpy(actions)
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, object]]]:
+        obs, rewards, dones, extras = self.task.step(self._actions)
+        self.successes.extend(extras["success"].tolist() if "success" in extras else ())
+        pictures = obs["obs"]["camera"].permute(0, 3, 1, 2).numpy()
+        return pictures, rewards.numpy(), dones.bool().numpy(), [{} for _ in range(self.num_envs)]
+
+    def close(self) -> None:
+        self.task.close()
+
+    def get_attr(self, *arguments: object) -> list[None]:
+        return [None] * self.num_envs  # it is asked only for a render mode
+
+    set_attr = env_method = env_is_wrapped = get_attr  # type: ignore[assignment]
+
+
+class UntilGoal(BaseCallback):
+    def __init__(self, tray: Tray) -> None:
+        super().__init__()
+        self._tray = tray
+
+    def _on_step(self) -> bool:
+        return not (self._tray.successes and statistics.fmean(self._tray.successes) >= GOAL)
+
+
+def main(seed: int, changes: Tree) -> None:
+    prepare_torch(seed, False)
+    settings: Tree = {**SETTINGS, **changes}
+    tray, spread = Tray(seed, settings.pop("num_envs")), {"log_std_init": math.log(0.5)}
+    model = PPO("CnnPolicy", tray, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **settings)
+    model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    tray.reset()  # the camera compiles here, off the clock, as ours does
+    start = time.monotonic()
+    with subnormals_flushed():
+        model.learn(MOST_STEPS, UntilGoal(tray))
+    reached = {"step": model.num_timesteps, "success_rate": statistics.fmean(tray.successes)}
+    print(json.dumps({"seconds": time.monotonic() - start, **reached}))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), {key: json.loads(value) for key, value in (one.split("=") for one in sys.argv[2:])})

@@ -1,0 +1,84 @@
+"""Does the policy mask follow the target's picture? `maskppo bench target_swap OUT.png CHECKPOINT ...`
+
+In the first frame of 1,000 held-out layouts of PandaGraspAny, the picture is swapped for each other object's.
+"""
+
+from __future__ import annotations
+
+import torch
+from matplotlib.figure import Figure
+
+from isaac_maskppo.bench.subjects import grasping, network_policy
+from isaac_maskppo.core.policy import NetworkPolicy
+from isaac_maskppo.explain.audit.survey import localisation
+from isaac_maskppo.explain.overlay import overlay
+from isaac_maskppo.explain.tables import text_table, with_interval
+from isaac_maskppo.files import write_atomically
+from isaac_maskppo.loading import open_checkpoint
+from isaac_maskppo.runs.intervals import Estimate, estimate
+from isaac_maskppo.runs.outputs import output_file
+from isaac_maskppo.sim.scene import FIRST_OBJECT
+from isaac_maskppo.tasks.grasp.task import PandaGrasp
+
+ENVS, ROUNDS, SEED = 50, 20, 42
+MARK = {"Title": "isaac_maskppo target swap"}  # by which its own picture is known
+
+
+def masks_by_picture(policy: NetworkPolicy, task: PandaGrasp, camera: torch.Tensor) -> torch.Tensor:
+    """(N, objects, h, w), in a first frame."""
+    masks = []
+    for portrait in task.portraits:
+        policy.reset()
+        mask = policy.act({"camera": camera, "target": portrait.expand_as(camera)}).policy_mask
+        assert mask is not None
+        masks.append(mask.cpu())
+    return torch.stack(masks, 1)
+
+
+def peaks_on_new_target(policy: NetworkPolicy, task: PandaGrasp, rounds: int = ROUNDS) -> dict[str, Estimate]:
+    """How often the peak is on or within one cell of an object that is visible and not the episode's target."""
+    task.begin_evaluation(SEED, rounds * task.num_envs)
+    hits: dict[str, list[float]] = {"before the swap": [], "after": [], "after, in a cell of it": []}
+    layouts = []
+    for _ in range(rounds):
+        masks, own = masks_by_picture(policy, task, task.reset()["obs"]["camera"]), task.targets.cpu()
+        for index in range(masks.shape[1]):
+            pixels = (task.segmentation == FIRST_OBJECT + index).float().cpu()
+            cover = policy.network.grid.pool(pixels)
+            rows = ((own != index) & (cover.amax((1, 2)) > 0)).nonzero().flatten()
+            before, after, cover = masks[rows, own[rows]], masks[rows, index], cover[rows]
+            hits["before the swap"] += localisation(before, cover)["pointing"].tolist()
+            hits["after"] += localisation(after, cover)["pointing"].tolist()
+            hits["after, in a cell of it"] += localisation(after, cover)["strict_pointing"].tolist()
+            layouts += task.layout_numbers[rows].tolist()
+    return {name: estimate(values, layouts, binary=True) for name, values in hits.items()}
+
+
+def picture(policies: dict[str, NetworkPolicy], task: PandaGrasp) -> Figure:
+    """The first held-out layout."""
+    task.begin_evaluation(SEED, 1)
+    camera = task.reset()["obs"]["camera"][:1]
+    figure = Figure((6, 2 + 2 * len(policies)), layout="constrained")
+    axes = figure.subplots(1 + len(policies), len(task.portraits), subplot_kw={"xticks": [], "yticks": []})
+    rows = {"the picture given": list(task.portraits.cpu().numpy())}
+    for name, policy in policies.items():
+        view, masks = camera[0].cpu().numpy(), masks_by_picture(policy, task, camera)[0].numpy()
+        rows[name] = [overlay(view, mask, (0, len(view)), policy.network.grid) for mask in masks]
+    for panels, (name, images) in zip(axes, rows.items()):
+        panels[0].set_ylabel(name)
+        for panel, image in zip(panels, images):
+            panel.imshow(image)
+    return figure
+
+
+def benchmark(out: str, *checkpoints: str) -> None:
+    path = output_file(out, False, lambda old: MARK["Title"].encode() in old.read_bytes()[:1000])
+    task = grasping(ENVS, "PandaGraspAny")
+    policies = {open_checkpoint(name).choices["train"]: network_policy(name) for name in checkpoints}
+    rows = []
+    for name, policy in policies.items():
+        found = peaks_on_new_target(policy, task)
+        cells = {key: with_interval(one) for key, one in found.items()}
+        rows.append({"agent": name, "swaps": found["after"]["count"], **cells})
+    print(text_table(rows))
+    write_atomically(path, lambda file: picture(policies, task).savefig(file, format="png", dpi=100, metadata=MARK))

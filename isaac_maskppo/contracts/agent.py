@@ -1,0 +1,121 @@
+"""What evaluation and explanation need of an agent, and the abilities that it may have besides."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterator, Mapping, NamedTuple, Protocol, runtime_checkable
+
+import torch
+from torch import Tensor
+
+from .grid import Grid
+from .observation import Memory, Observation
+
+MaskEdit = Callable[[Tensor], Tensor]
+
+
+class PolicyOutput(NamedTuple):
+    """What a policy lacks, such as a scripted one's value or plain PPO's masks, is None."""
+
+    action: Tensor  # (N, actions), or (N,) for a discrete choice
+    value: Tensor | None = None  # (N,)
+    policy_mask: Tensor | None = None  # (N, h, w), 0 to 1. Of the first camera, if there are several
+    value_mask: Tensor | None = None
+
+
+class Maps(NamedTuple):
+    """Where in one camera's picture an agent looks: (N, h, w) each, and never negative."""
+
+    policy: Tensor | None
+    value: Tensor | None = None
+
+
+class Response(NamedTuple):
+    action: Tensor
+    scores: Tensor  # (N, K): the logits, Q-values or mean action behind it
+    direction: Tensor  # (N, K): the way in which `scores` would commit further to this action
+    value: Tensor | None = None  # (N,)
+    state: Memory | None = None  # what it remembers afterwards
+    masks: Mapping[str, Maps] = {}  # by camera
+
+    @classmethod
+    def choosing(cls, logits: Tensor, value: Tensor | None = None, state: Memory | None = None) -> Response:
+        action, count = logits.argmax(1), logits.shape[1]
+        against_the_mean = torch.nn.functional.one_hot(action, count) - 1 / count  # raising all changes nothing
+        return cls(action, logits, against_the_mean, value, state)
+
+    @classmethod
+    def moving(cls, mean: Tensor, value: Tensor | None = None, state: Memory | None = None) -> Response:
+        scores = mean.reshape(len(mean), -1).float()
+        return cls(mean.detach(), scores, torch.nn.functional.normalize(scores.detach(), dim=1), value, state)
+
+    def commitment(self) -> Tensor:
+        """(N,): what gradient methods explain of the action."""
+        return (self.scores * self.direction).sum(1)
+
+
+class Policy(Protocol):
+    """Enough to be evaluated."""
+
+    def act(self, obs: Observation) -> PolicyOutput: ...
+
+    def reset(self, done: Tensor | None = None) -> None:
+        """Clears the memory where `done` (N,) is set; with no argument, everywhere."""
+
+
+@runtime_checkable
+class Agent(Protocol):
+    """Enough to be explained. Its memory is outside it, so any moment can be tried again with another picture."""
+
+    def respond(self, obs: Observation, state: Memory | None) -> Response:
+        """Its most likely action. A memory of None, or a row of zeros, begins an episode."""
+
+
+@runtime_checkable
+class Differentiable(Agent, Protocol):
+    def as_floats(self, obs: Observation) -> Observation:
+        """The observation in the form that `differentiate` takes."""
+
+    def differentiate(self, floats: Observation, state: Memory | None) -> Response:
+        """As `respond`, with gradients."""
+
+
+class Layer(NamedTuple):
+    features: Tensor  # in the graph of a response
+    grid: Grid
+    as_map: Callable[[Tensor], Tensor]  # turns it, or its gradient, into one camera's (N, C, h, w)
+
+
+@runtime_checkable
+class Layered(Agent, Protocol):
+    def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> tuple[Response, Layer | None]:
+        """The response, and the last feature map that keeps this camera's layout. None for one that it ignores."""
+
+
+@runtime_checkable
+class Gridded(Agent, Protocol):
+    @property
+    def grids(self) -> Mapping[str, Grid]:
+        """The cameras that it looks around in, and the cells on which every method's map is compared."""
+
+
+@runtime_checkable
+class Masked(Gridded, Protocol):
+    @property
+    def masked_branches(self) -> tuple[str, ...]:
+        """Which of `policy` and `value` have a mask."""
+
+    def with_policy_mask(self, edit: MaskEdit) -> Agent:
+        """The same agent, but for a change to its policy mask."""
+
+    def without_masks(self) -> Agent:
+        """One of the same size, to time a pass by."""
+
+
+@runtime_checkable
+class Weighted(Agent, Protocol):
+    def scrambled(self, seed: int) -> Iterator[tuple[str, Agent]]:
+        """A copy with one more layer made random each time, from the output down, and that layer's name."""
+
+
+def has_policy_mask(agent: Agent) -> bool:
+    return isinstance(agent, Masked) and "policy" in agent.masked_branches

@@ -1,0 +1,61 @@
+"""A saliency method, and what it is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .agent import Agent, Maps, Response
+from .grid import Grid
+from .observation import Camera, Memory, Observation, Rows, each, memory_rows, observation_rows
+
+
+class Probe(NamedTuple):
+    """An agent at one moment of play, and the camera to be mapped."""
+
+    agent: Agent
+    obs: Observation
+    state: Memory | None  # what it remembered before this observation
+    camera: Camera
+    grid: Grid
+
+    @property
+    def image(self) -> Tensor:
+        """(N, C, H, W) floats, in the observation's own range."""
+        return self.camera.read(self.obs).float()
+
+    def rows(self, rows: Rows) -> Probe:
+        return self._replace(obs=observation_rows(self.obs, rows), state=memory_rows(self.state, rows))
+
+    def repeated(self, count: int) -> Probe:
+        """Its only row that many times, without a copy."""
+
+        def expand(part: Tensor) -> Tensor:
+            return part.expand(count, *part.shape[1:])
+
+        return self._replace(obs=each(expand, self.obs), state=self.state and tuple(map(expand, self.state)))
+
+    @torch.no_grad()
+    def respond(self, images: Tensor | None = None) -> Response:
+        """To its own pictures, or to others in their place: one for each row, or any number if there is one row."""
+        if images is None:
+            return self.agent.respond(self.obs, self.state)
+        wide = self.repeated(len(images))
+        return self.agent.respond(self.camera.write(wide.obs, images), wide.state)
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    maps: Callable[[Probe], Maps | Tensor]  # (N, h, w) of any size; a lone tensor is the policy's
+    needs: tuple[type, ...] = ()  # abilities of the agent
+    slow: bool = False  # then it gets a sample of frames
+    baseline: bool = False  # it knows nothing of the agent
+    title: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.title or self.name.replace("_", " ")

@@ -1,0 +1,43 @@
+"""Deletion for a recording, which has no score: how far the agent's outputs move when a map's top regions go."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy as np
+import torch
+
+from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.method import Method
+from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, Cut, Fill, painted_over, policy_maps
+from isaac_maskppo.explain.audit.survey import Sample
+from isaac_maskppo.explain.methods import METHODS
+from isaac_maskppo.runs.intervals import estimate
+
+
+def open_loop_deletion(samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int) -> Tree:
+    torch.manual_seed(seed)
+    groups, result = [sample.group for sample in samples], {}
+    moves = {method.name: _moves(samples, method, fill) for method in dict.fromkeys([METHODS["random"], *methods])}
+    for name, own in moves.items():
+        leads = own - moves["random"]
+        result[name] = {
+            "drop": [
+                {"percent": percent, **estimate(column, groups, within=(0, np.inf))}
+                for percent, column in zip(PERCENTS, own.T)
+            ],
+            "lead_over_random": estimate(leads.mean(1), groups),
+            "lead_at_top_fifth": estimate(leads[:, PERCENTS.index(TOP_FIFTH.percent)], groups),
+        }
+    return result
+
+
+def _moves(samples: Sequence[Sample], method: Method, fill: Fill) -> np.ndarray:
+    """(frames, sizes)."""
+    rows = []
+    for sample in samples:
+        first, maps = sample.probes[0], policy_maps(method, sample.probes)
+        plain = first.respond().scores
+        painted = (painted_over(sample.probes, maps, Cut("drop", percent), fill) for percent in PERCENTS)
+        rows.append([float((first._replace(obs=obs).respond().scores - plain).norm()) for obs in painted])
+    return np.array(rows)

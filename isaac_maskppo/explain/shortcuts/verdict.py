@@ -1,0 +1,46 @@
+"""Says plainly what the comparisons found, and whether that passes `fail_under`."""
+
+from __future__ import annotations
+
+from isaac_maskppo.config.tree import Tree
+
+MOST_NAMED = 6
+
+
+def conclude(result: Tree, fail_under: float | None) -> Tree:
+    factors, baseline, by_chance = result["factors"], result["baseline"], result["random_play"]
+    lowest = min(baseline, *(factor["score"] for factor in factors.values()))
+    floor = 0.0 if lowest >= 0 or by_chance is None else by_chance  # shares of a negative score would mean nothing
+    for factor in factors.values():
+        factor["kept"] = max(0.0, (factor["score"] - floor) / (baseline - floor)) if baseline > floor else None
+    flagged = [name for name, factor in factors.items() if factor["flagged"]]
+    failed = [name for name in flagged if fail_under is not None and (factors[name]["kept"] or 0) < fail_under]
+    sentences = [_of_factors(result, flagged)]
+    for name in result["unused_inputs"]:
+        constant = ", which is the same in every episode" if result["inputs"][name]["constant"] else ""
+        sentences.append(f"It does not use the input “{name}”{constant}.")
+    if by_chance is not None and result["baseline_ci95"][0] <= by_chance:
+        sentences.append(
+            f"It plays no better than at random ({by_chance:.2f}), so it has little to lose in these tests."
+        )
+    if failed:
+        sentences.append(
+            f"It fails fail_under={fail_under:g}, keeping less than that share under: {', '.join(failed)}."
+        )
+    return {**result, "verdict": " ".join(sentences), "fail_under": fail_under, "passed": not failed}
+
+
+def _of_factors(result: Tree, flagged: list[str]) -> str:
+    factors, measure = result["factors"], result["measure"]
+    if not flagged:
+        largest = max(factor["ci95"][1] for factor in factors.values())
+        return (
+            f"No shortcut was found: none of {len(factors)} changes clearly lowers this policy's {measure} of "
+            f"{result['baseline']:.2f}. A drop of up to {max(0.0, largest):.2f} could have been missed."
+        )
+    named = [f"{name} ({factors[name]['score']:.2f})" for name in flagged[:MOST_NAMED]]
+    others = f", and {len(flagged) - MOST_NAMED} more" if len(flagged) > MOST_NAMED else ""
+    return (
+        f"{len(flagged)} of {len(factors)} changes lower this policy's {measure} from {result['baseline']:.2f}: "
+        f"{', '.join(named)}{others}."
+    )

@@ -1,0 +1,82 @@
+"""Writing files so that a crash leaves the old one or the new one, never half of either."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Callable, Iterator
+
+from isaac_maskppo.errors import UserError
+
+
+def user_path(name: str | Path) -> Path:
+    try:
+        return Path(name).expanduser()
+    except RuntimeError:
+        raise UserError(f"{name} starts in the home of a user who does not exist. Write ~/ or a full path.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives another file to write, which takes this one's place if all goes well."""
+    short = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]  # the name itself may be as long as any can be
+    partial = path.with_name(f".{short}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        raise unwritable(path, error) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: str | Path, write: Callable[[IO[bytes]], object]) -> None:
+    with replacing(Path(path)) as partial, partial.open("wb") as file:
+        try:
+            write(file)
+        except RuntimeError as error:  # torch.save hides a full disk behind one
+            cause = error.__context__
+            raise unwritable(Path(path), cause if isinstance(cause, OSError) else error) from None
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_bytes(path: Path, contents: bytes) -> None:
+    write_atomically(path, lambda file: file.write(contents))
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, contents: object) -> None:
+    write_text(path, json.dumps(contents, indent=2, allow_nan=False) + "\n")
+
+
+def digest_of(path: Path) -> str:
+    """SHA-256."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def writable_folder(folder: Path) -> Path:
+    """Creates it and tries it, so that a long job does not find out at its end."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise unwritable(folder, error) from None
+    return folder
+
+
+def unwritable(path: Path, error: Exception) -> UserError:
+    reason = getattr(error, "strerror", None) or error
+    return UserError(f"Cannot write {path}: {reason}. Choose another place, or check its permissions and free space.")

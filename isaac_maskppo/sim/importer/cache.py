@@ -1,0 +1,72 @@
+"""Keeps a conversion until one of the files that it read changes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Callable
+
+import platformdirs
+from filelock import FileLock
+
+from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.files import writable_folder, write_json
+
+VERSION = 2  # raise it when a conversion's result changes
+MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles
+
+
+class Job:
+    """What a conversion reads, and what it has to say."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, str | None] = {}  # the files' digests; None where one was sought and not found
+        self.warnings: list[str] = []
+
+    def has(self, path: Path) -> bool:
+        self.sources[str(path)] = digest = _digest(path)
+        return digest is not None
+
+
+def cached(options: list[Any], convert: Callable[[Job, Path], Any]) -> tuple[Path, Any]:
+    """The folder that `convert` filled, and what it returned. `options` and that result must go into JSON."""
+    root = writable_folder(platformdirs.user_cache_path("isaac_maskppo") / "assets")
+    index = root / f"{_name([VERSION, options])}.json"
+    with FileLock(index.with_suffix(".lock")):  # ranks and sweep jobs start together
+        entry = json.loads(index.read_bytes()) if index.exists() else None
+        if not (entry and (root / entry["folder"]).is_dir() and _unchanged(entry["sources"])):
+            with tempfile.TemporaryDirectory(dir=root) as scratch:
+                job = Job()
+                result = convert(job, Path(scratch, "result"))
+                # A changed source gets a new folder, since a running simulation may still read the old one.
+                entry = {"folder": _name([index.stem, job.sources]), "result": result, **vars(job)}
+                shutil.rmtree(root / entry["folder"], ignore_errors=True)
+                Path(scratch, "result").rename(root / entry["folder"])
+            write_json(index, entry)
+    for text in entry["warnings"]:
+        warn(text)
+    return root / entry["folder"], entry["result"]
+
+
+def _unchanged(sources: dict[str, str | None]) -> bool:
+    return all(_digest(Path(name)) == digest for name, digest in sources.items())
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        if not path.is_file():
+            return None
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise UserError(
+                f"{path} has {size / 1e6:,.0f} MB, and the limit is {MOST_BYTES // 10**6}. Decimate it first."
+            )
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check its name and permissions.") from None
+
+
+def _name(contents: Any) -> str:
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:20]

@@ -1,0 +1,117 @@
+"""Reads a mesh file, and makes from it the few flat-coloured triangles that the camera draws."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import logging
+import re
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+import trimesh
+from PIL import Image
+from scipy.spatial import cKDTree
+
+from isaac_maskppo.errors import UserError
+from isaac_maskppo.sim.importer.cache import Job
+from isaac_maskppo.sim.importer.colours import colours_at, note_gltf_colours
+from isaac_maskppo.sim.shapes import Solid
+
+TEXT_FORMATS = (".obj", ".mtl")
+UNPAINTED = (0.9, 0.45, 0.1)  # stands out from the tray
+# What may stand before a texture's name in an MTL file: options with up to three numbers, or with a word.
+MAP_OPTIONS = re.compile(
+    r"^(?:-(?:[ost]|mm|bm|boost|texres)(?:\s+[-+]?[\d.]+(?:e[-+]?\d+)?(?=\s)){1,3}\s+"
+    r"|-(?:blendu|blendv|cc|clamp|imfchan|type)\s+\w+\s+)*"
+)
+SAMPLES, SAMPLES_PER_FACE = 20_000, 5
+FEWEST_FACES = 150  # on a painted mesh, or a printed box would be one colour a side
+MOST_COLOURS, FEWEST_OF_A_COLOUR = 8, 4  # MuJoCo takes no smaller mesh
+
+logging.getLogger("trimesh").addHandler(logging.NullHandler())  # it logs a traceback for what we warn of
+
+
+class Neighbours(trimesh.resolvers.FilePathResolver):
+    """Finds a mesh's materials and textures, also where Windows wrote their names, and notes the missing ones."""
+
+    def __init__(self, job: Job, path: Path) -> None:
+        super().__init__(str(path))
+        self._job, self._path = job, path
+
+    def get(self, name: str) -> bytes:
+        name = MAP_OPTIONS.sub("", name.strip()).strip('"')
+        folder, given = self._path.parent, Path(name.replace("\\", "/"))
+        alike = [other for other in sorted(folder.iterdir()) if other.name.casefold() == given.name.casefold()]
+        for path in (folder / given, *alike):
+            if self._job.has(path):
+                return _contents(path)
+        self._job.warnings.append(f"{self._path} names {name}, which is missing, so its colours are not used.")
+        raise FileNotFoundError(name)
+
+
+def read_pieces(job: Job, path: Path) -> list[trimesh.Trimesh]:
+    """One for each material, all in the file's own frame."""
+    if not job.has(path):
+        raise UserError(f"There is no file {path}. Give the path of the mesh itself.")
+    try:
+        kind, resolver = path.suffix.lower()[1:], Neighbours(job, path)
+        scene: Any = trimesh.load(io.BytesIO(_contents(path)), kind, resolver, force="scene")
+        if kind in ("glb", "gltf"):
+            note_gltf_colours(scene)
+        pieces = [piece for piece in scene.dump() if isinstance(piece, trimesh.Trimesh) and piece.area > 0]
+    except UserError:
+        raise
+    except Exception as error:  # each of trimesh's readers fails in its own way
+        raise UserError(f"{path} cannot be read ({' '.join(str(error).split())[:100]}). Export it again.") from None
+    if not pieces:
+        raise UserError(f"{path} holds no triangles. Export it again as a surface, not as points.")
+    return pieces
+
+
+def simplified(pieces: Sequence[trimesh.Trimesh], faces: int) -> trimesh.Trimesh:
+    """Their shape alone, with texture seams joined."""
+    bare: Any = trimesh.util.concatenate([trimesh.Trimesh(piece.vertices, piece.faces) for piece in pieces])
+    bare.merge_vertices()
+    shape = bare.simplify_quadric_decimation(face_count=faces) if len(bare.faces) > faces else bare
+    shape.update_faces(shape.nondegenerate_faces(shape.scale * 1e-6))
+    shape.remove_unreferenced_vertices()
+    if shape.is_watertight:
+        shape.fix_normals(multibody=True)
+    return shape
+
+
+def painted(
+    shape: trimesh.Trimesh, pieces: Sequence[trimesh.Trimesh], plain: Sequence[float], override: bool = False
+) -> dict[str, list[Solid]]:
+    """`shape`, cut up by the colours of `pieces`, named in hex. `plain` is for a piece with none, or to `override`."""
+    area = sum(piece.area for piece in pieces)
+    found = [_sample(piece, 1 + round(SAMPLES * piece.area / area), plain, override) for piece in pieces]
+    points, colours = (np.concatenate(part) for part in zip(*found))
+    while len(shape.faces) < (FEWEST_FACES if np.ptp(colours, axis=0).any() else FEWEST_OF_A_COLOUR):
+        shape = shape.subdivide()
+    if not shape.is_watertight:  # the camera skips faces that look away, which here may be in sight
+        shape = trimesh.Trimesh(shape.vertices, np.concatenate([shape.faces, shape.faces[:, ::-1]]), process=False)
+    nearest = cKDTree(points).query(shape.triangles_center, SAMPLES_PER_FACE)[1]
+    own = np.median(colours[nearest], axis=1).astype(np.uint8)
+    reduced = np.array(Image.fromarray(own[None]).quantize(MOST_COLOURS, Image.Quantize.MAXCOVERAGE, 3).convert("RGB"))
+    palette, counts = np.unique(reduced[0], axis=0, return_counts=True)
+    palette = palette[counts >= FEWEST_OF_A_COLOUR]
+    chosen = cKDTree(palette).query(reduced[0])[1]
+    parts = [trimesh.Trimesh(shape.vertices, shape.faces[chosen == index]) for index in range(len(palette))]
+    return {colour.tobytes().hex(): [Solid(part)] for colour, part in zip(palette, parts)}
+
+
+def _sample(piece: trimesh.Trimesh, count: int, plain: Sequence[float], override: bool) -> tuple[Any, Any]:
+    """Points on the surface, and their colours from 0 to 255."""
+    points, faces = trimesh.sample.sample_surface(piece, count, seed=0)[:2]
+    colours = None if override else colours_at(piece, points, faces)
+    colours = 255 * np.array(plain) if colours is None else np.asarray(colours)[..., :3]
+    return points, np.broadcast_to(colours, points.shape)
+
+
+def _contents(path: Path) -> bytes:
+    contents = path.read_bytes()
+    # trimesh would take a byte-order mark for a part of the first line, and silently lose that line.
+    return contents[3:] if path.suffix.lower() in TEXT_FORMATS and contents[:3] == codecs.BOM_UTF8 else contents

@@ -1,0 +1,120 @@
+"""A user's mesh as an object: laid flat along x, with its origin where the fingers should close."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Sequence
+
+import numpy as np
+import trimesh
+from scipy.spatial import ConvexHull
+
+from isaac_maskppo.errors import UserError
+from isaac_maskppo.files import user_path
+from isaac_maskppo.sim.importer.cache import Job, cached
+from isaac_maskppo.sim.importer.meshes import SAMPLES, UNPAINTED, painted, read_pieces, simplified
+from isaac_maskppo.sim.shapes import Solid, hull, joined
+from isaac_maskppo.sim.urdf_writer import Link, write_urdf
+
+FORMATS = (".obj", ".stl", ".ply", ".glb")
+METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
+SHORTEST, LONGEST, THINNEST = 0.02, 0.45, 0.001  # m. The tray is 0.49 across
+FACES, MOST_HULLS, HULL_VERTICES = 600, 8, 32
+CONVEX_VOLUME, CONVEX_DEPTH = 0.9, 0.002  # of its hull's volume; m inside its hull
+FINGER_WIDTH = 0.02  # m
+DENSITY = 500  # kg/m^3, where no mass is given: between foam and fruit
+NAME = "object"
+
+
+class Imported(NamedTuple):
+    urdf: Path
+    width: float  # m, between the fingers
+    height: float  # m, as it lies
+
+
+def import_object(
+    key: str, mesh: str, units: str, mass: float | None, colour: Sequence[float] | None, scale: float = 1.0
+) -> Imported:
+    """`key` is its setting, for messages."""
+    path = user_path(mesh).absolute()
+    if path.suffix.lower() not in FORMATS:
+        raise UserError(f"{key}.mesh={mesh} is not an OBJ, STL, PLY or GLB file. Name one, or export it as one.")
+    convert = partial(_convert, key, path, units, scale, mass, colour)
+    folder, (width, height) = cached([str(path), units, scale, mass, colour], convert)
+    return Imported(folder / NAME / f"{NAME}.urdf", width, height)
+
+
+def _convert(
+    key: str,
+    path: Path,
+    units: str,
+    scale: float,
+    mass: float | None,
+    colour: Sequence[float] | None,
+    job: Job,
+    folder: Path,
+) -> tuple[float, float]:
+    pieces = read_pieces(job, path)
+    shape = simplified(pieces, FACES)
+    to_box, sizes = _bounding_box(path, shape)
+    _check_size(key, path, scale * sizes, units)
+    for mesh in (shape, *pieces):
+        mesh.apply_transform(to_box).apply_scale(scale * METRES[units])
+    print(f"Preparing {path.name}. This is done once, and can take a minute.", flush=True)
+    solids = _convex_pieces(shape)
+    solid = joined(solids)
+    # The fingers close across the section nearest to the centre of mass, which in a banana is off the middle.
+    points = trimesh.sample.sample_surface(shape, SAMPLES, seed=0)[0]
+    apart = np.abs(points[:, 0] - solid.center_mass[0])
+    section = points[apart < apart.min() + FINGER_WIDTH / 2]
+    origin = (section.min(0) + section.max(0)) / 2
+    for mesh in (shape, solid, *pieces, *(one.mesh for one in solids)):
+        mesh.apply_translation(-origin)
+    mass = mass or max(0.005, DENSITY * solid.volume)
+    inertia = (solid.moment_inertia * mass / solid.mass)[np.triu_indices(3)]
+    visuals = painted(shape, pieces, colour or UNPAINTED, override=bool(colour))
+    write_urdf(folder, NAME, [Link(NAME, mass, list(solid.center_mass), list(inertia), visuals, solids)], [])
+    return float(np.ptp(section[:, 1])), float(np.ptp(section[:, 2]))
+
+
+def _bounding_box(path: Path, shape: trimesh.Trimesh) -> tuple[np.ndarray, np.ndarray]:
+    """The transform that puts its longest side along x and its shortest along z, and the sides in that order."""
+    if np.linalg.matrix_rank(shape.vertices - shape.vertices.mean(0), shape.scale * 1e-4) < 3:
+        raise UserError(f"{path} is flat, so it has no body to grasp. Give it a thickness.")
+    transform, sizes = trimesh.bounds.oriented_bounds(shape, ordered=True)  # the shortest comes first
+    return trimesh.transformations.rotation_matrix(math.pi / 2, (0, 1, 0)) @ transform, sizes[::-1]
+
+
+def _check_size(key: str, path: Path, sizes: np.ndarray, units: str) -> None:
+    length, _, thickness = sizes * METRES[units]
+    if not SHORTEST <= length <= LONGEST:
+        lengths = {unit: sizes[0] * metres for unit, metres in METRES.items()}
+        fitting = [f"+{key}.units={unit} ({one:.3g} m)" for unit, one in lengths.items() if SHORTEST <= one <= LONGEST]
+        advice = f"Add {' or '.join([*fitting, f'+{key}.scale=FACTOR'])}."
+        raise UserError(
+            f"Read in {units}, {path} is {length:.3g} m long, and objects are {SHORTEST} to {LONGEST} m. {advice}"
+        )
+    if thickness < THINNEST:
+        raise UserError(f"{path} is under {1000 * THINNEST:g} mm thick, so it has no body to grasp. Thicken it.")
+
+
+def _convex_pieces(shape: trimesh.Trimesh) -> list[Solid]:
+    import coacd  # a native library, which scenes of our own objects do without
+
+    source: Any = shape.convex_hull if _is_nearly_convex(shape) else shape
+    coacd.set_log_level("off")
+    search = {"mcts_nodes": 10, "mcts_iterations": 40, "resolution": 1000}  # a tenth of its usual effort
+    limits = {"max_convex_hull": MOST_HULLS, "decimate": True, "max_ch_vertex": HULL_VERTICES}
+    parts = coacd.run_coacd(coacd.Mesh(source.vertices, source.faces), **search, **limits)
+    return [hull(vertices) for vertices, _ in parts]
+
+
+def _is_nearly_convex(shape: trimesh.Trimesh) -> bool:
+    """Then CoACD would spend long on small holes, or on closing an open mesh."""
+    outline = ConvexHull(shape.vertices)
+    if shape.is_watertight:
+        return shape.volume > CONVEX_VOLUME * outline.volume
+    heights = shape.triangles_center @ outline.equations[:, :3].T + outline.equations[:, 3]  # above each plane
+    return heights.max(1).min() > -CONVEX_DEPTH

@@ -1,0 +1,127 @@
+"""Franka's own description of the Panda, rewritten with the links, names and kinds of mesh that ours has."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Sequence
+from xml.etree import ElementTree
+
+import numpy as np
+import trimesh
+from trimesh.transformations import euler_from_matrix
+
+from isaac_maskppo.assets import ASSET_ROOT
+from isaac_maskppo.errors import UserError
+from isaac_maskppo.files import user_path
+from isaac_maskppo.sim.importer.cache import Job, cached
+from isaac_maskppo.sim.importer.meshes import painted, read_pieces, simplified
+from isaac_maskppo.sim.shapes import Solid
+from isaac_maskppo.sim.urdf import JointEntry, LinkEntry, Shape, parse_urdf
+from isaac_maskppo.sim.urdf_writer import COLOURS, Joint, Link, write_urdf
+
+FACES = 400  # of each visual
+LIKE_A_PANDA = 0.02  # m, and about as many rad: the arm's home pose and the camera's place rest on this
+
+
+def import_robot(urdf: str) -> Path:
+    path = user_path(urdf).absolute()
+    return cached([str(path)], partial(_convert, path))[0] / "panda/panda.urdf"
+
+
+def _convert(path: Path, job: Job, folder: Path) -> None:
+    if not job.has(path):
+        raise UserError(f"task.robot.urdf: there is no file {path}.")
+    if path.suffix.lower() == ".xacro":
+        raise UserError(f"{path} is a xacro template. Expand it first: xacro FILE hand:=true > panda.urdf")
+    our_links, our_joints = parse_urdf(ASSET_ROOT / "urdf/panda/panda.urdf")
+    try:
+        description = Description(job, path, our_links)
+        links = [description.link(link) for link in our_links]
+        joints = [description.joint(joint) for joint in our_joints]
+    except (ElementTree.ParseError, KeyError, IndexError, ValueError) as error:
+        raise UserError(f"{path} is not a URDF that we can read ({error!r}). Check it with check_urdf.") from None
+    if description.unseen:
+        job.warnings.append(
+            f"{len(description.unseen)} visual meshes of {path} are missing, such as {min(description.unseen)}. "
+            "Collision shapes are drawn instead."
+        )
+    write_urdf(folder, "panda", links, joints)
+
+
+class Description:
+    """Links are matched by the end of their names, so `fr3_link1` and `fer_link1` do for `panda_link1`."""
+
+    def __init__(self, job: Job, path: Path, ours: Sequence[LinkEntry]) -> None:
+        links, joints = parse_urdf(path)
+        self._job, self._path, self._links = job, path, {}
+        self._joint_above = {joint.child: joint for joint in joints}
+        self.unseen: set[str] = set()
+        for name in (link.name for link in ours):
+            found = [link for link in links if link.name.rpartition("_")[2] == name.partition("_")[2]]
+            if len(found) != 1:
+                raise UserError(f"{path} has {len(found)} links like {name}. Give one Panda, with its hand.")
+            self._links[name] = found[0]
+
+    def link(self, ours: LinkEntry) -> Link:
+        theirs = self._links[ours.name]
+        inertial = theirs.inertial or ours.inertial  # older descriptions have none
+        assert inertial is not None
+        collisions = [solid for shape in theirs.collisions for solid in self._collision(shape)]
+        if not collisions and "finger" in ours.name:
+            raise UserError(f"{self._path} gives {theirs.name} no collision shape, so it cannot grasp.")
+        pieces = [piece for shape in theirs.visuals for piece in self._visual(shape)]
+        pieces = pieces or [solid.mesh for solid in collisions]
+        visuals = painted(simplified(pieces, FACES), pieces, COLOURS["white"]) if pieces else {}
+        inertia = list(inertial.inertia[np.triu_indices(3)])
+        return Link(ours.name, inertial.mass, list(inertial.centre), inertia, visuals, collisions)
+
+    def joint(self, ours: JointEntry) -> Joint:
+        """Links in between, such as the flange, are folded into it."""
+        theirs = above = self._joint_above[self._links[ours.child].name]
+        origin, remaining = theirs.origin, dict(self._joint_above)
+        while above.parent != self._links[ours.parent].name:
+            above = remaining.pop(above.parent)
+            origin = above.origin @ origin
+        joint = Joint(ours.name, ours.kind, ours.parent, ours.child, list(origin[:3, 3]), euler_from_matrix(origin))
+        errors = [np.abs(origin - ours.origin).max()]
+        if joint.kind != "fixed":
+            if not theirs.limit:
+                raise UserError(f"{self._path} gives {theirs.name} no limits. Give Franka's whole description.")
+            joint.axis, joint.limit, joint.mimic = theirs.axis, theirs.limit, ours.mimic or ""
+            errors.append(np.abs(np.subtract(theirs.axis, ours.axis)).max())
+        if max(errors) > LIKE_A_PANDA:
+            raise UserError(f"In {self._path}, {theirs.name} is not where a Panda has it. Give a Panda.")
+        return joint
+
+    def _collision(self, shape: Shape) -> list[Solid]:
+        if shape.kind != "mesh":
+            return [_primitive(shape)]
+        if not (pieces := self._mesh(shape)):
+            raise UserError(f"{self._path} names {shape.file}, which is not in or near its folder.")
+        return [Solid(piece.convex_hull) for piece in pieces]
+
+    def _visual(self, shape: Shape) -> list[trimesh.Trimesh]:
+        if shape.kind != "mesh":
+            return [_primitive(shape).mesh]
+        if not (pieces := self._mesh(shape)):
+            self.unseen.add(str(shape.file))
+        return pieces
+
+    def _mesh(self, shape: Shape) -> list[trimesh.Trimesh]:
+        """None if the file is missing. A ROS package is not known here, so ever shorter ends of the name are sought."""
+        parts = Path(str(shape.file).rpartition("://")[2]).parts
+        places = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in self._path.parents)
+        path = next(filter(self._job.has, places), None)
+        transform = shape.origin @ np.diag([*shape.sizes.get("scale", (1, 1, 1)), 1])
+        return [piece.apply_transform(transform) for piece in read_pieces(self._job, path)] if path else []
+
+
+def _primitive(shape: Shape) -> Solid:
+    sizes = shape.sizes
+    mesh = {
+        "box": lambda: trimesh.creation.box(np.array(sizes["size"])),
+        "cylinder": lambda: trimesh.creation.cylinder(sizes["radius"][0], sizes["length"][0], sections=16),
+        "sphere": lambda: trimesh.creation.icosphere(1, *sizes["radius"]),
+    }[shape.kind]()
+    return Solid(mesh.apply_transform(shape.origin), shape.kind, dict(sizes), shape.origin)

@@ -1,0 +1,371 @@
+"""Other people's policies, environments and recordings."""
+
+import functools
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from helpers import maskppo, read_json
+from PIL import Image
+from toy_envs import InOwnLayout, Patch, PatchReader
+
+import isaac_maskppo
+from isaac_maskppo import Inspector, Method, UserError
+from isaac_maskppo.adapters.opening import open_task
+from isaac_maskppo.adapters.recordings import Recording
+from isaac_maskppo.contracts.observation import Camera, cameras_of
+from isaac_maskppo.core.player import Player
+from isaac_maskppo.explain import methods as registry
+from isaac_maskppo.explain.film import write_film
+from isaac_maskppo.runs.evaluation import play
+
+sb3, contrib = pytest.importorskip("stable_baselines3"), pytest.importorskip("sb3_contrib")
+PERTURBATIONS = ["greydanus", "occlusion"]
+ALL = [*PERTURBATIONS, "gradcam", "gradient_x_activation", "integrated_gradients"]
+
+
+class Extractor(sb3.common.torch_layers.BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 2)
+        self.reader = PatchReader(space.shape[1:])
+
+    def forward(self, images):
+        return self.reader(images)
+
+
+def as_module(env, folder, tokens=False):
+    return InOwnLayout(PatchReader(env.size, tokens), env.channels_first)
+
+
+def as_function(env, folder):
+    module = as_module(env, folder)
+
+    def act(batch):
+        assert isinstance(batch, np.ndarray) and batch.dtype == np.uint8
+        return module(torch.from_numpy(batch)).numpy()
+
+    return act
+
+
+def as_onnx(env, folder, batch=None):
+    """Always channels first and float, as most exports are."""
+    path, example = folder / "my policy.onnx", torch.zeros(batch or 2, 3, *env.size)
+    shapes = None if batch else ({0: torch.export.Dim("batch")},)
+    module = InOwnLayout(PatchReader(env.size), True).eval()
+    torch.onnx.export(module, (example,), path, dynamic_shapes=shapes, external_data=False, verbose=False)
+    return path
+
+
+def as_sb3(algorithm, env, folder):
+    options = {"features_extractor_class": Extractor, "net_arch": []}
+    recurrent = {"lstm_hidden_size": 2} if algorithm is contrib.RecurrentPPO else {}
+    buffer = {"buffer_size": 1} if algorithm in (sb3.DQN, sb3.SAC) else {}
+    name = "CnnLstmPolicy" if recurrent else "CnnPolicy"
+    model = algorithm(name, env, policy_kwargs={**options, **recurrent}, seed=0, device="cpu", **buffer)
+    for layer_name, layer in model.policy.named_modules():
+        if isinstance(layer, Extractor):
+            layer.reader.load_state_dict(PatchReader(env.size).state_dict())
+        elif isinstance(layer, torch.nn.Linear) and layer.weight.shape == (2, 2) and "reader" not in layer_name:
+            layer.weight.data, layer.bias.data = torch.eye(2), torch.zeros(2)
+        elif isinstance(layer, torch.nn.LSTM):  # its candidate is its input, and its gates are half open
+            for weight in layer.parameters():
+                weight.data.zero_()
+            layer.weight_ih_l0.data[4:6] = torch.eye(2)
+    return model
+
+
+def as_rl_games(env, folder, rnn=False):
+    from rl_games.algos_torch.players import PpoPlayerDiscrete
+
+    conv = {"filters": 1, "kernel_size": 4, "strides": 4, "padding": 0}
+    plain = {"activation": "None", "initializer": {"name": "default"}}
+    cnn = {"type": "conv2d", "convs": [conv], "permute_input": not env.channels_first, **plain}
+    network = {"name": "actor_critic", "space": {"discrete": None}, "cnn": cnn, "mlp": {"units": [2], **plain}}
+    network.update({"rnn": {"name": "gru", "units": 3, "layers": 1}} if rnn else {})
+    info = {"observation_space": env.observation_space, "action_space": env.action_space}
+    config = {"env_name": "none", "env_info": info, "device_name": "cpu", "normalize_input": rnn, "reward_shaper": {}}
+    player = PpoPlayerDiscrete({"model": {"name": "discrete_a2c"}, "network": network, "config": config})
+    if not rnn:
+        theirs, reader = player.model.a2c_network, PatchReader(env.size)
+        theirs.actor_cnn[0].load_state_dict(reader.embed.state_dict())
+        theirs.actor_mlp[0].load_state_dict(reader.out.state_dict())
+        theirs.logits.weight.data = torch.eye(2)
+    return player
+
+
+KINDS = {
+    "module": (as_module, ALL),
+    "transformer": (functools.partial(as_module, tokens=True), ALL),
+    "function": (as_function, PERTURBATIONS),
+    "onnx": (as_onnx, PERTURBATIONS),
+    "rl-games": (as_rl_games, ALL),
+    **{
+        one.__name__: (functools.partial(as_sb3, one), ALL) for one in (sb3.PPO, sb3.DQN, sb3.SAC, contrib.RecurrentPPO)
+    },
+}
+
+
+def bright_frame(env):
+    return next(obs for obs, _ in (env.reset(seed=seed) for seed in range(9)) if env.bright)
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize("size", [(84, 84), (96, 128)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_method_finds_the_patch_through_every_adapter(kind, size, channels_first, tmp_path):
+    (build, expected), env = KINDS[kind], Patch(size, channels_first, continuous=kind == "SAC")
+    maps = Inspector(build(env, tmp_path), env).maps(bright_frame(env)[None])
+    assert list(maps) == expected
+    for method, by_camera in maps.items():
+        (found,) = by_camera["image"]
+        row, column = np.unravel_index(found.argmax(), found.shape)
+        assert found.shape == size, method
+        assert 0 <= row - Patch.TOP < Patch.SIDE and 0 <= column - Patch.LEFT < Patch.SIDE, method
+
+
+@pytest.mark.parametrize("algorithm", [sb3.PPO, sb3.DQN, sb3.SAC, sb3.TD3, contrib.RecurrentPPO])
+def test_a_saved_model_plays_as_its_own_library_plays_it(algorithm, tmp_path):
+    env, recurrent = Patch(continuous=algorithm in (sb3.SAC, sb3.TD3)), algorithm is contrib.RecurrentPPO
+    if algorithm is sb3.SAC:
+        env.action_space = gymnasium.spaces.Box(2, 7, (2,))
+    sizes = {"n_steps": 64} if recurrent or algorithm is sb3.PPO else {"buffer_size": 1}
+    small = {"features_extractor_kwargs": {"features_dim": 8}}
+    model = algorithm("CnnLstmPolicy" if recurrent else "CnnPolicy", env, policy_kwargs=small, device="cpu", **sizes)
+    model.save(tmp_path / "model.zip")
+    player, state = Player(Inspector(f"sb3:{tmp_path}/model", env)._subject.agent), None
+    for batch in np.random.default_rng(0).integers(256, size=(3, 4, 84, 84, 3), dtype=np.uint8):
+        theirs, state = model.predict(batch, state, deterministic=True)
+        np.testing.assert_allclose(player.act(torch.from_numpy(batch)).action, theirs, atol=1e-5)
+    if recurrent:
+        np.testing.assert_allclose(player.state[0].transpose(0, 1), state[0], atol=1e-5)
+
+
+def test_a_recurrent_normalising_rl_games_player_acts_as_it_does_itself():
+    env = Patch()
+    theirs = as_rl_games(env, None, rnn=True)
+    theirs.model.running_mean_std.running_mean += 0.3
+    inspector, theirs.has_batch_dimension, theirs.batch_size = Inspector(theirs, env), True, 4
+    ours = Player(inspector._subject.agent)
+    theirs.init_rnn()
+    for batch in torch.randint(256, (3, 4, 84, 84, 3), dtype=torch.uint8):
+        assert ours.act(batch).action.tolist() == theirs.get_action(batch, True).tolist()
+    torch.testing.assert_close(ours.state[0].transpose(0, 1), theirs.states[0])
+    assert inspector.maps(batch[:1].numpy(), ["integrated_gradients"])["integrated_gradients"]["image"].max() > 0
+
+
+def test_a_nature_cnns_cells_are_placed_by_its_receptive_field_and_its_mode_is_left_alone():
+    model = sb3.PPO("CnnPolicy", Patch(), n_steps=64, device="cpu")
+    model.policy.train()
+    grid = Inspector(model, Patch())._subject.agent.sites["image"].grid
+    assert (grid.shape, grid.stride, grid.offset) == ((7, 7), 8, 17.5) and model.policy.training
+
+
+def as_vector_of_sb3():
+    from stable_baselines3.common.env_util import make_vec_env
+
+    return sb3.common.vec_env.VecTransposeImage(make_vec_env(Patch, 3))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: "toy_envs:ToyPatch-v0",
+        Patch,
+        lambda: Patch,
+        lambda: gymnasium.make_vec("ToyPatch-v0", 3, "sync"),
+        lambda: gymnasium.make_vec("ToyPatch-v0", 3, "sync", {"autoreset_mode": "SameStep"}),
+        as_vector_of_sb3,
+    ],
+)
+def test_every_kind_of_environment_is_audited_with_pointing(build, tmp_path):
+    env = build()
+    inspector = Inspector(as_module(Patch(channels_first=hasattr(env, "venv")), None), env, segmentation="patch")
+    result = inspector.audit(tmp_path, episodes=12, frames=3, methods=["gradient_x_activation"], fill="zero")
+    assert result == read_json(tmp_path / "audit.json") and result["undisturbed"]["mean"] == pytest.approx(1)
+    assert result["methods"]["gradient_x_activation"]["strict_pointing"] == 1 and result["frames"] == 36
+    assert result["verdict"]["ranking"][0]["beats_random"] and "cannot be edited" in result["skipped"]["counterfactual"]
+
+
+class Uneven(Patch):
+    """Its seed decides how long it lasts."""
+
+    def reset(self, *, seed=None, options=None):
+        found = super().reset(seed=seed)
+        self.steps = int(self.np_random.integers(-3, 3))
+        return found
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_episodes_of_uneven_length_are_counted_from_their_own_starts_and_repeat_exactly(vector):
+    task = open_task(gymnasium.vector.SyncVectorEnv([Uneven] * 3) if vector else Uneven, 3, None, None)
+    policy, times = Player(Inspector(as_module(Patch(), None), Patch())._subject.agent), {}
+
+    def watch(moment):
+        for episode, time in zip(moment.episode.tolist(), moment.time.tolist()):
+            times.setdefault(episode, []).append(time)
+
+    records = play(task, policy, 8, 1, watch)
+    assert all(times[number] == list(range(round(3 * one["score"]))) for number, one in enumerate(records))
+    assert len({one["score"] for one in records}) > 2 and play(task, policy, 8, 1) == records
+
+
+@pytest.mark.parametrize("shape", [(20, 30), (20, 30, 1), (4, 20, 30), (20, 30, 12), (4, 20, 30, 3), (2, 3, 20, 30)])
+def test_any_layout_is_read_and_written_back(shape):
+    (camera,) = cameras_of(gymnasium.spaces.Box(0, 255, shape, np.uint8))
+    obs = torch.randint(256, (2, *shape), dtype=torch.uint8)
+    assert camera.size == (20, 30) and camera.shown(obs, 1).shape == (20, 30, 3)
+    assert torch.equal(camera.write(obs, camera.read(obs).float()), obs)
+    assert not cameras_of(gymnasium.spaces.Box(-np.inf, np.inf, (8, 17)))  # stacked vectors
+
+
+class TwoEyes(torch.nn.Module):
+    """One encoder for both cameras, of which only the second counts."""
+
+    def __init__(self):
+        super().__init__()
+        self.eye = InOwnLayout(PatchReader((84, 84)), False)
+
+    def forward(self, obs):
+        return 0 * self.eye(obs["left"]) + self.eye(obs["right"]) + 0 * obs["joints"]
+
+
+def with_two_cameras():
+    env, spaces = Patch(), gymnasium.spaces
+    space = spaces.Dict(left=env.observation_space, right=env.observation_space, joints=spaces.Box(0, 1, (2,)))
+    return gymnasium.wrappers.TransformObservation(
+        env, lambda obs: {"left": obs, "right": obs, "joints": np.zeros(2)}, space
+    )
+
+
+def test_each_camera_has_its_own_maps_on_the_page_and_in_the_audit(tmp_path, open_page):
+    inspector, frame = Inspector(TwoEyes(), with_two_cameras), bright_frame(Patch())[None]
+    for maps in inspector.maps({"left": frame, "right": frame, "joints": np.zeros((1, 2))}).values():
+        assert maps["left"].max() == 0 < maps["right"].max()
+    brief = {"methods": ["gradient_x_activation"], "episodes": 2}
+    assert inspector.audit(tmp_path, **brief)["methods"]["gradient_x_activation"]["share_on_right"] == 1
+    assert "no segmentation" in open_page(tmp_path / "audit.html").inner_text("body")
+    inspector.explain(tmp_path, **brief)
+    page = open_page(tmp_path / "index.html")
+    page.wait_for_selector("body[data-shown]")
+    assert "policy, left (all zero)" in page.inner_text("#others") and page.is_hidden("#values")
+    assert np.load(tmp_path / "episode_0.npz")["policy_gradient_x_activation_right"].shape == (3, 16, 16)
+
+
+def test_a_users_own_methods_are_ranked_with_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "METHODS", dict(registry.METHODS))
+    isaac_maskppo.register_method(Method("oddness", lambda probe: (probe.image.mean(1) - 75).numpy()))
+
+    def top_edge(probe):
+        return torch.linspace(1, 0, 5)[None, :, None].expand(len(probe.image), 5, 7)
+
+    result = Inspector(as_module(Patch(), None), Patch).audit(tmp_path, episodes=16, methods=["oddness", top_edge])
+    assert [(row["method"], row["beats_random"]) for row in result["verdict"]["ranking"]] == [
+        ("oddness", True),
+        ("top_edge", False),
+    ]
+    assert result["verdict"]["warnings"] == [
+        f"The {name} map hardly changes when every weight is random." for name in ("oddness", "top edge")
+    ]
+
+
+@pytest.mark.parametrize("kind", ["video", "folder", "arrays"])
+def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open_page):
+    env = Patch()
+    frames, infos = zip(*(env.reset(seed=seed) for seed in range(12)))
+    large = np.array(frames).repeat(2, 1).repeat(2, 2)
+    path = tmp_path / {"video": "my robot.MP4", "folder": "frames", "arrays": "run.npz"}[kind]
+    if kind == "video":
+        write_film(tmp_path / "a.mp4", large, 0.05)
+        (tmp_path / "a.mp4").rename(path)
+    elif kind == "folder":
+        path.mkdir()
+        for number, frame in enumerate(large):
+            Image.fromarray(frame).save(path / f"frame_{number}.PNG")
+    else:
+        np.savez(path, pictures=large, segmentation=[info["patch"] for info in infos])
+    agent = f"policy={as_onnx(env, tmp_path, batch=8)}", f"recording={path}", "methods=occlusion", "frames=12"
+    maskppo("explain", *agent, f"out={tmp_path}")
+    arrays = np.load(tmp_path / "episode_0.npz")
+    assert np.abs(arrays["view"].astype(int) - frames).mean() < (8 if kind == "video" else 1e-9)
+    assert "its actions change nothing" in open_page(tmp_path / "index.html").inner_text("body")
+    maskppo("audit", *agent, f"out={tmp_path}")
+    result = read_json(tmp_path / "audit.json")
+    assert result["verdict"]["ranking"][0]["beats_random"] and result["undisturbed"] is None
+    assert result["methods"]["occlusion"]["pointing"] == (1 if kind == "arrays" else None)
+    assert "frames of a recording" in open_page(tmp_path / "audit.html").inner_text("body")
+
+
+def test_a_recording_is_stacked_and_made_grey_for_a_policy_that_wants_that(tmp_path):
+    np.savez(
+        tmp_path / "a.npz",
+        frames=np.arange(10, 60, 10, np.uint8)[:, None, None, None].repeat(3, 3) + np.zeros((9, 9, 1), np.uint8),
+    )
+    recording = Recording(tmp_path / "a.npz", {"image": (4, 6, 6)}, None, {})
+    seen = [recording.reset()["obs"], *(recording.step(None)[0]["obs"] for _ in range(4))]
+    assert [Camera("image", (4, 6, 6)).read(obs)[0, :, 0, 0].tolist() for obs in seen[1::3]] == [
+        [10, 10, 10, 20],
+        [20, 30, 40, 50],
+    ]
+
+
+def test_our_grasper_is_inspected_on_its_gymnasium_environment_and_on_a_video_of_it(tmp_path):
+    env = gymnasium.make("PandaGraspDumbbell-v0")
+    inspector, obs = Inspector("pretrained-ppo", env), env.reset(seed=3)[0]
+    (mask,) = inspector.maps({key: one[None] for key, one in obs.items()}, "mask")["mask"]["camera"]
+    assert mask.shape == (128, 128) and mask.max() > 0.5
+    write_film(tmp_path / "a.mp4", [obs["camera"]] * 3, 0.1)
+    maskppo("explain", "checkpoint=pretrained-ppo", f"recording={tmp_path}/a.mp4", "methods=mask", f"out={tmp_path}")
+    first = np.load(tmp_path / "episode_0.npz")["policy_mask"][0]
+    assert mask[tuple(8 * np.array(np.unravel_index(first.argmax(), first.shape)) + 4)] > 0.4
+
+
+def test_act_takes_one_numpy_observation_and_refuses_what_would_go_wrong():
+    env, policy = gymnasium.make("PandaGraspDumbbell-v0"), isaac_maskppo.load_policy("pretrained-ppo", "cpu")
+    obs = env.reset(seed=0)[0]
+    single = policy.act(obs)
+    policy.reset()
+    assert single.action.shape == (3,) and single.policy_mask.shape == (16, 16) and env.step(single.action)[0]
+    torch.testing.assert_close(policy.act({key: one[None] / 255 for key, one in obs.items()}).action[0], single.action)
+    for wrong, complaint in [
+        ({**obs, "camera": obs["camera"].astype(np.float32)}, "floats from"),
+        ({**obs, "camera": obs["camera"].astype(int)}, "int64"),
+        ({**obs, "camera": obs["camera"].transpose(2, 0, 1)}, r"Give \(128, 128, 3\)"),
+        ({**obs, "camera": obs["camera"][None]}, "batch sizes"),
+        ({**obs, "camera": "picture"}, "array of numbers"),
+        ({"obs": obs}, "Pass obs"),
+        (obs["camera"], "dictionary"),
+    ]:
+        with pytest.raises(UserError, match=complaint):
+            policy.act(wrong)
+
+
+@pytest.mark.parametrize(
+    ("policy", "env", "complaint"),
+    [
+        (lambda obs: np.zeros(len(obs)), "CartPole-v1", "no picture"),
+        (lambda obs: np.zeros((len(obs), 5)), Patch, "do not fit"),
+        (lambda obs: 1, Patch, "a row for each"),
+        (lambda obs: np.full(len(obs), 7), Patch, "there are 2"),
+        (torch.nn.Linear(5, 2), Patch, "fails on a batch"),
+        (3, Patch, "not a policy"),
+        (abs, 3, "not an environment"),
+        (abs, "NoSuch-v0", "MODULE:NoSuch-v0"),
+        (abs, "absent.mp4", "no recording"),
+        ("pretrained", Patch, "chooses among 3"),
+        ("absent.onnx", Patch, "no file"),
+        ("sb3:absent.zip", Patch, "No such file"),
+    ],
+)
+def test_a_mismatch_is_named_at_once(policy, env, complaint):
+    with pytest.raises(UserError, match=complaint):
+        Inspector(policy, env)
+
+
+def test_a_pickle_loads_only_behind_its_prefix(refused, tmp_path):
+    torch.save(as_module(Patch(), None), tmp_path / "module.pt")
+    task = "task=Gym", "task.id=toy_envs:ToyPatch-v0", "episodes=3"
+    assert "policy=torch:module.pt" in refused("eval", "policy=module.pt", *task)
+    assert "policy=torch:FILE" in refused("eval", "checkpoint=module.pt", *task)
+    maskppo("eval", "policy=torch:module.pt", *task, "out=eval.json")
+    assert read_json(tmp_path / "eval.json")["mean_score"] == pytest.approx(1)
