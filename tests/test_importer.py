@@ -123,7 +123,7 @@ def test_bad_meshes_get_one_line(tmp_path, refused):
         file.truncate(10**9)
     expected = {
         "cm.obj": "+task.objects.it.units=cm",
-        "tiny.obj": "Scale the mesh",
+        "tiny.obj": "+task.objects.it.scale=FACTOR",
         "tall.obj": "Leave one out",
         "flat.obj": "is flat",
         "points.ply": "no triangles",

@@ -35,7 +35,6 @@ from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 class StageSettings(SetupSettings):
     train: Tree
-    recipe: str
     network: str
     precision: Precision
     checkpoint: Optional[str]
@@ -44,7 +43,7 @@ class StageSettings(SetupSettings):
 
 
 def benchmark(*arguments: str) -> None:
-    cfg = settings_for("bench", StageSettings, load_config(arguments).config)
+    cfg = settings_for("bench", StageSettings, load_config(arguments).config, also=["recipe"])
     section = cfg.train.get("params", {}).get("network", {})
     if not section.get("masks") or "target" not in cfg.task:
         raise UserError("bench times Mask PPO on the grasping task. Leave out task and train.")

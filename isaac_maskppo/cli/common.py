@@ -81,13 +81,15 @@ def settings_for(command: str, kind: type[SettingsT], config: Config, also: Sequ
     return settings
 
 
-def read_command(command: str, kind: type[PlaySettingsT], arguments: Sequence[str]) -> tuple[PlaySettingsT, Invocation]:
+def read_command(
+    command: str, kind: type[PlaySettingsT], arguments: Sequence[str], also: Sequence[str] = ()
+) -> tuple[PlaySettingsT, Invocation]:
     invocation = load_config(arguments)
     config = invocation.config
     config.values["num_envs"] = config.values["num_envs"] or config.values["task"]["env"]["numEnvs"]
     if not config.values["headless"]:
         config.values["num_envs"] = config.values["num_envs"] or 1  # the one that a viewer shows
-    return settings_for(command, kind, config, ["network"] if invocation.checkpoint else []), invocation
+    return settings_for(command, kind, config, [*also, "network"] if invocation.checkpoint else also), invocation
 
 
 def source_of(settings: PlaySettings, invocation: Invocation) -> Source:

@@ -25,11 +25,10 @@ MOST_FAILURES_NAMED = 12
 
 class EvalSettings(AnyPolicySettings, FilmSettings):
     invert_mask: bool
-    test: bool  # as `train test=True`
 
 
 def main(arguments: Sequence[str]) -> None:
-    settings, invocation = read_command("eval", EvalSettings, arguments)
+    settings, invocation = read_command("eval", EvalSettings, arguments, also=["test"])  # `train test=True`
     checkpoint, script = invocation.checkpoint, (settings.policy or "").lower()
     if bool(checkpoint) == bool(settings.policy):
         raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher|FILE.onnx.")

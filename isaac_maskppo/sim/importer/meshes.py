@@ -26,6 +26,7 @@ MAP_OPTIONS = re.compile(
     r"^(?:-(?:[ost]|mm|bm|boost|texres)(?:\s+[-+]?[\d.]+(?:e[-+]?\d+)?(?=\s)){1,3}\s+"
     r"|-(?:blendu|blendv|cc|clamp|imfchan|type)\s+\w+\s+)*"
 )
+ONE_NUMBER_COLOUR = re.compile(rb"^(\s*K[ads])([ \t]+[\d.e-]+)[ \t\r]*$", re.IGNORECASE | re.MULTILINE)  # a grey
 SAMPLES, SAMPLES_PER_FACE = 20_000, 5
 FEWEST_FACES = 150  # on a painted mesh, or a printed box would be one colour a side
 MOST_COLOURS, FEWEST_OF_A_COLOUR = 8, 4  # MuJoCo takes no smaller mesh
@@ -113,5 +114,7 @@ def _sample(piece: trimesh.Trimesh, count: int, plain: Sequence[float], override
 
 def _contents(path: Path) -> bytes:
     contents = path.read_bytes()
+    if path.suffix.lower() == ".mtl":
+        contents = ONE_NUMBER_COLOUR.sub(rb"\1\2\2\2", contents)  # trimesh would drop the whole material
     # trimesh would take a byte-order mark for a part of the first line, and silently lose that line.
     return contents[3:] if path.suffix.lower() in TEXT_FORMATS and contents[:3] == codecs.BOM_UTF8 else contents
