@@ -12,6 +12,8 @@ from typing import IO, Callable, Iterator
 
 from isaac_maskppo.errors import UserError
 
+MESH_FORMATS = (".obj", ".stl", ".ply", ".glb")
+
 
 def user_path(name: str | Path) -> Path:
     try:

@@ -17,6 +17,7 @@ from isaac_maskppo.machine import resolve_device
 from isaac_maskppo.ppo import policy as ppo
 from isaac_maskppo.ppo.stock import from_stock, is_stock
 from isaac_maskppo.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
+from isaac_maskppo.runs.packing import unpacked
 
 
 def open_checkpoint(name: str | Path) -> Checkpoint:
@@ -33,7 +34,7 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
     contents = read_tensors(path)
     if is_stock(contents):
         return from_stock(path, contents)
-    return from_released(path, contents) if is_released(contents) else as_checkpoint(path, contents)
+    return from_released(path, contents) if is_released(contents) else unpacked(as_checkpoint(path, contents))
 
 
 def build_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy | ddpg.DdpgAgent:

@@ -28,6 +28,7 @@ from isaac_maskppo.files import digest_of
 from isaac_maskppo.loading import build_policy, open_checkpoint
 from isaac_maskppo.machine import resolve_device
 from isaac_maskppo.runs.checkpoint import Checkpoint
+from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.version import VERSION
 
 # These change how a task is run or trained on, and not what an agent meets in evaluation.
@@ -87,14 +88,17 @@ class Source(NamedTuple):
     ) -> Stage:
         return Stage(self.name, task_name, budget, self.origin(departures), open_task, self.agent_for)
 
-    def watching(self, path: Path, space: spaces.Space | None = None) -> Stage:
-        """A recording, fitted to `space` or else to what the policy is known to take."""
+    def watching(self, path: Path, space: spaces.Space | None = None, photograph: str | None = None) -> Stage:
+        """A recording, fitted to `space` or else to what the policy is known to take. `photograph` shows the target."""
         wanted = wanted_shapes(self.policy)
         if space is not None:
             wanted = {name: part.shape or () for name, part in spaces_by_name(space).items()}
 
         def open_recording(num_envs: int, steps: int | None) -> Task:
-            return Recording(path, wanted, steps, self._target_picture() if wanted and "target" in wanted else {})
+            if not wanted or "target" not in wanted:
+                return Recording(path, wanted, steps, {})
+            given = {"target": read_photograph(photograph, wanted["target"][0])} if photograph else None
+            return Recording(path, wanted, steps, given or self._target_picture())
 
         return self.stage(path.name, Recording.budget, open_recording, None)
 

@@ -10,7 +10,7 @@ from isaac_maskppo.sim.camera import Camera, Part, scene_parts
 from isaac_maskppo.sim.mujoco_model import VISUAL_GROUP, body_names, build_model
 from isaac_maskppo.sim.rotations import compose, look_at, quat_rotate
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens
-from isaac_maskppo.sim.urdf import Visual
+from isaac_maskppo.sim.visuals import Visual
 
 AT_ORIGIN = torch.tensor([[[0, 0, 0, 0, 0, 0, 1.0]]])
 

@@ -29,6 +29,11 @@ COMMANDS = [
     ("compare", "outage", "episodes=1", "out=out"),
     ("eval", "checkpoint=outage", "episodes=1", "out=out/eval.json"),
 ]
+FIRST_PICTURES = """import isaac_maskppo, torch
+pictures = [
+    isaac_maskppo.make("PandaGraspAny", 6, rl_device="cpu", overrides=[f"task.randomize.all={all}"]).reset()["obs"]
+    for all in (0, 1)
+]"""
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +47,8 @@ def written(tmp_path_factory):
     for name in ("assets", "cfg", "tasks"):  # as installed, or an editable install would supply today's
         (folder / name).rename(folder / "isaac_maskppo" / name)
     script = "from isaac_maskppo.cli import main\nassert not hasattr(main, 'VERSION')\n"
-    script += f"for one in {COMMANDS}: assert not main.main(one)"
+    script += f"for one in {COMMANDS}: assert not main.main(one)\n"
+    script += f"{FIRST_PICTURES}\ntorch.save(pictures, 'pictures.pt')"
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
     return folder
 
@@ -66,3 +72,9 @@ def test_its_runs_resume_with_their_own_settings(written, run, more, tmp_path):
     assert after["step"] >= 2 * before["step"] and logged(tmp_path)[0] == logged(written / run)[0]
     assert after["model"].keys() == before["model"].keys() and after["config"]["network"] == before["config"]["network"]
     assert all((after["model"][key] - value).abs().max() < 0.1 for key, value in before["model"].items())
+
+
+def test_the_benchmark_scene_looks_as_it_did(written):
+    today = {}
+    exec(FIRST_PICTURES, today)
+    torch.testing.assert_close(today["pictures"], torch.load(written / "pictures.pt"), atol=0, rtol=0)

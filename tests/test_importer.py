@@ -33,7 +33,7 @@ def imported(path, units="m", colour=None):
 
 
 def colours(visuals):
-    return {tuple(np.round(visual.colour * 255).astype(int).tolist()) for visual in visuals}
+    return {tuple(texel) for visual in visuals for texel in visual.skin.texture.reshape(-1, 3).tolist()}
 
 
 def textured_bar(folder, suffix=".obj"):
@@ -215,7 +215,7 @@ def test_every_unit_that_fits_is_offered_and_inches_and_scale_work(reference_dat
     with pytest.raises(isaac_maskppo.UserError, match=r"units=cm .* or .*units=mm .* or .*scale=FACTOR"):
         imported(reference_data / "odd-meshes/part_mm.stl")
     path = bar(tmp_path / "a.stl", (2, 1, 0.5))
-    assert import_object("it", str(path), "in", None, None, 2)[1:] == pytest.approx((0.0508, 0.0254), abs=1e-3)
+    assert import_object("it", str(path), "in", None, None, 2)[1:3] == pytest.approx((0.0508, 0.0254), abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,19 @@ def test_its_pictures_are_the_cpu_cameras(strength):
 
 
 @needs_warp
+def test_each_world_keeps_its_own_objects_of_a_pool_with_their_textures():
+    options = {"task": "PandaGraspNovel", "num_envs": 12, "overrides": ["task.randomize.textures=1"]}
+    warp, plain = (isaac_maskppo.make(sim=sim, **options) for sim in ("mjwarp", "mujoco"))
+    theirs, ours = (task.reset()["obs"] for task in (warp, plain))
+    assert theirs["target"].cpu().equal(ours["target"])
+    assert ((theirs["camera"].cpu().int() - ours["camera"]).abs() <= 8).float().mean() > 0.97
+    heights = [task.sim.get_state().object_pose[..., 2].cpu() for task in (warp, plain)]
+    assert (heights[0] - heights[1]).abs().median() < 0.001
+    teacher, trays = warp.scripted_policy("teacher"), warp.stock.trays
+    assert [warp.step(teacher.act(None).action)[1] for _ in range(12)][-1].mean() >= 0.65 and warp.stock.trays is trays
+
+
+@needs_warp
 @pytest.mark.parametrize("key", ["contacts_per_env=2", "constraints_per_env=16"])
 def test_a_full_buffer_is_an_error_that_names_its_key(refused, key):
     name, size = key.split("=")

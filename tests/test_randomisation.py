@@ -1,9 +1,10 @@
 import pytest
+import torch
 from helpers import TINY, maskppo, read_json
 
 import isaac_maskppo
 from isaac_maskppo.runs.checkpoint import read_checkpoint
-from isaac_maskppo.sim.scene import ROBOT
+from isaac_maskppo.sim.scene import FIXTURE, ROBOT
 
 
 def started(*strengths, num_envs=4):
@@ -31,6 +32,32 @@ def test_light_and_camera_change_every_picture_but_no_pose(kind, moves_outlines,
     assert (obs["camera"] != plain[1]["camera"]).flatten(1).any(1).all()
     assert task.segmentation.equal(plain[0].segmentation) != moves_outlines
     assert task.sim.body_poses().equal(plain[0].sim.body_poses())
+
+
+def test_the_further_factors_stay_outside_all():
+    assert not {"textures", "camera_noise", "action_delay", "target_picture"} & set(
+        started("all=1")[0].settings.randomize.active
+    )
+
+
+def test_textures_cover_the_tray_and_table_and_nothing_else(plain):
+    task, obs = started("textures=1")
+    changed, fixture = (obs["camera"] != plain[1]["camera"]).any(-1), task.segmentation == FIXTURE
+    assert not changed[~fixture].any() and changed[fixture].float().mean() > 0.99
+
+
+def test_camera_noise_is_unbiased_and_new_at_each_look(plain):
+    task, obs = started("camera_noise=1")
+    noise = obs["camera"].float() - plain[1]["camera"]
+    assert noise.mean().abs() < 0.2 and 0 < noise.flatten(1).std(1).min() < noise.flatten(1).std(1).max() <= 15
+    later = task.step(task.zero_actions())[0]["obs"]["camera"].float() - task.sim.render().rgb
+    assert torch.cosine_similarity(noise.flatten(), later.flatten(), 0).abs() < 0.02
+
+
+def test_a_delayed_action_arrives_one_step_late():
+    task, _ = started("action_delay=1")
+    reached = [task.step(torch.full((4, 3), push)) and task.arm.goal[0, 3].item() for push in (1.0, 0.0, 0.0)]
+    assert reached == pytest.approx([0, 0.3, 0.3])
 
 
 def test_friction_and_mass_reach_the_physics_of_each_environment(plain):
@@ -67,6 +94,12 @@ def test_an_agent_trained_with_it_is_judged_without_it_unless_asked(tmp_path):
     for asked, expected in (([], {}), (["task.randomize.light=1"], {"light": 1})):
         maskppo("eval", f"checkpoint={tmp_path}", "episodes=1", f"out={tmp_path}/again.json", *asked)
         assert read_json(tmp_path / "again.json")["randomize"] == expected
+
+
+def test_a_recipes_randomisation_is_for_training_too(tmp_path):
+    maskppo("train", "recipe=robust", "num_envs=2", "max_steps=48", "episodes=1", f"run_dir={tmp_path}")
+    maskppo("eval", f"checkpoint={tmp_path}", "episodes=1", f"out={tmp_path}/again.json")
+    assert read_json(tmp_path / "again.json")["randomize"] == {}
 
 
 def test_refusals(refused, gymapi):

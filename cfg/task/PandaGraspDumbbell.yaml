@@ -10,6 +10,8 @@ objects:
   dumbbell: {urdf: dumbbell/dumbbell.urdf}
   wrap: {urdf: wrap/wrap.urdf}
   tennis_case: {urdf: tennis_case/tennis_case.urdf}
+pool: null  # in place of `objects`: see PandaGraspNovel
+target_picture: null  # a photograph, in place of the drawn one
 robot:
   urdf: null  # Franka's own description, in place of ours
 
@@ -29,7 +31,7 @@ reward:
   fade_start_step: 0
   fade_end_step: 0  # 0: never fades
 
-randomize:  # for each episode, with strengths from 0 to 1. null follows `all`. Not on Isaac Gym
+randomize:  # for each episode, with strengths from 0 to 1. null follows `all`
   all: 0.0
   target_colour: null
   clutter_colour: null
@@ -37,6 +39,10 @@ randomize:  # for each episode, with strengths from 0 to 1. null follows `all`. 
   camera: null
   friction: null
   mass: null
+  textures: 0.0  # this and the rest do not follow `all`
+  camera_noise: 0.0  # this and the rest work on Isaac Gym too
+  action_delay: 0.0
+  target_picture: 0.0
 
 sim:
   backend: auto

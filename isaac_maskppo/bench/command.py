@@ -12,6 +12,7 @@ BENCHMARKS = {
     "stages": "[out=FILE.json] [network=fast]: each stage of training beside a plain baseline. The default",
     "time_to_grasp": "[overrides ...]: seconds to 60% success, in turns with Stable-Baselines3's PPO",
     "simulation_speed": ": physics and camera, on one thread",
+    "pool_speed": "[FOLDER]: the camera, training and memory with a pool of objects, beside the benchmark scene",
     "scaling": "[overrides ...]: time and memory at 64 and 640 environments",
     "a3c_speed": ": recipe=quick over plain A3C",
     "saliency_speed": "[CHECKPOINT] [TASK]: what masks and Greydanus maps cost",

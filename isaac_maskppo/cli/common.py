@@ -114,12 +114,15 @@ def inverted(source: Source) -> Source:
 def stage_of(source: Source, settings: PlaySettings, invocation: Invocation, recording: str | None = None) -> Stage:
     if recording:
         for key in (key for key in invocation.config.typed if key.partition(".")[0] in FOR_A_RECORDING):
-            warn(f"{key} has no effect on a recording.")
-        return source.watching(user_path(recording))
+            if key != "task.target_picture":
+                warn(f"{key} has no effect on a recording.")
+        return source.watching(user_path(recording), photograph=settings.task.get("target_picture"))
 
     def open_task(num_envs: int, steps: int | None) -> Task:
         typed_limit = "task.step_limit" in invocation.config.typed and not settings.game_steps
-        return build_task(settings.model_copy(update={"game_steps": None if typed_limit else steps}), num_envs)
+        return build_task(
+            settings.model_copy(update={"game_steps": None if typed_limit else steps}), num_envs, to_evaluate=True
+        )
 
     name = settings.task.get("game") or settings.task.get("id") or invocation.task_name
     return source.stage(

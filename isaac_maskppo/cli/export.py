@@ -1,21 +1,31 @@
-"""`maskppo export`: writes an agent as ONNX."""
+"""`maskppo export`: writes an agent as ONNX, or as a checkpoint with its meshes inside."""
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import Optional, Sequence
 
 import torch
 
-from isaac_maskppo.cli.common import settings_for
+from isaac_maskppo.cli.common import load_config, settings_for
 from isaac_maskppo.config.compose import compose
-from isaac_maskppo.contracts.observation import BARE
+from isaac_maskppo.config.tree import Tree, is_under
+from isaac_maskppo.contracts.observation import BARE, Record
 from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.explain.onnx_export import export_onnx
+from isaac_maskppo.files import digest_of
 from isaac_maskppo.loading import build_policy, open_checkpoint
+from isaac_maskppo.ppo.history import how_trained
+from isaac_maskppo.runs.checkpoint import Checkpoint, read_tensors
 from isaac_maskppo.runs.outputs import output_file
+from isaac_maskppo.runs.packing import packed
+from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
 from isaac_maskppo.validation import Settings
+from isaac_maskppo.version import VERSION
+
+OF_THE_TARGET = ("task.target", "task.target_picture", "task.objects", "task.pool")  # the task's keys that it uses
 
 
 class ExportSettings(Settings):
@@ -26,27 +36,79 @@ class ExportSettings(Settings):
 
 
 def main(arguments: Sequence[str]) -> None:
-    about_the_task = [argument for argument in arguments if argument.lstrip("+~").startswith(("task.", "train."))]
+    keys = {argument: argument.lstrip("+~").partition("=")[0] for argument in arguments}
+    about_the_task = [argument for argument, key in keys.items() if key.startswith(("task.", "train."))]
+    about_the_target = [argument for argument in about_the_task if is_under(keys[argument], OF_THE_TARGET)]
     config = compose([argument for argument in arguments if argument not in about_the_task])
-    typed = [*config.typed, *(argument.lstrip("+~").partition("=")[0] for argument in about_the_task)]
+    typed = [*config.typed, *(keys[argument] for argument in about_the_task if argument not in about_the_target)]
     settings = settings_for("export", ExportSettings, config._replace(typed=typed))
     if not settings.checkpoint:
         raise UserError("Say which agent: checkpoint=FILE or checkpoint=pretrained.")
-    if not settings.out or not settings.out.lower().endswith(".onnx"):
-        raise UserError("Say where to write: out=FILE.onnx.")
+    if not settings.out or not settings.out.lower().endswith((".onnx", ".pth")):
+        raise UserError("Say where to write: out=FILE.onnx, or out=FILE.pth for a checkpoint with its meshes.")
     if settings.invert_mask:
         raise UserError("An agent is exported as it was trained. Leave out invert_mask.")
     checkpoint = open_checkpoint(settings.checkpoint)
+    task = checkpoint.config.get("task", {})
+    if about_the_target:
+        task = load_config([f"checkpoint={settings.checkpoint}", *about_the_target]).config.values["task"]
+    if settings.out.lower().endswith(".pth"):
+        _write_packed(checkpoint, task, output_file(settings.out, settings.overwrite, _is_packed))
+    else:
+        out = output_file(settings.out, settings.overwrite, _is_exported_agent)
+        _write_onnx(checkpoint, _description(checkpoint, task, strict=bool(about_the_target)), out)
+
+
+def _write_packed(checkpoint: Checkpoint, task: Tree, out: Path) -> None:
+    if not is_grasping(task):
+        raise UserError(f"{checkpoint.path} is not a grasping agent, so it has no meshes to pack. Copy the file.")
+    if task["robot"]["urdf"]:
+        warn(f"The robot's description is not packed. Take {task['robot']['urdf']} along, and name it again.")
+    whole, count = packed(checkpoint, task, sources_of)
+    dataclasses.replace(whole, path=out).write()
+    print(f"Wrote {out}, with {count} files of meshes and pictures.")
+
+
+def _write_onnx(checkpoint: Checkpoint, description: Record, out: Path) -> None:
     policy = build_policy(checkpoint, torch.device("cpu"))
     if not isinstance(policy, NetworkPolicy) or (interface := policy.network.interface) is None:
         raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")
-    out = output_file(settings.out, settings.overwrite, _is_exported_agent)
     obs = {
         key: torch.zeros(2, *shape, dtype=torch.uint8 if key in interface.in_bytes else torch.float32)
         for key, shape in interface.shapes.items()
     }
-    inputs, outputs = export_onnx(out, policy.network, obs[BARE] if interface.bare else obs)
+    inputs, outputs = export_onnx(out, policy.network, obs[BARE] if interface.bare else obs, description)
     print(f"Wrote {out}. Inputs: {', '.join(inputs)}. Outputs: {', '.join(outputs)}.")
+
+
+def _description(checkpoint: Checkpoint, task: Tree, strict: bool) -> Record:
+    """Unless `strict`, meshes that have gone cost only the target's picture."""
+    description: Record = {
+        "version": VERSION,
+        "checkpoint_sha256": digest_of(checkpoint.path),
+        "task": checkpoint.choices.get("task"),
+        "training": how_trained(checkpoint),
+    }
+    if not is_grasping(task):
+        return description
+    try:
+        pictures = target_pictures(task)
+    except UserError as error:
+        if strict:
+            raise
+        pictures = {}
+        warn(str(error))
+    if not pictures:
+        warn("The file has no picture of a target. Give the graph your own, or add task.target_picture=FILE.")
+    return {**description, **datasheet(task), "target_pictures": pictures}
+
+
+def _is_packed(path: Path) -> bool:
+    try:
+        contents = read_tensors(path)
+    except UserError:
+        return False
+    return isinstance(contents, dict) and "packed" in contents
 
 
 def _is_exported_agent(path: Path) -> bool:

@@ -14,14 +14,15 @@ from isaac_maskppo.errors import Stopped, UserError, shortened, suggestion
 from isaac_maskppo.version import VERSION
 
 COMMANDS = {
-    "train": "task=PandaGraspDumbbell train=PPO|MaskPPO|MaskPPO_MaskattL [recipe=paper|quick|long|best] [sim=physx]\n"
-    "           task=PandaGraspWrap|PandaGraspTennisCase|PandaGraspAny [train=MaskPPO_FiLM]\n"
+    "train": "task=PandaGraspDumbbell train=PPO|MaskPPO|MaskPPO_MaskattL [recipe=paper|quick|long|best|robust]\n"
+    "           task=PandaGraspWrap|PandaGraspTennisCase|PandaGraspAny [train=MaskPPO_FiLM] [sim=physx]\n"
+    "           task=PandaGraspNovel recipe=best [task.pool=procedural|FOLDER]\n"
     "           [+task.objects.NAME.mesh=FILE task.target=NAME] [task.randomize.all=1] [checkpoint=FILE]\n"
     "           task=Atari task.game=Breakout train=A3C|PolicyMaskA3C|ValueMaskA3C|MaskA3C|MaskA3C_MaskattL\n"
     "           task=Gym task.id=[MODULE:]ID\n"
     "           task=Outage train=DDPG_StateWise\n"
     "           --multirun seed=1,2,3 [hydra/launcher=joblib|submitit_slurm]",
-    "eval": "checkpoint=FILE|pretrained|pretrained-ppo|pretrained-any or policy=random|still|teacher\n"
+    "eval": "checkpoint=FILE|pretrained[-ppo|-robust|-any|-novel] or policy=random|still|teacher\n"
     "           or policy=sb3:FILE|torch:FILE|FILE.onnx|MODULE:FUNCTION task=Gym task.id=ID, as for the next three\n"
     "           [episodes=N] [out=FILE.json]",
     "explain": "checkpoint=FILE out=DIR [episodes=N] [methods=[mask,gradcam]] [video=mp4|gif|none]\n"
@@ -31,7 +32,7 @@ COMMANDS = {
     "compare": "RUN ... [out=DIR] [episodes=N]: success, differences and audit figures, over seeds",
     "intent": "checkpoint=FILE out=DIR [alternative=left|[20,15,10]] [groups=FILE.yaml]",
     "quiz": "checkpoint=FILE out=DIR, and later answers=FOLDER out=DIR",
-    "export": "checkpoint=FILE out=FILE.onnx",
+    "export": "checkpoint=FILE out=FILE.onnx [task.target_picture=FILE], or out=FILE.pth to pack it with its meshes",
     "bench": "[out=FILE.json] [network=fast]: times each stage beside a plain baseline. `bench list` has the others",
     "isaacgymenvs": "[its own overrides]: runs IsaacGymEnvs' launcher with our tasks and network",
     "doctor": "checks the installation and each simulator",

@@ -33,10 +33,13 @@ def task_section(settings: SetupSettings, num_envs: int) -> Tree:
     return task
 
 
-def build_task(settings: SetupSettings, num_envs: int) -> Task:
+def build_task(settings: SetupSettings, num_envs: int, to_evaluate: bool = False) -> Task:
     """Calls the task with the arguments that IsaacGymEnvs' launcher would."""
+    section = task_section(settings, num_envs)
+    if section.get("pool"):  # some simulators keep the objects that they are built with
+        section["built_to_evaluate"] = to_evaluate
     task = task_class(settings)(
-        cfg=task_section(settings, num_envs),
+        cfg=section,
         rl_device=settings.rl_device,
         sim_device=settings.sim_device,
         graphics_device_id=settings.graphics_device_id,

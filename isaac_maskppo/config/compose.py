@@ -11,7 +11,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from isaac_maskppo.config.inheritance import TO_PLAY, inherit
+from isaac_maskppo.config.inheritance import TO_PLAY, inherit, undo_recipe_randomisation
 from isaac_maskppo.config.objects import edit_objects
 from isaac_maskppo.config.overrides import Overrides, read_overrides
 from isaac_maskppo.config.registry import CONFIG_DIR, known_choice, task_defaults
@@ -43,6 +43,8 @@ def compose(arguments: Sequence[str], saved: Config | None = None, inherited: Se
     if saved:
         unchosen = _from_hydra({**choices, **earlier}, overrides, lenient=True)
         inherit(values, unchosen, saved.values, inherited, overrides.keys)
+        if inherited == TO_PLAY:
+            undo_recipe_randomisation(values, choices["task"], overrides.keys)
     if values.get("max_iterations") and "max_steps" not in overrides.keys:
         values["max_steps"] = None  # as in IsaacGymEnvs, it replaces the recipe's length
     values.update(TrainingSettings.picked(values).model_dump(exclude={"task", "train", "mask_loss"}))

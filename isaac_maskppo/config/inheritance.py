@@ -28,7 +28,10 @@ TO_RESUME = (
 )
 # An agent plays the benchmark scene unless it is told otherwise.
 FOR_TRAINING_ONLY = ("task.randomize", "task.env.numEnvs")
-SHAPE_OF_WEIGHTS = ("network", *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers")))
+SHAPE_OF_WEIGHTS = (
+    "network",
+    *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers", "matching", "pooling")),
+)
 COLLECTIONS = ("task.objects", "task.kwargs", "train.statewise.groups")  # inherited whole: what was left out stays out
 # What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
 BEFORE_THE_KEY = {
@@ -38,7 +41,11 @@ BEFORE_THE_KEY = {
     "train.true_critic.enabled": False,
     "train.true_critic.alone_until_step": 0,
     "train.teacher.sigma_after": None,
+    "train.teacher.hurry": False,
+    "train.teacher.pointing_weight": 0.0,
     "train.params.network.width": None,
+    "train.params.network.matching": False,
+    "train.params.network.pooling": False,
 }
 # Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
 UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}
@@ -66,6 +73,13 @@ def inherit(values: Tree, unchosen: Tree, saved: Tree, keys: Sequence[str], type
                 f"trust it, add {shortened(as_argument(key, value), 300)}"
             )
         if not any(part.startswith("_") for part in key.split(".")):
+            put(values, key, value)
+
+
+def undo_recipe_randomisation(values: Tree, task: str, typed: Sequence[str]) -> None:
+    """For playing: what a recipe randomises is for training."""
+    for key, value in leaves({"task": task_defaults(task)}).items():
+        if is_under(key, ["task.randomize"]) and not is_under(key, typed):
             put(values, key, value)
 
 

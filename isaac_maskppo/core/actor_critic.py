@@ -92,7 +92,11 @@ class MaskedActorCritic(nn.Module):
         edit_policy_mask: MaskEdit | None = None,
     ) -> NetworkOutput:
         """The batch is N sequences of `steps`, one after another. `starts` (B,) marks the first step of an episode."""
-        hidden, context, state = self.perceive(obs, state, steps, starts)
+        return self.decide(*self.perceive(obs, state, steps, starts), edit_policy_mask)
+
+    def decide(
+        self, hidden: Tensor, context: Tensor | None, state: Memory, edit_policy_mask: MaskEdit | None = None
+    ) -> NetworkOutput:
         with torch.autocast(hidden.device.type, enabled=False):
             return NetworkOutput(self.policy(hidden, context, edit_policy_mask), self.value(hidden, context), state)
 

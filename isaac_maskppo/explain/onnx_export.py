@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import io
+import json
 import logging
 import warnings
 from pathlib import Path
 from typing import Mapping
 
+import onnx
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.observation import Observation, named
+from isaac_maskppo.contracts.observation import Camera, Observation, Record, named
 from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.files import write_bytes
+
+METADATA_KEY = "isaac_maskppo"
+MEMORY = "hidden and cell are zero at the start of an episode, and then the last step's next_hidden and next_cell"
 
 
 class OneStep(nn.Module):
@@ -29,7 +34,7 @@ class OneStep(nn.Module):
         return self.network.action_of(output.policy.output), output.value.output[:, 0], *masks, *output.state
 
 
-def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation) -> tuple[list[str], list[str]]:
+def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation, facts: Record) -> tuple[list[str], list[str]]:
     """`obs` is an example with two rows or more. Returns the names of the inputs and outputs."""
     keys = list(obs) if isinstance(obs, Mapping) else None
     images = list(named(obs).values())
@@ -51,5 +56,27 @@ def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation) -> tup
         else:  # Isaac Gym's Python stops at torch 2.4
             axes = {name: {0: "batch"} for name in inputs + outputs}
             torch.onnx.export(module, example, file, input_names=inputs, output_names=outputs, dynamic_axes=axes)  # type: ignore[arg-type]
-    write_bytes(path, file.getvalue())
+    model = onnx.load_from_string(file.getvalue())
+    layouts = {name: _layout(name, one) for name, one in zip(inputs, images)}
+    grids = {
+        camera: {"shape": grid.shape, "stride": grid.stride, "offset": grid.offset}
+        for camera, grid in network.grids.items()
+    }
+    described = {"inputs": layouts, "memory": MEMORY, "mask_grids": grids, **facts}
+    model.metadata_props.add(key=METADATA_KEY, value=json.dumps(described))
+    write_bytes(path, model.SerializeToString())
     return inputs, outputs
+
+
+def _layout(name: str, example: Tensor) -> Record:
+    """Floats go in as the environment gives them."""
+    shape, in_bytes = list(example.shape[1:]), example.dtype == torch.uint8
+    layout: Record = {"shape": ["batch", *shape], "type": "uint8" if in_bytes else "float32"}
+    if in_bytes:
+        layout["range"] = [0, 255]
+    if len(shape) == 3:
+        camera = Camera(name, tuple(shape))
+        layout["layout"] = "NHWC" if tuple(shape[:2]) == tuple(camera.size) else "NCHW"
+        if camera.channels == 3:
+            layout["channels"] = "RGB"
+    return layout

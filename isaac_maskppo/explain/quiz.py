@@ -52,7 +52,7 @@ def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenanc
     shown = [[by_choice[choice][rank]] for rank, choice in turns[:ACTION_QUESTIONS]]
     order = np.random.default_rng(seed).permutation(ACTION_QUESTIONS)
     questions, shown = [questions[k] for k in order], [shown[k] for k in order]
-    if target:
+    if target in commentary.objects:  # a pool has no list to choose from
         text = "Which object is the robot trying to grasp?"
         questions.append({"kind": "target", "text": text, "choices": commentary.objects, "answer": target})
         shown.append(openings)

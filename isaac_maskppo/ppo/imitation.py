@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.observation import named
-from isaac_maskppo.contracts.task import Teachable
+from isaac_maskppo.contracts.task import Segmented, Teachable
 from isaac_maskppo.core.masked_branch import BranchOutput, MaskedBranch
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.ppo.agent import MaskPPOAgent
+from isaac_maskppo.ppo.pointing import Pointing, cell_shares
 from isaac_maskppo.ppo.settings import TeacherSettings
 from isaac_maskppo.runs.run import StepWatcher
 
@@ -40,6 +41,7 @@ class Episodes(NamedTuple):
     target: Tensor  # (N, H, W, 3)
     moves: Tensor  # (N, T, actions): the teacher's, not clipped
     success: Tensor  # (N,)
+    cells: Tensor  # (N, T, h, w): the target's share of each, for `Pointing`
 
     def rows(self, which: Tensor | slice) -> Episodes:
         return Episodes(*(part[which] for part in self))
@@ -51,9 +53,15 @@ class Episodes(NamedTuple):
 class Imitation:
     """Trains the PPO agent's own network with its own optimiser, so that PPO can go on from the result."""
 
-    def __init__(self, agent: MaskPPOAgent, task: Teachable, teacher: Teacher, settings: TeacherSettings) -> None:
+    def __init__(
+        self, agent: MaskPPOAgent, task: Teachable, teacher: Teacher, settings: TeacherSettings, pointing: Pointing
+    ) -> None:
         self._agent, self._task, self._teacher, self._settings = agent, task, teacher, settings
         self._network = agent.masked.agent
+        self._pointing = pointing
+        self._pointing_optimiser = torch.optim.Adam(pointing.parameters(), settings.learning_rate)
+        if settings.hurry:
+            task.hurry()
         self._obs = named(task.reset()["obs"])
         agent.masked.prepare(self._obs)
         self._replay: Episodes | None = None  # not saved: it is large, and soon refills
@@ -81,8 +89,11 @@ class Imitation:
 
     def _play(self, noise: float, on_step: StepWatcher | None) -> Episodes:
         policy, target, frames, moves = NetworkPolicy(self._network), self._obs["target"], [], []
+        cells = []
+        assert isinstance(self._task, Segmented)
         for _ in range(self._task.max_episode_length):
             frames.append(self._obs["camera"])
+            cells.append(cell_shares(self._task.segment()["camera"], self._network.grid).to(target.device))
             moves.append(self._teacher.advise().to(target.device))
             action = policy.act(self._obs).action
             action = action + noise * torch.randn_like(action)
@@ -90,7 +101,8 @@ class Imitation:
                 on_step(self._task, next(iter(policy.masks.values()), None), self._network.grid)
             obs, _, _, info = self._task.step(action)
             self._obs = named(obs["obs"])
-        return Episodes(torch.stack(frames, 1), target, torch.stack(moves, 1), info["success"].to(target.device))
+        success = info["success"].to(target.device)
+        return Episodes(torch.stack(frames, 1), target, torch.stack(moves, 1), success, torch.stack(cells, 1))
 
     def _remember(self, episodes: Episodes) -> Episodes:
         """Overwrites the oldest, and returns all that is kept."""
@@ -106,7 +118,9 @@ class Imitation:
         agent, half, steps = self._agent, len(batch.success) // 2, batch.moves.shape[1]
         flipped, batch.moves[:half] = self._teacher.mirrored({"camera": batch.camera[:half]}, batch.moves[:half])
         batch.camera[:half] = flipped["camera"]
-        output = self._network(batch.observations(), steps=steps)
+        batch.cells[:half] = batch.cells[:half].flip(-1)
+        maps, context, state = self._network.perceive(batch.observations(), steps=steps)
+        output = self._network.decide(maps, context, state)
         # The output before its tanh learns the whole way to the grasp. asinh asks for less precision from afar.
         moves = batch.moves.flatten(0, 1).asinh()
         way = _through_noisy_mask(self._network.policy, output.policy)
@@ -115,11 +129,17 @@ class Imitation:
         errors = (chance.view(-1, steps) - batch.success[:, None]).square().mean(1)
         value = (errors / _emphasis(batch.success)).mean()  # undone, so that the value stays a true chance
         agent.masked.note_update(output)
+        noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.noted}
+        loss = imitation + VALUE_WEIGHT * value + sum((agent.masked.get_aux_loss() or {}).values())
+        if self._settings.pointing_weight:
+            noted["losses/pointing"] = self._pointing(maps, batch.cells.flatten(0, 1))
+            loss = loss + self._settings.pointing_weight * noted["losses/pointing"]
         agent.optimizer.zero_grad()
-        (imitation + VALUE_WEIGHT * value + sum((agent.masked.get_aux_loss() or {}).values())).backward()
+        self._pointing_optimiser.zero_grad()
+        loss.backward()
         nn.utils.clip_grad_norm_(self._network.parameters(), agent.grad_norm)
         agent.optimizer.step()
-        noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.noted}
+        self._pointing_optimiser.step()
         return {name: figure.item() for name, figure in noted.items()}
 
 

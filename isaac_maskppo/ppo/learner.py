@@ -100,7 +100,7 @@ class PpoLearner(TrainingObserver):
             if self._tuition:
                 assert isinstance(run, Run)
                 run.start(self._state)
-                self._tuition.give(run)  # unhurried: to a teacher, a turned layout is nothing new
+                self._tuition.give(run)
             if self._sizes.hurry and self._teachable:
                 self._teachable.hurry(self._sizes.retry_failures)
             self.agent.train()

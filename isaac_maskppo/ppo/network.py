@@ -17,6 +17,7 @@ from isaac_maskppo.core.gated_memory import GatedMemory
 from isaac_maskppo.core.heads import CategoricalHead, GaussianHead
 from isaac_maskppo.core.locating_branch import LocatingBranch
 from isaac_maskppo.core.masked_branch import MaskedBranch
+from isaac_maskppo.core.pooling_branch import PoolingBranch
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import reads_are_free
 from isaac_maskppo.ppo.encoder import (
@@ -28,6 +29,7 @@ from isaac_maskppo.ppo.encoder import (
     VectorEncoder,
     extractor,
 )
+from isaac_maskppo.ppo.matching import ColourMatching
 from isaac_maskppo.validation import Settings, any_case
 
 CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
@@ -42,6 +44,8 @@ class NetworkSettings(Settings):
     masks: bool = True
     surround_layers: int = Field(0, ge=0, le=12)
     modulation: bool = False
+    matching: bool = False
+    pooling: bool = False
     hidden: int = Field(128, ge=1, le=4096)
     initial_sigma: float = Field(0.5, gt=0)
     camera_key: str = "camera"
@@ -94,6 +98,11 @@ class GraspNetwork(MaskedActorCritic):
         if settings.modulation and not self.target_key:
             raise UserError("The network's modulation needs a picture of the target. Set target_key, or turn it off.")
         self.target_modulation = nn.Linear(context, 2 * depth) if settings.modulation else None
+        if settings.matching and not (self.target_key and fast and all(map(_is_colour, self._cameras.values()))):
+            raise UserError("The network's matching needs network=fast and colour pictures, one of them the target's.")
+        if settings.pooling and not fast:
+            raise UserError("The network's pooling needs network=fast. Add that, or turn it off.")
+        self.matching = ColourMatching(depth) if settings.matching else None
         self.vector_encoder = None
         if settings.vectors:
             self.vector_encoder = VectorEncoder({key: shapes[key] for key in settings.vectors}, settings.categories)
@@ -117,6 +126,8 @@ class GraspNetwork(MaskedActorCritic):
         """
         for weight in self.surround.parameters():
             weight.mul_(0.1)
+        if self.matching:  # and on what has the target's colours
+            self.matching.modulation.weight.mul_(0.2).add_(0.1)
         assert isinstance(self.memory, GatedMemory)
         self.memory.pass_inputs_through()
         for attention in filter(None, (self.policy.attention, self.value.attention)):
@@ -125,19 +136,23 @@ class GraspNetwork(MaskedActorCritic):
 
     def _branch(self, settings: NetworkSettings, depth: int, outputs: int, context: int) -> MaskedBranch:
         if settings.size == "fast":
-            return LocatingBranch(depth, self.mask_shape, outputs, settings.masks, settings.hidden, context)
+            kind = PoolingBranch if settings.pooling else LocatingBranch
+            return kind(depth, self.mask_shape, outputs, settings.masks, settings.hidden, context)
         cells = self.mask_shape[0] * self.mask_shape[1]
         return MaskedBranch(depth, cells, outputs, settings.masks, settings.hidden, context)
 
     def encode(self, obs: Observation) -> tuple[Tensor, Tensor | None]:
         parts = named(obs)
-        summary = self._summarise(parts[self.target_key]) if self.target_key else None
+        summary, colours = self._summarise(parts[self.target_key]) if self.target_key else (None, None)
         maps = []
         for key, layers in zip(self._grids, (self.camera_extractor, *self.other_extractors)):
-            features = layers(self._as_input(key, parts[key]))
+            pictures = self._as_input(key, parts[key])
+            features = layers(pictures)
             if self.target_modulation:  # FiLM, ahead of the masks, so that they can follow the target
                 scale, shift = self.target_modulation(summary)[..., None, None].chunk(2, 1)
                 features = torch.addcmul(shift, features, 1 + scale).relu()
+            if self.matching:
+                features = self.matching(pictures, features, colours)
             maps.append(self.surround(features))
         context = summary
         if self.vector_encoder:
@@ -149,20 +164,25 @@ class GraspNetwork(MaskedActorCritic):
             [nn.functional.pad(one, (0, 0, 0, self.mask_shape[0] - one.shape[2])) for one in maps], 3
         ), context
 
-    def _summarise(self, targets: Tensor) -> Tensor:
+    def _summarise(self, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The target's picture as a vector and, for `matching`, as colours."""
         assert self.target_key is not None
         pictures, which = targets, None
         if targets.stride(0) == 0:  # one picture, expanded
             pictures = targets[:1]
         elif not being_exported() and reads_are_free(targets.device):
             pictures, which = distinct_rows(targets)
+        images = self._as_input(self.target_key, pictures)
+        features = self.target_extractor(images)
+
+        def for_each_row(rows: Tensor) -> Tensor:
+            if which is None:
+                return rows.expand(targets.shape[0], *rows.shape[1:])
+            return rows.index_select(0, which.to(rows.device))
+
         # Averaged over the picture: 8,192 inputs that never change would act as a bias with a huge learning rate.
-        summary = (
-            self.target_summary(self.target_extractor(self._as_input(self.target_key, pictures))).float().mean((2, 3))
-        )
-        return (
-            summary.expand(targets.shape[0], -1) if which is None else summary.index_select(0, which.to(summary.device))
-        )
+        summary = for_each_row(self.target_summary(features).float().mean((2, 3)))
+        return summary, for_each_row(self.matching.describe(images, features)) if self.matching else None
 
     @property
     def calibrated(self) -> bool:
@@ -200,6 +220,10 @@ def _camera(key: str, shapes: Mapping[str, Sequence[int]]) -> Camera:
     return Camera(key, tuple(shapes[key]))
 
 
+def _is_colour(camera: Camera) -> bool:
+    return camera.channels == 3
+
+
 def _grid(camera: Camera, zoom: int, layers: Sequence[tuple[int, int, int]]) -> Grid:
     """In the picture's own pixels."""
     height, width = camera.size
@@ -224,4 +248,6 @@ def distinct_rows(batch: Tensor) -> tuple[Tensor, Tensor]:
         firsts.append(first)
         if which.min() >= 0:
             return batch[firsts], which
-    return batch, torch.arange(len(batch), device=flat.device)
+    changes = torch.ones_like(which, dtype=torch.bool)  # there are many, but an episode's steps lie side by side
+    changes[1:] = (flat[1:] != flat[:-1]).any(1)
+    return batch[changes], changes.cumsum(0) - 1

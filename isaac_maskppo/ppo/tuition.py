@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, Mapping
 
+import torch
+
 from isaac_maskppo.config.registry import class_named
 from isaac_maskppo.contracts.task import Teachable
 from isaac_maskppo.ppo.agent import MaskPPOAgent
 from isaac_maskppo.ppo.imitation import Imitation, Teacher
+from isaac_maskppo.ppo.pointing import Pointing
 from isaac_maskppo.ppo.settings import TeacherSettings
 from isaac_maskppo.runs.run import Run
 
@@ -19,12 +22,18 @@ class Tuition:
     def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Teachable) -> None:
         self._settings, self._agent, self._task = TeacherSettings.of(section), agent, task
         self._teacher: Teacher = class_named(section["_target_"])(task)
+        reader = agent.masked.agent.policy.features
+        with torch.random.fork_rng(devices=[]):
+            self._pointing = Pointing(reader.in_channels).to(reader.weight.device)
 
     def state(self) -> dict[str, Any]:
-        return {"teacher": self._teacher.state_dict(self._agent.frame < self._settings.practice_until_step)}
+        teacher = self._teacher.state_dict(self._agent.frame < self._settings.practice_until_step)
+        return {"teacher": teacher, "pointing": self._pointing.state_dict()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._teacher.load_state_dict(state["teacher"])
+        if "pointing" in state:
+            self._pointing.load_state_dict(state["pointing"])
 
     def give(self, run: Run) -> None:
         agent, settings = self._agent, self._settings
@@ -40,7 +49,7 @@ class Tuition:
         end = min(settings.imitation_until_step, agent.max_frames)
         if agent.frame < end:
             run.begin_stage("The network imitates the teacher", end)
-            imitation = Imitation(agent, self._task, self._teacher, settings)
+            imitation = Imitation(agent, self._task, self._teacher, settings, self._pointing)
         while agent.frame < end:
             progress = (agent.frame - first) / (settings.imitation_until_step - first)
             metrics, scores = imitation.round(progress, run.on_step)

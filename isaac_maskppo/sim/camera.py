@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Collection, NamedTuple
+from typing import Collection, NamedTuple, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.sim.rasteriser import rasterise
+from isaac_maskppo.sim.patterns import SIDE, numbered_pattern
+from isaac_maskppo.sim.props import Trays
+from isaac_maskppo.sim.rasteriser import Geometry, rasterise
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens, Scene
-from isaac_maskppo.sim.urdf import Visual, read_urdf
+from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.sim.variation import Looks
+from isaac_maskppo.sim.visuals import Visual
 
 
 class Images(NamedTuple):
@@ -29,7 +32,7 @@ class Part(NamedTuple):
 
 
 def scene_parts(scene: Scene, labels: Collection[int] | None = None) -> list[Part]:
-    """Everything to draw, or only what has one of `labels`. Small things come first, to spare overdraw."""
+    """What all environments have, or only that with one of `labels`. Small things come first, to spare overdraw."""
     parts = [
         Part(scene.robot_links.index(visual.link), ROBOT, visual) for visual in read_urdf(scene.robot.urdf).visuals
     ]
@@ -39,50 +42,94 @@ def scene_parts(scene: Scene, labels: Collection[int] | None = None) -> list[Par
     return [part for part in parts if labels is None or part.label in labels]
 
 
+def prop_parts(scene: Scene, trays: Trays, only: int | None = None) -> list[list[Part]]:
+    """What each environment has of its own: all of its objects, or the one in that place."""
+    first = scene.first_object_body
+    return [
+        [
+            Part(first + index, FIRST_OBJECT + index, visual)
+            for index, prop in enumerate(props)
+            for visual in prop.visuals
+            if only in (None, index)
+        ]
+        for props in trays
+    ]
+
+
 class Camera:
     def __init__(self, parts: list[Part], lens: Lens, threads: int = 1) -> None:
         self.lens = lens
-        self._threads = threads
+        self._threads, self._shared = threads, parts
         self._pool = ThreadPoolExecutor(threads)
-        self._geometry = _pack(parts)
+        self.furnish([])
 
-    def render(self, body_poses: Tensor, camera_poses: Tensor, looks: Looks | None = None) -> Images:
-        """Takes poses (N, B, 7) and (N, 7) on any device; the images are on the CPU."""
+    def furnish(self, own: Sequence[Sequence[Part]]) -> None:
+        """Gives each environment these parts, beside those that all have."""
+        self._own = own
+        self._packed: tuple[Geometry, np.ndarray] | None = None  # until it is asked for a picture
+
+    def render(
+        self, body_poses: Tensor, camera_poses: Tensor, looks: Looks | None = None, envs: Sequence[int] | None = None
+    ) -> Images:
+        """Takes poses (N, B, 7) and (N, 7) on any device, of these environments or all. The images are on the CPU."""
         count, size = len(body_poses), self.lens.size
         images = Images(
             torch.empty(count, size, size, 3, dtype=torch.uint8),
             torch.empty(count, size, size),
             torch.empty(count, size, size, dtype=torch.uint8),
         )
+        self._packed = self._packed or _pack([[*own, *self._shared] for own in self._own or [[]]])
+        geometry, drawn = self._packed
+        rows = np.zeros(count, int) if not self._own else np.arange(count) if envs is None else np.array(envs)
         looks = looks or Looks.plain(count, body_poses.shape[1])
-        inputs = [part.cpu().double().contiguous().numpy() for part in (body_poses, camera_poses, *looks)]
+        numbers = [part.cpu().double().contiguous().numpy() for part in (body_poses, camera_poses, *looks)]
+        inputs = [drawn[rows], *numbers, _patterns(looks)]
         outputs = [image.numpy() for image in images]
         focal = size / 2 / math.tan(math.radians(self.lens.fov) / 2)
 
-        def draw(envs: slice) -> None:
-            rgb, depth, segmentation = (output[envs] for output in outputs)
-            bodies, cameras, tints, lights = (part[envs] for part in inputs)
-            rasterise(*self._geometry, bodies, cameras, tints, lights, focal, self.lens.near, rgb, depth, segmentation)
+        def draw(share: slice) -> None:
+            rasterise(geometry, focal, self.lens.near, *(part[share] for part in (*inputs, *outputs)))
 
-        share = math.ceil(count / self._threads)
-        list(self._pool.map(draw, [slice(start, start + share) for start in range(0, count, share)]))
+        each = math.ceil(count / self._threads)
+        list(self._pool.map(draw, [slice(start, start + each) for start in range(0, count, each)]))
         return images
 
 
-def _pack(parts: list[Part]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The rasteriser's first six arguments."""
-    faces, colours, table, spheres = [], [], [], []
-    vertex_count = face_count = 0
-    for body, label, visual in parts:
-        vertex_end, face_end = vertex_count + len(visual.vertices), face_count + len(visual.faces)
-        table.append((body, label, vertex_count, vertex_end, face_count, face_end))
-        faces.append(visual.faces + vertex_count)
-        colours.append(np.broadcast_to(visual.colour * 255, visual.faces.shape))
-        centre = (visual.vertices.min(0) + visual.vertices.max(0)) / 2
-        spheres.append((*centre, np.linalg.norm(visual.vertices - centre, axis=1).max()))
-        vertex_count, face_count = vertex_end, face_end
-    vertices, all_faces = np.concatenate([part.visual.vertices for part in parts]), np.concatenate(faces)
-    corners = vertices[all_faces]
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-30)
-    return vertices, all_faces, normals, np.concatenate(colours), np.array(table), np.array(spheres)
+def _patterns(looks: Looks) -> np.ndarray:
+    patterns = np.zeros((len(looks.prints), SIDE * SIDE, 3), np.uint8)
+    for pattern, (number, _, strength) in zip(patterns, looks.prints.tolist()):
+        if strength:
+            pattern[:] = numbered_pattern(int(number)).reshape(-1, 3)
+    return patterns
+
+
+def _pack(parts: Sequence[Sequence[Part]]) -> tuple[Geometry, np.ndarray]:
+    """Each visual once, and the rasteriser's table of which ones each environment draws."""
+    visuals = list(dict.fromkeys(part.visual for own in parts for part in own))
+    places = {visual: index for index, visual in enumerate(visuals)}
+    drawn = np.full((len(parts), max(map(len, parts)), 3), -1)
+    for rows, own in zip(drawn, parts):
+        rows[: len(own)] = [(places[part.visual], part.body, part.label) for part in own]
+
+    spans, shading, texels = [], [], [np.zeros((0, 3), np.uint8)]
+    vertex = face = texel = 0
+    for visual in visuals:
+        height, width = visual.skin.texture.shape[:2] if visual.skin else (0, 0)
+        spans.append((vertex, vertex + len(visual.vertices), face, face + len(visual.faces), texel, height, width))
+        vertex, face, texel = spans[-1][1], spans[-1][3], texel + height * width
+        if visual.skin:
+            shading.append(np.hstack([visual.skin.normals, visual.skin.uv]))
+            texels.append(visual.skin.texture.reshape(-1, 3))
+        else:
+            shading.append(np.zeros((len(visual.vertices), 5)))
+    geometry = Geometry(
+        vertices=np.concatenate([visual.vertices for visual in visuals], dtype=float),
+        shading=np.concatenate(shading),
+        faces=np.concatenate([visual.faces for visual in visuals], dtype=int),
+        normals=np.concatenate([visual.face_normals for visual in visuals], dtype=float),
+        spans=np.array(spans),
+        colours=np.array([visual.colour * 255.0 for visual in visuals]),
+        spheres=np.array([visual.bounding_sphere for visual in visuals], float),
+        texels=np.concatenate(texels),
+    )
+    return geometry, drawn

@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from isaac_maskppo.sim.camera import Camera, scene_parts
+from isaac_maskppo.sim.camera import Camera, prop_parts, scene_parts
+from isaac_maskppo.sim.props import Trays
 from isaac_maskppo.sim.rotations import compose
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Frame
@@ -16,8 +17,14 @@ class HandCamera:
     def __init__(self, scene: Scene, threads: int) -> None:
         self._hand, self._mount = scene.hand_body, torch.tensor(scene.camera_pose)
         self._camera = Camera(scene_parts(scene), scene.lens, threads)
+        self._scene = scene
+        self.furnish(scene.props)
+
+    def furnish(self, trays: Trays) -> None:
+        self._camera.furnish(prop_parts(self._scene, trays))
 
     def render(self, body_poses: Tensor, variation: Variation) -> Frame:
+        body_poses = body_poses.cpu()
         poses = compose(compose(body_poses[:, self._hand], self._mount), variation.camera_shift.float())
         images = self._camera.render(body_poses, poses, variation.looks)
         return Frame(images.rgb, images.segmentation)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import math
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -10,9 +13,10 @@ from isaacgym import gymapi
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.physx_settings import material_friction
-from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Scene
+from isaac_maskppo.sim.props import Prop, write_prop
+from isaac_maskppo.sim.scene import FIXTURE, ROBOT, Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
-from isaac_maskppo.sim.urdf import read_urdf
+from isaac_maskppo.sim.urdf import parse_urdf
 from isaac_maskppo.sim.variation import AMBIENT, DIFFUSE, LIGHT
 
 ROBOT_ACTOR = "robot"
@@ -58,10 +62,9 @@ def create_sim(gym: Any, scene: Scene, settings: SimSettings, placement: Placeme
 def create_environments(gym: Any, sim: Any, scene: Scene, count: int) -> list[Environment]:
     robot = _load_asset(gym, sim, scene, scene.robot.urdf, fixed=True)
     drives = _drive_properties(gym, robot, scene)
-    singles = [
-        (f"{label}_{urdf.stem}", _load_asset(gym, sim, scene, urdf, fixed=label == FIXTURE), label, read_urdf(urdf))
-        for label, urdf in [(FIXTURE, scene.fixture), *enumerate(scene.objects.values(), FIRST_OBJECT)]
-    ]
+    shared = [_load_single(gym, sim, scene, scene.fixture, fixed=True)]
+    shared += [_load_single(gym, sim, scene, urdf, fixed=False) for urdf in scene.objects.values()]
+    props = _load_props(gym, sim, scene) if scene.props else {}
     lower, upper = gymapi.Vec3(-ENV_HALF_WIDTH, -ENV_HALF_WIDTH, 0.0), gymapi.Vec3(*[ENV_HALF_WIDTH] * 3)
     environments = []
     for group in range(count):
@@ -71,11 +74,12 @@ def create_environments(gym: Any, sim: Any, scene: Scene, count: int) -> list[En
         gym.set_actor_dof_properties(env, arm, drives)
         bodies = [gym.find_actor_rigid_body_index(env, arm, link, gymapi.DOMAIN_SIM) for link in scene.robot_links]
         actors = []
-        for name, asset, label, urdf in singles:
+        own = [props[prop] for prop in scene.props[group]] if scene.props else []
+        for label, (asset, link) in enumerate([*shared, *own], FIXTURE):
             apart = _transform((0.0, 0.0, 0.1 * (label - FIXTURE)))
-            actor = gym.create_actor(env, asset, apart, name, group, 0, label)
+            actor = gym.create_actor(env, asset, apart, f"{label}_{link}", group, 0, label)
             actors.append(gym.get_actor_index(env, actor, gymapi.DOMAIN_SIM))
-            bodies.append(gym.find_actor_rigid_body_index(env, actor, urdf.links[0], gymapi.DOMAIN_SIM))
+            bodies.append(gym.find_actor_rigid_body_index(env, actor, link, gymapi.DOMAIN_SIM))
         camera = _mount_camera(gym, env, arm, scene)
         environments.append(
             Environment(env, camera, gym.get_actor_index(env, arm, gymapi.DOMAIN_SIM), actors[1:], bodies)
@@ -83,12 +87,27 @@ def create_environments(gym: Any, sim: Any, scene: Scene, count: int) -> list[En
     return environments
 
 
+def _load_single(gym: Any, sim: Any, scene: Scene, urdf: Path, fixed: bool) -> tuple[object, str]:
+    """The asset, and the name of its one link."""
+    return _load_asset(gym, sim, scene, urdf, fixed), parse_urdf(urdf)[0][0].name
+
+
+def _load_props(gym: Any, sim: Any, scene: Scene) -> dict[Prop, tuple[object, str]]:
+    """Isaac Gym loads only files."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # it may read a texture as late as its first picture
+    distinct = dict.fromkeys(prop for props in scene.props for prop in props)
+    urdfs = {prop: write_prop(prop, Path(folder, str(index))) for index, prop in enumerate(distinct)}
+    return {prop: _load_single(gym, sim, scene, urdf, fixed=False) for prop, urdf in urdfs.items()}
+
+
 def _load_asset(gym: Any, sim: Any, scene: Scene, urdf: Path, fixed: bool) -> Any:
     options = gymapi.AssetOptions()
     options.fix_base_link = options.disable_gravity = fixed
     options.collapse_fixed_joints = False  # or the hand would not be a body of its own
     options.flip_visual_attachments = False  # our meshes are z-up already
-    options.mesh_normal_mode = gymapi.COMPUTE_PER_FACE
+    options.use_mesh_materials = has_skins = any(urdf.parent.glob("*.mtl"))
+    options.mesh_normal_mode = gymapi.FROM_ASSET if has_skins else gymapi.COMPUTE_PER_FACE
     options.angular_damping = 0.0 if fixed else scene.angular_damping
     options.use_physx_armature = True
     asset = gym.load_asset(sim, str(urdf.parent), urdf.name, options)

@@ -12,10 +12,13 @@ import warp as wp
 from torch import Tensor
 
 from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.machine import usable_cores
 from isaac_maskppo.sim import mjwarp_variation
-from isaac_maskppo.sim.host import Flags
+from isaac_maskppo.sim.hand_camera import HandCamera
+from isaac_maskppo.sim.host import Flags, send
 from isaac_maskppo.sim.mujoco_arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco_model import HAND_CAMERA, VISUAL_GROUP, build_model, geom_labels
+from isaac_maskppo.sim.mujoco_props import PropModels
 from isaac_maskppo.sim.mujoco_viewer import MujocoViewer
 from isaac_maskppo.sim.rasteriser import SKY
 from isaac_maskppo.sim.scene import Scene
@@ -39,8 +42,11 @@ INEXACT = {  # the step is still usable after these
 class MjwarpSimulator:
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
         self.device, self._size, self._limits = placement.sim_device, scene.lens.size, settings.mjwarp
-        model = build_model(scene, settings, visuals=True)
-        self._scene, self._host_model, self._variation = scene, model, Variation.none(scene, num_envs)
+        props = PropModels(scene, settings) if scene.props else None
+        model = props.with_every_hull() if props else build_model(scene, settings, visuals=True)
+        self._models = props.models if props else [model]  # each environment's, or one for all
+        self._cpu_camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
+        self._scene, self._variation, self._has_skins = scene, Variation.none(scene, num_envs), scene.has_skins
         self._overflows = Flags(len(KINDS), self.device)
         self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
@@ -53,7 +59,11 @@ class MjwarpSimulator:
         if self.device.type == "cuda" and not wp.is_conditional_graph_supported():
             raise UserError("MuJoCo Warp needs a driver for CUDA 12.4 or later. Update it, or use sim=mujoco.")
         with self._in_warp():
-            self._model = mjw.put_model(model, dict.fromkeys(mjwarp_variation.FIELDS, num_envs))
+            own_fields = (*mjwarp_variation.FIELDS, *(mjwarp_variation.OF_PROPS if props else ()))
+            self._model = mjw.put_model(model, dict.fromkeys(own_fields, num_envs))
+            if props:
+                mjwarp_variation.furnish(self._model, self._models, scene)
+                self.set_variation(torch.arange(num_envs), self._variation)
             if torch.are_deterministic_algorithms_enabled():  # torch_deterministic
                 self._model.opt.deterministic = mjw.DeterminismType.ALL
             self._model.opt.warn_overflow = 0  # `_check` raises instead
@@ -96,7 +106,7 @@ class MjwarpSimulator:
 
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
         self._variation.put(env_ids, variation)
-        mjwarp_variation.vary(self._model, self._host_model, self._scene, env_ids, variation)
+        mjwarp_variation.vary(self._model, self._models, self._scene, env_ids, variation)
 
     def advance(self, dof_targets: Tensor) -> None:
         targets, path = dof_targets.contiguous(), []
@@ -118,6 +128,9 @@ class MjwarpSimulator:
         return self._arrays.hand_jacobian(*self._fields("xpos", "xanchor", "xaxis"))
 
     def render(self) -> Frame:
+        if self._has_skins or self._variation.prints.any():  # Warp's renderer would shade and tint them otherwise
+            frame = self._cpu_camera.render(self.body_poses(), self._variation)
+            return Frame(*(send(part, self.device) for part in frame))
         with self._in_warp():
             self._draw()
         bgra = wp.to_torch(self._context.rgb_data).view(torch.uint8).view(-1, self._size, self._size, 4)

@@ -1,9 +1,12 @@
-"""Randomisation on MuJoCo Warp: each world has its own row of these fields of the model."""
+"""Props and randomisation on MuJoCo Warp: each world has its own row of these fields of the model."""
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import mujoco
 import mujoco_warp as mjw
+import numpy as np
 import torch
 import warp as wp
 from torch import Tensor
@@ -33,24 +36,39 @@ FIELDS = (
     "light_ambient",
     "light_diffuse",
 )
+OF_PROPS = ("geom_dataid", "geom_size", "geom_aabb", "geom_rbound", "geom_pos", "geom_quat", "body_ipos", "body_iquat")
 
 
-def vary(warp_model: mjw.Model, model: mujoco.MjModel, scene: Scene, env_ids: Tensor, variation: Variation) -> None:
-    """Writes in place, since the captured graphs hold these arrays' addresses."""
-    for name, rows in _field_rows(model, scene, variation).items():
+def furnish(warp_model: mjw.Model, models: Sequence[mujoco.MjModel], scene: Scene) -> None:
+    """Gives each world the shapes of its own model. `warp_model` holds their hulls last, world after world."""
+    hulls = scene.object_count * scene.most_hulls
+    for name in OF_PROPS:
+        rows, field = np.stack([getattr(model, name) for model in models]), wp.to_torch(getattr(warp_model, name))
+        if name == "geom_dataid":
+            rows[:, -hulls:] += hulls * np.arange(len(models))[:, None]
+        field.copy_(torch.from_numpy(rows).view_as(field))
+
+
+def vary(
+    warp_model: mjw.Model, models: Sequence[mujoco.MjModel], scene: Scene, env_ids: Tensor, variation: Variation
+) -> None:
+    """`models` has each environment's, or one for all. Writes in place, since the graphs hold these addresses."""
+    own = [models[env] for env in env_ids.tolist()] if scene.props else models
+    for name, rows in _field_rows(own, scene, variation).items():
         field = wp.to_torch(getattr(warp_model, name))
         field[send(env_ids, field.device)] = send(rows.float(), field.device)
 
 
-def _field_rows(model: mujoco.MjModel, scene: Scene, variation: Variation) -> dict[str, Tensor]:
+def _field_rows(models: Sequence[mujoco.MjModel], scene: Scene, variation: Variation) -> dict[str, Tensor]:
+    model = models[0]
     count, bodies = len(variation.friction), [model.body(name).id for name in body_names(scene)]
     factors, tints = variation.masses.new_ones(count, model.nbody), variation.tints.new_zeros(count, model.nbody, 4)
     factors[:, bodies[scene.first_object_body :]], tints[:, bodies] = variation.masses, variation.tints
     rows = {}
     for name, power in POWER_OF_MASS.items():
-        usual = torch.from_numpy(getattr(model, name))
+        usual = torch.from_numpy(np.stack([getattr(one, name) for one in models]))
         own = factors[:, model.dof_bodyid] if name.startswith("dof") else factors
-        rows[name] = usual * (own if usual.dim() == 1 else own[..., None]) ** power
+        rows[name] = usual * (own if usual.dim() == 2 else own[..., None]) ** power
     rows["geom_friction"] = torch.from_numpy(model.geom_friction) * variation.friction[:, None, None]
 
     colours, tints = torch.from_numpy(model.geom_rgba).double().repeat(count, 1, 1), tints[:, model.geom_bodyid]

@@ -28,19 +28,25 @@ def body_names(scene: Scene) -> list[str]:
     return [
         *(f"robot/{link}" for link in scene.robot_links),
         *(f"{prefix}/{read_urdf(urdf).links[0]}" for prefix, urdf in singles.items()),
+        *(f"prop_{index}" for index in range(scene.object_count if scene.props else 0)),
     ]
 
 
 def geom_labels(scene: Scene, model: mujoco.MjModel) -> np.ndarray:
     """Each geom's segmentation label. One more at the end is for the sky, which MuJoCo's renderers call -1."""
     labels = np.full(model.nbody, BACKGROUND, np.uint8)
-    singles = range(FIXTURE, FIXTURE + 1 + len(scene.objects))
+    singles = range(FIXTURE, FIXTURE + 1 + scene.object_count)
     labels[[model.body(name).id for name in body_names(scene)]] = [*[ROBOT] * len(scene.robot_links), *singles]
     return labels[[*model.geom_bodyid, 0]]
 
 
 def build_model(scene: Scene, settings: SimSettings, visuals: bool = False) -> mujoco.MjModel:
     """`qpos` holds the robot's joints, then each object's pose. Only MuJoCo's renderers need `visuals`."""
+    return compile_model(build_spec(scene, settings, visuals), scene)
+
+
+def build_spec(scene: Scene, settings: SimSettings, visuals: bool = False) -> mujoco.MjSpec:
+    """A prop's body is there, but still has no shape or mass."""
     spec = mujoco.MjSpec()
     spec.option.timestep = settings.dt
     spec.option.gravity = settings.gravity
@@ -71,16 +77,18 @@ def build_model(scene: Scene, settings: SimSettings, visuals: bool = False) -> m
     for name, urdf in scene.objects.items():
         attach(f"object_{name}", urdf, OTHER_CONTACTS)
     for name in body_names(scene)[scene.first_object_body :]:
-        spec.body(name).add_freejoint()
+        (spec.worldbody.add_body(name=name) if scene.props else spec.body(name)).add_freejoint()
     for geom in spec.geoms:
         geom.friction[0] = scene.friction
         geom.solimp[:2] = CONTACT_IMPEDANCE
     _equip_robot(spec, scene)
     _add_camera_and_light(spec, scene)
+    return spec
 
+
+def compile_model(spec: mujoco.MjSpec, scene: Scene) -> mujoco.MjModel:
     model = spec.compile()
-    for name in body_names(scene)[scene.first_object_body :]:
-        body = model.body(name)
+    for body in map(model.body, range(model.nbody - scene.object_count, model.nbody)):  # the objects come last
         spin = body.dofadr[0] + 3
         model.dof_damping[spin : spin + 3] = scene.angular_damping * np.mean(body.inertia)
     model.vis.map.znear = scene.lens.near / model.stat.extent

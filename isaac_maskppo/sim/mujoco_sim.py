@@ -8,11 +8,14 @@ import torch
 from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
+from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import usable_cores
 from isaac_maskppo.sim.hand_camera import HandCamera
 from isaac_maskppo.sim.mujoco_arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco_model import body_names, build_model
+from isaac_maskppo.sim.mujoco_props import PropModels
 from isaac_maskppo.sim.mujoco_viewer import MujocoViewer
+from isaac_maskppo.sim.props import Trays
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState, diverged
@@ -26,12 +29,17 @@ class MujocoSimulator:
 
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
         threads = min(settings.num_threads or usable_cores(), num_envs)
+        if scene.props and not placement.headless:
+            raise UserError("The viewer cannot show a pool's objects. Use capture_video=true or `maskppo explain`.")
         self._viewer = None if placement.headless else MujocoViewer(build_model(scene, settings, visuals=True))
-        model = build_model(scene, settings)
+        self._props = PropModels(scene, settings) if scene.props else None
+        model = self._props.models[0] if self._props else build_model(scene, settings)
         self._scene, self._model, self._variation = scene, model, Variation.none(scene, num_envs)
         self._arrays = MujocoArrays(scene, model, self.device)
         self._camera = HandCamera(scene, threads)
         self._batch = Batch(model, num_envs, threads)
+        if self._props:
+            self._batch.set_models(self._props.models)
         for field in ("xpos", "xquat", "xanchor", "xaxis"):
             self._batch.bind(field)
         self._batch.forward(stage=POSITIONS_ONLY)
@@ -41,15 +49,22 @@ class MujocoSimulator:
 
     def set_state(self, env_ids: Tensor, state: SimState) -> None:
         ids = env_ids.numpy()
+        if self._props and self._props.catch_up(self._variation):
+            self._batch.set_models(self._props.models)
         self._batch.qpos[ids], self._batch.qvel[ids] = (part.numpy() for part in self._arrays.qpos_and_qvel(state))
         self._batch.qacc_warmstart[ids] = 0  # so that an episode does not depend on the one before
         self._batch.forward(np.sort(ids), stage=POSITIONS_ONLY)
+
+    def set_props(self, trays: Trays) -> None:
+        assert self._props is not None
+        self._props.trays = trays
+        self._camera.furnish(trays)
 
     def get_variation(self) -> Variation:
         return self._variation.copy()
 
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
-        if not self._variation.put(env_ids, variation):
+        if not self._variation.put(env_ids, variation) or self._props:
             return
         ids, model, batch = env_ids.numpy(), self._model, self._batch
         objects = [model.body(name).id for name in body_names(self._scene)[self._scene.first_object_body :]]

@@ -10,6 +10,7 @@ from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import check_memory, usable_cores
 from isaac_maskppo.sim.hand_camera import HandCamera
 from isaac_maskppo.sim.physx_world import Blueprint, World
+from isaac_maskppo.sim.props import Trays
 from isaac_maskppo.sim.rotations import compose, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
@@ -27,7 +28,7 @@ class PhysxSimulator:
             raise UserError("sim=physx has no viewer. Use headless=True with capture_video=True, or sim=mujoco.")
         check_memory(num_envs * BYTES_PER_WORLD, self.device, "Lower num_envs.")
         blueprint = Blueprint(scene, settings)
-        self._scene, self._worlds = scene, [World(blueprint) for _ in range(num_envs)]
+        self._scene, self._worlds = scene, [World(blueprint, props) for props in scene.props or [()] * num_envs]
         self._variation = Variation.none(scene, num_envs)
         self._camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
         first = self._worlds[0]
@@ -52,6 +53,12 @@ class PhysxSimulator:
         for env, row in zip(env_ids.tolist(), rows):
             self._worlds[env].place(*row)
         self._poses[env_ids] = _from_sapien(np.array([self._worlds[env].poses() for env in env_ids.tolist()]))
+
+    def set_props(self, trays: Trays) -> None:
+        for env, (world, props) in enumerate(zip(self._worlds, trays)):
+            if world.furnish(props):
+                world.vary(float(self._variation.friction[env]), self._variation.masses[env].numpy())
+        self._camera.furnish(trays)
 
     def get_variation(self) -> Variation:
         return self._variation.copy()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Sequence
 from xml.etree import ElementTree
 
 import numpy as np
 
 from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.sim.physx_settings import SolverSettings, material_friction
+from isaac_maskppo.sim.props import Prop
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import SimSettings
 
@@ -49,8 +51,8 @@ class Blueprint:
         )
         self.fixture.set_physx_body_type("static")
 
-    def empty_stage(self) -> sapien.Scene:
-        # SAPIEN keeps these for the whole process, and gives them to whatever is made next.
+    def configure(self) -> None:
+        """SAPIEN keeps these for the whole process, and gives them to whatever is made next."""
         physx.set_scene_config(
             gravity=np.array(self.settings.gravity, np.float32),
             bounce_threshold=self.solver.bounce_threshold_velocity,
@@ -59,6 +61,9 @@ class Blueprint:
         )
         physx.set_body_config(self.solver.num_position_iterations, self.solver.num_velocity_iterations, 0.0)
         physx.set_shape_config(self.solver.contact_offset, self.solver.rest_offset)
+
+    def empty_stage(self) -> sapien.Scene:
+        self.configure()
         system = physx.PhysxCpuSystem()
         system.timestep = self.settings.dt / self.settings.substeps
         return sapien.Scene([system])
@@ -77,16 +82,26 @@ def _read(loader: sapien.wrapper.urdf_loader.URDFLoader, urdf: Path) -> sapien.A
     return (articulations or actors)[0]
 
 
+def _build_prop(prop: Prop) -> sapien.Entity:
+    body, material = physx.PhysxRigidDynamicComponent(), physx.get_default_material()
+    for vertices in prop.hulls:
+        body.attach(physx.PhysxCollisionShapeConvexMesh(vertices.astype(np.float32), [1, 1, 1], material))
+    moments, axes = prop.principal_inertia
+    body.mass, body.inertia = prop.inertial.mass, moments
+    body.cmass_local_pose = sapien.Pose(prop.inertial.centre, axes)
+    return sapien.Entity().add_component(body)
+
+
 class World:
     """Its poses are (7,), position then wxyz, as SAPIEN's are."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, props: Sequence[Prop] = ()) -> None:
         self._scene, self._substeps = blueprint.scene, blueprint.settings.substeps
         self._blueprint, self._placed, scene = blueprint, False, blueprint.scene
         self._stage = stage = blueprint.empty_stage()
         ground = stage.add_ground(0.0, render=False)
         blueprint.fixture._auto_inertial = True  # a static body takes no mass
-        fixture, *self._objects = (one.set_scene(stage).build() for one in (blueprint.fixture, *blueprint.objects))
+        fixture, *objects = (one.set_scene(stage).build() for one in (blueprint.fixture, *blueprint.objects))
         blueprint.robot.set_scene(stage).set_initial_pose(sapien.Pose(scene.robot.position))
         self._robot = blueprint.robot.build(fix_root_link=True)
         self.links = [self._robot.find_link_by_name(name) for name in scene.robot_links]
@@ -95,22 +110,42 @@ class World:
             raise UserError(
                 f"List the joints in {scene.robot.urdf} as PhysX does: {[one.name for one in self.joints]}."
             )
-        self._entities = [*(link.entity for link in self.links), fixture, *self._objects]
-        self._everything = [ground, *self._entities]
-        self._bodies = [entity.components[0] for entity in self._objects]
-        self._surfaces = [*self.links, ground.components[0], fixture.components[0], *self._bodies]
-        self._masses = [(body.mass, body.inertia) for body in self._bodies]
         for joint, drive in zip(self.joints, scene.robot.drives):
             joint.set_drive_properties(drive.stiffness, drive.damping, drive.max_force)
             joint.armature, joint.friction = [drive.armature], 0.0
-        for body in (*self.links, *self._bodies):
-            body.max_depenetration_velocity = blueprint.solver.max_depenetration_velocity
-            body.linear_damping, body.angular_damping = 0.0, scene.angular_damping if body in self._bodies else 0.0
         for link in self.links:
-            link.disable_gravity = True
+            link.max_depenetration_velocity = blueprint.solver.max_depenetration_velocity
+            link.linear_damping, link.angular_damping, link.disable_gravity = 0.0, 0.0, True
             for shape in link.collision_shapes:
                 shape.set_collision_groups(ROBOT_GROUPS)
+        self._ground, self._fixture = ground, fixture
+        self._props: Sequence[Prop] = ()
+        self._hold(objects)
+        self.furnish(props)
         self.vary(1.0, np.ones(len(self._bodies)))
+
+    def furnish(self, props: Sequence[Prop]) -> bool:
+        """Whether they are new. If so, `vary` and `place` must follow."""
+        if list(props) == list(self._props):
+            return False
+        for entity in self._objects:
+            self._stage.remove_entity(entity)
+        self._blueprint.configure()
+        self._props = props
+        self._hold([_build_prop(prop) for prop in props])
+        for entity in self._objects:
+            self._stage.add_entity(entity)
+        return True
+
+    def _hold(self, objects: list[sapien.Entity]) -> None:
+        self._objects, self._bodies = objects, [entity.components[0] for entity in objects]
+        self._entities = [*(link.entity for link in self.links), self._fixture, *objects]
+        self._everything = [self._ground, *self._entities]
+        self._surfaces = [*self.links, self._ground.components[0], self._fixture.components[0], *self._bodies]
+        self._masses = [(body.mass, body.inertia) for body in self._bodies]
+        for body in self._bodies:
+            body.max_depenetration_velocity = self._blueprint.solver.max_depenetration_velocity
+            body.linear_damping, body.angular_damping = 0.0, self._scene.angular_damping
 
     def vary(self, friction: float, masses: np.ndarray) -> None:
         """Factors on every coefficient, and on each object's mass."""

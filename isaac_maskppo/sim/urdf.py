@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
-import trimesh
 from trimesh.transformations import euler_matrix, translation_matrix
+
+from isaac_maskppo.sim.visuals import Visual, read_visual
 
 
 class Shape(NamedTuple):
@@ -57,14 +58,6 @@ class Dof:
 
 
 @dataclass(frozen=True)
-class Visual:
-    link: str
-    vertices: np.ndarray  # (V, 3), metres, link frame
-    faces: np.ndarray  # (F, 3), anticlockwise from outside
-    colour: np.ndarray  # (3,), 0 to 1
-
-
-@dataclass(frozen=True)
 class Urdf:
     links: list[str]
     dofs: list[Dof]
@@ -74,21 +67,20 @@ class Urdf:
 
 @lru_cache(maxsize=None)
 def read_urdf(path: Path) -> Urdf:
-    """Expects what our asset builder writes: every visual is a mesh in the link's frame with one colour."""
+    """Expects what our asset builder writes: every visual is a mesh in the link's frame with a colour."""
     links, joints = parse_urdf(path)
     dofs = []
     for joint in joints:
         if joint.limit:
             lower, upper, effort, velocity = joint.limit
             dofs.append(Dof(joint.name, lower, upper, effort, velocity, joint.mimic))
-    visuals = []
-    for link in links:
-        for shape in link.visuals:
-            if shape.file and shape.colour:
-                mesh = trimesh.load_mesh(path.parent / shape.file, process=False)
-                visuals.append(Visual(link.name, np.array(mesh.vertices), np.array(mesh.faces), np.array(shape.colour)))
     centres = {link.name: tuple(link.inertial.centre.tolist()) for link in links if link.inertial}
-    return Urdf([link.name for link in links], dofs, visuals, centres)
+    return Urdf([link.name for link in links], dofs, visuals_of(path, links), centres)
+
+
+def visuals_of(path: Path, links: Sequence[LinkEntry]) -> list[Visual]:
+    shapes = [(link.name, shape) for link in links for shape in link.visuals]
+    return [read_visual(path.parent / one.file, link, one.colour) for link, one in shapes if one.file and one.colour]
 
 
 def parse_urdf(path: Path) -> tuple[list[LinkEntry], list[JointEntry]]:

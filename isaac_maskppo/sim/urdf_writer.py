@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Sequence
 from xml.dom import minidom
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -11,6 +12,7 @@ import trimesh
 from trimesh.transformations import euler_from_matrix
 
 from isaac_maskppo.sim.shapes import Solid, Vector, joined
+from isaac_maskppo.sim.visuals import Visual, write_skinned
 
 COLOURS = {
     "white": (0.93, 0.93, 0.92),
@@ -33,8 +35,9 @@ class Link:
     mass: float  # kg
     centre_of_mass: Vector
     inertia: Vector  # xx, xy, xz, yy, yz, zz about the centre of mass, kg m^2
-    visuals: dict[str, list[Solid]]  # by colour, named or in hex: every simulator can draw one material each
+    visuals: dict[str, list[Solid]]  # flat, by the name of their colour
     collisions: list[Solid]
+    skinned: Sequence[Visual] = ()
 
 
 @dataclass
@@ -70,6 +73,10 @@ def _add_mesh(parent: Element, mesh: trimesh.Trimesh, path: Path) -> None:
     SubElement(SubElement(parent, "geometry"), "mesh", filename=path.name)
 
 
+def _add_colour(visual: Element, name: str, rgb: Vector) -> None:
+    SubElement(SubElement(visual, "material", name=name), "color", rgba=_numbers(*rgb, 1))
+
+
 def _add_link(robot: Element, link: Link, folder: Path) -> None:
     element = SubElement(robot, "link", name=link.name)
     inertial = SubElement(element, "inertial")
@@ -79,9 +86,13 @@ def _add_link(robot: Element, link: Link, folder: Path) -> None:
     SubElement(inertial, "inertia", {term: _numbers(value) for term, value in zip(terms, link.inertia)})
     for colour, solids in link.visuals.items():
         visual = SubElement(element, "visual")
-        mesh, rgb = joined(solids), COLOURS.get(colour) or [byte / 255 for byte in bytes.fromhex(colour)]
-        _add_mesh(visual, mesh, folder / f"{link.name}_{colour}.obj")
-        SubElement(SubElement(visual, "material", name=colour), "color", rgba=_numbers(*rgb, 1))
+        _add_mesh(visual, joined(solids), folder / f"{link.name}_{colour}.obj")
+        _add_colour(visual, colour, COLOURS[colour])
+    for index, skinned in enumerate(link.skinned):
+        visual, name = SubElement(element, "visual"), f"{link.name}_skin{index}"
+        write_skinned(folder / f"{name}.obj", skinned)
+        SubElement(SubElement(visual, "geometry"), "mesh", filename=f"{name}.obj")
+        _add_colour(visual, name, list(skinned.colour))
     for index, solid in enumerate(link.collisions):
         collision = SubElement(element, "collision")
         if solid.kind == "mesh":

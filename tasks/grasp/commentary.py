@@ -32,33 +32,37 @@ class GraspCommentary:
 
     def __init__(self, task: PandaGrasp) -> None:
         self._task = task
-        self.objects = [name.replace("_", " ") for name in task.scene.objects]
+        self.objects = [name.replace("_", " ") for name in task.scene.objects]  # none with a pool
 
     def target_name(self, env: int) -> str:
-        return self.objects[self._task.targets[env]]
+        return self._names(env)[self._task.targets[env]]
+
+    def _names(self, env: int) -> list[str]:
+        return [prop.name for prop in self._task.stock.trays[env]]
 
     def remark(self, env: int, output: PolicyOutput, grid: Grid) -> Remark:
         action = output.action[env].clamp(-1, 1).tolist()
         sentence = f"{_movement(action)}."
-        if len(self._task.candidates) > 1:
+        if not self._task.settings.has_one_target:
             sentence = f"With the {self.target_name(env)} as target, {sentence}"
         sentence = sentence[0].upper() + sentence[1:]
         if output.policy_mask is not None:
             labels = self._task.segmentation[env].cpu()
-            sentence = f"{self._attention(grid.spread(output.policy_mask[env].cpu(), labels.shape), labels)} {sentence}"
+            mask = grid.spread(output.policy_mask[env].cpu(), labels.shape)
+            sentence = f"{self._attention(mask, labels, self._names(env))} {sentence}"
         second, first = sorted(range(3), key=lambda axis: abs(action[axis]))[1:]
         clear = abs(action[first]) > max(CLEAR_SIZE, CLEAR_LEAD * abs(action[second]))
         choice = self.choices[2 * first + (action[first] < 0)] if clear else None
         return Remark(sentence, (-action[1], -action[0]), action[2], choice)
 
-    def _attention(self, mask: Tensor, segmentation: Tensor) -> str:
+    def _attention(self, mask: Tensor, segmentation: Tensor, names: list[str]) -> str:
         """`mask` has a value for each pixel. It is ranked by its mean: a large object collects more of a faint one."""
-        labels, kinds = segmentation.flatten().long(), FIRST_OBJECT + len(self.objects)
+        labels, kinds = segmentation.flatten().long(), FIRST_OBJECT + len(names)
         areas = torch.bincount(labels, minlength=kinds)
         means = torch.bincount(labels, mask.flatten(), kinds) / areas.clamp(min=1)
         background = float(mask.flatten()[labels < FIRST_OBJECT].sum() / areas[:FIRST_OBJECT].sum().clamp(min=1))
-        visible = [index for index in range(len(self.objects)) if areas[FIRST_OBJECT + index] >= FEWEST_PIXELS]
-        ranked = sorted(((float(means[FIRST_OBJECT + index]), self.objects[index]) for index in visible), reverse=True)
+        visible = [index for index in range(len(names)) if areas[FIRST_OBJECT + index] >= FEWEST_PIXELS]
+        ranked = sorted(((float(means[FIRST_OBJECT + index]), names[index]) for index in visible), reverse=True)
         if not ranked or ranked[0][0] <= CLEARLY_BRIGHTER * background:
             return "It is unclear what the policy mask is on: no object stands out from the background."
         (brightest, name), *others = ranked

@@ -31,7 +31,9 @@ def scene_edit(task: PandaGrasp, request: EditRequest) -> Edit:
     """An added object is one of the scene's, kept away until then. It and a moved one are dropped into place."""
     names, kind = list(task.scene.objects), request.kind
     name, step = request.object, DEFAULT_STEP if request.step is None else request.step
-    if not name and len(task.candidates) == 1:
+    if name and not names:
+        raise UserError("A pool's objects change, so only the target can be edited. Leave out edit.object.")
+    if names and not name and len(task.candidates) == 1:
         name = names[task.candidates[0]]
     if kind == "paste":
         raise UserError("edit.kind=paste is for Atari. Here, use add, remove or move.")

@@ -24,13 +24,17 @@ class Hurry:
     """
 
     def __init__(self, num_envs: int, objects: int, stack_height: float, retry: bool, device: torch.device) -> None:
-        descent = (START_HEIGHT - GRASP_HEIGHT) / EPISODE_STEPS
-        self.clear_steps, self.retry = math.floor((START_HEIGHT - stack_height) / descent), retry
+        self.retry = retry
+        self.stay_above(stack_height)
         self._num_envs, self._device = num_envs, device
         self._poses = torch.zeros(num_envs, objects, 7, device=device)
         self._kept = np.full(num_envs, -1)  # the number of each environment's layout in `_poses`
         self._tally = torch.zeros(num_envs, 2, device=device)  # each kept layout's failures and episodes
         self._playing = torch.arange(num_envs, device=device)  # which of them each environment has
+
+    def stay_above(self, height: float) -> None:
+        descent = (START_HEIGHT - GRASP_HEIGHT) / EPISODE_STEPS
+        self.clear_steps = math.floor((START_HEIGHT - height) / descent)
 
     def unturned(self, numbers: np.ndarray) -> np.ndarray:
         """The layouts of which these are turns. It depends on the number alone, so that a run resumes exactly."""

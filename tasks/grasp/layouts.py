@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -15,36 +15,52 @@ from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp.scene import LAYOUT_HALF_WIDTH, START_HEIGHT
 
 DROP_GAP = 0.005  # m between one object and the next above it
-TARGET_STREAM = 2  # keeps the choice of target apart from the layout, which is then the same for every task
+# Each kind of choice has its own random numbers, so that turning one on leaves the others as they are.
+VARIATION_STREAM, TARGET_STREAM, OBJECT_STREAM, PORTRAIT_STREAM, DELAY_STREAM, NOISE_STREAM = range(1, 7)
 
 
-class Layouts:
-    def __init__(self, scene: Scene) -> None:
-        looks = [read_urdf(urdf).visuals for urdf in scene.objects.values()]
-        self._half_heights = np.array([max(abs(part.vertices[:, 2]).max() for part in parts) for parts in looks])
-        self.stack_height = stack = float((2 * self._half_heights + DROP_GAP).sum())  # m
-        if stack > START_HEIGHT:
-            raise UserError(
-                f"Dropped one above another, the objects stand {stack:.2f} m high, and the hand waits at "
-                f"{START_HEIGHT} m. Leave one out, as in '~task.objects.{next(iter(scene.objects))}'."
-            )
+class Numbered(NamedTuple):
+    """Some layouts. Training never draws those that are `held_out`, whatever its seed."""
 
-    def drop_poses(self, numbers: Sequence[int], seed: int, held_out: bool) -> Tensor:
-        """(len(numbers), O, 7). Training never draws from the `held_out` stream, whatever its seed."""
-        count = len(self._half_heights)
-        poses = np.zeros((len(numbers), count, 7), np.float32)
-        for pose, number in zip(poses, numbers):
-            random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(held_out), number)))
-            pose[:, :2] = random.uniform(-LAYOUT_HALF_WIDTH, LAYOUT_HALF_WIDTH, (count, 2))
-            yaw = random.uniform(-math.pi, math.pi, count)
-            pose[:, 5], pose[:, 6] = np.sin(yaw / 2), np.cos(yaw / 2)
-            order = random.permutation(count)
-            half = self._half_heights[order]
-            pose[order, 2] = np.cumsum(2 * half + DROP_GAP) - half
-        return torch.from_numpy(poses)
+    numbers: Sequence[int]
+    seed: int
+    held_out: bool
+
+    def keys(self, *purpose: int) -> list[np.random.SeedSequence]:
+        return [np.random.SeedSequence(self.seed, spawn_key=(int(self.held_out), n, *purpose)) for n in self.numbers]
+
+    def streams(self, *purpose: int) -> list[np.random.Generator]:
+        return [np.random.default_rng(key) for key in self.keys(*purpose)]
 
 
-def draw_targets(candidates: Sequence[int], numbers: Sequence[int], seed: int, held_out: bool) -> np.ndarray:
-    """(len(numbers),): the object that each of these layouts asks for."""
-    keys = (np.random.SeedSequence(seed, spawn_key=(int(held_out), number, TARGET_STREAM)) for number in numbers)
-    return np.array([candidates[int(key.generate_state(1)[0]) % len(candidates)] for key in keys])
+def stack_height(scene: Scene) -> float:
+    """Of the scene's own objects, dropped one above another (m)."""
+    looks = [read_urdf(urdf).visuals for urdf in scene.objects.values()]
+    stack = sum(2 * max(abs(part.vertices[:, 2]).max() for part in parts) + DROP_GAP for parts in looks)
+    if stack > START_HEIGHT:
+        raise UserError(
+            f"Dropped one above another, the objects stand {stack:.2f} m high, and the hand waits at "
+            f"{START_HEIGHT} m. Leave one out, as in '~task.objects.{next(iter(scene.objects))}'."
+        )
+    return float(stack)
+
+
+def drop_poses(half_heights: np.ndarray, layouts: Numbered) -> Tensor:
+    """(N, O, 7), for objects of these half heights (N, O)."""
+    count = half_heights.shape[1]
+    poses = np.zeros((len(half_heights), count, 7), np.float32)
+    for pose, halves, random in zip(poses, half_heights, layouts.streams()):
+        pose[:, :2] = random.uniform(-LAYOUT_HALF_WIDTH, LAYOUT_HALF_WIDTH, (count, 2))
+        yaw = random.uniform(-math.pi, math.pi, count)
+        pose[:, 5], pose[:, 6] = np.sin(yaw / 2), np.cos(yaw / 2)
+        order = random.permutation(count)
+        half = halves[order]
+        pose[order, 2] = np.cumsum(2 * half + DROP_GAP) - half
+    return torch.from_numpy(poses)
+
+
+def draw_targets(candidates: Sequence[int], layouts: Numbered) -> np.ndarray:
+    """(N,): the object that each of these layouts asks for."""
+    return np.array(
+        [candidates[int(key.generate_state(1)[0]) % len(candidates)] for key in layouts.keys(TARGET_STREAM)]
+    )

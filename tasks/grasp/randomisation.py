@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Sequence
 
 import numpy as np
 import torch
@@ -12,38 +11,44 @@ from torch import Tensor
 from isaac_maskppo.sim.rotations import quat_about, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.variation import Variation
+from isaac_maskppo.tasks.grasp.layouts import VARIATION_STREAM, Numbered
 from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
 
 # Either way, at full strength.
 LIGHT_TILT, LIGHT_FACTOR = math.radians(45), 1.5
 CAMERA_SHIFT, CAMERA_TURN = 0.005, math.radians(3)  # m, along and about each axis
 FRICTION_FACTOR, MASS_FACTOR = 1.5, 2.0
-STREAM = 1  # keeps these numbers apart from the layout's, so that layouts stay as they are
+PATTERNS, PATTERN_REPEATS = 4096, (1.5, 12.0)  # the second in a metre
 
 
-def draw_variation(
-    settings: RandomizeSettings, scene: Scene, targets: Tensor, numbers: Sequence[int], seed: int, held_out: bool
-) -> Variation:
+def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, layouts: Numbered) -> Variation:
     """One kind's values do not depend on which others are on."""
-    streams = [
-        np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(held_out), number, STREAM)))
-        for number in numbers
-    ]
+    streams, count = layouts.streams(VARIATION_STREAM), len(targets)
 
     def spread(*shape: int) -> Tensor:
         """(N, *shape), from -1 to 1."""
         return torch.from_numpy(np.stack([stream.uniform(-1, 1, shape) for stream in streams]))
 
-    strength, (tints, lights, *_) = settings.strengths, Variation.none(scene, len(numbers))
+    strength, (tints, lights, *_) = settings.strengths, Variation.none(scene, count)
     tints[..., :3] = (spread(tints.shape[1], 3) + 1) / 2
     tints[:, scene.first_object_body - 1 :, 3] = strength["clutter_colour"]  # the tray too, but not the robot
-    tints[torch.arange(len(numbers)), scene.first_object_body + targets, 3] = strength["target_colour"]
-    lights[:, :3] = quat_rotate(_turned(strength["light"] * LIGHT_TILT * spread(3)), lights[:, :3])
-    lights[:, 3:] *= LIGHT_FACTOR ** (strength["light"] * spread(2))
+    tints[torch.arange(count), scene.first_object_body + targets, 3] = strength["target_colour"]
+    vary_lights(lights, strength["light"] * spread(3), strength["light"] * spread(2))
     shift, turn = (strength["camera"] * most * spread(3) for most in (CAMERA_SHIFT, CAMERA_TURN))
     friction = FRICTION_FACTOR ** (strength["friction"] * spread(1)[:, 0])
-    masses = MASS_FACTOR ** (strength["mass"] * spread(len(scene.objects)))
-    return Variation(tints, lights, torch.cat([shift, _turned(turn)], 1), friction, masses)
+    masses = MASS_FACTOR ** (strength["mass"] * spread(scene.object_count))
+    pattern, fineness = ((spread(2) + 1) / 2).unbind(1)
+    coarsest, finest = PATTERN_REPEATS
+    number = (PATTERNS * (pattern + layouts.held_out)).floor()  # evaluation has patterns of its own
+    shown = torch.full_like(pattern, strength["textures"])
+    prints = torch.stack([number, coarsest * (finest / coarsest) ** fineness, shown], 1)
+    return Variation(tints, lights, prints, torch.cat([shift, _turned(turn)], 1), friction, masses)
+
+
+def vary_lights(lights: Tensor, tilts: Tensor, levels: Tensor) -> None:
+    """In place. `tilts` (N, 3) and `levels` (N, 2) go from -1 to 1."""
+    lights[:, :3] = quat_rotate(_turned(LIGHT_TILT * tilts), lights[:, :3])
+    lights[:, 3:] *= LIGHT_FACTOR**levels
 
 
 def _turned(angles: Tensor) -> Tensor:

@@ -34,6 +34,9 @@ LOWEST_GRASPED = 0.025  # of an object lying on the tray
 FINGER_FORCE = 40.0
 CAMERA_POSITION = (0.07, 0.0, FINGERTIP_OFFSET - 0.085)
 CAMERA_TILT = math.radians(17)
+# Pitches the camera's x axis onto the hand's z and on towards the fingers, then rolls it so that forward is up.
+_HALF_PITCH = -(math.pi / 2 + CAMERA_TILT) / 2
+CAMERA_QUAT = (math.cos(_HALF_PITCH), 0.0, -math.sin(_HALF_PITCH), 0.0)
 HAND_LENS = Lens(size=128, fov=75.0)
 
 ARM_STIFFNESS = (6000, 6000, 5000, 5000, 2000, 2000, 1500)
@@ -44,20 +47,17 @@ def build_scene(settings: GraspSettings) -> Scene:
     panda = import_robot(settings.robot.urdf) if settings.robot.urdf else ASSET_ROOT / "urdf/panda/panda.urdf"
     objects = {
         name: _object_urdf(name, item, wanted=index in settings.candidates)
-        for index, (name, item) in enumerate(settings.objects.items())
+        for index, (name, item) in enumerate((settings.objects or {}).items())
     }
     arm = [Drive(k, k * SERVO_LAG, dof.effort, 0.2) for k, dof in zip(ARM_STIFFNESS, read_urdf(panda).dofs)]
     finger = Drive(stiffness=3000, damping=75, max_force=FINGER_FORCE, armature=1.0)
     pads = {"panda_leftfinger": 1.5, "panda_rightfinger": 1.5}
-    # Pitch the camera's x axis onto the hand's z and on towards the fingers, then roll it so that forward is up.
-    half_pitch = -(math.pi / 2 + CAMERA_TILT) / 2
-    camera_quat = (math.cos(half_pitch), 0.0, -math.sin(half_pitch), 0.0)
     return Scene(
         robot=Robot(panda, (-0.5, 0.0, 0.0), (*arm, finger, finger), "panda_hand", pads),
         fixture=ASSET_ROOT / "urdf/tray/tray.urdf",
         objects=objects,
         lens=dataclasses.replace(HAND_LENS, size=settings.sensors.size),
-        camera_pose=(*CAMERA_POSITION, *camera_quat),
+        camera_pose=(*CAMERA_POSITION, *CAMERA_QUAT),
         friction=1.0,
         angular_damping=2.0,
     )
@@ -70,7 +70,7 @@ def _object_urdf(name: str, item: ObjectSettings, wanted: bool) -> Path:
         if path not in (ASSET_ROOT / "urdf").glob("*/*.urdf") or path.stem in ("panda", "tray"):
             raise UserError(f"{key}.urdf={item.urdf} is not one of our objects. Give your own as {key}.mesh=FILE.")
         return path
-    urdf, width, height = import_object(key, item.mesh, item.units, item.mass, item.colour, item.scale)
+    urdf, width, height, *_ = import_object(key, item.mesh, item.units, item.mass, item.colour, item.scale)
     if wanted and width > 2 * FINGER_OPEN:
         warn(f"{name} is {width:.3f} m wide and the fingers open to {2 * FINGER_OPEN} m, so few grasps will hold.")
     if wanted and height < LOWEST_GRASPED:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Dict, List, Literal, Optional, Tuple, Union
+from typing import Dict, List, Literal, Optional, Sequence, Tuple, Union
 
 from pydantic import Field, field_validator, model_validator
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.errors import UserError, shortened
 from isaac_maskppo.sim.settings import SimSettings
 from isaac_maskppo.validation import MAX_ENVS, Settings
 
-MOST_OBJECTS = 12
+MOST_OBJECTS, POOLED_OBJECTS = 12, 3
+OUTSIDE_THE_SIMULATOR = ("camera_noise", "action_delay", "target_picture")
 
 
 class EnvSettings(Settings):
@@ -72,6 +73,10 @@ class RandomizeSettings(Settings):
     camera: Optional[float] = Field(None, ge=0, le=1)
     friction: Optional[float] = Field(None, ge=0, le=1)
     mass: Optional[float] = Field(None, ge=0, le=1)
+    textures: float = Field(0.0, ge=0, le=1)
+    camera_noise: float = Field(0.0, ge=0, le=1)
+    action_delay: float = Field(0.0, ge=0, le=1)
+    target_picture: float = Field(0.0, ge=0, le=1)
 
     @property
     def strengths(self) -> dict[str, float]:
@@ -80,6 +85,11 @@ class RandomizeSettings(Settings):
     @property
     def active(self) -> dict[str, float]:
         return {kind: strength for kind, strength in self.strengths.items() if strength}
+
+    @property
+    def in_simulator(self) -> list[str]:
+        """The active ones that a simulator has to carry out."""
+        return [kind for kind in self.active if kind not in OUTSIDE_THE_SIMULATOR]
 
 
 class SensorSettings(Settings):
@@ -94,7 +104,10 @@ class GraspSettings(Settings):
     physics_engine: Literal["physx"] = "physx"
     seed: int = Field(0, ge=0)
     target: Union[str, List[str]]  # one name, several, or `any`
-    objects: Dict[str, ObjectSettings] = Field(max_length=MOST_OBJECTS)
+    objects: Optional[Dict[str, ObjectSettings]] = Field(max_length=MOST_OBJECTS)
+    pool: Optional[str] = None  # `procedural` or a folder, in place of `objects`
+    built_to_evaluate: bool = False  # then a pool's first objects are held-out ones
+    target_picture: Optional[str] = None
     robot: RobotSettings = RobotSettings()
     sensors: SensorSettings = SensorSettings()
     env: EnvSettings
@@ -102,20 +115,42 @@ class GraspSettings(Settings):
     reward: RewardSettings = RewardSettings()
     randomize: RandomizeSettings = RandomizeSettings()
 
+    @model_validator(mode="after")
+    def _consistent(self) -> GraspSettings:
+        if (self.pool is None) == (self.objects is None):
+            raise UserError("task.pool goes with task=PandaGraspNovel, and task.objects with the others. Choose one.")
+        if self.target_picture is not None and not self.has_one_target:
+            raise UserError(
+                "task.target_picture shows one object, but here the target changes. Say which it is with "
+                "task.target=NAME, from task.objects or from task.pool=FOLDER."
+            )
+        return self
+
+    @property
+    def named_targets(self) -> list[str]:
+        """Empty if any object may be the target."""
+        wanted = [self.target] if isinstance(self.target, str) else self.target or ["[]"]
+        return [] if [name.casefold() for name in wanted] == ["any"] else wanted
+
+    @property
+    def has_one_target(self) -> bool:
+        return len(self.named_targets) == 1 if self.pool else len(self.candidates) == 1
+
     @property
     def candidates(self) -> list[int]:
-        """The objects that an episode may ask for, by their place in `objects`."""
-        names, wanted = list(self.objects), [self.target] if isinstance(self.target, str) else self.target
-        if [name.casefold() for name in wanted] == ["any"]:
-            return list(range(len(names)))
-        return sorted({names.index(self._object_called(name)) for name in wanted or ["[]"]})
+        """The objects that an episode may ask for, by their place in it. A pool puts a named target first."""
+        if self.objects is None:
+            return [0] if self.named_targets else list(range(POOLED_OBJECTS))
+        names = list(self.objects)
+        return sorted({names.index(object_called(name, names)) for name in self.named_targets or names})
 
-    def _object_called(self, name: str) -> str:
-        """In any letter case, unless that would leave a doubt."""
-        alike = [other for other in self.objects if other.casefold() == name.casefold()]
-        if name not in alike and len(alike) != 1:
-            options = ", ".join(alike or [*self.objects, "any"])
-            raise UserError(
-                f"task.target={name} is not {'one object' if alike else 'in the scene'}. Choose from: {options}."
-            )
-        return name if name in alike else alike[0]
+
+def object_called(name: str, names: Sequence[str]) -> str:
+    """In any letter case, unless that would leave a doubt."""
+    alike = [other for other in names if other.casefold() == name.casefold()]
+    if name not in alike and len(alike) != 1:
+        options = shortened(", ".join(alike or [*names, "any"]), 400)
+        raise UserError(
+            f"task.target={name} is not {'one object' if alike else 'in the scene'}. Choose from: {options}."
+        )
+    return name if name in alike else alike[0]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from isaac_maskppo.sim.props import Trays
 from isaac_maskppo.sim.simulator import SimState
 from isaac_maskppo.sim.variation import Variation
 
@@ -16,8 +17,20 @@ class Snapshot(NamedTuple):
     dof_targets: Tensor
     progress: Tensor
     targets: Tensor
+    pictures: Tensor
+    delay: Tensor
+    trays: Trays
     variation: Variation | None
 
     def rows(self, envs: Tensor) -> Snapshot:
-        episode = self.goal[envs], self.dof_targets[envs], self.progress[envs], self.targets[envs]
-        return Snapshot(self.state.select(envs), *episode, self.variation and self.variation.select(envs))
+        return Snapshot(
+            state=self.state.select(envs),
+            goal=self.goal[envs],
+            dof_targets=self.dof_targets[envs],
+            progress=self.progress[envs],
+            targets=self.targets[envs],
+            pictures=self.pictures[envs],
+            delay=self.delay[envs],
+            trays=[self.trays[env] for env in map(int, envs)],
+            variation=self.variation and self.variation.select(envs),
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from contextlib import contextmanager
 from typing import Any, Callable, Iterator, Mapping, Sequence, cast
 
@@ -12,9 +13,9 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.sim.backends import choose_backend
-from isaac_maskppo.sim.host import Flags, Mirror, send
+from isaac_maskppo.sim.host import Flags, send
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.sim.simulator import SimState, diverged
 from isaac_maskppo.sim.variation import Variable, Variation
@@ -23,16 +24,19 @@ from isaac_maskppo.tasks.grasp import conformance, edits, events, results, scene
 from isaac_maskppo.tasks.grasp.arm import Arm
 from isaac_maskppo.tasks.grasp.baselines import BASELINES
 from isaac_maskppo.tasks.grasp.commentary import GraspCommentary
+from isaac_maskppo.tasks.grasp.ending import close_and_lift
 from isaac_maskppo.tasks.grasp.hurry import Hurry
-from isaac_maskppo.tasks.grasp.layouts import Layouts, draw_targets
+from isaac_maskppo.tasks.grasp.imperfections import Delay, with_noise
+from isaac_maskppo.tasks.grasp.layouts import Numbered, drop_poses, stack_height
 from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
 from isaac_maskppo.tasks.grasp.randomisation import draw_variation
-from isaac_maskppo.tasks.grasp.rules import Outcome, judge, progress_potential
-from isaac_maskppo.tasks.grasp.settings import GraspSettings, RandomizeSettings
+from isaac_maskppo.tasks.grasp.rules import Outcome, progress_potential
+from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings
 from isaac_maskppo.tasks.grasp.snapshot import Snapshot
+from isaac_maskppo.tasks.grasp.stock import Stock, draw_trays, open_pool
 from isaac_maskppo.tasks.grasp.views import Views
+from isaac_maskppo.tasks.grasp.wanted import Wanted
 
-LIFT_STAGES = 4  # the target's height is read after each, to tell a drop from a miss
 FARTHEST_OBJECT = 20.0  # m: only a blown-up simulation throws anything farther
 
 
@@ -65,11 +69,15 @@ class PandaGrasp(VecTask):
     ) -> None:
         self.cfg = cfg
         self.settings = settings = GraspSettings.of_section(cfg, "task")
-        if settings.randomize.active and choose_backend(settings.sim.backend) == "isaacgym":
-            raise UserError("task.randomize does not work on Isaac Gym. Add sim=mujoco, or set its strengths to 0.")
+        if settings.randomize.in_simulator and choose_backend(settings.sim.backend) == "isaacgym":
+            kinds = ", ".join(settings.randomize.in_simulator)
+            raise UserError(f"task.randomize does not work on Isaac Gym for {kinds}. Add sim=mujoco, or set them to 0.")
         self.observation_space = sensors.observation_space(settings.sensors)
         self.candidates, built = settings.candidates, scene.build_scene(settings)
-        self._layouts = Layouts(built)
+        self._stack_height = stack_height(built)
+        if pool := open_pool(settings):
+            first = Numbered(range(settings.env.numEnvs), settings.seed, settings.built_to_evaluate)
+            built = dataclasses.replace(built, props=draw_trays(pool, first), most_hulls=pool.most_hulls)
         super().__init__(
             built,
             settings.sim,
@@ -80,14 +88,15 @@ class PandaGrasp(VecTask):
             graphics_device_id,
             headless,
         )
-        self._varied = cast(Variable, self.sim) if settings.randomize.active else None
+        self._varied = cast(Variable, self.sim) if settings.randomize.in_simulator else None
         self.arm = Arm(self.sim, self.scene, self.num_envs, self.dt)
         self.views = Views(self.scene)
-        self.portraits = self.views.portraits().to(self.device)
-        self.targets = torch.full_like(self.progress_buf, self.candidates[0])  # by their place in the scene's objects
-        self.obs_buf["target"] = self.portraits[self.targets]
-        self.fixed_observations = ("target",) if len(self.candidates) == 1 else ()
-        self._targets_on_host, self._escaped = Mirror(), Flags(1, self.device)
+        self.stock = Stock(self.scene, pool, self.sim, self.views, self.num_envs)
+        self._wanted = Wanted(settings, self.scene.lens, self.stock, self.device)
+        self.portraits, self.obs_buf["target"] = self._wanted.portraits, self._wanted.pictures
+        self._delay, self._escaped = Delay(self.num_envs, self.device), Flags(1, self.device)
+        if settings.has_one_target and not settings.randomize.target_picture:
+            self.fixed_observations = ("target",)
         self._everywhere = torch.arange(self.num_envs, device=self.device)
         self.segmentation = torch.zeros(
             self.num_envs, *[settings.sensors.size] * 2, dtype=torch.uint8, device=self.device
@@ -103,7 +112,12 @@ class PandaGrasp(VecTask):
     @staticmethod
     def identity(cfg: Mapping[str, object]) -> object:
         """Agents can be compared where this is the same."""
-        return cfg["target"], cfg["objects"], cfg["sensors"]
+        return cfg["target"], cfg["objects"], cfg["sensors"], cfg.get("pool")
+
+    @property
+    def targets(self) -> Tensor:
+        """(N,): by their place among the environment's objects."""
+        return self._wanted.targets
 
     def stop_randomising(self) -> None:
         """Back to the benchmark scene, from the next reset on."""
@@ -122,16 +136,22 @@ class PandaGrasp(VecTask):
 
     def hurry(self, retry_failures: bool = False) -> None:
         """For training: skips the physics that decides nothing, until the next `use_layouts`."""
-        stack = self._layouts.stack_height
-        self._hurry = Hurry(self.num_envs, len(self.scene.objects), stack, retry_failures, self.device)
+        if retry_failures and self.scene.props:
+            raise UserError("train.retry_failures does not work with a pool of objects. Leave it out.")
+        if self._hurry:
+            self._hurry.retry = retry_failures
+            return
+        self._hurry = Hurry(self.num_envs, self.scene.object_count, self._stack_height, retry_failures, self.device)
         if self._hurry_state:
             self._hurry.load_state_dict(self._hurry_state)
 
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         self.use_layouts(seed, held_out=True)
+        if self.settings.pool == "procedural" and not (self.stock.renews or self.settings.built_to_evaluate):
+            warn(f"sim={self.backend} keeps its first objects, which are not held out. For those, run `maskppo eval`.")
 
     def episode_record(self, info: Info, env: int) -> Result:
-        target = list(self.scene.objects)[info["target"][env]]
+        target = self._ended_trays[env][info["target"][env]].kind
         return results.record(Outcome(int(info["outcome"][env])), float(info["hidden_share"][env]), target)
 
     def summarise(self, records: Sequence[Result]) -> Record:
@@ -150,7 +170,7 @@ class PandaGrasp(VecTask):
         return edits.scene_edit(self, request)
 
     def factors(self) -> dict[str, str]:
-        kinds = () if self.backend == "isaacgym" else self.settings.randomize.strengths
+        kinds = OUTSIDE_THE_SIMULATOR if self.backend == "isaacgym" else self.settings.randomize.strengths
         return {kind: f"task.randomize.{kind}=1" for kind in kinds}
 
     @contextmanager
@@ -165,7 +185,8 @@ class PandaGrasp(VecTask):
     def sight(self, env: int) -> Sight:
         view = self.obs_buf["camera"][env].cpu().numpy()
         looks = self._varied.get_variation().select([env]).looks if self._varied else None
-        return Sight(self.views.outside(self.sim.body_poses()[env, None], looks)[0].numpy(), view, view, (0, len(view)))
+        outside = self.views.outside(self.sim.body_poses()[env, None], looks, [env])
+        return Sight(outside[0].numpy(), view, view, (0, len(view)))
 
     def true_value(self) -> TrueValue:
         return TrueValue(self)
@@ -174,15 +195,27 @@ class PandaGrasp(VecTask):
         return events.Events(self)
 
     def snapshot(self) -> Snapshot:
-        episode = self.arm.goal.clone(), self.arm.dof_targets.clone(), self.progress_buf.clone(), self.targets
-        return Snapshot(self.sim.get_state(), *episode, self._varied.get_variation() if self._varied else None)
+        return Snapshot(
+            state=self.sim.get_state(),
+            goal=self.arm.goal.clone(),
+            dof_targets=self.arm.dof_targets.clone(),
+            progress=self.progress_buf.clone(),
+            targets=self.targets,
+            pictures=self._wanted.pictures,
+            delay=self._delay.state.clone(),
+            trays=self.stock.trays,
+            variation=self._varied.get_variation() if self._varied else None,
+        )
 
     def restore(self, snapshot: Snapshot) -> None:
-        state, self.arm.goal[:], self.arm.dof_targets[:], self.progress_buf[:], targets, variation = snapshot
-        self._ask_for(targets.cpu().numpy())
-        if self._varied and variation:
-            self._varied.set_variation(torch.arange(self.num_envs), variation)
-        self.sim.set_state(self._everywhere, state)
+        self.arm.goal[:], self.arm.dof_targets[:] = snapshot.goal, snapshot.dof_targets
+        self.progress_buf[:], self._delay.state[:] = snapshot.progress, snapshot.delay
+        self.stock.restore(snapshot.trays)
+        self._wanted.restore(snapshot.targets, snapshot.pictures)
+        self.obs_buf["target"] = self._wanted.pictures
+        if self._varied and snapshot.variation:
+            self._varied.set_variation(torch.arange(self.num_envs), snapshot.variation)
+        self.sim.set_state(self._everywhere, snapshot.state)
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
@@ -232,22 +265,25 @@ class PandaGrasp(VecTask):
         envs, hurry = self._starting, self._hurry
         self._layout[envs] = numbers = self._next_layout[envs]
         self._next_layout[envs] += self.num_envs
-        which = (hurry.unturned(numbers) if hurry else numbers).tolist(), self._seed, self._held_out
-        targets = self._targets_on_host.read(self.targets)
-        targets[envs] = draw_targets(self.candidates, *which)
-        self._ask_for(targets)
-        wanted = torch.from_numpy(targets[envs])
+        # Turns of one layout have its objects. Each has its own target and looks.
+        episodes, strengths = self._numbered(numbers), self.settings.randomize
+        layouts = self._numbered(hurry.unturned(numbers)) if hurry else episodes
+        self.stock.renew(envs, layouts)
+        wanted = torch.from_numpy(self._wanted.draw(envs, episodes, strengths.target_picture))
+        self.obs_buf["target"] = self._wanted.pictures
+        self._delay.begin(env_ids, strengths.action_delay, episodes)
         if self._varied:
-            variation = draw_variation(self.settings.randomize, self.scene, wanted, *which)
-            self._varied.set_variation(torch.from_numpy(envs), variation)
+            self._varied.set_variation(torch.from_numpy(envs), draw_variation(strengths, self.scene, wanted, episodes))
         with self._moving_only(envs):
             self.arm.reset(env_ids)
             if hurry and not hurry.holds(envs, numbers):
-                hurry.keep(envs, numbers, self._settle(env_ids, self._layouts.drop_poses(*which)))
-            poses = hurry.deal(envs, numbers) if hurry else self._settle(env_ids, self._layouts.drop_poses(*which))
+                hurry.keep(envs, numbers, self._settle(env_ids, layouts))
+            poses = hurry.deal(envs, numbers) if hurry else self._settle(env_ids, layouts)
             self.place_objects(env_ids, poses)  # stops a can that still rolls
+        if hurry and self.scene.props:
+            hurry.stay_above(self.stock.highest_point(self.sim.get_state().object_pose))
         if self._held_out:
-            hidden = self.views.hidden_share(self.sim.body_poses()[env_ids], wanted)
+            hidden = self.views.hidden_share(self.sim.body_poses()[env_ids], wanted, envs)
             self._hidden_share[env_ids] = hidden.to(self.device)
 
     def place_objects(self, env_ids: Tensor, poses: Tensor) -> None:
@@ -257,6 +293,7 @@ class PandaGrasp(VecTask):
 
     def pre_physics_step(self, actions: Tensor) -> None:
         x, y, _, yaw = self.arm.goal.unbind(1)
+        actions = self._delay.arriving(actions)
         forward, left = scene.MAX_MOVE * actions[:, 0], scene.MAX_MOVE * actions[:, 1]
         x, y = x + yaw.cos() * forward - yaw.sin() * left, y + yaw.sin() * forward + yaw.cos() * left
         self._goal = _within_reach(x, y, yaw + scene.MAX_TURN * actions[:, 2], self.progress_buf + 1)
@@ -282,10 +319,11 @@ class PandaGrasp(VecTask):
         if not len(envs):
             return
         with self._moving_only(envs):
-            outcome = torch.where(self.reset_buf.bool(), self._close_and_lift(), -1)
+            outcome = torch.where(self.reset_buf.bool(), close_and_lift(self), -1)
         success = (outcome == Outcome.GRASPED).float()
         self.rew_buf[:] = torch.where(self.reset_buf.bool(), success, self.rew_buf)
         self.extras.update(success=success, outcome=outcome, target=self.targets)
+        self._ended_trays = self.stock.trays
         if self._hurry:
             self._hurry.note(self.reset_buf.float(), success)
             self.extras["retried"] = send(self._hurry.retried(self._layout), self.device)
@@ -295,22 +333,22 @@ class PandaGrasp(VecTask):
     def compute_observations(self) -> None:
         if not self._unseen:
             self.obs_buf["camera"], self.segmentation = self.sim.render()
+            if noise := self.settings.randomize.camera_noise:
+                episodes = self._numbered(self._layout)
+                self.obs_buf["camera"] = with_noise(self.obs_buf["camera"], noise, episodes, self.steps_taken)
             self.obs_buf.update(sensors.readings(self.settings.sensors, self.sim, self.views, self._varied))
 
     def _randomise(self, strengths: RandomizeSettings) -> None:
         if self._varied:
             self._varied.set_variation(torch.arange(self.num_envs), Variation.none(self.scene, self.num_envs))
-        self._varied = cast(Variable, self.sim) if strengths.active else None
+        self._varied = cast(Variable, self.sim) if strengths.in_simulator else None
         self.settings = self.settings.model_copy(update={"randomize": strengths})
 
-    def _ask_for(self, targets: np.ndarray) -> None:
-        """Replaces both tensors, since callers may hold the old ones."""
-        if (targets != self._targets_on_host.read(self.targets)).any():
-            self.targets = torch.empty_like(self.targets)
-            self._targets_on_host.write(self.targets, targets)
-            self.obs_buf["target"] = self.portraits[self.targets]
+    def _numbered(self, numbers: np.ndarray) -> Numbered:
+        return Numbered(numbers.tolist(), self._seed, self._held_out)
 
-    def _settle(self, env_ids: Tensor, dropped: Tensor) -> Tensor:
+    def _settle(self, env_ids: Tensor, layouts: Numbered) -> Tensor:
+        dropped = drop_poses(self.stock.half_sizes(self._starting)[..., 2], layouts)
         self.place_objects(env_ids, send(dropped, self.device))
         self.arm.hold(scene.SETTLE_SECONDS)
         return self.sim.get_state().object_pose[env_ids]
@@ -322,21 +360,6 @@ class PandaGrasp(VecTask):
 
     def _potential(self) -> Tensor | float:
         return progress_potential(self.arm.fingertips(), self.target_pose()) if self.dense_weight else 0.0
-
-    def _close_and_lift(self) -> Tensor:
-        self.arm.move(self.arm.goal, 0.0, scene.CLOSE_SECONDS)
-        bed = peak = self.target_pose()[:, 2]
-        for stage in range(1, LIFT_STAGES + 1):
-            if self.on_ending:
-                self.on_ending()
-            goal = self.arm.goal.clone()
-            goal[:, 2] = scene.GRASP_HEIGHT + (scene.LIFT_HEIGHT - scene.GRASP_HEIGHT) * stage / LIFT_STAGES
-            self.arm.move(goal, 0.0, scene.LIFT_SECONDS / LIFT_STAGES)
-            peak = torch.maximum(peak, self.target_pose()[:, 2])
-        self.arm.hold(scene.HOLD_SECONDS)
-        if self.on_ending:
-            self.on_ending()
-        return judge(self.sim.body_poses()[:, self.scene.first_object_body :, 2], self.targets, peak - bed)
 
     @contextmanager
     def _moving_only(self, envs: np.ndarray) -> Iterator[None]:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from isaac_maskppo.machine import usable_cores
-from isaac_maskppo.sim.camera import Camera, scene_parts
+from isaac_maskppo.sim.camera import Camera, prop_parts, scene_parts
+from isaac_maskppo.sim.props import Trays
 from isaac_maskppo.sim.rotations import compose, look_at
 from isaac_maskppo.sim.scene import FIRST_OBJECT, Lens, Scene
 from isaac_maskppo.sim.variation import Looks
 
 OUTSIDE_LENS = Lens(size=512, fov=42.0)
 FARTHEST_DEPTH = 1.0  # m
-PORTRAIT_EYE, PORTRAIT_REACH = (0.05, -0.12, 0.14), 0.09  # m: from there, an object this far from end to centre fits
 
 
 class Views:
@@ -22,24 +25,20 @@ class Views:
         self._outside = Camera(scene_parts(scene), OUTSIDE_LENS, usable_cores())
         self._beside = Camera(scene_parts(scene), Lens(scene.lens.size, fov=55.0), usable_cores())
         self._everything = Camera(scene_parts(scene), scene.lens, usable_cores())
-        self._parts = [scene_parts(scene, [FIRST_OBJECT + index]) for index in range(len(scene.objects))]
-        self._alone = [Camera(parts, scene.lens, usable_cores()) for parts in self._parts]
+        labels = range(FIRST_OBJECT, FIRST_OBJECT + scene.object_count)
+        self._alone = [Camera(scene_parts(scene, [label]), scene.lens, usable_cores()) for label in labels]
+        self.furnish(scene.props)
 
-    def portraits(self) -> Tensor:
-        """(O, S, S, 3): each object by itself. The camera steps back from a long one."""
-        poses = torch.zeros(1, self._scene.first_object_body + len(self._scene.objects), 7)
-        poses[..., 6] = 1
-        pictures = []
-        for parts, camera in zip(self._parts, self._alone):
-            eye = look_at(PORTRAIT_EYE, (0.0, 0.0, 0.0))
-            eye[:3] *= max(1.0, max(abs(part.visual.vertices).max() for part in parts) / PORTRAIT_REACH)
-            pictures.append(camera.render(poses, eye[None]).rgb)
-        return torch.cat(pictures)
+    def furnish(self, trays: Trays) -> None:
+        for camera in (self._outside, self._beside, self._everything):
+            camera.furnish(prop_parts(self._scene, trays))
+        for index, camera in enumerate(self._alone):
+            camera.furnish(prop_parts(self._scene, trays, only=index))
 
-    def outside(self, body_poses: Tensor, looks: Looks | None = None) -> Tensor:
-        """(N, 512, 512, 3): the robot and tray as an onlooker sees them."""
+    def outside(self, body_poses: Tensor, looks: Looks | None = None, envs: Sequence[int] | None = None) -> Tensor:
+        """(N, 512, 512, 3): the robot and tray as an onlooker sees them, in these environments or in all."""
         camera = look_at((0.7, -0.8, 0.85), (-0.08, 0.0, 0.24))
-        return self._outside.render(body_poses, camera.expand(len(body_poses), 7), looks).rgb
+        return self._outside.render(body_poses, camera.expand(len(body_poses), 7), looks, envs).rgb
 
     def from_the_side(self, body_poses: Tensor, looks: Looks | None) -> Tensor:
         """(N, S, S, 3): the tray, from a fixed camera beside it."""
@@ -52,15 +51,16 @@ class Views:
         camera = camera if camera_shift is None else compose(camera, camera_shift.to(camera))
         return self._everything.render(body_poses, camera).depth.clamp(max=FARTHEST_DEPTH)[..., None]
 
-    def hidden_share(self, body_poses: Tensor, targets: Tensor) -> Tensor:
+    def hidden_share(self, body_poses: Tensor, targets: Tensor, envs: np.ndarray | None = None) -> Tensor:
         """(N,): how much of the target's outline in the hand camera is behind something else."""
         camera = compose(body_poses[:, self._scene.hand_body], body_poses.new_tensor(self._scene.camera_pose))
-        shares = torch.zeros(len(targets))
+        shares, envs = torch.zeros(len(targets)), np.arange(len(targets)) if envs is None else envs
         for target in targets.unique().tolist():
             rows = (targets == target).cpu()
-            seen, whole = (
-                (view.render(body_poses[rows], camera[rows]).segmentation == FIRST_OBJECT + target).sum((1, 2))
+            pictures = (
+                view.render(body_poses[rows], camera[rows], envs=envs[rows.numpy()].tolist())
                 for view in (self._everything, self._alone[target])
             )
+            seen, whole = ((one.segmentation == FIRST_OBJECT + target).sum((1, 2)) for one in pictures)
             shares[rows] = 1 - seen / whole.clamp(min=1)
         return shares

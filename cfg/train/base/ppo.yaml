@@ -23,6 +23,8 @@ params:  # rl-games' own format
     masks: true
     surround_layers: 0
     modulation: false
+    matching: false  # of the target picture's colours
+    pooling: false  # of the features under the mask
     hidden: 128
     initial_sigma: 0.5
     camera_key: null  # this and the next two name the observations to use. null: all that it can

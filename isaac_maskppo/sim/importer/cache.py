@@ -15,7 +15,7 @@ from filelock import FileLock
 from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.files import writable_folder, write_json
 
-VERSION = 2  # raise it when a conversion's result changes
+VERSION = 3  # raise it when a conversion's result changes
 MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles
 
 
@@ -31,8 +31,13 @@ class Job:
         return digest is not None
 
 
-def cached(options: list[Any], convert: Callable[[Job, Path], Any]) -> tuple[Path, Any]:
-    """The folder that `convert` filled, and what it returned. `options` and that result must go into JSON."""
+def cached(
+    options: list[Any], convert: Callable[[Job, Path], Any], sources: list[Path] | None = None
+) -> tuple[Path, Any]:
+    """The folder that `convert` filled, and what it returned. `options` and that result must go into JSON.
+
+    The files that it read are added to `sources`.
+    """
     root = writable_folder(platformdirs.user_cache_path("isaac_maskppo") / "assets")
     index = root / f"{_name([VERSION, options])}.json"
     with FileLock(index.with_suffix(".lock")):  # ranks and sweep jobs start together
@@ -48,6 +53,8 @@ def cached(options: list[Any], convert: Callable[[Job, Path], Any]) -> tuple[Pat
             write_json(index, entry)
     for text in entry["warnings"]:
         warn(text)
+    if sources is not None:
+        sources += [Path(name) for name, digest in entry["sources"].items() if digest]
     return root / entry["folder"], entry["result"]
 
 

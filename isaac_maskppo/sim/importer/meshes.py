@@ -1,4 +1,4 @@
-"""Reads a mesh file, and makes from it the few flat-coloured triangles that the camera draws."""
+"""Reads a mesh file, and cuts it down to the few triangles that the camera draws."""
 
 from __future__ import annotations
 
@@ -9,27 +9,19 @@ import re
 from pathlib import Path
 from typing import Any, Sequence
 
-import numpy as np
 import trimesh
-from PIL import Image
-from scipy.spatial import cKDTree
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.importer.cache import Job
-from isaac_maskppo.sim.importer.colours import colours_at, note_gltf_colours
-from isaac_maskppo.sim.shapes import Solid
+from isaac_maskppo.sim.importer.colours import note_gltf_colours
 
 TEXT_FORMATS = (".obj", ".mtl")
-UNPAINTED = (0.9, 0.45, 0.1)  # stands out from the tray
 # What may stand before a texture's name in an MTL file: options with up to three numbers, or with a word.
 MAP_OPTIONS = re.compile(
     r"^(?:-(?:[ost]|mm|bm|boost|texres)(?:\s+[-+]?[\d.]+(?:e[-+]?\d+)?(?=\s)){1,3}\s+"
     r"|-(?:blendu|blendv|cc|clamp|imfchan|type)\s+\w+\s+)*"
 )
 ONE_NUMBER_COLOUR = re.compile(rb"^(\s*K[ads])([ \t]+[\d.e-]+)[ \t\r]*$", re.IGNORECASE | re.MULTILINE)  # a grey
-SAMPLES, SAMPLES_PER_FACE = 20_000, 5
-FEWEST_FACES = 150  # on a painted mesh, or a printed box would be one colour a side
-MOST_COLOURS, FEWEST_OF_A_COLOUR = 8, 4  # MuJoCo takes no smaller mesh
 
 logging.getLogger("trimesh").addHandler(logging.NullHandler())  # it logs a traceback for what we warn of
 
@@ -81,35 +73,6 @@ def simplified(pieces: Sequence[trimesh.Trimesh], faces: int) -> trimesh.Trimesh
     if shape.is_watertight:
         shape.fix_normals(multibody=True)
     return shape
-
-
-def painted(
-    shape: trimesh.Trimesh, pieces: Sequence[trimesh.Trimesh], plain: Sequence[float], override: bool = False
-) -> dict[str, list[Solid]]:
-    """`shape`, cut up by the colours of `pieces`, named in hex. `plain` is for a piece with none, or to `override`."""
-    area = sum(piece.area for piece in pieces)
-    found = [_sample(piece, 1 + round(SAMPLES * piece.area / area), plain, override) for piece in pieces]
-    points, colours = (np.concatenate(part) for part in zip(*found))
-    while len(shape.faces) < (FEWEST_FACES if np.ptp(colours, axis=0).any() else FEWEST_OF_A_COLOUR):
-        shape = shape.subdivide()
-    if not shape.is_watertight:  # the camera skips faces that look away, which here may be in sight
-        shape = trimesh.Trimesh(shape.vertices, np.concatenate([shape.faces, shape.faces[:, ::-1]]), process=False)
-    nearest = cKDTree(points).query(shape.triangles_center, SAMPLES_PER_FACE)[1]
-    own = np.median(colours[nearest], axis=1).astype(np.uint8)
-    reduced = np.array(Image.fromarray(own[None]).quantize(MOST_COLOURS, Image.Quantize.MAXCOVERAGE, 3).convert("RGB"))
-    palette, counts = np.unique(reduced[0], axis=0, return_counts=True)
-    palette = palette[counts >= FEWEST_OF_A_COLOUR]
-    chosen = cKDTree(palette).query(reduced[0])[1]
-    parts = [trimesh.Trimesh(shape.vertices, shape.faces[chosen == index]) for index in range(len(palette))]
-    return {colour.tobytes().hex(): [Solid(part)] for colour, part in zip(palette, parts)}
-
-
-def _sample(piece: trimesh.Trimesh, count: int, plain: Sequence[float], override: bool) -> tuple[Any, Any]:
-    """Points on the surface, and their colours from 0 to 255."""
-    points, faces = trimesh.sample.sample_surface(piece, count, seed=0)[:2]
-    colours = None if override else colours_at(piece, points, faces)
-    colours = 255 * np.array(plain) if colours is None else np.asarray(colours)[..., :3]
-    return points, np.broadcast_to(colours, points.shape)
 
 
 def _contents(path: Path) -> bytes:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 import trimesh
 from scipy.spatial import ConvexHull
 
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.files import user_path
+from isaac_maskppo.files import MESH_FORMATS, user_path
 from isaac_maskppo.sim.importer.cache import Job, cached
-from isaac_maskppo.sim.importer.meshes import SAMPLES, UNPAINTED, painted, read_pieces, simplified
+from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
+from isaac_maskppo.sim.importer.skins import skinned
 from isaac_maskppo.sim.shapes import Solid, hull, joined
 from isaac_maskppo.sim.urdf_writer import Link, write_urdf
 
-FORMATS = (".obj", ".stl", ".ply", ".glb")
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 SHORTEST, LONGEST, THINNEST = 0.02, 0.45, 0.001  # m. The tray is 0.49 across
 FACES, MOST_HULLS, HULL_VERTICES = 600, 8, 32
@@ -26,28 +26,47 @@ CONVEX_VOLUME, CONVEX_DEPTH = 0.9, 0.002  # of its hull's volume; m inside its h
 FINGER_WIDTH = 0.02  # m
 DENSITY = 500  # kg/m^3, where no mass is given: between foam and fruit
 NAME = "object"
+SAMPLES = 20_000
+UNPAINTED = (0.9, 0.45, 0.1)  # stands out from the tray
+
+Advice = Callable[[Sequence[Tuple[str, str]]], str]  # from fields and their values, any one of which would do
 
 
 class Imported(NamedTuple):
     urdf: Path
     width: float  # m, between the fingers
-    height: float  # m, as it lies
+    height: float  # m, there, as it lies
+    tallness: float  # m: twice the farthest that it reaches up or down from its origin
+    sources: Sequence[Path]  # the user's files
 
 
 def import_object(
-    key: str, mesh: str, units: str, mass: float | None, colour: Sequence[float] | None, scale: float = 1.0
+    key: str,
+    mesh: str,
+    units: str,
+    mass: float | None,
+    colour: Sequence[float] | None,
+    scale: float = 1.0,
+    place: str | None = None,
 ) -> Imported:
-    """`key` is its setting, for messages."""
+    """For messages, `key` is its setting, and `place` says where its fields are if not on the command line."""
     path = user_path(mesh).absolute()
-    if path.suffix.lower() not in FORMATS:
+    if path.suffix.lower() not in MESH_FORMATS:
         raise UserError(f"{key}.mesh={mesh} is not an OBJ, STL, PLY or GLB file. Name one, or export it as one.")
-    convert = partial(_convert, key, path, units, scale, mass, colour)
-    folder, (width, height) = cached([str(path), units, scale, mass, colour], convert)
-    return Imported(folder / NAME / f"{NAME}.urdf", width, height)
+    convert = partial(_convert, partial(_how_to_set, key, place), path, units, scale, mass, colour)
+    sources: list[Path] = []
+    folder, (width, height, tallness) = cached([str(path), units, scale, mass, colour], convert, sources)
+    return Imported(folder / NAME / f"{NAME}.urdf", width, height, tallness, sources)
+
+
+def _how_to_set(key: str, place: str | None, choices: Sequence[tuple[str, str]]) -> str:
+    if place:
+        return f"Add {' or '.join(f'{field}: {value}' for field, value in choices)} {place}."
+    return f"Add {' or '.join(f'+{key}.{field}={value}' for field, value in choices)}."
 
 
 def _convert(
-    key: str,
+    advise: Advice,
     path: Path,
     units: str,
     scale: float,
@@ -55,11 +74,11 @@ def _convert(
     colour: Sequence[float] | None,
     job: Job,
     folder: Path,
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     pieces = read_pieces(job, path)
     shape = simplified(pieces, FACES)
     to_box, sizes = _bounding_box(path, shape)
-    _check_size(key, path, scale * sizes, units)
+    _check_size(advise, path, scale * sizes, units)
     for mesh in (shape, *pieces):
         mesh.apply_transform(to_box).apply_scale(scale * METRES[units])
     print(f"Preparing {path.name}. This is done once, and can take a minute.", flush=True)
@@ -74,9 +93,9 @@ def _convert(
         mesh.apply_translation(-origin)
     mass = mass or max(0.005, DENSITY * solid.volume)
     inertia = (solid.moment_inertia * mass / solid.mass)[np.triu_indices(3)]
-    visuals = painted(shape, pieces, colour or UNPAINTED, override=bool(colour))
-    write_urdf(folder, NAME, [Link(NAME, mass, list(solid.center_mass), list(inertia), visuals, solids)], [])
-    return float(np.ptp(section[:, 1])), float(np.ptp(section[:, 2]))
+    visual = skinned(shape, pieces, colour or UNPAINTED, override=bool(colour))
+    write_urdf(folder, NAME, [Link(NAME, mass, list(solid.center_mass), list(inertia), {}, solids, [visual])], [])
+    return float(np.ptp(section[:, 1])), float(np.ptp(section[:, 2])), 2 * float(abs(shape.bounds[:, 2]).max())
 
 
 def _bounding_box(path: Path, shape: trimesh.Trimesh) -> tuple[np.ndarray, np.ndarray]:
@@ -87,12 +106,12 @@ def _bounding_box(path: Path, shape: trimesh.Trimesh) -> tuple[np.ndarray, np.nd
     return trimesh.transformations.rotation_matrix(math.pi / 2, (0, 1, 0)) @ transform, sizes[::-1]
 
 
-def _check_size(key: str, path: Path, sizes: np.ndarray, units: str) -> None:
+def _check_size(advise: Advice, path: Path, sizes: np.ndarray, units: str) -> None:
     length, _, thickness = sizes * METRES[units]
     if not SHORTEST <= length <= LONGEST:
         lengths = {unit: sizes[0] * metres for unit, metres in METRES.items()}
-        fitting = [f"+{key}.units={unit} ({one:.3g} m)" for unit, one in lengths.items() if SHORTEST <= one <= LONGEST]
-        advice = f"Add {' or '.join([*fitting, f'+{key}.scale=FACTOR'])}."
+        fitting = [("units", f"{unit} ({one:.3g} m)") for unit, one in lengths.items() if SHORTEST <= one <= LONGEST]
+        advice = advise([*fitting, ("scale", "FACTOR")])
         raise UserError(
             f"Read in {units}, {path} is {length:.3g} m long, and objects are {SHORTEST} to {LONGEST} m. {advice}"
         )

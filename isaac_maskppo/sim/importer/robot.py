@@ -15,7 +15,8 @@ from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.files import user_path
 from isaac_maskppo.sim.importer.cache import Job, cached
-from isaac_maskppo.sim.importer.meshes import painted, read_pieces, simplified
+from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
+from isaac_maskppo.sim.importer.skins import skinned
 from isaac_maskppo.sim.shapes import Solid
 from isaac_maskppo.sim.urdf import JointEntry, LinkEntry, Shape, parse_urdf
 from isaac_maskppo.sim.urdf_writer import COLOURS, Joint, Link, write_urdf
@@ -72,9 +73,9 @@ class Description:
             raise UserError(f"{self._path} gives {theirs.name} no collision shape, so it cannot grasp.")
         pieces = [piece for shape in theirs.visuals for piece in self._visual(shape)]
         pieces = pieces or [solid.mesh for solid in collisions]
-        visuals = painted(simplified(pieces, FACES), pieces, COLOURS["white"]) if pieces else {}
+        visuals = [skinned(simplified(pieces, FACES), pieces, COLOURS["white"])] if pieces else []
         inertia = list(inertial.inertia[np.triu_indices(3)])
-        return Link(ours.name, inertial.mass, list(inertial.centre), inertia, visuals, collisions)
+        return Link(ours.name, inertial.mass, list(inertial.centre), inertia, {}, collisions, visuals)
 
     def joint(self, ours: JointEntry) -> Joint:
         """Links in between, such as the flange, are folded into it."""

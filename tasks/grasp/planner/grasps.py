@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Mapping
 
 import torch
 from torch import Tensor
@@ -35,3 +36,8 @@ def moves_to(hands: Tensor, goal: Tensor) -> Tensor:
     x, y, yaw = (hands - goal[:, None, [0, 1, 3]]).unbind(-1)
     cos, sin = goal[:, 3:].cos(), goal[:, 3:].sin()
     return torch.stack([(cos * x + sin * y) / MAX_MOVE, (cos * y - sin * x) / MAX_MOVE, yaw / MAX_TURN], -1)
+
+
+def mirrored(obs: Mapping[str, Tensor], moves: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    """The same lesson with left and right exchanged."""
+    return {**obs, "camera": obs["camera"].flip(-2)}, moves * moves.new_tensor([1, -1, -1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.urdf import read_urdf
@@ -81,6 +82,11 @@ class Odds(nn.Module):
 
 
 def rod_half_lengths(scene: Scene) -> list[float]:
+    if scene.props:
+        raise UserError(
+            "train.true_critic and GraspPlanner learn a fixed set of objects, not a pool. Leave them out, or use "
+            "task=PandaGraspAny with objects=FILE."
+        )
     looks = [read_urdf(urdf).visuals for urdf in scene.objects.values()]
     return [float(max(abs(part.vertices[:, 0]).max() for part in parts)) for parts in looks]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Mapping
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.tasks.grasp.planner.grasps import grasp_grid, hand_poses, moves_to
+from isaac_maskppo.tasks.grasp.planner.grasps import grasp_grid, hand_poses, mirrored, moves_to
 from isaac_maskppo.tasks.grasp.planner.odds import Odds, rod_half_lengths
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, MAX_YAW
 
@@ -29,6 +29,8 @@ NEIGHBOURHOOD, TEMPERATURE = (0.02, 0.015, 0.35), 0.03  # for averaging around t
 
 
 class GraspPlanner:
+    mirrored = staticmethod(mirrored)
+
     def __init__(self, task: PandaGrasp) -> None:
         self._task = task
         half_lengths = rod_half_lengths(task.scene)
@@ -75,11 +77,6 @@ class GraspPlanner:
         as_good = self._worth.minimum(self._worth.gather(1, best))
         weights = (as_good / TEMPERATURE - apart.square().sum(-1) / 2).softmax(1)
         return moves_to(self._hands(weights[:, None] @ grasps), task.arm.goal)[:, 0]
-
-    @staticmethod
-    def mirrored(obs: Mapping[str, Tensor], moves: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """The same lesson with left and right exchanged."""
-        return {**obs, "camera": obs["camera"].flip(-2)}, moves * moves.new_tensor([1, -1, -1])
 
     def state_dict(self, practising: bool) -> dict[str, Any]:
         more = {"optimiser": self._optimiser.state_dict(), "tries": self._tries} if practising else {}

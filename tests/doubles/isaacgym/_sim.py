@@ -1,5 +1,7 @@
 """A simulation's tensors, and the rules about when they may be read and written."""
 
+import dataclasses
+
 import numpy as np
 import torch
 
@@ -34,10 +36,22 @@ def guard(tensor, check):
     return guarded
 
 
+def parts_of(actors):
+    """As in the real one, a mesh's texture shows only if its asset asks for that."""
+    parts, body = [], 0
+    for actor in actors:
+        for visual in read_urdf(actor.asset.path).visuals:
+            if visual.skin and not actor.asset.options.use_mesh_materials:
+                visual = dataclasses.replace(visual, skin=None)
+            parts.append(Part(body + actor.asset.links.index(visual.link), actor.segmentation_id, visual))
+        body += len(actor.asset.links)
+    return parts
+
+
 class State:
     def __init__(self, sim):
         self.sim, self.actors = sim, sim.envs[0].actors
-        self.world = world = World(sim.params, sim.ground, self.actors, len(sim.envs))
+        self.world = world = World(sim.params, sim.ground, sim.envs)
         self.readers = {
             "root": lambda: world.bodies()[:, world.root_rows].reshape(-1, 13),
             "body": lambda: world.bodies().reshape(-1, 13),
@@ -47,13 +61,9 @@ class State:
         self.tensors = {name: torch.zeros(read().shape) for name, read in self.readers.items()}
         self.stale, self.pending = set(self.readers), {}
         self.fetched, self.posed, self.accessing = True, None, False
-        parts, body = [], 0
-        for actor in self.actors:
-            for visual in read_urdf(actor.asset.path).visuals:
-                parts.append(Part(body + actor.asset.links.index(visual.link), actor.segmentation_id, visual))
-            body += len(actor.asset.links)
         lens = sim.envs[0].camera.properties
-        self.camera = Camera(parts, Lens(lens.width, lens.horizontal_fov, lens.near_plane))
+        self.camera = Camera([], Lens(lens.width, lens.horizontal_fov, lens.near_plane))
+        self.camera.furnish([parts_of(env.actors) for env in sim.envs])
 
     def acquire(self, name):
         def check():

@@ -1,4 +1,4 @@
-"""The physics behind the double: one MuJoCo model made from the first environment's actors, and `mj_step`."""
+"""The physics behind the double: a MuJoCo model made from each environment's actors, and `mj_step`."""
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
@@ -92,24 +92,28 @@ def add_joint(root, body, actor, joint):
 class World:
     """Its arrays have Isaac Gym's layouts. Only the first actor may have joints."""
 
-    def __init__(self, params, ground, actors, count):
-        self.model = model = build_model(params, ground, actors)
-        self.datas = [mujoco.MjData(model) for _ in range(count)]
+    def __init__(self, params, ground, envs):
+        built = {}
+        for env in envs:
+            assets = tuple(id(actor.asset) for actor in env.actors)
+            env.model = built[assets] = built.get(assets) or build_model(params, ground, env.actors)
+        model, actors = envs[0].model, envs[0].actors
+        self.model, self.datas = model, [mujoco.MjData(env.model) for env in envs]
         self.actors, self.substeps, self.dofs = actors, params.substeps, model.nu
         self.body_ids = [model.body(f"{actor.name}/{link}").id for actor in actors for link in actor.asset.links]
         self.root_rows = np.cumsum([0] + [len(actor.asset.links) for actor in actors[:-1]])
         for data in self.datas:
-            mujoco.mj_forward(model, data)
+            mujoco.mj_forward(data.model, data)
 
     def step(self):
         for data in self.datas:
-            mujoco.mj_step(self.model, data, self.substeps)
+            mujoco.mj_step(data.model, data, self.substeps)
 
     def bodies(self):
         """(envs, bodies, 13). Only free bodies are given velocities."""
         rows = np.zeros((len(self.datas), len(self.body_ids), 13))
         for row, data in zip(rows, self.datas):
-            mujoco.mj_kinematics(self.model, data)
+            mujoco.mj_kinematics(data.model, data)
             row[:, :3], row[:, 3:7] = data.xpos[self.body_ids], data.xquat[self.body_ids][:, [1, 2, 3, 0]]
             for actor, root in zip(self.actors, self.root_rows):
                 if not actor.asset.options.fix_base_link:
@@ -125,10 +129,10 @@ class World:
         links = self.body_ids[1 : len(self.actors[0].asset.links)]
         result = np.zeros((len(self.datas), len(links), 6, self.model.nv))
         for rows, data in zip(result, self.datas):
-            mujoco.mj_kinematics(self.model, data)
-            mujoco.mj_comPos(self.model, data)
+            mujoco.mj_kinematics(data.model, data)
+            mujoco.mj_comPos(data.model, data)
             for row, link in zip(rows, links):
-                mujoco.mj_jacBodyCom(self.model, data, row[:3], row[3:], link)
+                mujoco.mj_jacBodyCom(data.model, data, row[:3], row[3:], link)
         return result[..., : self.dofs]
 
     def set_root(self, env, actor, row):

@@ -84,6 +84,7 @@ AssetOptions = _struct(  # without Flex's, such as thickness, which PhysX would 
     "AssetOptions",
     **dict.fromkeys(["fix_base_link", "disable_gravity", "collapse_fixed_joints", "flip_visual_attachments"], False),
     use_physx_armature=True,
+    use_mesh_materials=False,
     mesh_normal_mode=FROM_ASSET,
     angular_damping=0.5,
 )

@@ -1,0 +1,2 @@
+defaults:
+  - /recipe/ppo/paper@_here_

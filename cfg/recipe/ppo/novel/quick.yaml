@@ -1,0 +1,2 @@
+defaults:
+  - /recipe/ppo/quick@_here_

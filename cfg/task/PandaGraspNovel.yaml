@@ -1,0 +1,9 @@
+# Each episode has three objects from a pool, and only its picture says which is the target.
+defaults: [PandaGraspDumbbell, _self_]
+
+_learners_: [MaskPPO_FiLM, MaskPPO_MaskattL, MaskPPO, PPO]
+_recipes_: novel
+name: PandaGraspNovel
+target: any
+objects: null
+pool: procedural  # or a folder of meshes

@@ -1,0 +1,79 @@
+"""Tells each cell how far its colours are those of the target's picture."""
+
+from __future__ import annotations
+
+import colorsys
+
+import torch
+from torch import Tensor, nn
+
+HUES, SHADES, GREYS = 12, ((0.45, 0.75), (0.9, 0.75), (0.7, 0.3)), (0.08, 0.25, 0.5, 0.9)  # shades: saturation, value
+SHARPNESS = 14.0  # of a pixel's choice among the palette's colours
+BRIGHTNESS_WEIGHT = 0.45  # shading changes brightness far more than hue
+COMMON = 0.02  # a colour with this share of the background counts half
+CENTRE_SPREAD = 0.35  # in half pictures: where a photograph's subject is expected
+SCORES = 8
+
+
+class ColourMatching(nn.Module):
+    """Compares histograms over a fixed palette, so it serves colours that training never showed.
+
+    Where the target lies in its own picture is learned, and so is what to make of a match.
+    """
+
+    palette: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        colours = [colorsys.hsv_to_rgb(hue / HUES, *shade) for hue in range(HUES) for shade in SHADES]
+        colours += [(grey, grey, grey) for grey in GREYS]
+        self.register_buffer("palette", _opponents(torch.tensor(colours)[..., None, None]).flatten(1), persistent=False)
+        self.subject = nn.Conv2d(channels, 1, 1)
+        self.modulation = nn.Conv2d(SCORES, 2 * channels, 1)
+
+    def describe(self, pictures: Tensor, features: Tensor) -> Tensor:
+        """(B, 2, K): the target's histogram without its background's colours, and with them."""
+        cells = self._histograms(pictures, features.shape[2:])
+        down, across = (torch.linspace(-1, 1, side, device=cells.device) for side in cells.shape[2:])
+        border = (torch.maximum(down[:, None].abs(), across.abs()) > 0.8).float()
+        background = (cells * border).sum((2, 3)) / border.sum()
+        logits = 0.2 * self.subject(features).float() - (down[:, None] ** 2 + across**2) / (2 * CENTRE_SPREAD**2)
+        whole = (cells.flatten(2) * logits.flatten(2).softmax(2)).sum(2)
+        both = torch.stack([whole * (COMMON / (COMMON + background)).square(), whole], 1)
+        return both / both.sum(2, keepdim=True)
+
+    def forward(self, pictures: Tensor, features: Tensor, target: Tensor) -> Tensor:
+        """`features` (B, C, h, w), scaled and shifted cell by cell. `target` is from `describe`."""
+        cells = self._histograms(pictures, features.shape[2:])
+        rare = cells * (5 * COMMON / (5 * COMMON + cells.mean((2, 3), keepdim=True)))  # so not the tray's
+        around = nn.functional.avg_pool2d(rare, 3, 1, 1)
+        wanted = _root(target)
+        plain = wanted @ _root(cells).flatten(2)
+        others = [wanted[:, :1] @ _root(part).flatten(2) for part in (rare, around)]
+        scores = torch.cat([plain, *others], 1).float()  # Bhattacharyya's coefficients
+        against_best = (scores / (scores.amax(2, keepdim=True) + 0.02)).square()
+        maps = torch.cat([scores, against_best], 1).unflatten(2, features.shape[2:])
+        scale, shift = self.modulation(maps.contiguous(memory_format=torch.channels_last)).chunk(2, 1)
+        return torch.addcmul(shift, features, 1 + scale)
+
+    def _histograms(self, pictures: Tensor, shape: torch.Size) -> Tensor:
+        """(B, K, h, w), from every second pixel."""
+        with torch.autocast(pictures.device.type, enabled=False):
+            colours = _opponents(pictures[:, :, ::2, ::2].float()).permute(0, 2, 3, 1)
+            nearness = nn.functional.linear(
+                colours, 2 * SHARPNESS * self.palette, -SHARPNESS * self.palette.square().sum(1)
+            )
+            shares = nearness.softmax(3).permute(0, 3, 1, 2)
+            return nn.functional.avg_pool2d(shares, (shares.shape[2] // shape[0], shares.shape[3] // shape[1]))
+
+
+def _opponents(pictures: Tensor) -> Tensor:
+    """(B, 3, H, W): red against green, yellow against blue, and brightness."""
+    red, green, blue = pictures.unbind(1)
+    brightness = torch.maximum(torch.maximum(red, green), blue) + 0.08
+    chroma = (0.866 * (red - green) / brightness, ((red + green) / 2 - blue) / brightness)
+    return torch.stack([1.3 * chroma[0], 1.3 * chroma[1], BRIGHTNESS_WEIGHT * brightness.log()], 1)
+
+
+def _root(shares: Tensor) -> Tensor:
+    return (shares + 1e-6).sqrt()

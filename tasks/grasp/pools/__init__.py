@@ -1,0 +1,1 @@
+"""Where each episode's objects come from, when they change."""

@@ -1,0 +1,66 @@
+"""The target's picture. The CPU camera draws it, on every simulator."""
+
+from __future__ import annotations
+
+import math
+from typing import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from isaac_maskppo.machine import usable_cores
+from isaac_maskppo.sim.camera import Camera, Part
+from isaac_maskppo.sim.patterns import draw_colour, draw_pattern
+from isaac_maskppo.sim.props import Prop
+from isaac_maskppo.sim.rotations import look_at, quat_about, quat_mul
+from isaac_maskppo.sim.scene import BACKGROUND, FIRST_OBJECT, Lens
+from isaac_maskppo.sim.variation import Looks
+from isaac_maskppo.tasks.grasp.randomisation import vary_lights
+
+EYE, REACH = (0.05, -0.12, 0.14), 0.09  # m: from there, an object this far from end to centre fits
+# Either way, at full strength.
+TILT, OFF_CENTRE, FARTHER = math.radians(35), math.radians(5), 1.15
+PLAIN_SHARE = 0.3  # of varied pictures keep the usual background
+
+
+class Portraits:
+    def __init__(self, lens: Lens) -> None:
+        self._camera = Camera([], lens, usable_cores())
+
+    def plain(self, props: Sequence[Prop]) -> Tensor:
+        """(len(props), S, S, 3): each by itself. The camera steps back from a long one."""
+        poses, eyes = self._set_up(props)
+        return self._camera.render(poses, eyes).rgb
+
+    def varied(self, props: Sequence[Prop], strength: float, streams: Sequence[np.random.Generator]) -> Tensor:
+        """As photographs might be: from any side, nearer, in other light and on another background."""
+        poses, eyes = self._set_up(props)
+        spread = strength * torch.tensor(np.array([random.uniform(-1, 1, 11) for random in streams]))
+        yaw, tilt, pan, nod, nearer, farther = spread[:, :6].float().unbind(1)
+        poses[:, 0, 3:] = quat_mul(quat_about(0, TILT * tilt), quat_about(2, math.pi * yaw))
+        filling = torch.tensor([min(1.0, 1.2 * prop.half_sizes.max() / REACH) for prop in props])
+        eyes[:, :3] *= (filling ** nearer.relu() * FARTHER**farther).float()[:, None]
+        eyes[:, 3:] = quat_mul(eyes[:, 3:], quat_mul(quat_about(2, OFF_CENTRE * pan), quat_about(1, OFF_CENTRE * nod)))
+        looks = Looks.plain(len(props), 1)
+        vary_lights(looks.lights, spread[:, 6:9], spread[:, 9:])
+        images = self._camera.render(poses, eyes, looks)
+        size = self._camera.lens.size
+        backgrounds = torch.tensor(np.array([_background(random, size) for random in streams]))
+        shares = torch.tensor([strength * float(random.random() > PLAIN_SHARE) for random in streams])
+        shown = (images.segmentation == BACKGROUND) * shares[:, None, None]
+        return torch.lerp(images.rgb.float(), backgrounds.float(), shown[..., None]).round().byte()
+
+    def _set_up(self, props: Sequence[Prop]) -> tuple[Tensor, Tensor]:
+        self._camera.furnish([[Part(0, FIRST_OBJECT, visual) for visual in prop.visuals] for prop in props])
+        poses, eyes = torch.zeros(len(props), 1, 7), look_at(EYE, (0.0, 0.0, 0.0)).repeat(len(props), 1)
+        poses[..., 6] = 1
+        for eye, prop in zip(eyes, props):
+            eye[:3] *= max(1.0, prop.half_sizes.max() / REACH)
+        return poses, eyes
+
+
+def _background(random: np.random.Generator, size: int) -> np.ndarray:
+    pattern = Image.fromarray(draw_pattern(random, draw_colour(random), most_prints=1))
+    return np.array(pattern.resize((size, size), Image.Resampling.BILINEAR))
