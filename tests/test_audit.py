@@ -156,7 +156,7 @@ def test_the_command_audits_atari(released, tmp_path):
         (["explain", "checkpoint=pretrained", "episodes=1", "edit.kind=remove", "edit.object=cup"], "tennis_case"),
         (["explain", "checkpoint=pretrained", "episodes=1", "edit.kind=paste"], "for Atari"),
         (["explain", "checkpoint=pretrained", "episodes=1000"], "limit is 500"),
-        (["export", "checkpoint=pretrained", "out=agent.pth"], "FILE.onnx"),
+        (["export", "checkpoint=pretrained", "out=agent.pt"], "FILE.onnx"),
     ],
 )
 def test_a_mistake_gets_one_line(refused, arguments, expected):

@@ -30,7 +30,7 @@ TO_RESUME = (
 FOR_TRAINING_ONLY = ("task.randomize", "task.env.numEnvs")
 SHAPE_OF_WEIGHTS = (
     "network",
-    *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers", "matching", "pooling")),
+    *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers", "matching", "pooling", "edges")),
 )
 COLLECTIONS = ("task.objects", "task.kwargs", "train.statewise.groups")  # inherited whole: what was left out stays out
 # What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
@@ -46,6 +46,7 @@ BEFORE_THE_KEY = {
     "train.params.network.width": None,
     "train.params.network.matching": False,
     "train.params.network.pooling": False,
+    "train.params.network.edges": False,
 }
 # Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
 UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 Layer = Tuple[int, int, int]  # kernel, stride, padding
 PAPER_LAYERS = ((3, 2, 1),) * 3
 FAST_LAYERS = ((4, 4, 0), (4, 2, 1))  # reads each pixel once
+EDGE_CHANNELS, HALF_EDGE = 2, 0.1  # a step of this much, summed over red, green and blue, counts half
 VECTOR_CHANNELS, FARTHEST = 64, 10.0  # the second in standard deviations
 
 
@@ -50,6 +51,18 @@ class Surround(nn.Module):
         for layer in self.layers:
             features = features + layer(features).relu_() / len(self.layers)
         return features
+
+
+def edges_of(pictures: Tensor) -> Tensor:
+    """(B, 2, H, W), from 0 to 1: where the colour changes across the picture, and down it, but not from what to what.
+
+    A network that must ignore colour otherwise spends most of its training on learning to.
+    """
+    pixels = pictures.contiguous()
+    across = nn.functional.pad((pixels[..., 1:] - pixels[..., :-1]).abs().sum(1), (0, 1))
+    down = nn.functional.pad((pixels[..., 1:, :] - pixels[..., :-1, :]).abs().sum(1), (0, 0, 0, 1))
+    steps = torch.stack([across, down], 1)
+    return steps / (steps + HALF_EDGE)
 
 
 def extractor(in_channels: int, out_channels: int, layers: Sequence[Layer] = PAPER_LAYERS) -> nn.Sequential:

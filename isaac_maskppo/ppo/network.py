@@ -21,12 +21,14 @@ from isaac_maskppo.core.pooling_branch import PoolingBranch
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import reads_are_free
 from isaac_maskppo.ppo.encoder import (
+    EDGE_CHANNELS,
     FAST_LAYERS,
     PAPER_LAYERS,
     VECTOR_CHANNELS,
     ConvBlock,
     Surround,
     VectorEncoder,
+    edges_of,
     extractor,
 )
 from isaac_maskppo.ppo.matching import ColourMatching
@@ -46,6 +48,7 @@ class NetworkSettings(Settings):
     modulation: bool = False
     matching: bool = False
     pooling: bool = False
+    edges: bool = False  # the first camera is seen only by its edges
     hidden: int = Field(128, ge=1, le=4096)
     initial_sigma: float = Field(0.5, gt=0)
     camera_key: str = "camera"
@@ -86,7 +89,9 @@ class GraspNetwork(MaskedActorCritic):
         self._grids = {key: _grid(self._cameras[key], self._zooms[key], layers) for key in seen}
         self.grid = self._grids[self.camera_key]
         self.inputs = [*self._cameras, *settings.vectors]
-        self.camera_extractor = extractor(self._cameras[self.camera_key].channels, depth, layers)
+        self._edges = settings.edges
+        channels = EDGE_CHANNELS if settings.edges else self._cameras[self.camera_key].channels
+        self.camera_extractor = extractor(channels, depth, layers)
         self.other_extractors = nn.ModuleList(extractor(self._cameras[key].channels, depth, layers) for key in seen[1:])
         self.surround = Surround(depth, settings.surround_layers)
         self.memory = GatedMemory(depth) if fast else ConvLSTM(depth, depth)
@@ -100,6 +105,8 @@ class GraspNetwork(MaskedActorCritic):
         self.target_modulation = nn.Linear(context, 2 * depth) if settings.modulation else None
         if settings.matching and not (self.target_key and fast and all(map(_is_colour, self._cameras.values()))):
             raise UserError("The network's matching needs network=fast and colour pictures, one of them the target's.")
+        if settings.matching and settings.edges:
+            raise UserError("The network's matching needs the colours that edges leaves out. Turn one of them off.")
         if settings.pooling and not fast:
             raise UserError("The network's pooling needs network=fast. Add that, or turn it off.")
         self.matching = ColourMatching(depth) if settings.matching else None
@@ -208,6 +215,8 @@ class GraspNetwork(MaskedActorCritic):
             images = images.to(torch.bfloat16 if self.bf16 else torch.float32).div_(255)
         elif not images.is_floating_point():
             images = images.float()
+        if self._edges and key == self.camera_key:
+            images = edges_of(images)
         return images if self._zooms[key] == 1 else nn.functional.interpolate(images, scale_factor=self._zooms[key])
 
 

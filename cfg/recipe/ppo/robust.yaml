@@ -1,6 +1,6 @@
 # The dumbbell by its shape: imitation of recipe=best's teacher, with every factor randomised.
 network: fast
-max_steps: 537600
+max_steps: 499200
 mask_loss: {weight: 0.025, threshold: 0.02, reference: learned, start_step: 75%, every: 12}
 task:
   randomize: {all: 1.0}
@@ -20,5 +20,5 @@ train:
     batch_episodes: 8
     sigma_after: 0.2
   params:
-    network: {width: 32, surround_layers: 3, pooling: true}
+    network: {width: 32, surround_layers: 3, pooling: true, edges: true}
     config: {learning_rate: 2.0e-4, lr_schedule: linear, gamma: 1.0, tau: 0.8, mini_epochs: 1, critic_coef: 4.0}

@@ -25,6 +25,7 @@ params:  # rl-games' own format
     modulation: false
     matching: false  # of the target picture's colours
     pooling: false  # of the features under the mask
+    edges: false  # the camera is seen only by its edges
     hidden: 128
     initial_sigma: 0.5
     camera_key: null  # this and the next two name the observations to use. null: all that it can
