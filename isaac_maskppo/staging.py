@@ -97,7 +97,8 @@ class Source(NamedTuple):
         def open_recording(num_envs: int, steps: int | None) -> Task:
             if not wanted or "target" not in wanted:
                 return Recording(path, wanted, steps, {})
-            given = {"target": read_photograph(photograph, wanted["target"][0])} if photograph else None
+            side = wanted["target"][0] or 128  # pixels, for an ONNX file that takes any size
+            given = {"target": read_photograph(photograph, side)} if photograph else None
             return Recording(path, wanted, steps, given or self._target_picture())
 
         return self.stage(path.name, Recording.budget, open_recording, None)

@@ -1,6 +1,7 @@
 """Does the policy mask follow the target's picture? `maskppo bench target_swap OUT.png CHECKPOINT ...`
 
-In the first frame of 1,000 held-out layouts of PandaGraspAny, the picture is swapped for each other object's.
+In the first frame of 1,000 held-out layouts the picture is swapped for each other object's. The task is
+PandaGraspNovel if that is the first checkpoint's, and else PandaGraspAny.
 """
 
 from __future__ import annotations
@@ -18,18 +19,25 @@ from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.runs.intervals import Estimate, estimate
 from isaac_maskppo.runs.outputs import output_file
 from isaac_maskppo.sim.scene import FIRST_OBJECT
+from isaac_maskppo.tasks.grasp.portraits import Portraits
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 ENVS, ROUNDS, SEED = 50, 20, 42
 MARK = {"Title": "isaac_maskppo target swap"}  # by which its own picture is known
 
 
+def portraits_of(task: PandaGrasp) -> torch.Tensor:
+    """(objects, N, S, S, 3)."""
+    drawer = Portraits(task.scene.lens)
+    return torch.stack([drawer.plain(props) for props in zip(*task.stock.trays)]).to(task.rl_device)
+
+
 def masks_by_picture(policy: NetworkPolicy, task: PandaGrasp, camera: torch.Tensor) -> torch.Tensor:
     """(N, objects, h, w), in a first frame."""
     masks = []
-    for portrait in task.portraits:
+    for portraits in portraits_of(task):
         policy.reset()
-        mask = policy.act({"camera": camera, "target": portrait.expand_as(camera)}).policy_mask
+        mask = policy.act({"camera": camera, "target": portraits[: len(camera)]}).policy_mask
         assert mask is not None
         masks.append(mask.cpu())
     return torch.stack(masks, 1)
@@ -59,8 +67,8 @@ def picture(policies: dict[str, NetworkPolicy], task: PandaGrasp) -> Figure:
     task.begin_evaluation(SEED, 1)
     camera = task.reset()["obs"]["camera"][:1]
     figure = Figure((6, 2 + 2 * len(policies)), layout="constrained")
-    axes = figure.subplots(1 + len(policies), len(task.portraits), subplot_kw={"xticks": [], "yticks": []})
-    rows = {"the picture given": list(task.portraits.cpu().numpy())}
+    axes = figure.subplots(1 + len(policies), task.scene.object_count, subplot_kw={"xticks": [], "yticks": []})
+    rows = {"the picture given": list(portraits_of(task)[:, 0].cpu().numpy())}
     for name, policy in policies.items():
         view, masks = camera[0].cpu().numpy(), masks_by_picture(policy, task, camera)[0].numpy()
         rows[name] = [overlay(view, mask, (0, len(view)), policy.network.grid) for mask in masks]
@@ -73,7 +81,8 @@ def picture(policies: dict[str, NetworkPolicy], task: PandaGrasp) -> Figure:
 
 def benchmark(out: str, *checkpoints: str) -> None:
     path = output_file(out, False, lambda old: MARK["Title"].encode() in old.read_bytes()[:1000])
-    task = grasping(ENVS, "PandaGraspAny")
+    pooled = any(open_checkpoint(name).choices["task"] == "PandaGraspNovel" for name in checkpoints[:1])
+    task = grasping(ENVS, "PandaGraspNovel" if pooled else "PandaGraspAny")
     policies = {open_checkpoint(name).choices["train"]: network_policy(name) for name in checkpoints}
     rows = []
     for name, policy in policies.items():

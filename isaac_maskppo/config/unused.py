@@ -45,6 +45,7 @@ NEEDS = (
     Need(("pipeline", "graphics_device_id", "task.sim.use_gpu_pipeline"), _drawn_on_gpu, "It is Isaac Gym's"),
     Need(("task.sim.physx", "task.sim.substeps"), lambda v: _backend(v) in ("physx", "isaacgym"), "Add sim=physx"),
     Need(("task.sim.mjwarp",), lambda v: _backend(v) == "mjwarp", "Add sim=mjwarp"),
+    Need(("task.randomize.target_picture",), lambda v: not v["task"]["target_picture"], "A photograph is not varied"),
     Need(("task.seed",), lambda v: False, "Use seed"),
     Need(("force_render",), lambda v: False, "Cameras always render"),
     Need(

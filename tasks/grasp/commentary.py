@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 DIRECTIONS = (("forward", "back"), ("left", "right"), ("anticlockwise", "clockwise"))  # for + and - of each action
 CLEAR_SIZE, CLEAR_LEAD = 0.3, 1.3  # an action is clearly one thing if that is this large, and this far ahead
-CLEARLY_BRIGHTER, FEWEST_PIXELS = 1.15, 12  # for an object to be named
+CLEARLY_BRIGHTER, FEWEST_PIXELS = 1.1, 12  # for an object to be named
 
 
 class GraspCommentary:

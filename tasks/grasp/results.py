@@ -10,6 +10,7 @@ from isaac_maskppo.runs.intervals import wilson_interval
 from isaac_maskppo.tasks.grasp.rules import Outcome
 
 COVERED = 0.1  # a target counts as covered when this much of it is hidden in the first frame
+MOST_NAMED = 12  # targets in a line. The JSON has them all
 
 
 def record(outcome: Outcome, hidden_share: float, target: str) -> Result:
@@ -49,7 +50,7 @@ def summarise(records: Sequence[Result]) -> Record:
 def describe(summary: Mapping[str, Any]) -> str:
     low, high = summary["ci95"]
     outcomes = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in summary["outcomes"].items())
-    if len(summary["targets"]) > 1:
+    if 1 < len(summary["targets"]) <= MOST_NAMED:
         outcomes += "; " + ", ".join(f"{name} {one['success_rate']:.1%}" for name, one in summary["targets"].items())
     varied = f"; randomised: {', '.join(summary['randomize'])}" if summary.get("randomize") else ""
     return f"success {summary['success_rate']:.1%} (95% interval {low:.1%} to {high:.1%}): {outcomes}{varied}"

@@ -151,7 +151,7 @@ class PandaGrasp(VecTask):
             warn(f"sim={self.backend} keeps its first objects, which are not held out. For those, run `maskppo eval`.")
 
     def episode_record(self, info: Info, env: int) -> Result:
-        target = self._ended_trays[env][info["target"][env]].kind
+        target = self._ended_trays[env][int(info["target"][env])].kind
         return results.record(Outcome(int(info["outcome"][env])), float(info["hidden_share"][env]), target)
 
     def summarise(self, records: Sequence[Result]) -> Record:
@@ -170,8 +170,9 @@ class PandaGrasp(VecTask):
         return edits.scene_edit(self, request)
 
     def factors(self) -> dict[str, str]:
+        fixed = ("target_picture",) if self.settings.target_picture else ()
         kinds = OUTSIDE_THE_SIMULATOR if self.backend == "isaacgym" else self.settings.randomize.strengths
-        return {kind: f"task.randomize.{kind}=1" for kind in kinds}
+        return {kind: f"task.randomize.{kind}=1" for kind in kinds if kind not in fixed}
 
     @contextmanager
     def varying(self, factor: str, strength: float) -> Iterator[None]:
