@@ -3,4 +3,4 @@
 from pathlib import Path
 
 ASSET_ROOT = Path(__file__).resolve().parent
-SHIPPED = ("pretrained", "pretrained-ppo", "pretrained-any")
+SHIPPED = ("pretrained", "pretrained-ppo", "pretrained-any", "pretrained-novel", "pretrained-robust")

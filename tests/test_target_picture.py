@@ -8,6 +8,7 @@ from PIL import Image
 import isaac_maskppo
 from isaac_maskppo.bench.learning import outputs_one_cell_at_a_time
 from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.ppo.encoder import edges_of
 from isaac_maskppo.ppo.matching import ColourMatching
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings, distinct_rows
 from isaac_maskppo.ppo.pointing import Pointing, cell_shares
@@ -91,3 +92,15 @@ def test_many_episodes_targets_are_each_encoded_once():
     batch = torch.arange(20).repeat_interleave(3)[:, None].expand(-1, 8)
     rows, which = distinct_rows(batch)
     assert len(rows) == 20 and rows[which].equal(batch)
+
+
+def test_edges_show_a_shape_and_not_its_colour():
+    def square(colour):
+        picture = torch.zeros(1, 3, 8, 8)
+        picture[0, colour, 2:5, 3:6] = 0.9
+        return edges_of(picture)[0]
+
+    across, down = square(0)
+    assert square(0).equal(square(2))
+    assert across.nonzero().tolist() == [[row, column] for row in (2, 3, 4) for column in (2, 5)]
+    assert down.nonzero().tolist() == [[row, column] for row in (1, 4) for column in (3, 4, 5)]
