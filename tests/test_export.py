@@ -19,11 +19,13 @@ from isaac_maskppo.files import digest_of
 from isaac_maskppo.sim.rotations import compose, quat_conjugate, quat_rotate
 
 
-@pytest.mark.parametrize("name", ["pretrained", "pretrained-ppo", "Atari"])
+@pytest.mark.parametrize("name", ["pretrained", "pretrained-novel", "pretrained-robust", "Atari"])
 def test_onnxruntime_matches_torch_over_a_whole_episode(name, request, tmp_path):
     task_name = "Atari" if name == "Atari" else "PandaGraspDumbbell"
     checkpoint = request.getfixturevalue("released") if name == "Atari" else name
-    maskppo("export", f"checkpoint={checkpoint}", f"out={tmp_path}/agent.onnx")
+    Image.new("RGB", (9, 9), "red").save(tmp_path / "photo.png")
+    shown = [f"task.target_picture={tmp_path}/photo.png"] if name == "pretrained-novel" else []
+    maskppo("export", f"checkpoint={checkpoint}", *shown, f"out={tmp_path}/agent.onnx")
     session, policy = (
         onnxruntime.InferenceSession(tmp_path / "agent.onnx"),
         isaac_maskppo.load_policy(checkpoint, "cpu"),

@@ -9,6 +9,7 @@ from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.ppo.history import how_trained
 from isaac_maskppo.ppo.rollout import lambda_returns
 from isaac_maskppo.runs.evaluation import evaluate
+from isaac_maskppo.tasks.grasp.layouts import stack_height
 
 LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"
 
@@ -28,7 +29,7 @@ def test_gliding_leaves_the_hand_where_physics_would_and_stops_above_the_pile():
         hurried.step(actions), plain.step(actions)
         error = (hurried.arm.fingertips() - plain.arm.fingertips()).abs().amax(0)
         assert error[:3].max() < 0.002 and error[3] < 0.02
-    assert glided == 6 and hurried.arm.goal[0, 2] > hurried._layouts.stack_height
+    assert glided == 6 and hurried.arm.goal[0, 2] > stack_height(hurried.scene)
 
 
 def test_held_out_episodes_are_never_hurried():
@@ -79,6 +80,8 @@ def test_the_policy_waits_while_the_true_critic_learns_alone(tmp_path):
         ("pretrained", "imitating a teacher that reads true poses, then 384,000 steps of Mask PPO", "no teacher"),
         ("pretrained-ppo", "It had no teacher", "imitating"),
         ("pretrained-any", "no reinforcement learning", "Mask PPO"),
+        ("pretrained-novel", "A head beside the masks was taught the target's pixels", "Mask PPO"),
+        ("pretrained-robust", "307,200 steps of imitating a teacher", "Mask PPO"),
     ],
 )
 def test_each_shipped_policy_says_how_it_was_trained(name, said, unsaid):

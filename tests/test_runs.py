@@ -12,7 +12,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import isaac_maskppo
-from isaac_maskppo.assets import ASSET_ROOT
+from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
 from isaac_maskppo.runs.evaluation import evaluate
 from isaac_maskppo.runs.progress import Progress
 
@@ -111,12 +111,29 @@ def test_a_normalised_value_is_loaded_in_reward_units(tmp_path):
 
 
 def test_the_pretrained_policy_grasps_by_sight():
-    assert (ASSET_ROOT / "policies/pretrained.pth").stat().st_size <= 10_000_000
     task, policy = isaac_maskppo.make(num_envs=50), isaac_maskppo.load_policy("pretrained")
     assert evaluate(task, policy, 100, 42)["success_rate"] >= 0.86
     act = policy.act
     policy.act = lambda obs: act({**obs, "camera": torch.zeros_like(obs["camera"])})
     assert evaluate(task, policy, 50, 42)["success_rate"] < 0.15
+
+
+def test_the_robust_policy_grasps_whatever_the_colours():
+    task = isaac_maskppo.make(num_envs=50, overrides=["task.randomize.all=1"])
+    assert evaluate(task, isaac_maskppo.load_policy("pretrained-robust"), 50, 42)["success_rate"] >= 0.68
+
+
+def test_the_novel_policy_grasps_the_object_in_its_picture():
+    task, policy = isaac_maskppo.make("PandaGraspNovel", 50), isaac_maskppo.load_policy("pretrained-novel")
+    assert evaluate(task, policy, 50, 42)["success_rate"] >= 0.76
+    act = policy.act
+    policy.act = lambda obs: act({**obs, "target": obs["target"].roll(1, 0)})
+    assert evaluate(task, policy, 50, 42)["success_rate"] < 0.5
+
+
+def test_the_shipped_policies_stay_small():
+    sizes = [(ASSET_ROOT / f"policies/{name}.pth").stat().st_size for name in SHIPPED]
+    assert max(sizes) <= 10_000_000 and sum(sizes) <= 30_000_000
 
 
 @pytest.mark.parametrize(("recipe", "total", "advised"), [("paper", 10**7, True), ("paper", 999, False)])

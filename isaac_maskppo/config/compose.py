@@ -8,7 +8,7 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from isaac_maskppo.config.inheritance import TO_PLAY, inherit, undo_recipe_randomisation
@@ -103,8 +103,7 @@ def _hydra_compose(groups: list[str], edits: list[str]) -> Tree:
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(CONFIG_DIR), version_base=None):
-            _check_keys(edits, leaves(cast(Tree, OmegaConf.to_container(hydra.compose("config", groups)))))
-            return cast(Tree, OmegaConf.to_container(hydra.compose("config", groups + edits), resolve=True))
+            return cast(Tree, OmegaConf.to_container(_edited(groups, edits), resolve=True))
     except MissingConfigException as error:
         chosen = " ".join(group for group in groups if "@" not in group)
         raise UserError(f"{chosen} do not go together: there is no cfg/{error.missing_cfg_file}.") from None
@@ -117,8 +116,21 @@ def _hydra_compose(groups: list[str], edits: list[str]) -> Tree:
         GlobalHydra.instance().hydra = outer
 
 
-def _check_keys(edits: Sequence[str], known: Mapping[str, object]) -> None:
+def _edited(groups: list[str], edits: list[str]) -> DictConfig:
+    """Composing is slow, so the unedited keys are composed only where the result cannot stand in for them."""
+    try:
+        config = hydra.compose("config", groups + edits)
+    except HydraException:
+        _check_keys(edits, hydra.compose("config", groups))  # for a better message than Hydra's
+        raise
+    keys_changed = any(edit[0] in "+~" for edit in edits)
+    _check_keys(edits, hydra.compose("config", groups) if keys_changed else config)
+    return config
+
+
+def _check_keys(edits: Sequence[str], config: DictConfig) -> None:
     """A + adds a key only inside a section, whose reader then checks it."""
+    known = leaves(cast(Tree, OmegaConf.to_container(config)))
     for edit in edits:
         key = edit.partition("=")[0].lstrip("+~")
         root = key.partition(".")[0]

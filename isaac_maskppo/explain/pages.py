@@ -49,6 +49,7 @@ def save_figure(stem: Path, figure: Figure, dpi: int = 130) -> str:
     files = {kind: io.BytesIO() for kind in ("png", "pdf")}
     for kind, file in files.items():
         figure.savefig(file, format=kind, dpi=dpi)
+        figure.set_layout_engine(None)  # it is laid out now, and that is the slow half of saving
         write_bytes(stem.with_name(f"{stem.name}.{kind}"), file.getvalue())
     return data_uri(files["png"].getvalue(), "png")
 

@@ -31,7 +31,9 @@ def how_trained(checkpoint: Checkpoint) -> str | None:
 
 
 def _reward(checkpoint: Checkpoint) -> str:
-    reward = checkpoint.config["task"]["reward"]
+    reward = checkpoint.config["task"].get("reward")
+    if not isinstance(reward, dict) or "dense_weight" not in reward:  # not grasping
+        return "on the task's own reward"
     if not reward["dense_weight"]:
         return "on the sparse reward"
     if 0 < reward["fade_end_step"] <= checkpoint.step:
