@@ -81,7 +81,7 @@ def _convert(
     _check_size(advise, path, scale * sizes, units)
     for mesh in (shape, *pieces):
         mesh.apply_transform(to_box).apply_scale(scale * METRES[units])
-    print(f"Preparing {path.name}. This is done once, and can take a minute.", flush=True)
+    print(f"Preparing {path.name}. This is done once, and can take minutes.", flush=True)
     solids = _convex_pieces(shape)
     solid = joined(solids)
     # The fingers close across the section nearest to the centre of mass, which in a banana is off the middle.
