@@ -5,6 +5,9 @@ from helpers import TINY, maskppo, read_json
 import isaac_maskppo
 from isaac_maskppo.runs.checkpoint import read_checkpoint
 from isaac_maskppo.sim.scene import FIXTURE, ROBOT
+from isaac_maskppo.tasks.grasp.layouts import Numbered
+from isaac_maskppo.tasks.grasp.randomisation import draw_variation
+from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
 
 
 def started(*strengths, num_envs=4):
@@ -105,3 +108,12 @@ def test_a_recipes_randomisation_is_for_training_too(tmp_path):
 def test_refusals(refused, gymapi):
     assert "does not work on Isaac Gym" in refused("eval", "policy=still", "task.randomize.mass=1", "sim=isaacgym")
     assert "task.randomize.all=2" in refused("eval", "policy=still", "task.randomize.all=2", "sim=mujoco")
+
+
+def test_each_factor_is_spared_its_own_share_of_episodes_and_is_otherwise_as_it_was(plain):
+    scene, layouts, targets = plain[0].scene, Numbered(range(400), 0, False), torch.zeros(400, dtype=torch.long)
+    full, some = (draw_variation(RandomizeSettings(all=1, spared=one), scene, targets, layouts) for one in (0, 0.3))
+    same_friction, same_masses = some.friction == 1, (some.masses == 1).all(1)
+    assert same_friction.float().mean() == pytest.approx(0.3, abs=0.06)
+    assert (same_friction & same_masses).float().mean() == pytest.approx(0.09, abs=0.04)
+    assert some.friction[~same_friction].equal(full.friction[~same_friction]) and (full.friction != 1).all()

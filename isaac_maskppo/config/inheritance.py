@@ -36,6 +36,7 @@ COLLECTIONS = ("task.objects", "task.kwargs", "train.statewise.groups")  # inher
 # What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
 BEFORE_THE_KEY = {
     "mask_loss.every": 1,
+    "task.randomize.spared": 0.0,
     "train.hurry": False,
     "train.retry_failures": False,
     "train.true_critic.enabled": False,

@@ -32,6 +32,11 @@ def _drawn_on_gpu(values: Tree) -> bool:
     return "sim" in values["task"] and _backend(values) == "isaacgym"
 
 
+def _varies_the_simulator(values: Tree) -> bool:
+    never_spared = ("spared", "camera_noise", "action_delay", "target_picture")
+    return any(strength for kind, strength in values["task"]["randomize"].items() if kind not in never_spared)
+
+
 WANDB = tuple(f"wandb_{key}" for key in ("project", "entity", "group", "name", "tags", "logcode_dir", "id"))
 NEEDS = (
     Need(("edit.step",), lambda v: v["edit"]["kind"], "Add edit.kind"),
@@ -46,6 +51,7 @@ NEEDS = (
     Need(("task.sim.physx", "task.sim.substeps"), lambda v: _backend(v) in ("physx", "isaacgym"), "Add sim=physx"),
     Need(("task.sim.mjwarp",), lambda v: _backend(v) == "mjwarp", "Add sim=mjwarp"),
     Need(("task.randomize.target_picture",), lambda v: not v["task"]["target_picture"], "A photograph is not varied"),
+    Need(("task.randomize.spared",), _varies_the_simulator, "Add task.randomize.all=1, or one of its factors"),
     Need(("task.seed",), lambda v: False, "Use seed"),
     Need(("force_render",), lambda v: False, "Cameras always render"),
     Need(

@@ -17,6 +17,7 @@ from isaac_maskppo.tasks.grasp.scene import LAYOUT_HALF_WIDTH, START_HEIGHT
 DROP_GAP = 0.005  # m between one object and the next above it
 # Each kind of choice has its own random numbers, so that turning one on leaves the others as they are.
 VARIATION_STREAM, TARGET_STREAM, OBJECT_STREAM, PORTRAIT_STREAM, DELAY_STREAM, NOISE_STREAM = range(1, 7)
+SPARING_STREAM = 7
 
 
 class Numbered(NamedTuple):

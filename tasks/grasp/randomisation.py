@@ -11,7 +11,7 @@ from torch import Tensor
 from isaac_maskppo.sim.rotations import quat_about, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.variation import Variation
-from isaac_maskppo.tasks.grasp.layouts import VARIATION_STREAM, Numbered
+from isaac_maskppo.tasks.grasp.layouts import SPARING_STREAM, VARIATION_STREAM, Numbered
 from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
 
 # Either way, at full strength.
@@ -29,20 +29,27 @@ def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, l
         """(N, *shape), from -1 to 1."""
         return torch.from_numpy(np.stack([stream.uniform(-1, 1, shape) for stream in streams]))
 
-    strength, (tints, lights, *_) = settings.strengths, Variation.none(scene, count)
+    strength, (tints, lights, *_) = _strengths(settings, layouts), Variation.none(scene, count)
     tints[..., :3] = (spread(tints.shape[1], 3) + 1) / 2
     tints[:, scene.first_object_body - 1 :, 3] = strength["clutter_colour"]  # the tray too, but not the robot
-    tints[torch.arange(count), scene.first_object_body + targets, 3] = strength["target_colour"]
+    tints[torch.arange(count), scene.first_object_body + targets, 3] = strength["target_colour"][:, 0]
     vary_lights(lights, strength["light"] * spread(3), strength["light"] * spread(2))
     shift, turn = (strength["camera"] * most * spread(3) for most in (CAMERA_SHIFT, CAMERA_TURN))
-    friction = FRICTION_FACTOR ** (strength["friction"] * spread(1)[:, 0])
+    friction = FRICTION_FACTOR ** (strength["friction"] * spread(1))[:, 0]
     masses = MASS_FACTOR ** (strength["mass"] * spread(scene.object_count))
     pattern, fineness = ((spread(2) + 1) / 2).unbind(1)
     coarsest, finest = PATTERN_REPEATS
     number = (PATTERNS * (pattern + layouts.held_out)).floor()  # evaluation has patterns of its own
-    shown = torch.full_like(pattern, strength["textures"])
+    shown = strength["textures"][:, 0]
     prints = torch.stack([number, coarsest * (finest / coarsest) ** fineness, shown], 1)
     return Variation(tints, lights, prints, torch.cat([shift, _turned(turn)], 1), friction, masses)
+
+
+def _strengths(settings: RandomizeSettings, layouts: Numbered) -> dict[str, Tensor]:
+    """(N, 1) for each kind: zero in the episodes that are spared it."""
+    strengths = settings.strengths
+    draws = torch.from_numpy(np.stack([one.random((len(strengths), 1)) for one in layouts.streams(SPARING_STREAM)], 1))
+    return {kind: strengths[kind] * (draw >= settings.spared).double() for kind, draw in zip(strengths, draws)}
 
 
 def vary_lights(lights: Tensor, tilts: Tensor, levels: Tensor) -> None:

@@ -77,10 +77,12 @@ class RandomizeSettings(Settings):
     camera_noise: float = Field(0.0, ge=0, le=1)
     action_delay: float = Field(0.0, ge=0, le=1)
     target_picture: float = Field(0.0, ge=0, le=1)
+    spared: float = Field(0.0, ge=0, lt=1)  # the chance that an episode goes without each of the simulator's factors
 
     @property
     def strengths(self) -> dict[str, float]:
-        return {kind: self.all if strength is None else strength for kind, strength in self if kind != "all"}
+        factors = {kind: strength for kind, strength in self if kind not in ("all", "spared")}
+        return {kind: self.all if strength is None else strength for kind, strength in factors.items()}
 
     @property
     def active(self) -> dict[str, float]:

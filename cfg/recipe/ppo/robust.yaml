@@ -3,7 +3,7 @@ network: fast
 max_steps: 499200
 mask_loss: {weight: 0.025, threshold: 0.02, reference: learned, start_step: 75%, every: 12}
 task:
-  randomize: {all: 1.0}
+  randomize: {all: 1.0, spared: 0.35}  # a random colour hides an object's markings, which must be learned too
 train:
   num_envs: {cpu: 64, cuda: 64}
   hurry: true
