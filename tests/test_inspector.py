@@ -369,3 +369,18 @@ def test_a_pickle_loads_only_behind_its_prefix(refused, tmp_path):
     assert "policy=torch:FILE" in refused("eval", "checkpoint=module.pt", *task)
     maskppo("eval", "policy=torch:module.pt", *task, "out=eval.json")
     assert read_json(tmp_path / "eval.json")["mean_score"] == pytest.approx(1)
+
+
+class UntilRight(Patch):
+    """It ends at the first right answer to a bright patch, or after 100 steps."""
+
+    def step(self, action):
+        won = bool(self.bright and action == 1)
+        obs, _, _, _, info = super().step(action)
+        return obs, float(won), won, self.steps == 100, info
+
+
+def test_an_audit_is_sized_by_how_long_a_hampered_agent_plays(tmp_path):
+    inspector = Inspector(as_module(Patch(), None), UntilRight)
+    result = inspector.audit(tmp_path, methods=["gradcam"], checks=["randomisation"])
+    assert result["episodes"] == 16 and result["frames"] < 80

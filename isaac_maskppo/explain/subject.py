@@ -11,6 +11,7 @@ from typing import Callable, Iterator, List, Literal, NamedTuple, Optional
 import numpy as np
 import torch
 from pydantic import Field, field_validator
+from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent, Gridded, Policy
 from isaac_maskppo.contracts.grid import Grid
@@ -96,14 +97,28 @@ class Subject:
         return np.array([record["score"] for record in self.play(episodes, Player(agent or self.agent), None, edit)])
 
     def episodes_within(self, steps: int, least: int, most: int) -> int:
-        """How many come to about that many steps, going by the first few."""
-        lengths: list[int] = []
+        """How many come to about that many steps."""
+        return min(most, max(least, int(steps / self.episode_steps)))
+
+    @cached_property
+    def episode_steps(self) -> float:
+        """What to expect of an episode, going by a few. Where one ends at a goal, a hampered agent's are far longer."""
+
+        def blinded(obs: Observation, time: Tensor) -> Observation:
+            for camera in self.grids:
+                obs = camera.write(obs, torch.zeros_like(camera.read(obs)))
+            return obs
+
+        return max(self._mean_length(None), self._mean_length(blinded))
+
+    def _mean_length(self, edit: Intervention | None) -> float:
+        playing: list[int] = []
 
         def count(moment: Moment) -> None:
-            lengths.append(int((moment.episode >= 0).sum()))
+            playing.append(int((moment.episode >= 0).sum()))
 
-        self.play(PILOT_EPISODES, watch=count)
-        return min(most, max(least, steps * PILOT_EPISODES // sum(lengths)))
+        self.play(PILOT_EPISODES, watch=count, edit=edit)
+        return sum(playing) / PILOT_EPISODES
 
 
 class Stage(NamedTuple):

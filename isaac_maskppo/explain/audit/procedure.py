@@ -26,7 +26,7 @@ from isaac_maskppo.explain.methods import METHODS, choose_methods
 from isaac_maskppo.explain.showing import MapOptions
 from isaac_maskppo.explain.subject import PlayOptions, Stage, Subject
 from isaac_maskppo.files import write_json
-from isaac_maskppo.runs.evaluation import are_successes
+from isaac_maskppo.runs.evaluation import are_successes, budget_of
 from isaac_maskppo.runs.intervals import score_estimate
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import any_case, one_or_many
@@ -115,7 +115,8 @@ def audit(subject: Subject, episodes: int, options: AuditOptions, say: Callable[
             fill=options.fill, open_loop=open_loop_deletion(seen.samples, of_policy, options.fill, subject.seed)
         )
     elif "deletion" in checks:
-        affordable = max(2, SLOW_DELETION_FRAMES * options.frames * episodes // seen.frames)
+        steps = seen.frames / episodes if budget_of(task).audited else subject.episode_steps
+        affordable = max(2, int(SLOW_DELETION_FRAMES * options.frames / steps))
         terms = Terms(episodes, None if options.slow_deletion else min(episodes, affordable), options.fill, binary)
         result.update(fill=options.fill, deletion=deletion(subject, of_policy, terms, say))
         for name, curves in result["deletion"].get("cells", {}).items():
