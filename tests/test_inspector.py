@@ -384,3 +384,13 @@ def test_an_audit_is_sized_by_how_long_a_hampered_agent_plays(tmp_path):
     inspector = Inspector(as_module(Patch(), None), UntilRight)
     result = inspector.audit(tmp_path, methods=["gradcam"], checks=["randomisation"])
     assert result["episodes"] == 16 and result["frames"] < 80
+
+
+def test_a_map_is_not_approved_on_a_handful_of_episodes(tmp_path):
+    inspector, brief = Inspector(as_module(Patch(), None), UntilRight), {"checks": ["deletion"], "game_steps": 10}
+    few, enough = (
+        inspector.audit(tmp_path, methods=["gradient_x_activation"], episodes=count, fill="zero", **brief)["verdict"]
+        for count in (3, 8)
+    )
+    assert few["ranking"][0]["ci95"][0] > 0 and "Too few episodes to judge gradient x activation" in few["summary"]
+    assert not few["ranking"][0]["beats_random"] and enough["ranking"][0]["beats_random"]

@@ -21,7 +21,7 @@ from isaac_maskppo.explain.audit.presentation import FILES, audit_as_text, write
 from isaac_maskppo.explain.audit.randomisation import randomisation
 from isaac_maskppo.explain.audit.survey import survey
 from isaac_maskppo.explain.audit.timing import time_per_map
-from isaac_maskppo.explain.audit.verdict import judge
+from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE, judge
 from isaac_maskppo.explain.methods import METHODS, choose_methods
 from isaac_maskppo.explain.showing import MapOptions
 from isaac_maskppo.explain.subject import PlayOptions, Stage, Subject
@@ -116,7 +116,8 @@ def audit(subject: Subject, episodes: int, options: AuditOptions, say: Callable[
         )
     elif "deletion" in checks:
         steps = seen.frames / episodes if budget_of(task).audited else subject.episode_steps
-        affordable = max(2, int(SLOW_DELETION_FRAMES * options.frames / steps))
+        only_slow = all(method.slow or method.baseline for method in of_policy)  # then the verdict rests on those
+        affordable = max(LEAST_TO_JUDGE if only_slow else 2, int(SLOW_DELETION_FRAMES * options.frames / steps))
         terms = Terms(episodes, None if options.slow_deletion else min(episodes, affordable), options.fill, binary)
         result.update(fill=options.fill, deletion=deletion(subject, of_policy, terms, say))
         for name, curves in result["deletion"].get("cells", {}).items():

@@ -11,6 +11,7 @@ from isaac_maskppo.runs.intervals import is_above
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random
 FEW_EPISODES = 30
+LEAST_TO_JUDGE = 6  # episodes. With fewer, a useless map wins them all more than one time in forty
 
 
 class Finding(NamedTuple):
@@ -41,10 +42,14 @@ def _tested(result: Tree) -> Tree:
     return result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
 
 
+def _beats_random(curves: Tree) -> bool:
+    return curves["lead_over_random"]["count"] >= LEAST_TO_JUDGE and is_above(curves["lead_over_random"])
+
+
 def _ranking(result: Tree) -> list[Tree]:
     """By the one test that every method gets."""
     rows = [
-        {"method": name, **curves["lead_at_top_fifth"], "beats_random": is_above(curves["lead_over_random"])}
+        {"method": name, **curves["lead_at_top_fifth"], "beats_random": _beats_random(curves)}
         for name, curves in _tested(result).items()
         if name != "random"
     ]
@@ -61,10 +66,13 @@ def _summary(result: Tree, supported: bool | None, ranking: list[Tree]) -> str:
     if not ranking:
         return "No verdict: that needs the deletion check, and a method that is not random."
     what = "outputs depend" if "open_loop" in result else "play depends"
-    passed = [row["method"] for row in ranking if row["beats_random"] and row["method"] not in result["baselines"]]
+    titles, rivals = result["titles"], [row for row in ranking if row["method"] not in result["baselines"]]
+    passed = ", ".join(titles[row["method"]] for row in rivals if row["beats_random"])
+    unjudged = ", ".join(titles[row["method"]] for row in rivals if row["count"] < LEAST_TO_JUDGE)
+    more = f" Too few episodes to judge {unjudged}: raise frames or episodes." if unjudged else ""
     if not passed:
-        return f"No method's map is shown to mark what this agent's {what} on any better than random regions do."
-    return f"These maps show what this agent's {what} on: {', '.join(result['titles'][name] for name in passed)}."
+        return f"No method's map is shown to mark what this agent's {what} on any better than random regions do.{more}"
+    return f"These maps show what this agent's {what} on: {passed}.{more}"
 
 
 def _caveat(result: Tree) -> str:
@@ -101,7 +109,7 @@ def _of_deletion(result: Tree) -> Iterator[Finding]:
         if "mask" not in methods:
             continue
         subject = f"The policy mask's top {'cells' if where == 'cells' else 'regions of the picture'}"
-        if is_above(methods["mask"]["lead_over_random"]):
+        if _beats_random(methods["mask"]):
             top, chance = (point_at(methods[name], TOP_FIFTH)["mean"] for name in ("mask", "random"))
             fifth = f"without the top fifth, {result['measure']} is {top:.2f}; without a random fifth, {chance:.2f}"
             yield Finding("policy_mask", "deletion", True, f"{subject} matter more than random ones: {fifth}.")
