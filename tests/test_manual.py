@@ -39,7 +39,7 @@ EXCEPTIONS = {
     "out=out/outage": ["episodes", "intent.fit_episodes", "intent.check_episodes", "intent.branch_states"],
     "policy=sb3": ["methods=[gradcam]", "checks=[randomisation]"],
     "recording=": ["episodes"],
-    "policy=agent.onnx": ["methods=[occlusion]", "frames=1"],
+    "policy=agent.onnx": ["methods=[occlusion]", "frames=3"],
     "seed=1,2,3": ["seed=1"],
     "answers=": ["episodes"],
 }
@@ -129,7 +129,7 @@ def test_the_readmes_ten_lines_inspect_a_model_an_onnx_file_and_a_video(instead,
         )
     write_film(tmp_path / "robot.mp4", [names["env"].reset(seed=seed)[0] for seed in range(10)], 0.2)
     arguments = ", ".join(instead.get(name, name) for name in ("model", "env"))
-    small = "game_steps=10, frames=1, methods=['occlusion']" + ", episodes=2" * ("env" not in instead)
+    small = "game_steps=10, frames=3, methods=['occlusion']" + ", episodes=2" * ("env" not in instead)
     exec("inspector = " + inspecting.replace("model, env", arguments).replace('mine")', f'mine", {small})'), names)
     assert (tmp_path / "out/mine/index.html").exists() and "occlusion" in read_json("out/mine/audit.json")["methods"]
 
