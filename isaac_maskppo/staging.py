@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from isaac_maskppo.adapters.onnx_agent import OnnxAgent
 from isaac_maskppo.adapters.policies import Fit, adapt, is_policy_name, open_policy, policy_file, wanted_shapes
 from isaac_maskppo.adapters.recordings import Recording
 from isaac_maskppo.config.building import build_task
@@ -105,6 +106,8 @@ class Source(NamedTuple):
 
     def _target_picture(self) -> Mapping[str, Tensor]:
         """Where a grasper only ever had one."""
+        if isinstance(self.policy, OnnxAgent):
+            return self.policy.own_pictures()
         saved = Config(self.checkpoint.config, self.checkpoint.choices) if self.checkpoint else None
         if saved is None or "target" not in saved.values.get("task", {"target": None}):
             return {}

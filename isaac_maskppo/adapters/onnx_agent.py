@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import io
+import json
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from gymnasium import spaces
+from PIL import Image
 from torch import Tensor
 
 from isaac_maskppo.adapters.outputs import interpret
@@ -16,6 +20,7 @@ from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, named, observation_rows
 from isaac_maskppo.errors import UserError
 
+METADATA_KEY = "isaac_maskppo"
 TYPES = {"float": "float32", "double": "float64"}  # numpy's names, where they differ from ONNX's
 VALUE_NAMES = ("value", "values")
 
@@ -61,6 +66,14 @@ class OnnxAgent:
     @property
     def wanted_shapes(self) -> dict[str, tuple[int | None, ...]]:
         return {port.name: port.shape for port in self._inputs}
+
+    def own_pictures(self) -> dict[str, Tensor]:
+        """The target's, from a file that `maskppo export` wrote for just one."""
+        facts = json.loads(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "{}"))
+        pictures = list(facts.get("target_pictures", {}).values())
+        if len(pictures) != 1:
+            return {}
+        return {"target": torch.tensor(np.array(Image.open(io.BytesIO(base64.b64decode(pictures[0])))))}
 
     def respond(self, obs: Observation, state: Memory | None) -> Response:
         count = count_of(obs)

@@ -14,11 +14,11 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.adapters.onnx_agent import METADATA_KEY
 from isaac_maskppo.contracts.observation import Camera, Observation, Record, named
 from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.files import write_bytes
 
-METADATA_KEY = "isaac_maskppo"
 MEMORY = "hidden and cell are zero at the start of an episode, and then the last step's next_hidden and next_cell"
 
 
