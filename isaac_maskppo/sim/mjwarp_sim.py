@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import contextmanager
 from typing import Callable, Iterator
 
+import mujoco
 import mujoco_warp as mjw
 import numpy as np
 import torch
@@ -42,11 +43,13 @@ INEXACT = {  # the step is still usable after these
 class MjwarpSimulator:
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
         self.device, self._size, self._limits = placement.sim_device, scene.lens.size, settings.mjwarp
-        props = PropModels(scene, settings) if scene.props else None
+        props = PropModels(scene, settings, faces=()) if scene.props else None
         model = props.with_every_hull() if props else build_model(scene, settings, visuals=True)
         self._models = props.models if props else [model]  # each environment's, or one for all
         self._cpu_camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
-        self._scene, self._variation, self._has_skins = scene, Variation.none(scene, num_envs), scene.has_skins
+        self._scene, self._variation = scene, Variation.none(scene, num_envs)
+        # The CPU camera draws these: Warp's renderer would shade them otherwise, and has one set of meshes.
+        self._has_skins, self._has_prints = scene.has_skins or bool(props), False
         self._overflows = Flags(len(KINDS), self.device)
         self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
@@ -63,30 +66,18 @@ class MjwarpSimulator:
             self._model = mjw.put_model(model, dict.fromkeys(own_fields, num_envs))
             if props:
                 mjwarp_variation.furnish(self._model, self._models, scene)
-                self.set_variation(torch.arange(num_envs), self._variation)
+                self.set_variation(torch.arange(num_envs), self.get_variation())
             if torch.are_deterministic_algorithms_enabled():  # torch_deterministic
                 self._model.opt.deterministic = mjw.DeterminismType.ALL
             self._model.opt.warn_overflow = 0  # `_check` raises instead
             self._data = mjw.make_data(
                 model, num_envs, nconmax=self._limits.contacts_per_env, njmax=self._limits.constraints_per_env
             )
-            self._context = mjw.create_render_context(
-                model,
-                num_envs,
-                cam_res=(self._size, self._size),
-                cam_active=[HAND_CAMERA],
-                render_rgb=True,
-                render_depth=False,
-                render_seg=True,
-                enabled_geom_groups=[VISUAL_GROUP],
-                background_color=(*(channel / 255 for channel in SKY), 1.0),
-                use_textures=False,
-                enable_vertex_normals=False,  # flat shading, like the CPU camera's
-                enable_specular=False,
-            )
             self._place = self._graph(lambda: mjw.kinematics(self._model, self._data))
             self._step = self._graph(lambda: mjw.step(self._model, self._data))
-            self._draw = self._graph(self._draw_now)
+            if not self._has_skins:
+                self._context = self._render_context(model, num_envs)
+                self._draw = self._graph(self._draw_now)
             mjw.reset_data(self._model, self._data)  # capturing a graph takes a real step first
             self._data.overflow.zero_()
             self._place()
@@ -106,6 +97,7 @@ class MjwarpSimulator:
 
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
         self._variation.put(env_ids, variation)
+        self._has_prints = bool(self._variation.prints[:, 2].any())
         mjwarp_variation.vary(self._model, self._models, self._scene, env_ids, variation)
 
     def advance(self, dof_targets: Tensor) -> None:
@@ -128,7 +120,7 @@ class MjwarpSimulator:
         return self._arrays.hand_jacobian(*self._fields("xpos", "xanchor", "xaxis"))
 
     def render(self) -> Frame:
-        if self._has_skins or self._variation.prints.any():  # Warp's renderer would shade and tint them otherwise
+        if self._has_skins or self._has_prints:
             frame = self._cpu_camera.render(self.body_poses(), self._variation)
             return Frame(*(send(part, self.device) for part in frame))
         with self._in_warp():
@@ -143,6 +135,22 @@ class MjwarpSimulator:
 
     def _fields(self, *names: str) -> list[Tensor]:
         return [wp.to_torch(getattr(self._data, name)) for name in names]
+
+    def _render_context(self, model: mujoco.MjModel, num_envs: int) -> mjw.RenderContext:
+        return mjw.create_render_context(
+            model,
+            num_envs,
+            cam_res=(self._size, self._size),
+            cam_active=[HAND_CAMERA],
+            render_rgb=True,
+            render_depth=False,
+            render_seg=True,
+            enabled_geom_groups=[VISUAL_GROUP],
+            background_color=(*(channel / 255 for channel in SKY), 1.0),
+            use_textures=False,
+            enable_vertex_normals=False,  # flat shading, like the CPU camera's
+            enable_specular=False,
+        )
 
     def _draw_now(self) -> None:
         mjw.com_pos(self._model, self._data)

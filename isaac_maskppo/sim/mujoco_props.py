@@ -33,7 +33,9 @@ class Contents(NamedTuple):
 
 
 class PropModels:
-    def __init__(self, scene: Scene, settings: SimSettings) -> None:
+    def __init__(self, scene: Scene, settings: SimSettings, faces: Sequence[int] = FACES) -> None:
+        """With no `faces`, each mesh has its hull's. `with_every_hull` needs that: else an unused mesh gets no hull."""
+        self._faces = faces
         self._scene, self._bare, self.trays = scene, build_spec(scene, settings), scene.props
         self._built: dict[Contents, mujoco.MjModel] = {}
         self.models: list[mujoco.MjModel] = []
@@ -80,7 +82,7 @@ class PropModels:
         names = [f"hull_{first + index}" for index in range(self._scene.most_hulls)]
         for name, vertices in zip(names, (*prop.hulls, *specks)):
             shell = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
-            spec.add_mesh(name=name, uservert=_extremes_first(vertices).ravel(), userface=FACES, inertia=shell)
+            spec.add_mesh(name=name, uservert=_extremes_first(vertices).ravel(), userface=self._faces, inertia=shell)
         return names
 
 
