@@ -49,7 +49,7 @@ class MjwarpSimulator:
         self._cpu_camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
         self._scene, self._variation = scene, Variation.none(scene, num_envs)
         # The CPU camera draws these: Warp's renderer would shade them otherwise, and has one set of meshes.
-        self._has_skins, self._has_prints = scene.has_skins or bool(props), False
+        self._has_skins, self._has_prints = scene.has_skins, False
         self._overflows = Flags(len(KINDS), self.device)
         self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
