@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from scipy import stats
 
 import isaac_maskppo
 from isaac_maskppo import UserError
@@ -115,6 +116,14 @@ def test_bad_actions_and_a_diverged_simulation_are_named(tmp_path, monkeypatch):
         task.step(torch.full((2, 3), math.nan))
     with pytest.raises(UserError, match="simulation diverged"):
         make(2, overrides=["task.sim.gravity=[0,0,-1e12]"]).step(torch.zeros(2, 3))
+
+
+@pytest.mark.parametrize("trials", [1, 2, 17, 1000])
+def test_wilsons_interval_is_scipys_and_ends_exactly_at_zero_and_one(trials):
+    for successes in {0, 1, trials // 3, trials - 1, trials}:
+        theirs = stats.binomtest(successes, trials).proportion_ci(method="wilson")
+        assert wilson_interval(successes, trials) == pytest.approx(list(theirs), abs=1e-12)
+    assert (wilson_interval(0, trials)[0], wilson_interval(trials, trials)[1]) == (0, 1)
 
 
 def test_intervals_match_values_worked_out_on_paper():

@@ -76,7 +76,7 @@ class A3cLearner:
         if run.step >= self._cfg.last_step:
             return
         context = multiprocessing.get_context("forkserver")  # workers share torch's pages, and inherit no threads
-        context.set_forkserver_preload(["isaac_maskppo.a3c.worker"])
+        context.set_forkserver_preload(["isaac_maskppo.a3c.worker", "torch._dynamo"])  # Adam imports the second
         workers = {}
         try:
             for number in range(self._workers):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import os
@@ -61,7 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     # Read when torch loads. By default its idle threads spin for milliseconds, on cores that the simulator wants.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    gc.set_threshold(10_000)  # at Python's 700, collections take an eighth of the time to import torch and rl-games
+    gc.set_threshold(50_000)  # at Python's 700, collections take an eighth of the time to import torch and rl-games
+    atexit.register(gc.freeze)  # and the last ones, as Python exits, take over a second
     try:
         with _stopping_on_sigterm():
             return _run(arguments[0], arguments[1:])

@@ -6,7 +6,7 @@ import math
 from typing import Optional, Sequence, Tuple, TypedDict, Union
 
 import numpy as np
-from scipy import stats
+from scipy import special  # scipy.stats would add a second to the start of every command
 
 Values = Union[Sequence[float], np.ndarray]
 Range = Tuple[float, float]
@@ -20,8 +20,10 @@ class Estimate(TypedDict):
 
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
-    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
-    return [float(low), float(high)]
+    z = float(special.ndtri(0.975))
+    middle = (successes + z**2 / 2) / (trials + z**2)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
+    return [float(middle - half) if successes else 0.0, float(middle + half) if successes < trials else 1.0]
 
 
 def mean_interval(values: Values, groups: Sequence[int] | None = None) -> list[float] | None:
@@ -35,7 +37,8 @@ def mean_interval(values: Values, groups: Sequence[int] | None = None) -> list[f
     count = len(residuals)
     if count < 2:
         return None
-    half = stats.t.ppf(0.975, count - 1) * math.sqrt(count / (count - 1) * np.square(residuals).sum()) / len(sample)
+    standard_error = math.sqrt(count / (count - 1) * np.square(residuals).sum()) / len(sample)
+    half = special.stdtrit(count - 1, 0.975) * standard_error
     return [float(sample.mean() - half), float(sample.mean() + half)]
 
 
