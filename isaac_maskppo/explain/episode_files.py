@@ -12,6 +12,7 @@ from typing import IO, Mapping
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from isaac_maskppo.explain.explorer import map_title
 from isaac_maskppo.explain.film import write_film
@@ -22,6 +23,8 @@ from isaac_maskppo.explain.panels import labelled_row, views_of
 from isaac_maskppo.files import unwritable, write_atomically
 
 STRIP_COLUMNS = 6
+# Inches. Matplotlib's own layout engines take longer over a strip than drawing it does.
+PANEL, LEFT, RIGHT, TOP, BOTTOM = 1.25, 0.45, 0.7, 0.25, 0.15
 
 
 def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_seconds: float) -> None:
@@ -42,7 +45,10 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
     labels = ["picture"] if len(cameras) == 1 else cameras
     labels = [*labels, *(map_title(key, titles, len(cameras)) for key in keys)]
     height, width = frames[0].sights[cameras[0]].backdrop.shape[:2]
-    figure = Figure((1.2 * len(frames) + 1.2, 1.22 * min(2, height / width) * len(labels) + 0.4), layout="compressed")
+    wide, high = PANEL * len(frames), PANEL * min(2, height / width) * len(labels)
+    figure = Figure((LEFT + wide + RIGHT, BOTTOM + high + TOP))
+    box = Bbox.from_bounds(LEFT, BOTTOM, wide, high).transformed(figure.dpi_scale_trans - figure.transFigure)
+    figure.subplots_adjust(*box.extents, wspace=0.05, hspace=0.05)
     axes = figure.subplots(len(labels), len(frames), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for column, step, frame in zip(axes.T, steps, frames):
         column[0].set_title(f"step {step}" + ("" if frame.value is None else f", V = {frame.value:.2f}"), fontsize=7)
@@ -55,7 +61,9 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
     for panel, label in zip(axes[:, 0], labels):
         panel.set_ylabel(literal(label.replace(", ", ",\n")), fontsize=6)
     if keys:
-        bar = figure.colorbar(ScalarMappable(cmap=COLOUR_MAP), ax=axes, aspect=12 * len(labels), pad=0.01)
+        tenth_inch = 0.1 / figure.get_figwidth()
+        beside = figure.add_axes((box.x1 + tenth_inch, box.y0, tenth_inch, box.height))
+        bar = figure.colorbar(ScalarMappable(cmap=COLOUR_MAP), cax=beside)
         scales = ["mask value" if key.method == "mask" else "share of the frame's peak" for key in keys]
         bar.set_label("; other maps: ".join(dict.fromkeys(scales)), fontsize=7)
         bar.ax.tick_params(labelsize=7)
