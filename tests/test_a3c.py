@@ -61,6 +61,7 @@ def test_it_learns_a_toy_game(tmp_path):
     assert read_json(tmp_path / "eval.json")["mean_score"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_mask_loss_lowers_the_masks_of_the_authors_agent(released, tmp_path):
     loss = "train=MaskA3C_MaskattL", "mask_loss.start_step=0", "mask_loss.weight=1"
     maskppo("train", *BRIEF, *loss, f"checkpoint={released}", "max_steps=600", f"run_dir={tmp_path}")

@@ -105,7 +105,7 @@ def test_a_checkpoint_cannot_name_code_or_interpolate():
 def test_it_composes_inside_someone_elses_hydra_program(tmp_path):
     (tmp_path / "theirs.yaml").write_text("answer: 1")
     with hydra.initialize_config_dir(str(tmp_path), version_base=None):
-        assert compose([]).values["seed"] == 42
+        assert compose(["seed=4321"]).values["seed"] == 4321  # a seed that no other test has had composed
         assert hydra.compose("theirs").answer == 1
 
 

@@ -17,7 +17,9 @@ from isaac_maskppo.tasks.grasp.task import PandaGrasp
 SIDES = "task=Gym", "task.id=toy_envs:ToySides-v0", "train.params.network.least_side=0", "rl_device=cpu"
 
 
-@pytest.mark.parametrize(("source", "continuous"), [("wrist", False), ("joints", True)])
+@pytest.mark.parametrize(
+    ("source", "continuous"), [("wrist", False), pytest.param("joints", True, marks=pytest.mark.slow)]
+)
 def test_a_task_solvable_only_from_the_second_camera_or_the_vector_is_learned(source, continuous, tmp_path, capsys):
     kwargs = f"task.kwargs.source={source}", f"task.kwargs.continuous={continuous}"
     maskppo("train", *SIDES, *kwargs, "max_steps=5120", f"run_dir={tmp_path}")
