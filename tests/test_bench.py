@@ -41,6 +41,9 @@ def test_a_ratio_is_the_median_over_paired_rounds():
 
 def test_without_gl_the_simulations_baselines_are_null_with_the_reason(tmp_path, monkeypatch):
     monkeypatch.setattr(simulation, "SOFTWARE_GL", ("no such gl",))
+    monkeypatch.setattr(simulation, "ENVS", 2)
+    monkeypatch.setattr(learning, "UPDATE_ROUNDS", 1)
+    monkeypatch.setattr(learning, "MASK_LOSS_ROUNDS", 1)
     monkeypatch.setattr(learning, "MATRIX_SIZES", {"cpu": [64], "cuda": [64]})
     maskppo("bench", "num_envs=2", "network=lite", "sim=mujoco", f"out={tmp_path}/bench.json")
     result = read_json(tmp_path / "bench.json")

@@ -57,6 +57,16 @@ def test_a_contrast_names_its_cause_and_warns_far_from_the_data():
     assert not near.far_from_data and far.far_from_data and "Warning" in str(far)
 
 
+def test_what_is_far_from_the_data_depends_on_the_state_and_on_the_latest_data():
+    state = torch.arange(2.0).repeat(500)[:, None]
+    data = Transitions(state, state, torch.zeros(1000), state, torch.ones(1000), {})
+    critics, here, there = StateWiseCritics({"all": {"done": 1}}, 1, 1), torch.zeros(1), torch.ones(1)
+    critics.observe(data)
+    assert [critics.explain(one, here).far_from_data for one in (here, there, here)] == [False, True, False]
+    critics.observe(data._replace(action=1 - state))
+    assert critics.explain(here, here).far_from_data
+
+
 def test_an_agents_own_tensors_and_value_head_are_used_without_being_trained():
     agent, data = torch.nn.Linear(1, 1), weather(200)
     critics = StateWiseCritics({"all": {"reward": [None, None]}}, 1, 1)

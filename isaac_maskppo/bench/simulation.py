@@ -37,7 +37,11 @@ def simulation_stages() -> dict[str, dict[str, Any]]:
         environment.pop("PYOPENGL_PLATFORM", None)
         reason = f"No software OpenGL ({'; '.join(failures)}). Install Mesa's: libosmesa6 on Debian and Ubuntu."
         child = subprocess.run(
-            [sys.executable, "-m", __name__, reason], env=environment, capture_output=True, text=True, check=False
+            [sys.executable, "-m", __name__, str(ENVS), reason],
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         if not child.returncode:
             return json.loads(child.stdout.splitlines()[-1])
@@ -52,8 +56,8 @@ def play_episode(task: PandaGrasp) -> None:
         task.step(teacher.act({}).action)
 
 
-def _measure(reason: str) -> dict[str, dict[str, Any]]:
-    build = partial(grasping, ENVS, rl_device="cpu", overrides=["task.sim.num_threads=1"])
+def _measure(envs: int, reason: str) -> dict[str, dict[str, Any]]:
+    build = partial(grasping, envs, rl_device="cpu", overrides=["task.sim.num_threads=1"])
     tasks, renderer = {"ours": build()}, None
     if os.environ["MUJOCO_GL"] in SOFTWARE_GL:
         with mock.patch.dict(BACKENDS, mujoco=("isaac_maskppo.bench.plain_simulator", "PlainSimulator")):
@@ -72,7 +76,7 @@ def _measure(reason: str) -> dict[str, dict[str, Any]]:
             frames[name] += seconds
         for task in tasks.values():
             task.step(task.scripted_policy("teacher").act({}).action)
-    steps = ENVS * tasks["ours"].max_episode_length
+    steps = envs * tasks["ours"].max_episode_length
     for task in tasks.values():
         task.close()
     return {
@@ -81,11 +85,11 @@ def _measure(reason: str) -> dict[str, dict[str, Any]]:
             "ratio_to_colour_only": stage("", amount, times["ours"], times.get("colour only", reason))["ratio"],
             "gl": renderer,
         }
-        for name, amount, times in (("camera", ENVS, frames), ("env", steps, episodes))
+        for name, amount, times in (("camera", envs, frames), ("env", steps, episodes))
     }
 
 
 if __name__ == "__main__":
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    print(json.dumps(_measure(sys.argv[1])))
+    print(json.dumps(_measure(int(sys.argv[1]), sys.argv[2])))

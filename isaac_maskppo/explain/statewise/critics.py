@@ -32,6 +32,7 @@ class StateWiseCritics:
         self.network = Ensemble(len(groups) + 1, state_size + action_size, hidden, len(groups), self._generator)
         self._optimiser = torch.optim.AdamW(self.network.parameters(), fused=True)
         self._seen: tuple[Tensor, Tensor] | None = None
+        self._asked: tuple[Tensor, Tensor] | None = None  # the latest state, and the actions tried near it
 
     def observe(self, data: Transitions) -> None:
         """Sets the transitions that `update` draws from."""
@@ -53,6 +54,7 @@ class StateWiseCritics:
         self._has_data = (counts > 0).float()[:, None]
         kept = torch.linspace(0, len(data.reward) - 1, min(REMEMBERED, len(data.reward))).long()
         self._seen = data.state[kept].float(), data.action[kept].float()
+        self._asked = None
 
     def update(
         self, next_value: NextValue, gamma: float, rate: float = 3e-3, batch: int = 64, weight_decay: float = 0.0
@@ -143,11 +145,16 @@ class StateWiseCritics:
 
     def _is_far_from_data(self, state: Tensor, actions: Tensor) -> bool:
         """Among the actions taken in the most similar states: is this one twice as isolated as nearly all are?"""
-        assert self._seen is not None
-        states, seen = self._seen
-        distances = ((states - state) / states.std(0, correction=0).clamp(min=1e-6)).square().sum(1)
-        tried = seen[distances.argsort()[:NEIGHBOURS]]
+        if self._asked is None or not self._asked[0].equal(state):  # a page asks about one state dozens of times
+            self._asked = state.clone(), self._tried_near(state)
+        tried = self._asked[1]
         if len(tried) < 2:
             return True
         spacing = torch.cdist(tried, tried).fill_diagonal_(math.inf).amin(1).quantile(UNUSUAL)
         return bool(torch.cdist(actions, tried).amin(1).median() > 2 * spacing + 1e-3)
+
+    def _tried_near(self, state: Tensor) -> Tensor:
+        assert self._seen is not None
+        states, actions = self._seen
+        distances = ((states - state) / states.std(0, correction=0).clamp(min=1e-6)).square().sum(1)
+        return actions[distances.argsort()[:NEIGHBOURS]]
