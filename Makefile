@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The tests start dozens of processes, which share one compilation of the source.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test test-slow gpu-check lint install
+.PHONY: run test test-system test-slow gpu-check lint install
 
 run: install
 	$(BIN)/python train.py task=PandaGraspDumbbell train=MaskPPO_MaskattL recipe=quick
 
 test: install
-	$(PYTEST) --dist worksteal -m 'not slow'
+	$(PYTEST) --dist worksteal -m 'not slow and not system'
+
+test-system: install
+	$(PYTEST) --dist worksteal -m system
 
 test-slow: install
 	$(PYTEST) -m slow

@@ -70,6 +70,7 @@ def test_the_mask_loss_lowers_the_masks_of_the_authors_agent(released, tmp_path)
     assert after.policy_mask.mean() < before.policy_mask.mean() and after.value_mask.mean() < before.value_mask.mean()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("ending", ["stop", "killed parent", "killed worker"])
 def test_no_process_outlives_a_run_and_it_can_be_resumed(tmp_path, ending):
     process = launch(*BRIEF, "save_seconds=0", f"run_dir={tmp_path}")

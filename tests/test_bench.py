@@ -39,6 +39,7 @@ def test_a_ratio_is_the_median_over_paired_rounds():
     assert (found["ours"], found["ratio"], found["range"]) == (50, 3, [2, 5])
 
 
+@pytest.mark.system
 def test_without_gl_the_simulations_baselines_are_null_with_the_reason(tmp_path, monkeypatch):
     monkeypatch.setattr(simulation, "SOFTWARE_GL", ("no such gl",))
     monkeypatch.setattr(simulation, "ENVS", 2)
@@ -53,6 +54,7 @@ def test_without_gl_the_simulations_baselines_are_null_with_the_reason(tmp_path,
     assert result["peak_memory_bytes"] > 1e8 and result["hardware"]["cores"] >= 1
 
 
+@pytest.mark.system
 def test_the_gpu_checks_file_has_each_part_and_a_failure_does_not_stop_it(tmp_path):
     assert not gpu_check.check(tmp_path / "check.json", ["mujoco"], sizes=[2, 10**6])
     report = read_json(tmp_path / "check.json")

@@ -9,6 +9,8 @@ import pytest
 import torch
 from helpers import ROOT, logged, maskppo, read_json
 
+pytestmark = pytest.mark.system
+
 RELEASE = "1a34378"
 TINY_INTENT = "episodes=1", "num_envs=2", "intent.fit_episodes=2", "intent.check_episodes=0", "intent.branch_states=0"
 COMMANDS = [

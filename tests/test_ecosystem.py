@@ -115,6 +115,7 @@ def test_a_wandb_failure_does_not_stop_training(offline_wandb, broken, tmp_path,
     assert len(logged(tmp_path / "run")) == 2 and capsys.readouterr().err.count("wandb failed") == 1
 
 
+@pytest.mark.system
 def test_the_doctor_passes_a_sound_installation(capfd, monkeypatch):
     monkeypatch.setattr("isaac_maskppo.cli.doctor.BACKENDS", ["mujoco"])  # test_conformance.py checks the others
     assert main(["doctor"]) == 0

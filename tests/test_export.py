@@ -19,6 +19,7 @@ from isaac_maskppo.files import digest_of
 from isaac_maskppo.sim.rotations import compose, quat_conjugate, quat_rotate
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("name", ["pretrained", "pretrained-novel", "pretrained-robust", "Atari"])
 def test_onnxruntime_matches_torch_over_a_whole_episode(name, request, tmp_path):
     task_name = "Atari" if name == "Atari" else "PandaGraspDumbbell"
@@ -78,6 +79,7 @@ def test_the_file_says_how_to_use_it_and_that_is_true(tmp_path):
     assert (task.arm.goal[0, [0, 1, 3]] * torch.tensor([1, -1, 1])).tolist() == pytest.approx(facts["action"]["scale"])
 
 
+@pytest.mark.system
 def test_a_packed_checkpoint_opens_after_its_meshes_have_gone(tmp_path, monkeypatch, refused):
     (tmp_path / "scans").mkdir()
     for name in ("b", "c"):

@@ -34,6 +34,7 @@ def as_in_a_new_process():
     sys.modules[MODULES[1]].IsaacGymSimulator.begun = False
 
 
+@pytest.mark.system
 def test_it_trains_saves_resumes_and_evaluates_with_isaac_gym_loaded_first(tmp_path):
     arguments = *TINY, "sim_device=cpu", f"run_dir={tmp_path}"
     for more in (["sim=isaacgym", "max_iterations=2"], ["max_iterations=3", f"checkpoint={tmp_path}/nn/last.pth"]):

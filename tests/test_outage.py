@@ -68,6 +68,7 @@ def test_the_papers_experiment_recovers_the_exact_values(tmp_path, refused):
     assert "maskppo intent" in refused("explain", "checkpoint=run", "out=x")
 
 
+@pytest.mark.system
 def test_critics_never_change_the_agent_and_a_stopped_run_resumes_exactly(tmp_path):
     brief = "task=Outage", "max_steps=600", "episodes=2"
     for name, options in {"with": [], "without": ["train=DDPG"], "own": ["train.statewise.own_targets=true"]}.items():

@@ -29,6 +29,7 @@ def torchrun():
         process.terminate()
 
 
+@pytest.mark.system
 def test_ranks_agree_and_recover_after_one_is_killed(tmp_path, torchrun):
     moving = "train.params.config.normalize_value=True", "train.params.config.lr_schedule=adaptive"
     process, run = torchrun(tmp_path, "max_steps=768", "save_seconds=0", *moving, restarts=2), tmp_path / "run"
@@ -52,6 +53,7 @@ def test_ranks_agree_and_recover_after_one_is_killed(tmp_path, torchrun):
     assert output.count("Report:") == 1
 
 
+@pytest.mark.system
 def test_a_signal_to_any_rank_saves_the_run_and_one_process_can_go_on(tmp_path, torchrun):
     process, run = torchrun(tmp_path, "max_steps=1e6"), tmp_path / "run"
     wait_for(lambda: logged(run), process)

@@ -47,7 +47,9 @@ def test_a_run_folder_is_complete(run):
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGKILL, *(pytest.param(one, marks=pytest.mark.system) for one in (signal.SIGINT, signal.SIGTERM))]
+)
 def test_a_stopped_run_resumes_to_the_very_same_weights(run, tmp_path, stop):
     seldom = [] if stop != signal.SIGKILL else ["save_seconds=0"]
     process = launch(*TINY, "max_steps=192", "seed=0", *seldom, f"run_dir={tmp_path}")

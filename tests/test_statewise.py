@@ -148,6 +148,7 @@ def test_a_restored_state_plays_out_as_the_original_did():
     assert task.progress_buf.tolist() == [5] * 3
 
 
+@pytest.mark.system
 def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tmp_path, open_page, refused):
     (tmp_path / "mine.yaml").write_text("<b>late</b>: {step: [6, null]}\nearly: {step: [null, 6]}\nnever: {step: 99}")
     sizes = "num_envs=32", "intent.fit_episodes=32", "intent.check_episodes=8", "intent.branch_states=32", "episodes=1"

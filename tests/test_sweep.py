@@ -11,6 +11,7 @@ def test_a_sweep_is_every_combination_and_a_path_is_no_sweep():
     assert jobs["seed_2-train_ppo"] == ["seed=2", "train=ppo", "run_dir=a,b (c)", "wandb_tags=[x,y]"]
 
 
+@pytest.mark.system
 def test_two_jobs_train_side_by_side_each_in_its_own_folder(tmp_path, refused):
     sweep = tmp_path / "a sweep, (é)"
     arguments = "--multirun", *TINY, "network=lite", "max_iterations=1", "train=PPO,MaskPPO", f"run_dir={sweep}"
@@ -24,6 +25,7 @@ def test_two_jobs_train_side_by_side_each_in_its_own_folder(tmp_path, refused):
     assert "resume=true" in refused("train", *arguments)
 
 
+@pytest.mark.system
 def test_submitit_runs_every_job_and_reports_one_that_fails(tmp_path):
     arguments = "-m", "task=Outage", "max_steps=30", "episodes=1", "train.gamma=0.9,7"
     process = launch(*arguments, "hydra/launcher=submitit_local", cwd=tmp_path)

@@ -17,6 +17,7 @@ STAGES = ("train.teacher.practice_until_step=96", "train.teacher.imitation_until
 FEW_KEPT = ("train.teacher.replay_episodes=4", "train.teacher.batch_episodes=2")
 
 
+@pytest.mark.system
 def test_one_command_practises_imitates_and_goes_on_with_ppo_and_resumes_in_each(tmp_path):
     teachers = []
     for steps in (48, 120, 168):
@@ -77,6 +78,7 @@ def test_a_teacher_needs_its_recipe(refused):
     assert "recipe" in refused("train", "task=Atari", "recipe=best")
 
 
+@pytest.mark.system
 def test_imitation_learns(tmp_path):
     """From the shipped teacher, with an untrained network."""
     taught = (
