@@ -1,6 +1,8 @@
 """The Atari task, its network, and the authors' checkpoints."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -132,3 +134,10 @@ def test_our_pooling_is_torchs_with_ties_too(dtype):
     weights = torch.randn_like(ours)
     assert torch.equal(ours, theirs)
     assert torch.equal(*(torch.autograd.grad(result, features, weights)[0] for result in (ours, theirs)))
+
+
+def test_an_emulator_that_was_never_closed_leaves_no_complaint_at_exit():
+    script = "import ale_py; from isaac_maskppo.cli.main import main; main(['eval', 'sede=1'])\n"
+    script += "cycle = [ale_py.ALEInterface()]; cycle.append(cycle); del cycle"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "Did you mean seed?" in ended.stderr and "leaked" not in ended.stderr

@@ -64,6 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     gc.set_threshold(50_000)  # at Python's 700, collections take an eighth of the time to import torch and rl-games
     atexit.register(gc.freeze)  # and the last ones, as Python exits, take over a second
+    atexit.register(gc.collect)  # this one runs first, or an emulator left in a cycle would report itself as leaked
     try:
         with _stopping_on_sigterm():
             return _run(arguments[0], arguments[1:])
