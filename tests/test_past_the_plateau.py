@@ -77,7 +77,7 @@ def test_the_policy_waits_while_the_true_critic_learns_alone(tmp_path):
 @pytest.mark.parametrize(
     ("name", "said", "unsaid"),
     [
-        ("pretrained", "imitating a teacher that reads true poses, then 384,000 steps of Mask PPO", "no teacher"),
+        ("pretrained", "imitating a teacher that reads true poses, then 1,152,000 steps of Mask PPO", "no teacher"),
         ("pretrained-ppo", "It had no teacher", "imitating"),
         ("pretrained-any", "no reinforcement learning", "Mask PPO"),
         ("pretrained-novel", "A head beside the masks was taught the target's pixels", "Mask PPO"),

@@ -114,7 +114,7 @@ def test_a_normalised_value_is_loaded_in_reward_units(tmp_path):
 
 def test_the_pretrained_policy_grasps_by_sight():
     task, policy = isaac_maskppo.make(num_envs=50), isaac_maskppo.load_policy("pretrained")
-    assert evaluate(task, policy, 100, 42)["success_rate"] >= 0.86
+    assert evaluate(task, policy, 100, 42)["success_rate"] >= 0.9
     act = policy.act
     policy.act = lambda obs: act({**obs, "camera": torch.zeros_like(obs["camera"])})
     assert evaluate(task, policy, 50, 42)["success_rate"] < 0.15
