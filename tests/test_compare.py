@@ -29,6 +29,16 @@ def test_a_folder_of_runs_becomes_a_table_by_variant(sweep, tmp_path, open_page)
     assert "<b>x" in page.locator("table").last.inner_text() and page.locator("b").count() == 0
     assert page.inner_text(".conclusion").startswith("MaskPPO_MaskattL does better than PPO")
     assert "6 held-out episodes" in page.inner_text(".conclusion + p") and "seeds" in page.inner_text(".caveat")
+    assert page.locator(".chart").count() == 1
+
+
+def test_bare_checkpoints_get_no_empty_chart_and_their_results_show_on_a_phone(tmp_path, open_page):
+    maskppo("compare", "pretrained", "pretrained-ppo", "episodes=1", "checks=[localisation]", f"out={tmp_path}")
+    page = open_page(tmp_path / "compare.html")
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.locator(".chart").count() == 0 and "no learning curves" in page.inner_text("body")
+    success = page.locator("table").first.locator("td").last.bounding_box()
+    assert success["x"] + success["width"] <= 400
 
 
 def test_runs_without_pictures_have_no_audit_and_do_not_mix_with_others(sweep, tmp_path, refused):

@@ -118,7 +118,8 @@ def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Seque
         (0, 1) if score.key == "success_rate" else (min(0, panel.get_ylim()[0]), max(0, panel.get_ylim()[1]))
     )
     write_tables(out, tables(result))
-    values = {"result": result, "tables": tables(result), "curves": save_figure(out / "curves", figure)}
+    curves = save_figure(out / "curves", figure)
+    values = {"result": result, "tables": tables(result), "curves": curves, "has_curves": bool(lines)}
     write_page(
         out / "compare.html", "compare.html", result["provenance"], name=f"Runs of {result['task']} compared", **values
     )
