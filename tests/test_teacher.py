@@ -20,15 +20,16 @@ FEW_KEPT = ("train.teacher.replay_episodes=4", "train.teacher.batch_episodes=2")
 @pytest.mark.system
 def test_one_command_practises_imitates_and_goes_on_with_ppo_and_resumes_in_each(tmp_path):
     teachers = []
-    for steps in (48, 120, 168):
+    for steps in (48, 120, 168, 192):
         maskppo("train", *SMALL, *STAGES, *FEW_KEPT, f"max_steps={steps}", f"run_dir={tmp_path}", "resume=true")
         teachers.append(read_checkpoint(tmp_path / "nn/last.pth").state["teacher"])
     marks = "teacher/loss", "losses/imitation", "losses/a_loss"
     stages = [(row["step"], [mark in row for mark in marks].index(True)) for row in logged(tmp_path)]
-    assert stages == [(48, 0), (96, 0), (120, 1), (144, 1), (168, 2)]
+    assert stages == [(48, 0), (96, 0), (120, 1), (144, 1), (168, 2), (192, 2)]
     assert len(teachers[0]["tries"]) == 8 and "tries" not in teachers[1]
-    assert all(weight.equal(teachers[2]["odds"][name]) for name, weight in teachers[1]["odds"].items())
-    assert read_json(tmp_path / "eval.json")["step"] == 168
+    for later in teachers[2:]:
+        assert all(weight.equal(later["odds"][name]) for name, weight in teachers[1]["odds"].items())
+    assert read_json(tmp_path / "eval.json")["step"] == 192
 
 
 def test_a_mirrored_lesson_is_the_lesson_of_the_mirrored_scene():

@@ -171,7 +171,10 @@ class PpoLearner(TrainingObserver):
 
     def _state(self) -> Tree:
         interface = interface_of(self._task.observation_space, self._task.action_space)
-        return {**self.agent.get_full_state_weights(), **interface, **(self._tuition.state() if self._tuition else {})}
+        earlier = self._resumed.state if self._resumed else {}
+        kept = {key: earlier[key] for key in ("teacher", "pointing") if key in earlier}  # once imitation is over
+        taught = self._tuition.state() if self._tuition else kept
+        return {**self.agent.get_full_state_weights(), **interface, **taught}
 
     def _create_agent(self, device: torch.device, minibatch: int, critic: TrueCriticSettings) -> MaskPPOAgent:
         cfg = self._cfg
