@@ -172,7 +172,7 @@ class PpoLearner(TrainingObserver):
     def _state(self) -> Tree:
         interface = interface_of(self._task.observation_space, self._task.action_space)
         earlier = self._resumed.state if self._resumed else {}
-        kept = {key: earlier[key] for key in ("teacher", "pointing") if key in earlier}  # once imitation is over
+        kept: Tree = {key: earlier[key] for key in ("teacher", "pointing") if key in earlier}  # once imitation is over
         taught = self._tuition.state() if self._tuition else kept
         return {**self.agent.get_full_state_weights(), **interface, **taught}
 
