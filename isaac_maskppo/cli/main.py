@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import gc
 import importlib
 import os
@@ -60,11 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "--version" in arguments or arguments[0] == "version":
         print(f"isaac_maskppo {VERSION}")
         return 0
-    # Read when torch loads. By default its idle threads spin for milliseconds, on cores that the simulator wants.
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    gc.set_threshold(50_000)  # at Python's 700, collections take an eighth of the time to import torch and rl-games
-    atexit.register(gc.freeze)  # and the last ones, as Python exits, take over a second
-    atexit.register(gc.collect)  # this one runs first, or an emulator left in a cycle would report itself as leaked
+    _tune_the_process()
     try:
         with _stopping_on_sigterm():
             return _run(arguments[0], arguments[1:])
@@ -84,6 +81,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+
+
+@functools.lru_cache(maxsize=None)  # once, however often `main` is called
+def _tune_the_process() -> None:
+    # Read when torch loads. By default its idle threads spin for milliseconds, on cores that the simulator wants.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    gc.set_threshold(50_000)  # at Python's 700, collections take an eighth of the time to import torch and rl-games
+    atexit.register(gc.freeze)  # and the last ones, as Python exits, take over a second
+    atexit.register(gc.collect)  # this one runs first, or an emulator left in a cycle would report itself as leaked
 
 
 def _run(command: str, overrides: Sequence[str]) -> int:

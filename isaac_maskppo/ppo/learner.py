@@ -29,7 +29,7 @@ from isaac_maskppo.ppo.pieces import piece_size
 from isaac_maskppo.ppo.registration import FlatActions, register
 from isaac_maskppo.ppo.settings import TeacherSettings, TrainSettings, TrueCriticSettings, checked_config
 from isaac_maskppo.ppo.true_critic import TrueCritic
-from isaac_maskppo.ppo.tuition import BYTES_PER_KEPT_EPISODE, Tuition
+from isaac_maskppo.ppo.tuition import BYTES_PER_KEPT_EPISODE, Tuition, kept_from
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.evaluation import budget_of
 from isaac_maskppo.runs.ranks import Follower, Ranks
@@ -172,8 +172,7 @@ class PpoLearner(TrainingObserver):
     def _state(self) -> Tree:
         interface = interface_of(self._task.observation_space, self._task.action_space)
         earlier = self._resumed.state if self._resumed else {}
-        kept: Tree = {key: earlier[key] for key in ("teacher", "pointing") if key in earlier}  # once imitation is over
-        taught = self._tuition.state() if self._tuition else kept
+        taught = self._tuition.state() if self._tuition else kept_from(earlier)
         return {**self.agent.get_full_state_weights(), **interface, **taught}
 
     def _create_agent(self, device: torch.device, minibatch: int, critic: TrueCriticSettings) -> MaskPPOAgent:

@@ -18,6 +18,11 @@ from isaac_maskppo.runs.run import Run
 BYTES_PER_KEPT_EPISODE = 640_000  # 13 pictures
 
 
+def kept_from(state: Mapping[str, object]) -> dict[str, object]:
+    """What `Tuition.state` put in a checkpoint. A run that is resumed after imitation hands it on unchanged."""
+    return {key: state[key] for key in ("teacher", "pointing") if key in state}
+
+
 class Tuition:
     def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Teachable) -> None:
         self._settings, self._agent, self._task = TeacherSettings.of(section), agent, task
