@@ -1,3 +1,4 @@
+import csv
 import dataclasses
 
 import pytest
@@ -5,8 +6,10 @@ from helpers import TINY, maskppo, read_json
 
 from isaac_maskppo.config.tree import put
 from isaac_maskppo.explain.compare.figures import summarise_variants
+from isaac_maskppo.explain.compare.presentation import learning_curves
 from isaac_maskppo.explain.compare.variants import variant_names
 from isaac_maskppo.loading import open_checkpoint
+from isaac_maskppo.ppo.learner import SUCCESS
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +33,9 @@ def test_a_folder_of_runs_becomes_a_table_by_variant(sweep, tmp_path, open_page)
     assert page.inner_text(".conclusion").startswith("MaskPPO_MaskattL does better than PPO")
     assert "6 held-out episodes" in page.inner_text(".conclusion + p") and "seeds" in page.inner_text(".caveat")
     assert page.locator(".chart").count() == 1
+    with (tmp_path / "compare_runs.csv").open() as table:
+        shown = [float(row["pointing"].split()[0]) for row in csv.DictReader(table)]
+    assert shown == pytest.approx([run["audit"]["figures"]["pointing"]["mean"] for run in result["runs"]], abs=0.0051)
 
 
 def test_bare_checkpoints_get_no_empty_chart_and_their_results_show_on_a_phone(tmp_path, open_page):
@@ -41,10 +47,17 @@ def test_bare_checkpoints_get_no_empty_chart_and_their_results_show_on_a_phone(t
     assert success["x"] + success["width"] <= 400
 
 
+def test_a_chart_without_curves_says_why():
+    result = {"variants": {"PPO": {}}, "runs": [{"variant": "PPO"}]}
+    assert "no learning curves" in learning_curves(result, SUCCESS, [[]]).axes[0].texts[0].get_text()
+    assert not learning_curves(result, SUCCESS, [[{"step": 1, SUCCESS.key: 0.5}]]).axes[0].texts
+
+
 def test_runs_without_pictures_have_no_audit_and_do_not_mix_with_others(sweep, tmp_path, refused):
     maskppo("train", "task=Outage", "max_steps=60", "episodes=1", f"run_dir={tmp_path}/outage")
     maskppo("compare", tmp_path / "outage", "episodes=5", f"out={tmp_path}")
     assert read_json(tmp_path / "compare.json")["variants"]["DDPG_StateWise"]["audit"] is None
+    assert "pointing" not in (tmp_path / "compare_runs.csv").read_text()
     assert "different tasks" in refused("compare", sweep / "seed=2", tmp_path / "outage")
     assert "twice" in refused("compare", sweep, sweep / "masked")
     assert "Name the runs" in refused("compare", "checkpoint=pretrained")

@@ -24,6 +24,7 @@ AUDIT_ROWS = {
 TABLES = ("compare_variants", "compare_differences", "compare_audit", "compare_runs")
 FILES = ("compare.html", "compare.json", *figure_files("curves"), *table_files(*TABLES))
 MOST_NAMED = 3
+NO_CURVES = "There are no learning curves: they come from the metrics in a run's folder."
 
 
 def tables(result: Tree) -> list[Table]:
@@ -56,6 +57,7 @@ def tables(result: Tree) -> list[Table]:
         }
         for name, audit in audited.items()
     ]
+    pointing = [run["audit"] and run["audit"]["figures"].get("pointing") for run in result["runs"]]
     runs = [
         {
             "run": run["run"],
@@ -63,9 +65,11 @@ def tables(result: Tree) -> list[Table]:
             "seed": "-" if run["seed"] is None else run["seed"],
             "steps": f"{run['step']:,}",
             measure: score(run["score"]),
+            **({"pointing": _cell(own, ".2f", 1)} if any(pointing) else {}),
         }
-        for run in result["runs"]
+        for run, own in zip(result["runs"], pointing)
     ]
+    by_run = "Seeds that score alike can learn very different maps, which a variant's mean pointing hides."
     pairing = "A difference paired by episode speaks of these very agents; one paired by seed, of training them again."
     terms = (
         f"{TERMS} An agent centres its target, so the first frame is the fair test. Sparseness is 0 for a flat map. "
@@ -80,7 +84,7 @@ def tables(result: Tree) -> list[Table]:
         ),
         Table(TABLES[1], f"Differences in {measure}", differences, pairing),
         Table(TABLES[2], f"Audit, over {result['audited_episodes']:,} episodes", audits, terms),
-        Table(TABLES[3], "Runs", runs),
+        Table(TABLES[3], "Runs", runs, by_run if any(pointing) else ""),
     ]
     return [table for table in found if table.rows]
 
@@ -100,7 +104,7 @@ def conclusion(result: Tree) -> str:
     return f"{'. '.join(clear[:MOST_NAMED])}.{others}"
 
 
-def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> None:
+def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> Figure:
     """`logs` has each run's metrics."""
     figure, variants = Figure((9, 4), layout="constrained"), list(result["variants"])
     panel, lines = figure.subplots(), {}
@@ -110,6 +114,9 @@ def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Seque
             (lines[run["variant"]],) = panel.plot(*zip(*points), color=colour, linewidth=1, marker=marker)
     if lines:
         panel.legend(lines.values(), [literal(name) for name in lines], fontsize=8)
+    else:
+        panel.set_axis_off()
+        panel.text(0.5, 0.5, NO_CURVES, ha="center", transform=panel.transAxes)
     panel.set(title=f"{score.label.capitalize()} in training, mean of the last {score.window}: a line for each run")
     panel.set_xlabel("environment steps")
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -117,9 +124,14 @@ def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Seque
     panel.set_ylim(
         (0, 1) if score.key == "success_rate" else (min(0, panel.get_ylim()[0]), max(0, panel.get_ylim()[1]))
     )
+    return figure
+
+
+def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> None:
+    figure = learning_curves(result, score, logs)
     write_tables(out, tables(result))
     curves = save_figure(out / "curves", figure)
-    values = {"result": result, "tables": tables(result), "curves": curves, "has_curves": bool(lines)}
+    values = {"result": result, "tables": tables(result), "curves": curves, "has_curves": bool(figure.axes[0].lines)}
     write_page(
         out / "compare.html", "compare.html", result["provenance"], name=f"Runs of {result['task']} compared", **values
     )
