@@ -6,10 +6,11 @@ from helpers import TINY, maskppo, read_json
 
 from isaac_maskppo.config.tree import put
 from isaac_maskppo.explain.compare.figures import summarise_variants
-from isaac_maskppo.explain.compare.presentation import learning_curves
+from isaac_maskppo.explain.compare.presentation import conclusion, learning_curves
 from isaac_maskppo.explain.compare.variants import variant_names
 from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.ppo.learner import SUCCESS
+from isaac_maskppo.runs.intervals import score_estimate
 
 
 @pytest.fixture(scope="module")
@@ -85,3 +86,24 @@ def test_differences_are_paired():
     assert difference["by_seed"]["ci95"] == pytest.approx([0.05 - 0.02484, 0.05 + 0.02484], abs=1e-4)
     assert difference["by_episode"]["mean"] == pytest.approx(0.05) and difference["by_episode"]["ci95"][0] > 0.02
     assert summarise_variants(runs[:-1], True)["differences"][0]["by_seed"] is None
+
+
+def runs_of_ten_episodes(**wins_by_variant):
+    for variant, wins_by_seed in wins_by_variant.items():
+        for seed, wins in enumerate(wins_by_seed):
+            scores = [1.0] * wins + [0.0] * (10 - wins)
+            score = score_estimate(scores, binary=True)
+            yield {"variant": variant, "seed": seed, "scores": scores, "score": score, "audit": None}
+
+
+def test_runs_that_all_fail_are_not_certain_to_be_alike():
+    result = summarise_variants(list(runs_of_ten_episodes(a=(0, 0), b=(0, 0))), True)
+    unseen = 1.96**2 / (10 + 1.96**2)  # Wilson's bound for none in ten
+    assert result["variants"]["a"]["score"]["ci95"] == pytest.approx([0, unseen], abs=1e-4)
+    for pairing in ("by_episode", "by_seed"):
+        assert result["differences"][0][pairing]["ci95"] == pytest.approx([-unseen, unseen], abs=1e-4)
+
+
+def test_one_more_success_in_each_of_two_seeds_is_no_clear_win():
+    result = summarise_variants(list(runs_of_ten_episodes(a=(2, 6), b=(3, 7))), True)
+    assert conclusion({**result, "measure": "success"}) == "No variant's success clearly differs from another's."

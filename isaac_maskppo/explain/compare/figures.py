@@ -19,9 +19,11 @@ from isaac_maskppo.runs.intervals import (
     SHARE,
     SIGNED_SHARE,
     Range,
+    Values,
     estimate,
     paired_difference,
     score_estimate,
+    wilson_interval,
 )
 
 SURVEYED = ("pointing", "pointing_first_frame", "strict_pointing_first_frame", "mass", "sparseness")
@@ -54,11 +56,17 @@ def summarise_variants(runs: Sequence[Figures], binary: bool) -> Figures:
     }
 
 
+def _are_tied(values: Values) -> bool:
+    """Student's interval of such values has no width, which would claim certainty."""
+    return bool(np.ptp(values) < 1e-12)
+
+
 def _variant(runs: Sequence[Figures], of_scores: Range) -> Figures:
-    """The interval of several runs is over runs, and that of one over its episodes."""
+    """The interval of several runs is over runs, and that of one, or of tied ones, over its episodes."""
 
     def pooled(figures: Sequence[Figures], within: Range) -> object:
-        return figures[0] if len(figures) == 1 else estimate([figure["mean"] for figure in figures], within=within)
+        means = [figure["mean"] for figure in figures]
+        return figures[0] if _are_tied(means) else estimate(means, within=within)
 
     audit = runs[0]["audit"]
     keys = [key for key in audit["figures"] if all(key in run["audit"]["figures"] for run in runs)] if audit else []
@@ -80,10 +88,15 @@ def _difference(runs: Sequence[Figures], others: Sequence[Figures], binary: bool
     seeds = [run["seed"] for run in ours]
     paired = seeds == [run["seed"] for run in theirs] and len(set(seeds)) == len(seeds) > 1
     within = SIGNED_SHARE if binary else ANYTHING
-    by_episode = estimate(scores.mean(0) - other_scores.mean(0), within=within)
+    episode_gaps = scores.mean(0) - other_scores.mean(0)
+    by_episode = estimate(episode_gaps, within=within)
     if len(scores) == len(other_scores) == 1:
         by_episode = paired_difference(scores[0], other_scores[0], binary)
-    return {
-        "by_episode": by_episode,
-        "by_seed": estimate(scores.mean(1) - other_scores.mean(1), within=within) if paired else None,
-    }
+    elif binary and _are_tied(episode_gaps):
+        _, unseen = wilson_interval(0, len(episode_gaps))  # the share of episodes that may yet go otherwise
+        by_episode["ci95"] = np.clip(episode_gaps[0] + np.array([-unseen, unseen]), *within).tolist()
+    if not paired:
+        return {"by_episode": by_episode, "by_seed": None}
+    seed_gaps = scores.mean(1) - other_scores.mean(1)
+    by_seed = by_episode if _are_tied(seed_gaps) else estimate(seed_gaps, within=within)
+    return {"by_episode": by_episode, "by_seed": by_seed}
