@@ -2,6 +2,7 @@ import pytest
 import torch
 from helpers import TINY, launch, read_json
 
+from isaac_maskppo.cli.main import main
 from isaac_maskppo.cli.sweep import expand
 
 
@@ -50,3 +51,11 @@ def test_submitit_runs_every_job_and_reports_one_that_fails(tmp_path):
 def test_a_mistake_is_refused_before_any_job_starts(refused, tmp_path, arguments, expected):
     assert expected in refused("train", "--multirun", *arguments)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("typed", "warnings"), [([], 0), (["sim_device=cuda:7"], 2)])
+def test_the_check_of_the_jobs_warns_only_of_a_device_that_was_typed(capsys, typed, warnings):
+    arguments = "task=Outage", "seed=1,2", "resume=true"  # refused for want of run_dir, after the check
+    assert main(["train", "--multirun", *arguments, *typed]) == 1
+    said = capsys.readouterr().err
+    assert "run_dir" in said and said.count("sim_device has no effect") == warnings

@@ -20,6 +20,7 @@ from isaac_maskppo.cli.common import load_config
 from isaac_maskppo.cli.training_config import training_settings
 from isaac_maskppo.config.inheritance import TO_RESUME
 from isaac_maskppo.config.overrides import TEXT_KEYS, read_overrides
+from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.files import user_path, writable_folder, write_text
 from isaac_maskppo.runs.folder import default_folder, unused_folder
@@ -27,6 +28,7 @@ from isaac_maskppo.runs.run import STOP_SIGNALS
 
 FLAGS = ("-m", "--multirun")
 LAUNCHERS = ("basic", "joblib", "submitit_local", "submitit_slurm")
+DEVICES = ("rl_device", "sim_device")
 MOST_JOBS = 1000
 
 
@@ -37,8 +39,7 @@ def main(arguments: Sequence[str]) -> None:
             raise UserError(f"There is no hydra/launcher={name}. Choose from: {', '.join(LAUNCHERS)}.")
     jobs = expand([argument for argument in arguments if argument not in (*FLAGS, *for_hydra)])
     for job in jobs.values():  # a mistake should show now, and not in a cluster's log
-        config = load_config([*job, "rl_device=cpu", "sim_device=cpu"], TO_RESUME)[0]  # the GPUs may be elsewhere
-        cfg = training_settings(config)
+        cfg = _checked(job)
         if cfg.test or cfg.multi_gpu:
             raise UserError("--multirun trains, with one process for each job. Leave out test and multi_gpu.")
     if cfg.resume and not cfg.run_dir:
@@ -80,6 +81,13 @@ def expand(arguments: Sequence[str]) -> dict[str, list[str]]:
         read_overrides(job)
         jobs[name] = list(job)
     return jobs
+
+
+def _checked(job: Sequence[str]) -> TrainingSettings:
+    """The job's settings as on a CPU, since its GPUs may be elsewhere."""
+    config = load_config([*job, *(f"{key}=cpu" for key in DEVICES)], TO_RESUME)[0]
+    ours = set(DEVICES) - set(read_overrides(job).keys)  # the user is not warned of these
+    return training_settings(config._replace(typed=[key for key in config.typed if key not in ours]))
 
 
 def _options(argument: str) -> list[str]:
