@@ -80,7 +80,7 @@ def tables(result: Tree) -> list[Table]:
             TABLES[0],
             "Variants",
             variants,
-            "A variant's runs differ only in their seed. The interval of several is over runs.",
+            "A variant's runs differ only in their seed. The interval of several is over runs, unless they tie.",
         ),
         Table(TABLES[1], f"Differences in {measure}", differences, pairing),
         Table(TABLES[2], f"Audit, over {result['audited_episodes']:,} episodes", audits, terms),
@@ -128,10 +128,11 @@ def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[
 
 
 def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> None:
-    figure = learning_curves(result, score, logs)
-    write_tables(out, tables(result))
+    figure, shown = learning_curves(result, score, logs), tables(result)
+    write_tables(out, shown)
     curves = save_figure(out / "curves", figure)
-    values = {"result": result, "tables": tables(result), "curves": curves, "has_curves": bool(figure.axes[0].lines)}
+    no_curves = "" if figure.axes[0].lines else NO_CURVES
+    values = {"result": result, "tables": shown, "curves": curves, "no_curves": no_curves}
     write_page(
         out / "compare.html", "compare.html", result["provenance"], name=f"Runs of {result['task']} compared", **values
     )
