@@ -28,7 +28,7 @@ def test_the_plain_network_computes_what_ours_does(network_and_obs):
 
 def test_the_loop_over_cells_computes_what_ours_does(network_and_obs):
     network, obs = network_and_obs
-    maps, context, _ = network.perceive(obs)
+    maps, context, *_ = network.perceive(obs)
     result = network.value(maps, context)
     looped = learning.outputs_one_cell_at_a_time(network.value, maps, context)
     torch.testing.assert_close(network.value.outputs_without_each_cell(result, result.mask), looped)

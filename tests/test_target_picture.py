@@ -69,7 +69,7 @@ def network_and_obs():
 
 def test_the_mask_loss_sees_what_pooling_does(network_and_obs):
     network, obs = network_and_obs
-    maps, context, _ = network.perceive(obs)
+    maps, context, *_ = network.perceive(obs)
     result = network.value(maps, context)
     looped = outputs_one_cell_at_a_time(network.value, maps, context)
     torch.testing.assert_close(network.value.outputs_without_each_cell(result, result.mask), looped)

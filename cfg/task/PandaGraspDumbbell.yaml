@@ -1,6 +1,6 @@
 # Holds no interpolation, so that IsaacGymEnvs' launcher can read it too.
 _target_: isaac_maskppo.tasks.grasp.task.PandaGrasp
-_learners_: [MaskPPO_MaskattL, MaskPPO, PPO, MaskPPO_FiLM]  # the first is the default
+_learners_: [MaskPPO_MaskattL, MaskPPO, PPO, MaskPPO_FiLM, MaskPPO_Sealed]  # the first is the default
 name: PandaGraspDumbbell
 physics_engine: physx
 seed: 0

@@ -65,7 +65,8 @@ def outputs_one_cell_at_a_time(branch: MaskedBranch, maps: Tensor, context: Tens
 
 @torch.no_grad()
 def _mask_loss_stage(network: GraspNetwork, obs: Mapping[str, Tensor], steps: int) -> dict[str, Any]:
-    output, (maps, context, _) = network(obs, None, steps), network.perceive(obs, None, steps)
+    output = network(obs, None, steps)
+    maps, context, *_ = network.perceive(obs, None, steps)
     branches = [copy.deepcopy(one).to(maps.dtype) for one in (network.policy, network.value)]  # converted once
     context = None if context is None else context.to(maps.dtype)
     work = {

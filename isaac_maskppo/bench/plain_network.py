@@ -65,7 +65,7 @@ def _extract(blocks: Any, images: Tensor) -> Tensor:
 
 def _branch(branch: Any, maps: Tensor, context: Tensor) -> Tensor:
     if isinstance(branch, LocatingBranch) and branch.attention and branch.context:
-        mask = rationed(branch.attention(maps).flatten(1)).sigmoid().view_as(maps[:, :1])
+        mask = rationed(branch.attention(maps.flatten(2).transpose(0, 1))).sigmoid().view_as(maps[:, :1])
         first = branch.linear((branch.features(maps).relu() * mask).flatten(1))
         return branch.tail(first + branch.beside_features(mask, branch.context(context)))
     masked = branch.features(maps).relu() * branch.attention(maps).sigmoid()

@@ -5,16 +5,21 @@ from __future__ import annotations
 from contextlib import ExitStack, closing
 from typing import Mapping, Sequence
 
+import torch
+
 from isaac_maskppo.cli import eval as eval_command
 from isaac_maskppo.cli.training_config import load_training_config, training_settings
-from isaac_maskppo.config.building import task_class
+from isaac_maskppo.config.building import build_task, task_class
 from isaac_maskppo.config.registry import class_named
 from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.config.tree import Tree
-from isaac_maskppo.contracts.agent import Gridded
-from isaac_maskppo.contracts.task import Scripted, Watchable
+from isaac_maskppo.contracts.agent import Agent, Gridded, Masked
+from isaac_maskppo.contracts.task import Scripted, Task, Watchable
+from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
+from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.recorder import EpisodeRecorder
 from isaac_maskppo.explain.report import write_report
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.video import VideoCapture
 from isaac_maskppo.files import write_json
 from isaac_maskppo.machine import prepare_torch, subnormals_flushed
@@ -28,6 +33,9 @@ from isaac_maskppo.runs.wandb_log import WandbLog
 from isaac_maskppo.staging import Source, departures_of
 
 EPISODES_SHOWN = 4
+CHECKED_EPISODES = 128  # of each condition of the mask's test
+CHECKED_STEPS = 8000  # likewise, where episodes have no fixed length
+CHECKED_EPISODE_STEPS = 300
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -80,6 +88,20 @@ def _identity(config: Tree, choices: Mapping[str, str]) -> tuple[object, ...]:
     return config.get("experiment"), config["task"].get("game"), config["task"].get("id"), dict(choices)
 
 
+def _check_mask(settings: TrainingSettings, task: Task, agent: Agent, episodes: int) -> MaskCheck:
+    episodes = min(episodes, CHECKED_EPISODES, budget_of(task).distinct or episodes)
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        if "step_limit" not in settings.task:
+            return check_mask(Subject(task, agent, EVALUATION_SEED), episodes)
+        limit = min(settings.game_steps or settings.task["step_limit"], CHECKED_EPISODE_STEPS)
+        shortened_task = build_task(settings.model_copy(update={"game_steps": limit}), min(episodes, task.num_envs))
+        subject = Subject(stack.enter_context(closing(shortened_task)), agent, EVALUATION_SEED)
+        if episodes * limit > CHECKED_STEPS:
+            episodes = subject.episodes_within(CHECKED_STEPS, LEAST_TO_JUDGE, episodes)
+        return check_mask(subject, episodes)
+
+
 def _conclude(
     settings: TrainingSettings,
     choices: dict[str, str],
@@ -103,6 +125,9 @@ def _conclude(
             records = play(task, policy, episodes, seed, recorder)
         summary = {**summarise(task, records, seed), "simulator": task.backend, "step": checkpoint.step}
         print(f"{choices['train']}: {task.describe(summary)}", flush=True)
+        if isinstance(source.policy, Masked) and source.policy.masked_branches:
+            summary["mask_check"] = checked = _check_mask(settings, task, source.policy, episodes)
+            print(checked["text"], flush=True)
         departures = departures_of(settings.task, choices["task"])
         evaluated = {key: value for key, value in departures.items() if not key.startswith("task.randomize")}
         played = {"task": choices["task"], "simulator": task.backend, "seed": seed, "training_seed": settings.seed}

@@ -48,6 +48,7 @@ BEFORE_THE_KEY = {
     "train.params.network.matching": False,
     "train.params.network.pooling": False,
     "train.params.network.edges": False,
+    "train.params.network.windows": None,
 }
 # Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
 UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}

@@ -21,6 +21,27 @@ class PolicyOutput(NamedTuple):
     policy_mask: Tensor | None = None  # (N, h, w), 0 to 1. Of the first camera, if there are several
     value_mask: Tensor | None = None
 
+    @property
+    def shown(self) -> Tensor | None:
+        """For a sealed policy, bool (N, H, W): all the pixels of the first camera that the action comes from."""
+        return None
+
+
+class SealedOutput(PolicyOutput):
+    """It unpacks into the same four parts as any other policy's."""
+
+    _shown: Tensor
+
+    @classmethod
+    def of(cls, output: PolicyOutput, shown: Tensor) -> SealedOutput:
+        sealed = cls(*output)
+        sealed._shown = shown
+        return sealed
+
+    @property
+    def shown(self) -> Tensor:
+        return self._shown
+
 
 class Maps(NamedTuple):
     """Where in one camera's picture an agent looks: (N, h, w) each, and never negative."""
@@ -36,6 +57,7 @@ class Response(NamedTuple):
     value: Tensor | None = None  # (N,)
     state: Memory | None = None  # what it remembers afterwards
     masks: Mapping[str, Maps] = {}  # by camera
+    shown: Mapping[str, Tensor] = {}  # by camera, bool (N, H, W): all the pixels that a sealed agent read
 
     @classmethod
     def choosing(cls, logits: Tensor, value: Tensor | None = None, state: Memory | None = None) -> Response:
@@ -112,9 +134,20 @@ class Masked(Gridded, Protocol):
 
 
 @runtime_checkable
+class Sealed(Masked, Protocol):
+    @property
+    def windows(self) -> int | None:
+        """How many it reads. The same windows with the same contents then give the same response. None: no seal."""
+
+
+@runtime_checkable
 class Weighted(Agent, Protocol):
     def scrambled(self, seed: int) -> Iterator[tuple[str, Agent]]:
         """A copy with one more layer made random each time, from the output down, and that layer's name."""
+
+
+def is_sealed(agent: Agent) -> bool:
+    return isinstance(agent, Sealed) and agent.windows is not None
 
 
 def has_policy_mask(agent: Agent) -> bool:

@@ -16,20 +16,30 @@ from .gated_memory import GatedMemory
 from .heads import CategoricalHead, GaussianHead
 from .interface import Interface
 from .masked_branch import BranchOutput, MaskedBranch
+from .sealed_branch import SealedBranch
+
+
+class Perception(NamedTuple):
+    maps: Tensor  # (B, C, h, w): the last feature map that both branches share
+    context: Tensor | None  # (B, width), from the inputs that have no mask
+    state: Memory | None  # what is remembered so far
+    steps: int  # of each sequence
+    starts: Tensor | None  # (N, steps)
 
 
 class NetworkOutput(NamedTuple):
     policy: BranchOutput
     value: BranchOutput
     state: Memory
+    chosen: Tensor | None = None  # (B, h, w), bool: the cells that a sealed network read
 
 
 class MaskedActorCritic(nn.Module):
     """A subclass builds the four parts and says how an observation is encoded."""
 
     memory: ConvLSTM | GatedMemory
-    policy: MaskedBranch
-    value: MaskedBranch
+    policy: MaskedBranch | SealedBranch
+    value: MaskedBranch | SealedBranch
     head: GaussianHead | CategoricalHead
     grid: Grid  # of its first camera
     interface: Interface | None = None  # known once it is loaded from a checkpoint
@@ -48,10 +58,36 @@ class MaskedActorCritic(nn.Module):
         heights, widths = zip(*(grid.shape for grid in self.grids.values()))
         return max(heights), sum(widths)
 
+    @property
+    def state_shape(self) -> tuple[int, int, int]:
+        """Of each of the memory's two parts, for one environment."""
+        return (self.memory.hidden_channels, *self.mask_shape)
+
     def by_camera(self, maps: Tensor) -> dict[str, Tensor]:
         """Each camera's part of (..., *mask_shape)."""
         parts = maps.split([grid.shape[1] for grid in self.grids.values()], -1)
         return {name: part[..., : grid.shape[0], :] for (name, grid), part in zip(self.grids.items(), parts)}
+
+    @property
+    def masked_branches(self) -> tuple[str, ...]:
+        """Which of `policy` and `value` have a mask."""
+        branches = {"policy": self.policy, "value": self.value}
+        return tuple(name for name, branch in branches.items() if branch.attention is not None)
+
+    @property
+    def windows(self) -> int | None:
+        """How many a sealed network reads."""
+        return None
+
+    def shown(self, output: NetworkOutput) -> dict[str, Tensor]:
+        """For each camera of a sealed network, bool (B, H, W): all the pixels that `output` comes from."""
+        return {}
+
+    def drop_masks(self) -> None:
+        """Leaves the same layers without their masks, to time a pass by."""
+        for branch in (self.policy, self.value):
+            if isinstance(branch, MaskedBranch):
+                branch.attention = None
 
     def action_of(self, output: Tensor) -> Tensor:
         """The most likely one, as its environment takes it."""
@@ -92,24 +128,28 @@ class MaskedActorCritic(nn.Module):
         edit_policy_mask: MaskEdit | None = None,
     ) -> NetworkOutput:
         """The batch is N sequences of `steps`, one after another. `starts` (B,) marks the first step of an episode."""
-        return self.decide(*self.perceive(obs, state, steps, starts), edit_policy_mask)
-
-    def decide(
-        self, hidden: Tensor, context: Tensor | None, state: Memory, edit_policy_mask: MaskEdit | None = None
-    ) -> NetworkOutput:
-        with torch.autocast(hidden.device.type, enabled=False):
-            return NetworkOutput(self.policy(hidden, context, edit_policy_mask), self.value(hidden, context), state)
+        return self.decide(self.perceive(obs, state, steps, starts), edit_policy_mask)
 
     def perceive(
         self, obs: Observation, state: Memory | None = None, steps: int = 1, starts: Tensor | None = None
-    ) -> tuple[Tensor, Tensor | None, Memory]:
-        """What the branches are given, and the next state."""
-        with torch.autocast(self.memory.conv.weight.device.type, torch.bfloat16, enabled=self.bf16):
+    ) -> Perception:
+        """The layers that keep the picture's layout."""
+        starts = None if starts is None else starts.view(-1, steps)
+        with self._precision():
             features, context = self.encode(obs)
-            starts = None if starts is None else starts.view(-1, steps)
             hidden, state = self.memory(features.unflatten(0, (-1, steps)), state, starts)
         maps = hidden.flatten(0, 1) if self.bf16_branches else hidden.flatten(0, 1).float()
-        return maps, None if context is None else context.float(), state
+        return Perception(maps, None if context is None else context.float(), state, steps, starts)
+
+    def decide(self, seen: Perception, edit_policy_mask: MaskEdit | None = None) -> NetworkOutput:
+        """The layers after `perceive`."""
+        assert seen.state is not None
+        with torch.autocast(seen.maps.device.type, enabled=False):
+            policy = self.policy(seen.maps, seen.context, edit_policy_mask)
+            return NetworkOutput(policy, self.value(seen.maps, seen.context), seen.state)
+
+    def _precision(self) -> torch.autocast:
+        return torch.autocast(self.memory.conv.weight.device.type, torch.bfloat16, enabled=self.bf16)
 
 
 def being_exported() -> bool:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 
-import torch
 from torch import Tensor, nn
 
 from .gated_memory import mix_channels
+from .mask_score import ContrastScore
 from .masked_branch import BranchOutput, MaskedBranch
+from .moments import LOCATION, location_of, position_powers
 
 CHANNELS = 8  # under the mask
-SHARPNESS = 4.0  # multiplies the mask's logit, which then learns as fast as the layers after it
 BUDGET = 1 / 6  # the most that a mask's odds may come to, for each cell
-LOCATION = 5  # numbers: the centre's x and y, the spread, and the elongation along the axes and along the diagonals
-LEAST_VARIANCE = 0.02  # about two cells', so that a single bright cell has no direction
 
 
 class LocatingBranch(MaskedBranch):
@@ -25,15 +23,15 @@ class LocatingBranch(MaskedBranch):
     """
 
     powers: Tensor
+    attention: ContrastScore | None
 
     def __init__(
         self, in_channels: int, shape: tuple[int, int], outputs: int, masked: bool, hidden: int, context: int
     ) -> None:
         super().__init__(in_channels, shape[0] * shape[1], outputs, masked, hidden, context, CHANNELS)
+        self.attention = ContrastScore(in_channels) if masked else None
         self.location = nn.Linear(LOCATION, hidden, bias=False) if masked else None
-        y, x = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in shape)).unbind(1)
-        powers = torch.stack([torch.ones_like(x), x, y, x * x, x * y, y * y], 1)
-        self.register_buffer("powers", powers, persistent=False)
+        self.register_buffer("powers", position_powers(shape), persistent=False)
 
     def beside_features(self, mask: Tensor | None, context: Tensor | None) -> Tensor | None:
         if mask is None:
@@ -46,9 +44,7 @@ class LocatingBranch(MaskedBranch):
         features = mix_channels(self.features, maps).relu().view(CHANNELS, feature_map.shape[0], -1).permute(1, 2, 0)
         if self.attention is None:
             return features, None
-        return features, rationed(
-            mix_channels(self.attention, maps).view(feature_map.shape[0], -1).to(self.powers.dtype)
-        )
+        return features, rationed(self.attention(maps.flatten(2)))
 
     def _weight_by_cell(self) -> Tensor:
         return self.linear.weight.unflatten(1, (CHANNELS, -1)).permute(2, 1, 0)
@@ -64,18 +60,12 @@ class LocatingBranch(MaskedBranch):
     def _locate(self, sums: Tensor) -> Tensor:
         """From the mask's sums (..., 6) over `powers`. With one cell's worth added, a faint mask says little."""
         assert self.location is not None
-        x, y, xx, xy, yy = (sums[..., 1:] / (sums[..., :1] + 1)).unbind(-1)
-        across, skew, down = xx - x * x, xy - x * y, yy - y * y
-        variance = across + down + LEAST_VARIANCE
-        return self.location(
-            torch.stack([4 * x, 4 * y, variance, 2 * (across - down) / variance, 4 * skew / variance], -1)
-        )
+        return self.location(location_of(sums[..., 1:] / (sums[..., :1] + 1)))
 
 
-def rationed(scores: Tensor) -> Tensor:
+def rationed(logits: Tensor) -> Tensor:
     """A mask's logits (B, cells), lowered together until their odds fit the budget.
 
     Without it a mask drifts towards being bright everywhere, and then explains nothing.
     """
-    logits = SHARPNESS * scores
-    return logits - nn.functional.softplus(logits.logsumexp(1, keepdim=True) - math.log(BUDGET * scores.shape[1]))
+    return logits - nn.functional.softplus(logits.logsumexp(1, keepdim=True) - math.log(BUDGET * logits.shape[1]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .actor_critic import MaskedActorCritic, NetworkOutput
 from .masked_branch import BranchOutput, MaskedBranch
@@ -25,14 +25,14 @@ def mask_attention_loss(
 
     The loss is a mean over frames, so one frame in `every` estimates it.
     """
-    branches: dict[str, tuple[MaskedBranch, BranchOutput, Difference]] = {
+    branches: dict[str, tuple[nn.Module, BranchOutput, Difference]] = {
         "policy": (network.policy, output.policy, network.head.divergence),  # equation 3
         "value": (network.value, output.value, lambda value, other: (value - other).abs().sum(-1)),  # equation 4
     }
     loss, shares = output.value.output.new_zeros(()), {}
     for name, (branch, whole, difference) in branches.items():
         result = whole.rows(slice(None, None, every))
-        if result.mask is None:
+        if result.mask is None or not isinstance(branch, MaskedBranch):
             continue
         with torch.no_grad():
             base = {"ones": torch.ones_like(result.mask), "learned": result.mask}[reference]

@@ -7,7 +7,7 @@ from typing import Mapping
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Maps, PolicyOutput, Response
+from isaac_maskppo.contracts.agent import Agent, Maps, PolicyOutput, Response, SealedOutput
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, observation_rows
 
 
@@ -32,7 +32,8 @@ class Player:
                 self.agent.respond(observation_rows(obs, rows), memory_rows(self.state, rows)), rows, count
             )
         self.state, self.masks = response.state, response.masks
-        return PolicyOutput(response.action, response.value, *next(iter(self.masks.values()), ()))
+        output = PolicyOutput(response.action, response.value, *next(iter(self.masks.values()), ()))
+        return SealedOutput.of(output, next(iter(response.shown.values()))) if response.shown else output
 
     def reset(self, done: Tensor | None = None) -> None:
         if done is None:
@@ -54,4 +55,5 @@ def _widened(response: Response, rows: Tensor, count: int) -> Response:
         value=widen_any(response.value),
         state=response.state and tuple(map(widen, response.state)),
         masks={camera: Maps(*map(widen_any, maps)) for camera, maps in response.masks.items()},
+        shown={camera: widen(pixels) for camera, pixels in response.shown.items()},
     )

@@ -8,12 +8,11 @@ from typing import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Layer, Maps, MaskEdit, PolicyOutput, Response
+from isaac_maskppo.contracts.agent import Layer, Maps, MaskEdit, PolicyOutput, Response, SealedOutput
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Memory, Observation, named, replaced
 
-from .actor_critic import MaskedActorCritic
-from .masked_branch import BranchOutput
+from .actor_critic import MaskedActorCritic, NetworkOutput
 from .player import Player
 from .scrambling import scramble
 
@@ -39,8 +38,8 @@ class NetworkPolicy(Player):
         output = super().act(batch)
         if not single:
             return output
-        others = output[1:]
-        return PolicyOutput(output.action[0].cpu(), *(None if part is None else part[0].cpu() for part in others))
+        first = PolicyOutput(output.action[0].cpu(), *(None if part is None else part[0].cpu() for part in output[1:]))
+        return first if output.shown is None else SealedOutput.of(first, output.shown[0].cpu())
 
     @property
     def grids(self) -> Mapping[str, Grid]:
@@ -48,15 +47,18 @@ class NetworkPolicy(Player):
 
     @property
     def masked_branches(self) -> tuple[str, ...]:
-        branches = {"policy": self.network.policy, "value": self.network.value}
-        return tuple(name for name, branch in branches.items() if branch.attention is not None)
+        return self.network.masked_branches
+
+    @property
+    def windows(self) -> int | None:
+        return self.network.windows
 
     def with_policy_mask(self, edit: MaskEdit) -> NetworkPolicy:
         return NetworkPolicy(self.network, edit)
 
     def without_masks(self) -> NetworkPolicy:
         plain = copy.deepcopy(self.network)
-        plain.policy.attention = plain.value.attention = None
+        plain.drop_masks()
         return NetworkPolicy(plain)
 
     @torch.no_grad()
@@ -68,18 +70,15 @@ class NetworkPolicy(Player):
         return replaced(obs, {key: part / 255 for key, part in pictures.items() if part.dtype == torch.uint8})
 
     def differentiate(self, floats: Observation, state: Memory | None) -> Response:
-        output = self.network(floats, _shared(state), edit_policy_mask=self.edit_policy_mask)
-        return self._response(output.policy, output.value, output.state)
+        return self._response(self.network(floats, _shared(state), edit_policy_mask=self.edit_policy_mask))
 
     def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> tuple[Response, Layer]:
-        """The memory's output: the last layer that both branches share."""
+        """The last feature map that both branches share."""
         network = self.network
         with torch.no_grad():
-            hidden, context, after = network.perceive(obs, _shared(state))
-        hidden.requires_grad_()
-        policy, value = network.policy(hidden, context, self.edit_policy_mask), network.value(hidden, context)
-        layer = Layer(hidden, self.grids[camera], lambda maps: network.by_camera(maps)[camera])
-        return self._response(policy, value, after), layer
+            seen = network.perceive(obs, _shared(state))
+        layer = Layer(seen.maps.requires_grad_(), self.grids[camera], lambda maps: network.by_camera(maps)[camera])
+        return self._response(network.decide(seen, self.edit_policy_mask)), layer
 
     def scrambled(self, seed: int) -> Iterator[tuple[str, NetworkPolicy]]:
         network = copy.deepcopy(self.network)
@@ -87,16 +86,18 @@ class NetworkPolicy(Player):
         for name in scramble(layers, seed):
             yield name, NetworkPolicy(network)
 
-    def _response(self, policy: BranchOutput, value: BranchOutput, state: Memory) -> Response:
+    def _response(self, output: NetworkOutput) -> Response:
         network = self.network
+        policy, value = output.policy, output.value
         of_policy, of_value = ({} if one.mask is None else network.by_camera(one.mask) for one in (policy, value))
         return Response(
             action=network.action_of(policy.output.detach()),
             scores=network.head.parameters_of(policy.output),
             direction=network.head.direction(policy.output.detach()),
             value=value.output[:, 0],
-            state=state,
+            state=output.state,
             masks={camera: Maps(of_policy.get(camera), of_value.get(camera)) for camera in {**of_policy, **of_value}},
+            shown=network.shown(output),
         )
 
 

@@ -30,7 +30,8 @@ class OneStep(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         *images, hidden, cell = inputs
         output = self.network(dict(zip(self._keys, images)) if self._keys else images[0], (hidden, cell))
-        masks = (branch.mask for branch in (output.policy, output.value) if branch.mask is not None)
+        masks = [branch.mask for branch in (output.policy, output.value) if branch.mask is not None]
+        masks += list(self.network.shown(output).values())[:1]  # of the first camera
         return self.network.action_of(output.policy.output), output.value.output[:, 0], *masks, *output.state
 
 
@@ -38,8 +39,9 @@ def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation, facts:
     """`obs` is an example with two rows or more. Returns the names of the inputs and outputs."""
     keys = list(obs) if isinstance(obs, Mapping) else None
     images = list(named(obs).values())
-    memory = [torch.zeros(len(images[0]), network.memory.hidden_channels, *network.mask_shape) for _ in range(2)]
-    masks = [f"{name}_mask" for name in ("policy", "value") if getattr(network, name).attention is not None]
+    memory = [torch.zeros(len(images[0]), *network.state_shape) for _ in range(2)]
+    masks = [f"{name}_mask" for name in network.masked_branches]
+    masks += ["shown"] if network.windows else []
     inputs, outputs = [*(keys or ["obs"]), "hidden", "cell"], ["action", "value", *masks, "next_hidden", "next_cell"]
     module, example, file = OneStep(network, keys).eval(), (*images, *memory), io.BytesIO()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

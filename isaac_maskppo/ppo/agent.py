@@ -14,6 +14,7 @@ from isaac_maskppo.errors import UserError
 from isaac_maskppo.files import write_atomically
 from isaac_maskppo.ppo.observer import PlainLogging, TrainingObserver
 from isaac_maskppo.ppo.rollout import Rollout
+from isaac_maskppo.ppo.sealed import SealedNetwork
 from isaac_maskppo.ppo.settings import Watched, checked_config
 from isaac_maskppo.ppo.true_critic import TrueCritic
 from isaac_maskppo.ppo.update import Update
@@ -117,6 +118,13 @@ class MaskPPOAgent(A2CAgent):
             if self.schedule_type == "standard":
                 self._adapt_rate(count)
         self.dataset.update_values_dict(None)
+        self.after_update(self._by_name(self._preproc_obs(batch["obses"])))
+
+    def after_update(self, obs: Mapping[str, Tensor]) -> None:
+        """A seal's reference moves only between rollouts, so that an update sees the policy that acted."""
+        if isinstance(self.masked.agent, SealedNetwork):
+            self.masked.agent.follow(obs)
+            self.ranks.copy_from_first([self.masked.agent.seal.reference])
 
     def calc_gradients(self, input_dict: Mapping[str, Any]) -> None:
         self.train_result = self.update.step(input_dict)

@@ -21,6 +21,8 @@ def how_trained(checkpoint: Checkpoint) -> str | None:
         method = "Mask PPO" if train["params"]["network"]["masks"] else "PPO"
         stages.append(f"{steps - taught:,} steps of {method} {_reward(checkpoint)}")
     notes = [] if teacher else ["It had no teacher."]
+    if windows := train["params"]["network"].get("windows"):
+        notes.append(f"It is sealed, and reads {windows} windows of the picture.")
     if teacher.get("pointing_weight"):
         notes.append("A head beside the masks was taught the target's pixels, in training only.")
     if teacher and steps <= taught:

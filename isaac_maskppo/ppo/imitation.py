@@ -79,6 +79,7 @@ class Imitation:
         updates = max(1, round(settings.replays * len(episodes.success) / settings.batch_episodes))
         drawn = _emphasis(replay.success).multinomial(updates * settings.batch_episodes, True).view(updates, -1)
         noted = [self._learn(replay.rows(rows)) for rows in drawn]
+        agent.after_update(episodes.observations())
         metrics = {name: statistics.fmean(one[name] for one in noted) for name in noted[0]}
         agent.check_finite(metrics, "train.teacher.learning_rate")
         return {**metrics, "info/last_lr": rate}, episodes.success.tolist()
@@ -119,8 +120,8 @@ class Imitation:
         flipped, batch.moves[:half] = self._teacher.mirrored({"camera": batch.camera[:half]}, batch.moves[:half])
         batch.camera[:half] = flipped["camera"]
         batch.cells[:half] = batch.cells[:half].flip(-1)
-        maps, context, state = self._network.perceive(batch.observations(), steps=steps)
-        output = self._network.decide(maps, context, state)
+        seen = self._network.perceive(batch.observations(), steps=steps)
+        output = self._network.decide(seen)
         # The output before its tanh learns the whole way to the grasp. asinh asks for less precision from afar.
         moves = batch.moves.flatten(0, 1).asinh()
         way = _through_noisy_mask(self._network.policy, output.policy)
@@ -132,7 +133,7 @@ class Imitation:
         noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.noted}
         loss = imitation + VALUE_WEIGHT * value + sum((agent.masked.get_aux_loss() or {}).values())
         if self._settings.pointing_weight:
-            noted["losses/pointing"] = self._pointing(maps, batch.cells.flatten(0, 1))
+            noted["losses/pointing"] = self._pointing(seen.maps, batch.cells.flatten(0, 1))
             loss = loss + self._settings.pointing_weight * noted["losses/pointing"]
         agent.optimizer.zero_grad()
         self._pointing_optimiser.zero_grad()
@@ -147,12 +148,12 @@ def _emphasis(success: Tensor) -> Tensor:
     return FAILURE_EMPHASIS + (1 - FAILURE_EMPHASIS) * success
 
 
-def _through_noisy_mask(branch: MaskedBranch, result: BranchOutput) -> Tensor:
+def _through_noisy_mask(branch: nn.Module, result: BranchOutput) -> Tensor:
     """The output if each cell got through with its mask's chance, in the Gaussian approximation.
 
     Otherwise a faint mask over large features passes as much as a bright one, and says little of what is used.
     """
-    if result.mask is None:
+    if result.mask is None or not isinstance(branch, MaskedBranch):
         return result.output
     noise = (result.mask * (1 - result.mask) + 1e-6).sqrt() * torch.randn_like(result.mask)
     beside = branch.beside_features(result.mask, result.context)

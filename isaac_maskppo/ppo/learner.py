@@ -31,7 +31,7 @@ from isaac_maskppo.ppo.settings import TeacherSettings, TrainSettings, TrueCriti
 from isaac_maskppo.ppo.true_critic import TrueCritic
 from isaac_maskppo.ppo.tuition import BYTES_PER_KEPT_EPISODE, Tuition, kept_from
 from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.evaluation import budget_of
+from isaac_maskppo.runs.evaluation import budget_of, is_scored_by_success
 from isaac_maskppo.runs.ranks import Follower, Ranks
 from isaac_maskppo.runs.run import Run, Score, StepWatcher
 from isaac_maskppo.runs.settings import MaskLossSettings
@@ -92,7 +92,7 @@ class PpoLearner(TrainingObserver):
 
     @staticmethod
     def score_for(task_kind: type) -> Score:
-        return SUCCESS if getattr(task_kind, "scored_by_success", False) else RETURN
+        return SUCCESS if is_scored_by_success(task_kind) else RETURN
 
     def train(self, run: Run | Follower) -> None:
         self._run, self._on_step = run, run.on_step

@@ -13,6 +13,8 @@ BRIGHTNESS_WEIGHT = 0.45  # shading changes brightness far more than hue
 COMMON = 0.02  # a colour with this share of the background counts half
 CENTRE_SPREAD = 0.35  # in half pictures: where a photograph's subject is expected
 SCORES = 8
+LOCAL_SCORES = 4
+CELL_SAMPLES = 4  # every second pixel of a cell's side
 
 
 class ColourMatching(nn.Module):
@@ -23,13 +25,15 @@ class ColourMatching(nn.Module):
 
     palette: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, local: bool = False) -> None:
+        """With `local`, a cell's scores depend on its own pixels alone, as a seal needs."""
         super().__init__()
+        self._local = local
         colours = [colorsys.hsv_to_rgb(hue / HUES, *shade) for hue in range(HUES) for shade in SHADES]
         colours += [(grey, grey, grey) for grey in GREYS]
         self.register_buffer("palette", _opponents(torch.tensor(colours)[..., None, None]).flatten(1), persistent=False)
         self.subject = nn.Conv2d(channels, 1, 1)
-        self.modulation = nn.Conv2d(SCORES, 2 * channels, 1)
+        self.modulation = nn.Conv2d(LOCAL_SCORES if local else SCORES, 2 * channels, 1)
 
     def describe(self, pictures: Tensor, features: Tensor) -> Tensor:
         """(B, 2, K): the target's histogram without its background's colours, and with them."""
@@ -44,17 +48,25 @@ class ColourMatching(nn.Module):
 
     def forward(self, pictures: Tensor, features: Tensor, target: Tensor) -> Tensor:
         """`features` (B, C, h, w), scaled and shifted cell by cell. `target` is from `describe`."""
-        cells = self._histograms(pictures, features.shape[2:])
-        rare = cells * (5 * COMMON / (5 * COMMON + cells.mean((2, 3), keepdim=True)))  # so not the tray's
-        around = nn.functional.avg_pool2d(rare, 3, 1, 1)
-        wanted = _root(target)
-        plain = wanted @ _root(cells).flatten(2)
-        others = [wanted[:, :1] @ _root(part).flatten(2) for part in (rare, around)]
-        scores = torch.cat([plain, *others], 1).float()  # Bhattacharyya's coefficients
-        against_best = (scores / (scores.amax(2, keepdim=True) + 0.02)).square()
-        maps = torch.cat([scores, against_best], 1).unflatten(2, features.shape[2:])
+        scores = self._own_scores if self._local else self._scores_in_picture
+        maps = scores(self._histograms(pictures, features.shape[2:]), _root(target)).unflatten(2, features.shape[2:])
         scale, shift = self.modulation(maps.contiguous(memory_format=torch.channels_last)).chunk(2, 1)
         return torch.addcmul(shift, features, 1 + scale)
+
+    def _own_scores(self, cells: Tensor, wanted: Tensor) -> Tensor:
+        """(B, LOCAL_SCORES, h * w): Bhattacharyya's coefficients, and the same sharpened."""
+        plain = (wanted @ _root(cells).flatten(2)).float()
+        return torch.cat([plain, plain**3], 1)
+
+    def _scores_in_picture(self, cells: Tensor, wanted: Tensor) -> Tensor:
+        """(B, SCORES, h * w): also for the picture's rare colours, for a cell's neighbours, and against the best."""
+        rare = cells * (5 * COMMON / (5 * COMMON + cells.mean((2, 3), keepdim=True)))  # so not the tray's
+        around = nn.functional.avg_pool2d(rare, 3, 1, 1)
+        plain = wanted @ _root(cells).flatten(2)
+        others = [wanted[:, :1] @ _root(part).flatten(2) for part in (rare, around)]
+        scores = torch.cat([plain, *others], 1).float()
+        against_best = (scores / (scores.amax(2, keepdim=True) + 0.02)).square()
+        return torch.cat([scores, against_best], 1)
 
     def _histograms(self, pictures: Tensor, shape: torch.Size) -> Tensor:
         """(B, K, h, w), from every second pixel."""
@@ -64,6 +76,8 @@ class ColourMatching(nn.Module):
                 colours, 2 * SHARPNESS * self.palette, -SHARPNESS * self.palette.square().sum(1)
             )
             shares = nearness.softmax(3).permute(0, 3, 1, 2)
+            if self._local:  # whatever the picture's size, a cell's samples lie in its own window
+                return nn.functional.avg_pool2d(shares, CELL_SAMPLES)[:, :, : shape[0], : shape[1]]
             return nn.functional.avg_pool2d(shares, (shares.shape[2] // shape[0], shares.shape[3] // shape[1]))
 
 

@@ -15,8 +15,9 @@ from isaac_maskppo.core.heads import GaussianHead
 from isaac_maskppo.core.mask_loss import mask_attention_loss
 from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.machine import uses_bf16
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.ppo.network import NetworkSettings
 from isaac_maskppo.ppo.pieces import pieces
+from isaac_maskppo.ppo.sealed import build_network
 from isaac_maskppo.runs.settings import MaskLossSettings, Precision
 
 
@@ -48,8 +49,10 @@ class RlGamesNetwork(nn.Module):
         super().__init__()
         if settings.mask_loss.weight and not settings.masks:
             raise UserError("mask_loss.weight is set, but this network has no masks. Use train=MaskPPO_MaskattL.")
+        if settings.mask_loss.weight and settings.windows:
+            raise UserError("mask_loss.weight is for soft masks, and this network is sealed. Leave it out.")
         shapes = input_shape if isinstance(input_shape, Mapping) else {settings.camera_key: input_shape}
-        self.agent = GraspNetwork(settings, shapes, actions, settings.discrete)
+        self.agent = build_network(settings, shapes, actions, settings.discrete)
         if unused := [key for key in shapes if key not in self.agent.inputs and settings.name_unused]:
             warn(
                 f"The network does not use the observation's {', '.join(unused)}. List it in other_cameras or vectors."
@@ -80,7 +83,7 @@ class RlGamesNetwork(nn.Module):
         return True
 
     def get_default_rnn_state(self) -> tuple[Tensor, ...]:
-        size = math.prod(self.agent.mask_shape) * self.agent.memory.hidden_channels
+        size = math.prod(self.agent.state_shape)
         return tuple(torch.zeros(1, self._num_seqs, size) for _ in range(2))
 
     def get_aux_loss(self) -> dict[str, Tensor] | None:
@@ -106,12 +109,12 @@ class RlGamesNetwork(nn.Module):
         return mean, self.sigma.expand_as(mean), value, states
 
     def _act(self, piece: Mapping[str, Any]) -> tuple[Any, ...]:
-        policy, value, state = self.agent(piece["obs"], self._maps(piece))
+        policy, value, state, _ = self.agent(piece["obs"], self._maps(piece))
         return policy.output, value.output, policy.mask, value.mask, *_flat(state)
 
     def _maps(self, batch: Mapping[str, Any]) -> tuple[Tensor, ...]:
         """rl-games keeps each recurrent state as (1, N, features)."""
-        shape = *self.agent.mask_shape, -1
+        shape = *self.agent.state_shape[1:], -1
         return tuple(part[0].unflatten(1, shape).permute(0, 3, 1, 2) for part in batch["rnn_states"])
 
     def prepare(self, obs: Mapping[str, Tensor]) -> None:

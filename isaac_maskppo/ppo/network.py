@@ -16,6 +16,7 @@ from isaac_maskppo.core.conv_lstm import ConvLSTM
 from isaac_maskppo.core.gated_memory import GatedMemory
 from isaac_maskppo.core.heads import CategoricalHead, GaussianHead
 from isaac_maskppo.core.locating_branch import LocatingBranch
+from isaac_maskppo.core.mask_score import ContrastScore
 from isaac_maskppo.core.masked_branch import MaskedBranch
 from isaac_maskppo.core.pooling_branch import PoolingBranch
 from isaac_maskppo.errors import UserError
@@ -36,7 +37,7 @@ from isaac_maskppo.validation import Settings, any_case
 
 CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
 TARGET_CHANNELS = 32
-FAST_MASK_BIAS = -0.75  # an idle cell's mask starts at 0.05
+MOST_WINDOWS = 256
 MOST_PICTURES_SOUGHT = 8
 
 
@@ -44,6 +45,7 @@ class NetworkSettings(Settings):
     size: Literal["paper", "lite", "fast"] = "paper"
     width: Optional[int] = Field(None, ge=4, le=256, multiple_of=2)  # of the memory; None follows `size`
     masks: bool = True
+    windows: Optional[int] = Field(None, ge=1, le=MOST_WINDOWS)  # that a sealed network reads. None: a soft mask
     surround_layers: int = Field(0, ge=0, le=12)
     modulation: bool = False
     matching: bool = False
@@ -68,8 +70,11 @@ class NetworkSettings(Settings):
         )
 
 
-class GraspNetwork(MaskedActorCritic):
-    """Pictures keep their environment's layout. uint8 is scaled to 0 to 1, and floats are taken as they are."""
+class CameraNetwork(MaskedActorCritic):
+    """Encodes an observation's cameras, target picture and vectors. A subclass adds the memory and the branches.
+
+    Pictures keep their environment's layout. uint8 is scaled to 0 to 1, and floats are taken as they are.
+    """
 
     bf16_branches = True
 
@@ -89,12 +94,12 @@ class GraspNetwork(MaskedActorCritic):
         self._grids = {key: _grid(self._cameras[key], self._zooms[key], layers) for key in seen}
         self.grid = self._grids[self.camera_key]
         self.inputs = [*self._cameras, *settings.vectors]
+        self.depth = depth  # of the feature map
         self._edges = settings.edges
         channels = EDGE_CHANNELS if settings.edges else self._cameras[self.camera_key].channels
         self.camera_extractor = extractor(channels, depth, layers)
         self.other_extractors = nn.ModuleList(extractor(self._cameras[key].channels, depth, layers) for key in seen[1:])
-        self.surround = Surround(depth, settings.surround_layers)
-        self.memory = GatedMemory(depth) if fast else ConvLSTM(depth, depth)
+        self._add_memory(settings, depth)  # here, since a stored optimiser knows the weights by their order
         context = 0
         if self.target_key:
             context = TARGET_CHANNELS
@@ -109,44 +114,30 @@ class GraspNetwork(MaskedActorCritic):
             raise UserError("The network's matching needs the colours that edges leaves out. Turn one of them off.")
         if settings.pooling and not fast:
             raise UserError("The network's pooling needs network=fast. Add that, or turn it off.")
-        self.matching = ColourMatching(depth) if settings.matching else None
+        self.matching = ColourMatching(depth, local=bool(settings.windows)) if settings.matching else None
         self.vector_encoder = None
         if settings.vectors:
             self.vector_encoder = VectorEncoder({key: shapes[key] for key in settings.vectors}, settings.categories)
             context += VECTOR_CHANNELS
-        self.policy = self._branch(settings, depth, actions, context)
-        self.value = self._branch(settings, depth, 1, context)
+        self._add_branches(settings, depth, actions, context)
         self.head = CategoricalHead() if discrete else GaussianHead(actions, settings.initial_sigma)
         self.initialise()
-        if fast:
-            self._start_on_what_stands_out()
+        if self.matching:  # the first masks lie on what has the target's colours
+            self.matching.modulation.weight.data.mul_(0.2).add_(0.1)
 
     @property
     def grids(self) -> Mapping[str, Grid]:
         return self._grids
 
-    @torch.no_grad()
-    def _start_on_what_stands_out(self) -> None:
-        """Makes the first masks bright where the encoder is most active, which after BatchNorm is on anything rare.
+    def _add_memory(self, settings: NetworkSettings, depth: int) -> None:
+        raise NotImplementedError
 
-        A hole in a mask locates a thing as well as a peak does. From random weights, some seeds learn the hole.
-        """
-        for weight in self.surround.parameters():
-            weight.mul_(0.1)
-        if self.matching:  # and on what has the target's colours
-            self.matching.modulation.weight.mul_(0.2).add_(0.1)
-        assert isinstance(self.memory, GatedMemory)
-        self.memory.pass_inputs_through()
-        for attention in filter(None, (self.policy.attention, self.value.attention)):
-            nn.init.constant_(attention.weight, 1 / attention.in_channels)
-            nn.init.constant_(attention.get_parameter("bias"), FAST_MASK_BIAS)
+    def _add_branches(self, settings: NetworkSettings, depth: int, actions: int, context: int) -> None:
+        raise NotImplementedError
 
-    def _branch(self, settings: NetworkSettings, depth: int, outputs: int, context: int) -> MaskedBranch:
-        if settings.size == "fast":
-            kind = PoolingBranch if settings.pooling else LocatingBranch
-            return kind(depth, self.mask_shape, outputs, settings.masks, settings.hidden, context)
-        cells = self.mask_shape[0] * self.mask_shape[1]
-        return MaskedBranch(depth, cells, outputs, settings.masks, settings.hidden, context)
+    def _spread(self, features: Tensor) -> Tensor:
+        """What one camera's cells are told of each other."""
+        return features
 
     def encode(self, obs: Observation) -> tuple[Tensor, Tensor | None]:
         parts = named(obs)
@@ -160,7 +151,7 @@ class GraspNetwork(MaskedActorCritic):
                 features = torch.addcmul(shift, features, 1 + scale).relu()
             if self.matching:
                 features = self.matching(pictures, features, colours)
-            maps.append(self.surround(features))
+            maps.append(self._spread(features))
         context = summary
         if self.vector_encoder:
             vectors = self.vector_encoder(parts)
@@ -218,6 +209,48 @@ class GraspNetwork(MaskedActorCritic):
         if self._edges and key == self.camera_key:
             images = edges_of(images)
         return images if self._zooms[key] == 1 else nn.functional.interpolate(images, scale_factor=self._zooms[key])
+
+
+class GraspNetwork(CameraNetwork):
+    """A memory that keeps the picture's layout, and a soft mask on each branch."""
+
+    policy: MaskedBranch
+    value: MaskedBranch
+
+    def __init__(
+        self, settings: NetworkSettings, shapes: Mapping[str, Sequence[int]], actions: int, discrete: bool = False
+    ) -> None:
+        super().__init__(settings, shapes, actions, discrete)
+        if isinstance(self.memory, GatedMemory):
+            self._start_on_what_stands_out(self.memory)
+
+    @torch.no_grad()
+    def _start_on_what_stands_out(self, memory: GatedMemory) -> None:
+        """Makes the first masks bright where the encoder is most active, which after BatchNorm is on anything rare."""
+        for weight in self.surround.parameters():
+            weight.mul_(0.1)
+        memory.pass_inputs_through()
+        for attention in (self.policy.attention, self.value.attention):
+            if isinstance(attention, ContrastScore):
+                attention.start_evenly()
+
+    def _add_memory(self, settings: NetworkSettings, depth: int) -> None:
+        self.surround = Surround(depth, settings.surround_layers)
+        self.memory = GatedMemory(depth) if settings.size == "fast" else ConvLSTM(depth, depth)
+
+    def _add_branches(self, settings: NetworkSettings, depth: int, actions: int, context: int) -> None:
+        self.policy = self._branch(settings, depth, actions, context)
+        self.value = self._branch(settings, depth, 1, context)
+
+    def _branch(self, settings: NetworkSettings, depth: int, outputs: int, context: int) -> MaskedBranch:
+        if settings.size == "fast":
+            kind = PoolingBranch if settings.pooling else LocatingBranch
+            return kind(depth, self.mask_shape, outputs, settings.masks, settings.hidden, context)
+        cells = self.mask_shape[0] * self.mask_shape[1]
+        return MaskedBranch(depth, cells, outputs, settings.masks, settings.hidden, context)
+
+    def _spread(self, features: Tensor) -> Tensor:
+        return self.surround(features)
 
 
 def _camera(key: str, shapes: Mapping[str, Sequence[int]]) -> Camera:

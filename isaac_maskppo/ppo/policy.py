@@ -7,7 +7,8 @@ import torch
 from isaac_maskppo.core.interface import Interface
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.ppo.network import NetworkSettings
+from isaac_maskppo.ppo.sealed import build_network
 from isaac_maskppo.ppo.settings import DiscountRamp
 from isaac_maskppo.ppo.stock import PREFIX
 from isaac_maskppo.runs.checkpoint import Checkpoint
@@ -19,7 +20,7 @@ def load_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy:
     section, model = checkpoint.config["train"]["params"]["network"], checkpoint.state["model"]
     shapes, types = checkpoint.state["observation_shapes"], checkpoint.state.get("observation_types", {})
     settings = NetworkSettings.of_network(section)
-    network = GraspNetwork(settings, shapes, checkpoint.state["actions"], section.get("discrete", False))
+    network = build_network(settings, shapes, checkpoint.state["actions"], section.get("discrete", False))
     pictures = [key for key in network.inputs if key not in settings.vectors]
     in_bytes = frozenset(key for key in pictures if types.get(key, "uint8") == "uint8")
     network.interface = Interface({key: tuple(shapes[key]) for key in network.inputs}, in_bytes)

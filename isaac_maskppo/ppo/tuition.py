@@ -27,9 +27,8 @@ class Tuition:
     def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Teachable) -> None:
         self._settings, self._agent, self._task = TeacherSettings.of(section), agent, task
         self._teacher: Teacher = class_named(section["_target_"])(task)
-        reader = agent.masked.agent.policy.features
         with torch.random.fork_rng(devices=[]):
-            self._pointing = Pointing(reader.in_channels).to(reader.weight.device)
+            self._pointing = Pointing(agent.masked.agent.depth).to(agent.ppo_device)
 
     def state(self) -> dict[str, Any]:
         teacher = self._teacher.state_dict(self._agent.frame < self._settings.practice_until_step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple, Sequence
 
 import torch
@@ -25,9 +26,15 @@ class Update:
     def __init__(self, agent: MaskPPOAgent, compiled: bool) -> None:
         self._agent, self._on_gpu = agent, torch.device(agent.ppo_device).type == "cuda"
         self._weights = [weight for weight in agent.model.parameters() if weight.requires_grad]
-        # Buffers of our own have their weights' strides, and a CUDA graph's next replay cannot overwrite them.
-        self._gradients = [torch.zeros_like(weight) for weight in self._weights]
         self._compiled = torch.compile(self.loss, fullgraph=True, dynamic=False, mode=self._mode) if compiled else None
+
+    @cached_property
+    def _gradients(self) -> list[Tensor]:
+        """Buffers of our own have their weights' strides, and a CUDA graph's next replay cannot overwrite them.
+
+        They are made at the first step, since a stored linear score changes its weight's shape as it loads.
+        """
+        return [torch.zeros_like(weight) for weight in self._weights]
 
     @property
     def _mode(self) -> str | None:

@@ -83,6 +83,11 @@ def budget_of(task: object) -> Budget:
     return getattr(task, "budget", Budget())
 
 
+def is_scored_by_success(task: object) -> bool:
+    """Of a task, or of its class."""
+    return getattr(task, "scored_by_success", False)
+
+
 def are_successes(records: Sequence[Result]) -> bool:
     """Whether the scores say just that, and so their mean is a rate."""
     return all("success" in record and record["score"] == record["success"] for record in records)

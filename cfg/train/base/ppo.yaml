@@ -21,6 +21,7 @@ params:  # rl-games' own format
     size: ${network}
     width: null  # null: the size's own
     masks: true
+    windows: null  # see train=MaskPPO_Sealed
     surround_layers: 0
     modulation: false
     matching: false  # of the target picture's colours

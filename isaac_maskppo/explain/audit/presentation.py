@@ -23,7 +23,7 @@ TERMS = (
     "Pointing is the share of frames in which the map's peak is on the target or one cell from it; strict allows no "
     "such slack. Mass is the share of the map that lies on the target."
 )
-TABLES = ("ranking", "pointing", "maps", "removed", "kept", "edits")
+TABLES = ("ranking", "pointing", "maps", "removed", "kept", "seal", "edits")
 FILES = ("audit.html", "audit.json", *figure_files(*CURVES), *table_files(*(f"audit_{stem}" for stem in TABLES)))
 
 
@@ -34,6 +34,7 @@ def tables(result: Tree) -> list[Table]:
         _maps(result),
         _cuts(result, "drop"),
         _cuts(result, "keep"),
+        _seal(result),
         _edits(result),
     ]
     return [table for table in found if table.rows]
@@ -141,6 +142,21 @@ def _cuts(result: Tree, mode: str) -> Table:
     note = f"{'Lower' if mode == 'drop' else 'Higher'} is better. Pixels are painted over in the picture"
     note += "; cells are shut in the policy mask itself." if "cells" in tested else "."
     return Table(f"audit_{what}", heading, rows, note)
+
+
+def _seal(result: Tree) -> Table:
+    seal, measure = result.get("seal", {}), result["measure"].capitalize()
+    moved = seal.get("choice_moved", {})
+    figures = {
+        "Share of the picture shown": seal.get("share_shown"),
+        "Share of frames whose choice moves, with the rest blanked": moved.get("blanked"),
+        "The same, with the rest from another frame": moved.get("swapped"),
+        f"{measure} with the rest blanked": seal.get("blanked"),
+        f"{measure} lost by that": seal.get("lost"),
+    }
+    rows = [{"measure": name, "figure": _cell(figure)} for name, figure in figures.items() if figure]
+    note = "The action comes from the chosen windows alone. The choice could still carry word of the rest."
+    return Table("audit_seal", "The seal", rows, note)
 
 
 def _edits(result: Tree) -> Table:

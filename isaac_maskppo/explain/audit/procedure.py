@@ -6,10 +6,11 @@ import time
 from pathlib import Path
 from typing import Callable, List, Literal, Optional, Sequence, get_args
 
+import numpy as np
 from pydantic import Field, field_validator
 
 from isaac_maskppo.config.tree import Tree
-from isaac_maskppo.contracts.agent import Masked, Weighted, has_policy_mask
+from isaac_maskppo.contracts.agent import Masked, Weighted, has_policy_mask, is_sealed
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Editable, Recorded, Segmented
 from isaac_maskppo.core.policy import invert
@@ -19,6 +20,7 @@ from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Fill, Terms, deletio
 from isaac_maskppo.explain.audit.open_loop import open_loop_deletion
 from isaac_maskppo.explain.audit.presentation import FILES, audit_as_text, write_audit_page
 from isaac_maskppo.explain.audit.randomisation import randomisation
+from isaac_maskppo.explain.audit.seal import blanked_play, changes_outside
 from isaac_maskppo.explain.audit.survey import survey
 from isaac_maskppo.explain.audit.timing import time_per_map
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE, judge
@@ -31,7 +33,7 @@ from isaac_maskppo.runs.intervals import score_estimate
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import any_case, one_or_many
 
-Check = Literal["localisation", "deletion", "inversion", "randomisation", "counterfactual"]
+Check = Literal["localisation", "deletion", "inversion", "randomisation", "counterfactual", "seal"]
 CHECKS: tuple[Check, ...] = get_args(Check)
 GAME_STEPS = 400  # for Atari
 STEPS, LEAST_EPISODES, MOST_EPISODES = 1600, 8, 200  # of each condition, where the task names no number
@@ -84,7 +86,8 @@ def audit(subject: Subject, episodes: int, options: AuditOptions, say: Callable[
     task, agent, recorded = subject.task, subject.agent, isinstance(subject.task, Recorded)
     methods, skipped_methods = choose_methods(options.methods, agent, baselines=True)
     of_policy = [method for method in methods if method.name != "mask" or has_policy_mask(agent)]
-    wanted, impossible = options.checks or CHECKS, _impossible(subject, of_policy)
+    wanted = options.checks or [check for check in CHECKS if check != "seal" or is_sealed(agent)]
+    impossible = _impossible(subject, of_policy)
     if options.edit.kind and "counterfactual" in impossible:
         raise UserError("This task cannot be edited. Leave out edit.")
     checks = [check for check in wanted if check not in impossible]
@@ -129,6 +132,12 @@ def audit(subject: Subject, episodes: int, options: AuditOptions, say: Callable[
     if "randomisation" in checks and isinstance(agent, Weighted):
         say("weight randomisation")
         result["randomisation"] = randomisation(agent, seen.samples, of_policy, subject.seed)
+    if "seal" in checks:
+        say("the seal")
+        result["seal"] = {"fill": options.fill, **changes_outside(seen.samples, options.fill)}
+        if not recorded:
+            undisturbed = np.array([record["score"] for record in seen.records])
+            result["seal"].update(blanked_play(subject, undisturbed, options.fill, binary))
     if edits:
         say("counterfactual edits")
         result["counterfactual"] = [counterfactual(subject, episodes, edit, binary) for edit in edits]
@@ -148,4 +157,6 @@ def _impossible(subject: Subject, methods: Sequence[Method]) -> dict[str, str]:
         reasons["randomisation"] = "this policy's weights are out of reach"
     if not isinstance(task, Editable):
         reasons["counterfactual"] = "this task cannot be edited"
+    if not is_sealed(subject.agent):
+        reasons["seal"] = "this policy is not sealed"
     return reasons

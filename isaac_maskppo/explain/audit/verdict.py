@@ -11,6 +11,7 @@ from isaac_maskppo.runs.intervals import is_above
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random
 FEW_EPISODES = 30
+SEAL_TOLERANCE = 0.1  # of the undisturbed score, which play with all else blanked may lose
 LEAST_TO_JUDGE = 6  # episodes. With fewer, a useless map wins them all more than one time in forty
 
 
@@ -23,7 +24,8 @@ class Finding(NamedTuple):
 
 def judge(result: Tree) -> Tree:
     """`supported` is True or False for the policy mask, or None where deletion was not run on one."""
-    findings = [*_of_masks(result), *_of_deletion(result), *_of_randomisation(result), *_remarks(result)]
+    findings = [*_of_masks(result), *_of_deletion(result), *_of_randomisation(result), *_of_seal(result)]
+    findings += _remarks(result)
     ranking, supported = _ranking(result), None
     if "mask" in result.get("deletion", {}).get("pixels", {}):
         supported = all(one.passed is not False for one in findings if one.about == "policy_mask")
@@ -125,6 +127,34 @@ def _of_randomisation(result: Tree) -> Iterator[Finding]:
                 ("policy_mask", "policy mask") if method == "mask" else (method, f"{result['titles'][method]} map")
             )
             yield Finding(about, "randomisation", False, f"The {name} hardly changes when every weight is random.")
+
+
+def _of_seal(result: Tree) -> Iterator[Finding]:
+    seal = result.get("seal")
+    if not seal:
+        return
+
+    def finding(passed: bool | None, text: str) -> Finding:
+        return Finding("policy_mask", "seal", passed, text)
+
+    moved = {change: found["mean"] for change, found in seal["choice_moved"].items()}
+    yield finding(
+        None,
+        f"The policy is shown {seal['share_shown']['mean']:.0%} of the picture. Its choice of windows looks at all of "
+        f"it: the choice moves in {moved['blanked']:.0%} of frames when the rest is blanked, and in "
+        f"{moved['swapped']:.0%} when the rest is another frame's.",
+    )
+    if seal["leaks"]:
+        yield finding(False, f"The seal leaks: {seal['leaks']} changes outside the same windows moved the action.")
+    elif seal["unmoved"]:
+        yield finding(True, f"Wherever the windows stayed ({seal['unmoved']} changes), so did the action, bit for bit.")
+    if "blanked" in seal:
+        usual = result["undisturbed"]["mean"]
+        text = f"With all else blanked, {result['measure']} goes from {usual:.2f} to {seal['blanked']['mean']:.2f}."
+        if is_above(seal["lost"], SEAL_TOLERANCE * abs(usual)):
+            yield finding(False, f"{text} So the rest of the picture matters, through the choice of windows.")
+        else:
+            yield finding(None, text)
 
 
 def _remarks(result: Tree) -> Iterator[Finding]:

@@ -1,0 +1,3 @@
+# @package _global_
+# For grasping only: see ppo/imitation.yaml.
+recipe: imitation
