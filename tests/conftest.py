@@ -88,7 +88,7 @@ def gymapi(monkeypatch):
         patch.delitem(sys.modules, "torch")  # it refuses to load after torch, like the real one
         import isaacgym.gymapi
     yield isaacgym.gymapi
-    for name in [name for name in sys.modules if name.startswith(("isaacgym", "isaac_maskppo.sim.isaacgym_s"))]:
+    for name in [name for name in sys.modules if name.startswith(("isaacgym", "isaac_maskppo.sim.isaacgym.s"))]:
         del sys.modules[name]
 
 

@@ -16,7 +16,7 @@ from isaac_maskppo.a3c.pooling import pool_and_relu
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.overlay import overlay
 from isaac_maskppo.runs.evaluation import play
-from isaac_maskppo.tasks.atari.frames import Shrinker, Standardiser
+from isaac_maskppo.tasks.atari.frames import Resizer, Standardiser
 from isaac_maskppo.tasks.atari.games import rom_id
 
 
@@ -86,7 +86,7 @@ def test_frames_are_cropped_averaged_and_resized_twice(rom, top, bottom, middle)
     grey = screen[top:bottom].float().mean(2)[None, None] / 255
     for size in ((middle, 80), (80, 80)):
         grey = functional.interpolate(grey, size, mode="bilinear")
-    np.testing.assert_allclose(Shrinker(rom)(screen.numpy()), grey[0, 0], atol=1e-5)
+    np.testing.assert_allclose(Resizer(rom)(screen.numpy()), grey[0, 0], atol=1e-5)
 
 
 def test_frames_are_standardised_by_bias_corrected_running_averages():

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import isaac_maskppo
-from isaac_maskppo.sim.camera import Camera, Part, scene_parts
-from isaac_maskppo.sim.mujoco_model import VISUAL_GROUP, body_names, build_model
+from isaac_maskppo.sim.camera.renderer import Camera, Part, scene_parts
+from isaac_maskppo.sim.mujoco.model import VISUAL_GROUP, body_names, build_model
 from isaac_maskppo.sim.rotations import compose, look_at, quat_rotate
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens
 from isaac_maskppo.sim.visuals import Visual

@@ -9,7 +9,7 @@ from isaac_maskppo import UserError
 from isaac_maskppo.runs.evaluation import evaluate, play
 from isaac_maskppo.runs.intervals import mean_interval, wilson_interval
 from isaac_maskppo.sim.rotations import heading
-from isaac_maskppo.tasks.grasp.layouts import Numbered, drop_poses
+from isaac_maskppo.tasks.grasp.layouts import LayoutIds, drop_poses
 from isaac_maskppo.tasks.grasp.rules import Outcome, judge, progress_potential
 
 
@@ -89,10 +89,10 @@ def test_a_heading_does_not_depend_on_its_batch():
 
 def test_training_never_draws_a_held_out_layout():
     half_heights = make(1).stock.half_sizes([0] * 50)[..., 2]
-    held_out = drop_poses(half_heights, Numbered(range(50), 42, True))
+    held_out = drop_poses(half_heights, LayoutIds(range(50), 42, True))
     assert held_out[..., :2].abs().max() <= 0.13
     for seed in (0, 1, 42, 43):
-        trained = drop_poses(half_heights, Numbered(range(50), seed, False))
+        trained = drop_poses(half_heights, LayoutIds(range(50), seed, False))
         assert torch.cdist(trained.flatten(1), held_out.flatten(1)).min() > 0.01
 
 

@@ -14,7 +14,7 @@ from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.ppo.learner import PpoLearner
 from isaac_maskppo.ppo.update import Update
 from isaac_maskppo.sim.backends import is_installed
-from isaac_maskppo.sim.host import Flags, Mirror
+from isaac_maskppo.sim.host import Flags, HostCopy
 
 READS = {"_local_scalar_dense", "equal", "is_nonzero", "nonzero", "masked_select", "unique_dim", "_unique2", "bincount"}
 CHECKED_ON_THE_HOST = {"normal", "multinomial", "_linalg_check_errors"}  # their CUDA kernels read their inputs back
@@ -148,8 +148,8 @@ def test_an_update_that_does_not_compile_warns_once_and_trains(tmp_path, monkeyp
     assert "working triton" in line and "compile=false" in line
 
 
-def test_a_mirror_notices_another_writer_and_a_flag_is_seen_once():
-    mirror, tensor = Mirror(), torch.zeros(2, dtype=torch.long)
+def test_a_host_copy_notices_another_writer_and_a_flag_is_seen_once():
+    mirror, tensor = HostCopy(), torch.zeros(2, dtype=torch.long)
     mirror.write(tensor, mirror.read(tensor) + 1)
     tensor[0] = 5
     assert mirror.read(tensor).tolist() == [5, 1]

@@ -33,7 +33,7 @@ def imported(path, units="m", colour=None):
 
 
 def colours(visuals):
-    return {tuple(texel) for visual in visuals for texel in visual.skin.texture.reshape(-1, 3).tolist()}
+    return {tuple(texel) for visual in visuals for texel in visual.texture.image.reshape(-1, 3).tolist()}
 
 
 def textured_bar(folder, suffix=".obj"):

@@ -21,7 +21,7 @@ from isaac_maskppo.sim.settings import Placement
 from isaac_maskppo.tasks.grasp.conformance import CHECKS, NonConformance
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
-MODULES = ("isaac_maskppo.sim.isaacgym_scene", "isaac_maskppo.sim.isaacgym_sim")
+MODULES = ("isaac_maskppo.sim.isaacgym.scene", "isaac_maskppo.sim.isaacgym.simulator")
 WITH_DOUBLE = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (DOUBLES, ROOT)))}
 
 

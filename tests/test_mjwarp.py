@@ -42,8 +42,10 @@ def test_each_world_keeps_its_own_objects_of_a_pool_with_their_textures():
     assert ((theirs["camera"].cpu().int() - ours["camera"]).abs() <= 8).float().mean() > 0.97
     heights = [task.sim.get_state().object_pose[..., 2].cpu() for task in (warp, plain)]
     assert (heights[0] - heights[1]).abs().median() < 0.001
-    teacher, trays = warp.scripted_policy("teacher"), warp.stock.trays
-    assert [warp.step(teacher.act(None).action)[1] for _ in range(12)][-1].mean() >= 0.65 and warp.stock.trays is trays
+    teacher, props_by_env = warp.scripted_policy("teacher"), warp.objects.props_by_env
+    assert [warp.step(teacher.act(None).action)[1] for _ in range(12)][
+        -1
+    ].mean() >= 0.65 and warp.objects.props_by_env is props_by_env
 
 
 @needs_warp
@@ -76,7 +78,7 @@ def test_friction_and_mass_reach_each_world_as_mujoco_derives_them():
 def test_every_overflow_flag_is_reported(capsys):
     import warp as wp
 
-    from isaac_maskppo.sim.mjwarp_sim import INEXACT, KINDS
+    from isaac_maskppo.sim.mjwarp.simulator import INEXACT, KINDS
 
     sim = isaac_maskppo.make(num_envs=2, sim="mjwarp").sim
     for kind in KINDS:
@@ -94,7 +96,7 @@ def test_torch_deterministic_reaches_its_options(monkeypatch):
     import mujoco_warp as mjw
 
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-    monkeypatch.setattr("isaac_maskppo.sim.mjwarp_sim.MjwarpSimulator._graph", lambda self, work: lambda: None)
+    monkeypatch.setattr("isaac_maskppo.sim.mjwarp.simulator.MjwarpSimulator._graph", lambda self, work: lambda: None)
     assert isaac_maskppo.make(num_envs=2, sim="mjwarp").sim._model.opt.deterministic == mjw.DeterminismType.ALL
 
 

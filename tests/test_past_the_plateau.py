@@ -23,7 +23,7 @@ def pair(num_envs, retry=False):
 
 def test_gliding_leaves_the_hand_where_physics_would_and_stops_above_the_pile():
     hurried, plain = pair(8)
-    glided = hurried._hurry.clear_steps
+    glided = hurried.glide_steps
     for _ in range(glided):
         actions = torch.rand(8, 3) * 2 - 1
         hurried.step(actions), plain.step(actions)
@@ -41,7 +41,7 @@ def test_a_layout_comes_back_turned_and_a_failed_one_most_often():
     task, _ = pair(8, retry=True)
     radii = task.target_pose()[:, :2].norm(dim=1)
     start = task.target_pose()[:, :2]
-    task._hurry.note(torch.ones(8), (torch.arange(8) != 5).float())
+    task.layout_cache.note(torch.ones(8), (torch.arange(8) != 5).float())
     task.reset()
     source = (task.target_pose()[:, :2].norm(dim=1)[:, None] - radii).abs().argmin(1)
     assert (source == 5).sum() == 4

@@ -50,7 +50,7 @@ def test_the_fingers_squeeze_with_the_scenes_force_and_friction():
 @pytest.mark.parametrize("policy", ["random", "still"])
 def test_chance_seldom_grasps(policy):
     task = make(50)
-    with task.unseen():
+    with task.without_rendering():
         assert evaluate(task, task.scripted_policy(policy), 200, 42)["success_rate"] <= 0.08
 
 

@@ -22,11 +22,11 @@ def make(num_envs, *overrides, **options):
 
 
 def masses(task):
-    return [prop.inertial.mass for props in task.stock.trays for prop in props]
+    return [prop.inertial.mass for props in task.objects.props_by_env for prop in props]
 
 
 def shapes(task):
-    return [prop.half_sizes.tobytes() for props in task.stock.trays for prop in props]
+    return [prop.half_sizes.tobytes() for props in task.objects.props_by_env for prop in props]
 
 
 @pytest.fixture(scope="module")
@@ -50,11 +50,11 @@ def test_procedural_objects_are_closed_graspable_and_varied(kind):
     for prop in props:
         for visual in prop.visuals:
             assert trimesh.Trimesh(visual.vertices, visual.faces, process=False).volume > 0  # the faces look outward
-            facing = (visual.skin.normals[visual.faces] * visual.face_normals[:, None]).sum(-1)
+            facing = (visual.texture.normals[visual.faces] * visual.face_normals[:, None]).sum(-1)
             assert facing[np.linalg.norm(visual.face_normals, axis=1) > 0.5].min() > 0.5
         assert 0.025 < np.ptp(prop.hulls[0][:, 1]) < 0.08 and 0.015 <= prop.inertial.mass <= 0.6
     assert len({prop.half_sizes.tobytes() for prop in props}) == 30
-    assert len({prop.visuals[0].skin.texture.tobytes() for prop in props}) == 30
+    assert len({prop.visuals[0].texture.image.tobytes() for prop in props}) == 30
 
 
 def test_every_episode_has_new_objects_and_evaluation_has_its_own():
@@ -98,7 +98,9 @@ def test_the_picture_shows_the_target_and_the_target_is_any_of_the_three():
 def test_objects_that_have_been_seen_are_let_go():
     task = make(4)
     task.reset(), task.reset()
-    earlier = [weakref.ref(one) for props in task.stock.trays for prop in props for one in (prop, *prop.visuals)]
+    earlier = [
+        weakref.ref(one) for props in task.objects.props_by_env for prop in props for one in (prop, *prop.visuals)
+    ]
     task.reset()
     gc.collect()
     assert not any(one() for one in earlier)
@@ -136,7 +138,7 @@ def test_the_clearance_planner_beats_the_scripted_teacher_in_clutter():
     scripted, rates = task.scripted_policy("teacher"), []
     for advise in (ClearancePlanner(task).advise, lambda: scripted.act(None).action):
         task.use_layouts(0)
-        with task.unseen():
+        with task.without_rendering():
             task.reset()
             rates.append([task.step(advise())[1] for _ in range(12)][-1].mean())
     assert rates[0] > rates[1]
@@ -149,8 +151,8 @@ def test_a_folder_is_a_pool_with_or_without_descriptions(folder, tmp_path, capsy
     assert "does not describe long one.obj, middling.ply" in capsys.readouterr().err
     task = make(16, f"task.pool={folder}", "task.target=SHORT")
     task.reset()
-    assert all(len({prop.kind for prop in props}) == 3 for props in task.stock.trays)
-    assert {props[target].inertial.mass for props, target in zip(task.stock.trays, task.targets)} == {0.3}
+    assert all(len({prop.kind for prop in props}) == 3 for props in task.objects.props_by_env)
+    assert {props[target].inertial.mass for props, target in zip(task.objects.props_by_env, task.targets)} == {0.3}
 
 
 def test_it_trains_resumes_and_explains_on_a_folder(folder, tmp_path):

@@ -5,7 +5,7 @@ from helpers import TINY, maskppo, read_json
 import isaac_maskppo
 from isaac_maskppo.runs.checkpoint import read_checkpoint
 from isaac_maskppo.sim.scene import FIXTURE, ROBOT
-from isaac_maskppo.tasks.grasp.layouts import Numbered
+from isaac_maskppo.tasks.grasp.layouts import LayoutIds
 from isaac_maskppo.tasks.grasp.randomisation import draw_variation
 from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
 
@@ -111,7 +111,7 @@ def test_refusals(refused, gymapi):
 
 
 def test_each_factor_is_spared_its_own_share_of_episodes_and_is_otherwise_as_it_was(plain):
-    scene, layouts, targets = plain[0].scene, Numbered(range(400), 0, False), torch.zeros(400, dtype=torch.long)
+    scene, layouts, targets = plain[0].scene, LayoutIds(range(400), 0, False), torch.zeros(400, dtype=torch.long)
     full, some = (draw_variation(RandomizeSettings(all=1, spared=one), scene, targets, layouts) for one in (0, 0.3))
     same_friction, same_masses = some.friction == 1, (some.masses == 1).all(1)
     assert same_friction.float().mean() == pytest.approx(0.3, abs=0.06)

@@ -68,7 +68,7 @@ def test_following_the_shipped_teacher_beats_the_scripted_one():
     planner.load_state_dict(open_checkpoint("pretrained").state["teacher"])
     for advise in (planner.advise, lambda: scripted.act(None).action):
         task.use_layouts(0)
-        with task.unseen():
+        with task.without_rendering():
             task.reset()
             rates.append([task.step(advise())[1] for _ in range(12)][-1].mean())
     assert rates[0] >= 0.85 and rates[0] > rates[1] + 0.1

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.sim.mujoco_arrays import MujocoArrays
-from isaac_maskppo.sim.mujoco_model import HAND_CAMERA, build_model, geom_labels
+from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
+from isaac_maskppo.sim.mujoco.model import HAND_CAMERA, build_model, geom_labels
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState

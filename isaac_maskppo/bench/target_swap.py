@@ -19,7 +19,7 @@ from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.runs.intervals import Estimate, estimate
 from isaac_maskppo.runs.outputs import output_file
 from isaac_maskppo.sim.scene import FIRST_OBJECT
-from isaac_maskppo.tasks.grasp.portraits import Portraits
+from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 ENVS, ROUNDS, SEED = 50, 20, 42
@@ -28,8 +28,8 @@ MARK = {"Title": "isaac_maskppo target swap"}  # by which its own picture is kno
 
 def portraits_of(task: PandaGrasp) -> torch.Tensor:
     """(objects, N, S, S, 3)."""
-    drawer = Portraits(task.scene.lens)
-    return torch.stack([drawer.plain(props) for props in zip(*task.stock.trays)]).to(task.rl_device)
+    drawer = TargetCamera(task.scene.lens)
+    return torch.stack([drawer.plain(props) for props in zip(*task.objects.props_by_env)]).to(task.rl_device)
 
 
 def masks_by_picture(policy: NetworkPolicy, task: PandaGrasp, camera: torch.Tensor) -> torch.Tensor:

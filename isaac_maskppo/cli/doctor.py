@@ -99,7 +99,7 @@ def _describe_machine() -> None:
 
 
 def _describe_isaacgym(installed: bool) -> None:
-    from isaac_maskppo.sim.isaacgym_advice import known_problems
+    from isaac_maskppo.sim.isaacgym.advice import known_problems
 
     print("\nIsaac Gym is installed." if installed else f"\nIsaac Gym is optional, and not installed. {GET_ISAACGYM}.")
     print("Its known problems; those marked ! apply to this machine:")

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from isaac_maskppo.sim.simulator import Simulator
 
 BACKENDS = {
-    "isaacgym": ("isaac_maskppo.sim.isaacgym_sim", "IsaacGymSimulator"),
-    "mujoco": ("isaac_maskppo.sim.mujoco_sim", "MujocoSimulator"),
-    "physx": ("isaac_maskppo.sim.physx_sim", "PhysxSimulator"),
-    "mjwarp": ("isaac_maskppo.sim.mjwarp_sim", "MjwarpSimulator"),
+    "isaacgym": ("isaac_maskppo.sim.isaacgym.simulator", "IsaacGymSimulator"),
+    "mujoco": ("isaac_maskppo.sim.mujoco.simulator", "MujocoSimulator"),
+    "physx": ("isaac_maskppo.sim.physx.simulator", "PhysxSimulator"),
+    "mjwarp": ("isaac_maskppo.sim.mjwarp.simulator", "MjwarpSimulator"),
 }
 EXTRAS = {"physx": ("sapien", "SAPIEN, which carries PhysX,"), "mjwarp": ("mujoco_warp", "MuJoCo Warp")}  # module, name
 GET_ISAACGYM = "Download Preview 4 from https://developer.nvidia.com/isaac-gym (it needs Python 3.8 and an NVIDIA GPU)"

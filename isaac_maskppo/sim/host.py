@@ -36,7 +36,7 @@ class Flags:
         return seen
 
 
-class Mirror:
+class HostCopy:
     """The host's copy of a tensor that it writes itself. It is read back only after somebody else has written."""
 
     def __init__(self) -> None:

@@ -50,14 +50,14 @@ class Prop:
         return (triangles[chosen] * random.dirichlet((1, 1, 1), OUTLINE_POINTS)[..., None]).sum(1)
 
 
-Trays = Sequence[Sequence[Prop]]  # for each environment, its objects
+PropsByEnv = Sequence[Sequence[Prop]]  # for each environment, its objects
 
 
 @runtime_checkable
-class Furnishable(Protocol):
+class SwapsProps(Protocol):
     """A `Simulator` that can exchange its objects. Another keeps the scene's first ones."""
 
-    def set_props(self, trays: Trays) -> None:
+    def set_props(self, props_by_env: PropsByEnv) -> None:
         """Of every environment. Where they have changed, `set_state` must follow."""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from isaac_maskppo.sim.props import Trays
+from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.urdf import Dof, read_urdf
 
 # Segmentation labels. Object i is FIRST_OBJECT + i.
@@ -55,7 +55,7 @@ class Scene:
     camera_pose: tuple[float, ...]  # (7,), in the hand's frame
     friction: float
     angular_damping: float  # 1/s, on objects: stands in for rolling resistance
-    props: Trays = ()  # in place of `objects`: each environment's own, at the start
+    props: PropsByEnv = ()  # in place of `objects`: each environment's own, at the start
     most_hulls: int = 0  # of any prop that will ever be in it
 
     @property
@@ -63,9 +63,9 @@ class Scene:
         return len(self.props[0]) if self.props else len(self.objects)
 
     @property
-    def has_skins(self) -> bool:
+    def has_textures(self) -> bool:
         files = (self.robot.urdf, *self.objects.values())
-        return bool(self.props) or any(visual.skin for urdf in files for visual in read_urdf(urdf).visuals)
+        return bool(self.props) or any(visual.texture for urdf in files for visual in read_urdf(urdf).visuals)
 
     @property
     def robot_links(self) -> list[str]:

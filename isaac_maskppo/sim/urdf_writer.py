@@ -12,7 +12,7 @@ import trimesh
 from trimesh.transformations import euler_from_matrix
 
 from isaac_maskppo.sim.shapes import Solid, Vector, joined
-from isaac_maskppo.sim.visuals import Visual, write_skinned
+from isaac_maskppo.sim.visuals import Visual, write_textured
 
 COLOURS = {
     "white": (0.93, 0.93, 0.92),
@@ -37,7 +37,7 @@ class Link:
     inertia: Vector  # xx, xy, xz, yy, yz, zz about the centre of mass, kg m^2
     visuals: dict[str, list[Solid]]  # flat, by the name of their colour
     collisions: list[Solid]
-    skinned: Sequence[Visual] = ()
+    textured: Sequence[Visual] = ()
 
 
 @dataclass
@@ -88,11 +88,11 @@ def _add_link(robot: Element, link: Link, folder: Path) -> None:
         visual = SubElement(element, "visual")
         _add_mesh(visual, joined(solids), folder / f"{link.name}_{colour}.obj")
         _add_colour(visual, colour, COLOURS[colour])
-    for index, skinned in enumerate(link.skinned):
+    for index, textured in enumerate(link.textured):
         visual, name = SubElement(element, "visual"), f"{link.name}_skin{index}"
-        write_skinned(folder / f"{name}.obj", skinned)
+        write_textured(folder / f"{name}.obj", textured)
         SubElement(SubElement(visual, "geometry"), "mesh", filename=f"{name}.obj")
-        _add_colour(visual, name, list(skinned.colour))
+        _add_colour(visual, name, list(textured.colour))
     for index, solid in enumerate(link.collisions):
         collision = SubElement(element, "collision")
         if solid.kind == "mesh":

@@ -15,12 +15,12 @@ from trimesh.visual.material import SimpleMaterial
 
 
 @dataclass(frozen=True, eq=False)
-class Skin:
-    """What makes a surface look smooth and printed."""
+class Texture:
+    """An image on a surface, with the normals that shade it smoothly."""
 
     normals: np.ndarray  # (V, 3)
-    uv: np.ndarray  # (V, 2): across the texture, and up it. Past 0 to 1 it repeats
-    texture: np.ndarray  # (H, W, 3), uint8
+    uv: np.ndarray  # (V, 2): across the image, and up it. Past 0 to 1 it repeats
+    image: np.ndarray  # (H, W, 3), uint8
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,8 @@ class Visual:
     link: str
     vertices: np.ndarray  # (V, 3), metres, link frame
     faces: np.ndarray  # (F, 3), anticlockwise from outside
-    colour: np.ndarray  # (3,), 0 to 1. With a skin, its mean
-    skin: Skin | None = None  # without one, each face is drawn flat
+    colour: np.ndarray  # (3,), 0 to 1. With a texture, its mean
+    texture: Texture | None = None  # without one, each face is drawn flat
 
     @cached_property
     def face_normals(self) -> np.ndarray:
@@ -45,19 +45,19 @@ class Visual:
 
 
 def read_visual(path: Path, link: str, colour: Sequence[float]) -> Visual:
-    mesh, skin = trimesh.load_mesh(path, process=False), None
+    mesh, texture = trimesh.load_mesh(path, process=False), None
     if isinstance(mesh.visual, TextureVisuals):
-        texture = np.array(mesh.visual.material.image.convert("RGB"))
-        skin = Skin(np.array(mesh.vertex_normals), np.array(mesh.visual.uv), texture)
-    return Visual(link, np.array(mesh.vertices), np.array(mesh.faces), np.array(colour), skin)
+        image = np.array(mesh.visual.material.image.convert("RGB"))
+        texture = Texture(np.array(mesh.vertex_normals), np.array(mesh.visual.uv), image)
+    return Visual(link, np.array(mesh.vertices), np.array(mesh.faces), np.array(colour), texture)
 
 
-def write_skinned(path: Path, visual: Visual) -> None:
+def write_textured(path: Path, visual: Visual) -> None:
     """An OBJ file, with an MTL and a PNG of the same name."""
-    assert visual.skin is not None
-    material = SimpleMaterial(Image.fromarray(visual.skin.texture), diffuse=(255, 255, 255, 255), name=path.stem)
-    look = TextureVisuals(uv=visual.skin.uv, material=material)
+    assert visual.texture is not None
+    material = SimpleMaterial(Image.fromarray(visual.texture.image), diffuse=(255, 255, 255, 255), name=path.stem)
+    look = TextureVisuals(uv=visual.texture.uv, material=material)
     mesh = trimesh.Trimesh(
-        visual.vertices, visual.faces, vertex_normals=visual.skin.normals, visual=look, process=False
+        visual.vertices, visual.faces, vertex_normals=visual.texture.normals, visual=look, process=False
     )
     mesh.export(path, include_normals=True, mtl_name=f"{path.stem}.mtl", digits=6, header=None)

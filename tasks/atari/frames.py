@@ -18,7 +18,7 @@ CROPS = {
 DECAY = 0.9999
 
 
-class Shrinker:
+class Resizer:
     def __init__(self, rom: str) -> None:
         top, bottom, middle = CROPS.get(rom, DEFAULT_CROP)
         self.rows = top, bottom

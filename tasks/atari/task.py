@@ -19,7 +19,7 @@ from isaac_maskppo.tasks.atari.baselines import BASELINES
 from isaac_maskppo.tasks.atari.commentary import AtariCommentary
 from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, Console
 from isaac_maskppo.tasks.atari.edits import pasting
-from isaac_maskppo.tasks.atari.frames import SIZE, Shrinker, Standardiser
+from isaac_maskppo.tasks.atari.frames import SIZE, Resizer, Standardiser
 from isaac_maskppo.tasks.atari.games import rom_id
 from isaac_maskppo.validation import Settings
 
@@ -63,7 +63,7 @@ class Atari:
         self.consoles = [Console(self.rom, settings.step_limit) for _ in range(self.num_envs)]
         self.action_space: spaces.Discrete = spaces.Discrete(len(self.consoles[0].actions))
         self.observation_space = spaces.Box(-np.inf, np.inf, (1, SIZE, SIZE), np.float32)
-        self._shrink, self._random = Shrinker(self.rom), np.random.default_rng(settings.seed)
+        self._shrink, self._random = Resizer(self.rom), np.random.default_rng(settings.seed)
         self._standardisers = [Standardiser() for _ in self.consoles]
         self._grey = np.zeros((self.num_envs, SIZE, SIZE), np.float32)
         self._starts: np.ndarray | None = None  # in evaluation: each episode's number of no-ops

@@ -38,7 +38,7 @@ class GraspCommentary:
         return self._names(env)[self._task.targets[env]]
 
     def _names(self, env: int) -> list[str]:
-        return [prop.name for prop in self._task.stock.trays[env]]
+        return [prop.name for prop in self._task.objects.props_by_env[env]]
 
     def remark(self, env: int, output: PolicyOutput, grid: Grid) -> Remark:
         action = output.action[env].clamp(-1, 1).tolist()

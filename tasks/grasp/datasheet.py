@@ -18,8 +18,8 @@ from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sim.props import read_prop
 from isaac_maskppo.tasks.grasp import scene
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
-from isaac_maskppo.tasks.grasp.portraits import Portraits
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, ObjectSettings
+from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
 
 
 def is_grasping(task: Mapping[str, object]) -> bool:
@@ -72,7 +72,7 @@ def target_pictures(task: Tree) -> dict[str, str]:
         props = FolderPool(Path(settings.pool), settings.named_targets).wanted_props()
     else:
         return {}
-    return {prop.kind: _encoded(picture) for prop, picture in zip(props, Portraits(built.lens).plain(props))}
+    return {prop.kind: _encoded(picture) for prop, picture in zip(props, TargetCamera(built.lens).plain(props))}
 
 
 def sources_of(name: str, fields: Tree) -> Sequence[Path]:

@@ -16,11 +16,11 @@ from isaac_maskppo.tasks.grasp.scene import LAYOUT_HALF_WIDTH, START_HEIGHT
 
 DROP_GAP = 0.005  # m between one object and the next above it
 # Each kind of choice has its own random numbers, so that turning one on leaves the others as they are.
-VARIATION_STREAM, TARGET_STREAM, OBJECT_STREAM, PORTRAIT_STREAM, DELAY_STREAM, NOISE_STREAM = range(1, 7)
+VARIATION_STREAM, TARGET_STREAM, OBJECT_STREAM, TARGET_PICTURE_STREAM, DELAY_STREAM, NOISE_STREAM = range(1, 7)
 SPARING_STREAM = 7
 
 
-class Numbered(NamedTuple):
+class LayoutIds(NamedTuple):
     """Some layouts. Training never draws those that are `held_out`, whatever its seed."""
 
     numbers: Sequence[int]
@@ -32,6 +32,25 @@ class Numbered(NamedTuple):
 
     def streams(self, *purpose: int) -> list[np.random.Generator]:
         return [np.random.default_rng(key) for key in self.keys(*purpose)]
+
+
+class LayoutSchedule:
+    """Environment i of N plays layouts first + i, first + i + N, and so on."""
+
+    def __init__(self, num_envs: int, seed: int, held_out: bool, first: int) -> None:
+        self.seed = seed
+        self.held_out = held_out
+        self.current = first + np.arange(num_envs)
+        self._next = self.current.copy()
+
+    def advance(self, envs: np.ndarray) -> np.ndarray:
+        """Moves these environments on, and returns their new layouts' numbers."""
+        self.current[envs] = self._next[envs]
+        self._next[envs] += len(self._next)
+        return self.current[envs]
+
+    def ids(self, numbers: np.ndarray) -> LayoutIds:
+        return LayoutIds(numbers.tolist(), self.seed, self.held_out)
 
 
 def stack_height(scene: Scene) -> float:
@@ -46,7 +65,7 @@ def stack_height(scene: Scene) -> float:
     return float(stack)
 
 
-def drop_poses(half_heights: np.ndarray, layouts: Numbered) -> Tensor:
+def drop_poses(half_heights: np.ndarray, layouts: LayoutIds) -> Tensor:
     """(N, O, 7), for objects of these half heights (N, O)."""
     count = half_heights.shape[1]
     poses = np.zeros((len(half_heights), count, 7), np.float32)
@@ -60,7 +79,7 @@ def drop_poses(half_heights: np.ndarray, layouts: Numbered) -> Tensor:
     return torch.from_numpy(poses)
 
 
-def draw_targets(candidates: Sequence[int], layouts: Numbered) -> np.ndarray:
+def draw_targets(candidates: Sequence[int], layouts: LayoutIds) -> np.ndarray:
     """(N,): the object that each of these layouts asks for."""
     return np.array(
         [candidates[int(key.generate_state(1)[0]) % len(candidates)] for key in layouts.keys(TARGET_STREAM)]

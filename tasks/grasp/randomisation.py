@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from isaac_maskppo.sim.rotations import quat_about, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.variation import Variation
-from isaac_maskppo.tasks.grasp.layouts import SPARING_STREAM, VARIATION_STREAM, Numbered
+from isaac_maskppo.sim.simulator import Simulator
+from isaac_maskppo.sim.variation import Variable, Variation
+from isaac_maskppo.tasks.grasp.layouts import SPARING_STREAM, VARIATION_STREAM, LayoutIds
+from isaac_maskppo.tasks.grasp.noise import ActionDelay
 from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
 
 # Either way, at full strength.
@@ -21,7 +24,39 @@ FRICTION_FACTOR, MASS_FACTOR = 1.5, 2.0
 PATTERNS, PATTERN_REPEATS = 4096, (1.5, 12.0)  # the second in a metre
 
 
-def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, layouts: Numbered) -> Variation:
+class Randomiser:
+    """Carries out `task.randomize` in a simulator, and delays actions."""
+
+    def __init__(self, settings: RandomizeSettings, scene: Scene, sim: Simulator, num_envs: int) -> None:
+        self.settings = settings
+        self.delay = ActionDelay(num_envs, sim.device)
+        self._scene = scene
+        self._sim = sim
+        self._envs = torch.arange(num_envs)
+
+    @property
+    def varied_sim(self) -> Variable | None:
+        return cast(Variable, self._sim) if self.settings.in_simulator else None
+
+    def use(self, settings: RandomizeSettings) -> None:
+        """From the next reset on."""
+        self.restore(Variation.none(self._scene, len(self._envs)))
+        self.settings = settings
+
+    def draw(self, envs: np.ndarray, env_ids: Tensor, targets: Tensor, episodes: LayoutIds) -> None:
+        self.delay.begin(env_ids, self.settings.action_delay, episodes)
+        if sim := self.varied_sim:
+            sim.set_variation(torch.from_numpy(envs), draw_variation(self.settings, self._scene, targets, episodes))
+
+    def variation(self) -> Variation | None:
+        return sim.get_variation() if (sim := self.varied_sim) else None
+
+    def restore(self, variation: Variation | None) -> None:
+        if (sim := self.varied_sim) and variation:
+            sim.set_variation(self._envs, variation)
+
+
+def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, layouts: LayoutIds) -> Variation:
     """One kind's values do not depend on which others are on."""
     streams, count = layouts.streams(VARIATION_STREAM), len(targets)
 
@@ -45,7 +80,7 @@ def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, l
     return Variation(tints, lights, prints, torch.cat([shift, _turned(turn)], 1), friction, masses)
 
 
-def _strengths(settings: RandomizeSettings, layouts: Numbered) -> dict[str, Tensor]:
+def _strengths(settings: RandomizeSettings, layouts: LayoutIds) -> dict[str, Tensor]:
     """(N, 1) for each kind: zero in the episodes that are spared it."""
     strengths = settings.strengths
     draws = torch.from_numpy(np.stack([one.random((len(strengths), 1)) for one in layouts.streams(SPARING_STREAM)], 1))

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.machine import usable_cores
-from isaac_maskppo.sim.camera import Camera, prop_parts, scene_parts
-from isaac_maskppo.sim.props import Trays
+from isaac_maskppo.sim.camera.renderer import Camera, prop_parts, scene_parts
+from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose, look_at
 from isaac_maskppo.sim.scene import FIRST_OBJECT, Lens, Scene
 from isaac_maskppo.sim.variation import Looks
@@ -27,13 +27,13 @@ class Views:
         self._everything = Camera(scene_parts(scene), scene.lens, usable_cores())
         labels = range(FIRST_OBJECT, FIRST_OBJECT + scene.object_count)
         self._alone = [Camera(scene_parts(scene, [label]), scene.lens, usable_cores()) for label in labels]
-        self.furnish(scene.props)
+        self.set_props(scene.props)
 
-    def furnish(self, trays: Trays) -> None:
+    def set_props(self, props_by_env: PropsByEnv) -> None:
         for camera in (self._outside, self._beside, self._everything):
-            camera.furnish(prop_parts(self._scene, trays))
+            camera.set_parts(prop_parts(self._scene, props_by_env))
         for index, camera in enumerate(self._alone):
-            camera.furnish(prop_parts(self._scene, trays, only=index))
+            camera.set_parts(prop_parts(self._scene, props_by_env, only=index))
 
     def outside(self, body_poses: Tensor, looks: Looks | None = None, envs: Sequence[int] | None = None) -> Tensor:
         """(N, 512, 512, 3): the robot and tray as an onlooker sees them, in these environments or in all."""

@@ -19,7 +19,7 @@ VERSION = 3  # raise it when a conversion's result changes
 MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles
 
 
-class Job:
+class Conversion:
     """What a conversion reads, and what it has to say."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Job:
 
 
 def cached(
-    options: list[Any], convert: Callable[[Job, Path], Any], sources: list[Path] | None = None
+    options: list[Any], convert: Callable[[Conversion, Path], Any], sources: list[Path] | None = None
 ) -> tuple[Path, Any]:
     """The folder that `convert` filled, and what it returned. `options` and that result must go into JSON.
 
@@ -44,10 +44,10 @@ def cached(
         entry = json.loads(index.read_bytes()) if index.exists() else None
         if not (entry and (root / entry["folder"]).is_dir() and _unchanged(entry["sources"])):
             with tempfile.TemporaryDirectory(dir=root) as scratch:
-                job = Job()
-                result = convert(job, Path(scratch, "result"))
+                conversion = Conversion()
+                result = convert(conversion, Path(scratch, "result"))
                 # A changed source gets a new folder, since a running simulation may still read the old one.
-                entry = {"folder": _name([index.stem, job.sources]), "result": result, **vars(job)}
+                entry = {"folder": _name([index.stem, conversion.sources]), "result": result, **vars(conversion)}
                 shutil.rmtree(root / entry["folder"], ignore_errors=True)
                 Path(scratch, "result").rename(root / entry["folder"])
             write_json(index, entry)

@@ -12,7 +12,7 @@ from typing import Any, Sequence
 import trimesh
 
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.sim.importer.cache import Job
+from isaac_maskppo.sim.importer.cache import Conversion
 from isaac_maskppo.sim.importer.colours import note_gltf_colours
 
 TEXT_FORMATS = (".obj", ".mtl")
@@ -26,30 +26,30 @@ ONE_NUMBER_COLOUR = re.compile(rb"^(\s*K[ads])([ \t]+[\d.e-]+)[ \t\r]*$", re.IGN
 logging.getLogger("trimesh").addHandler(logging.NullHandler())  # it logs a traceback for what we warn of
 
 
-class Neighbours(trimesh.resolvers.FilePathResolver):
+class MaterialResolver(trimesh.resolvers.FilePathResolver):
     """Finds a mesh's materials and textures, also where Windows wrote their names, and notes the missing ones."""
 
-    def __init__(self, job: Job, path: Path) -> None:
+    def __init__(self, conversion: Conversion, path: Path) -> None:
         super().__init__(str(path))
-        self._job, self._path = job, path
+        self._conversion, self._path = conversion, path
 
     def get(self, name: str) -> bytes:
         name = MAP_OPTIONS.sub("", name.strip()).strip('"')
         folder, given = self._path.parent, Path(name.replace("\\", "/"))
         alike = [other for other in sorted(folder.iterdir()) if other.name.casefold() == given.name.casefold()]
         for path in (folder / given, *alike):
-            if self._job.has(path):
+            if self._conversion.has(path):
                 return _contents(path)
-        self._job.warnings.append(f"{self._path} names {name}, which is missing, so its colours are not used.")
+        self._conversion.warnings.append(f"{self._path} names {name}, which is missing, so its colours are not used.")
         raise FileNotFoundError(name)
 
 
-def read_pieces(job: Job, path: Path) -> list[trimesh.Trimesh]:
+def read_pieces(conversion: Conversion, path: Path) -> list[trimesh.Trimesh]:
     """One for each material, all in the file's own frame."""
-    if not job.has(path):
+    if not conversion.has(path):
         raise UserError(f"There is no file {path}. Give the path of the mesh itself.")
     try:
-        kind, resolver = path.suffix.lower()[1:], Neighbours(job, path)
+        kind, resolver = path.suffix.lower()[1:], MaterialResolver(conversion, path)
         scene: Any = trimesh.load(io.BytesIO(_contents(path)), kind, resolver, force="scene")
         if kind in ("glb", "gltf"):
             note_gltf_colours(scene)

@@ -13,9 +13,9 @@ from scipy.spatial import ConvexHull
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.files import MESH_FORMATS, user_path
-from isaac_maskppo.sim.importer.cache import Job, cached
+from isaac_maskppo.sim.importer.baking import with_baked_texture
+from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
-from isaac_maskppo.sim.importer.skins import skinned
 from isaac_maskppo.sim.shapes import Solid, hull, joined
 from isaac_maskppo.sim.urdf_writer import Link, write_urdf
 
@@ -72,10 +72,10 @@ def _convert(
     scale: float,
     mass: float | None,
     colour: Sequence[float] | None,
-    job: Job,
+    conversion: Conversion,
     folder: Path,
 ) -> tuple[float, float, float]:
-    pieces = read_pieces(job, path)
+    pieces = read_pieces(conversion, path)
     shape = simplified(pieces, FACES)
     to_box, sizes = _bounding_box(path, shape)
     _check_size(advise, path, scale * sizes, units)
@@ -93,7 +93,7 @@ def _convert(
         mesh.apply_translation(-origin)
     mass = mass or max(0.005, DENSITY * solid.volume)
     inertia = (solid.moment_inertia * mass / solid.mass)[np.triu_indices(3)]
-    visual = skinned(shape, pieces, colour or UNPAINTED, override=bool(colour))
+    visual = with_baked_texture(shape, pieces, colour or UNPAINTED, override=bool(colour))
     write_urdf(folder, NAME, [Link(NAME, mass, list(solid.center_mass), list(inertia), {}, solids, [visual])], [])
     return float(np.ptp(section[:, 1])), float(np.ptp(section[:, 2])), 2 * float(abs(shape.bounds[:, 2]).max())
 

@@ -14,9 +14,9 @@ from trimesh.transformations import euler_from_matrix
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.files import user_path
-from isaac_maskppo.sim.importer.cache import Job, cached
+from isaac_maskppo.sim.importer.baking import with_baked_texture
+from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
-from isaac_maskppo.sim.importer.skins import skinned
 from isaac_maskppo.sim.shapes import Solid
 from isaac_maskppo.sim.urdf import JointEntry, LinkEntry, Shape, parse_urdf
 from isaac_maskppo.sim.urdf_writer import COLOURS, Joint, Link, write_urdf
@@ -30,20 +30,20 @@ def import_robot(urdf: str) -> Path:
     return cached([str(path)], partial(_convert, path))[0] / "panda/panda.urdf"
 
 
-def _convert(path: Path, job: Job, folder: Path) -> None:
-    if not job.has(path):
+def _convert(path: Path, conversion: Conversion, folder: Path) -> None:
+    if not conversion.has(path):
         raise UserError(f"task.robot.urdf: there is no file {path}.")
     if path.suffix.lower() == ".xacro":
         raise UserError(f"{path} is a xacro template. Expand it first: xacro FILE hand:=true > panda.urdf")
     our_links, our_joints = parse_urdf(ASSET_ROOT / "urdf/panda/panda.urdf")
     try:
-        description = Description(job, path, our_links)
+        description = Description(conversion, path, our_links)
         links = [description.link(link) for link in our_links]
         joints = [description.joint(joint) for joint in our_joints]
     except (ElementTree.ParseError, KeyError, IndexError, ValueError) as error:
         raise UserError(f"{path} is not a URDF that we can read ({error!r}). Check it with check_urdf.") from None
     if description.unseen:
-        job.warnings.append(
+        conversion.warnings.append(
             f"{len(description.unseen)} visual meshes of {path} are missing, such as {min(description.unseen)}. "
             "Collision shapes are drawn instead."
         )
@@ -53,9 +53,9 @@ def _convert(path: Path, job: Job, folder: Path) -> None:
 class Description:
     """Links are matched by the end of their names, so `fr3_link1` and `fer_link1` do for `panda_link1`."""
 
-    def __init__(self, job: Job, path: Path, ours: Sequence[LinkEntry]) -> None:
+    def __init__(self, conversion: Conversion, path: Path, ours: Sequence[LinkEntry]) -> None:
         links, joints = parse_urdf(path)
-        self._job, self._path, self._links = job, path, {}
+        self._conversion, self._path, self._links = conversion, path, {}
         self._joint_above = {joint.child: joint for joint in joints}
         self.unseen: set[str] = set()
         for name in (link.name for link in ours):
@@ -73,7 +73,7 @@ class Description:
             raise UserError(f"{self._path} gives {theirs.name} no collision shape, so it cannot grasp.")
         pieces = [piece for shape in theirs.visuals for piece in self._visual(shape)]
         pieces = pieces or [solid.mesh for solid in collisions]
-        visuals = [skinned(simplified(pieces, FACES), pieces, COLOURS["white"])] if pieces else []
+        visuals = [with_baked_texture(simplified(pieces, FACES), pieces, COLOURS["white"])] if pieces else []
         inertia = list(inertial.inertia[np.triu_indices(3)])
         return Link(ours.name, inertial.mass, list(inertial.centre), inertia, {}, collisions, visuals)
 
@@ -113,9 +113,9 @@ class Description:
         """None if the file is missing. A ROS package is not known here, so ever shorter ends of the name are sought."""
         parts = Path(str(shape.file).rpartition("://")[2]).parts
         places = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in self._path.parents)
-        path = next(filter(self._job.has, places), None)
+        path = next(filter(self._conversion.has, places), None)
         transform = shape.origin @ np.diag([*shape.sizes.get("scale", (1, 1, 1)), 1])
-        return [piece.apply_transform(transform) for piece in read_pieces(self._job, path)] if path else []
+        return [piece.apply_transform(transform) for piece in read_pieces(self._conversion, path)] if path else []
 
 
 def _primitive(shape: Shape) -> Solid:

@@ -72,7 +72,7 @@ class ClearancePlanner:
         """Each grasp's shift (m), yaw and cost, (N, K) each."""
         task, target = self._task, self._task.target_pose()
         rows, poses = torch.arange(task.num_envs), task.sim.body_poses()[:, task.scene.first_object_body :]
-        outlines = poses.new_tensor(np.array([[prop.outline for prop in props] for props in task.stock.trays]))
+        outlines = poses.new_tensor(np.array([[prop.outline for prop in props] for props in task.objects.props_by_env]))
         points = poses[:, :, None, :3] + quat_rotate(poses[:, :, None, 3:], outlines)  # (N, O, P, 3)
         own = outlines[rows, task.targets]
         half_length = torch.minimum(own[..., 0].amax(1), -own[..., 0].amin(1))

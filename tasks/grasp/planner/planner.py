@@ -45,7 +45,7 @@ class GraspPlanner:
     def practise(self, progress: float) -> tuple[int, dict[str, float]]:
         """Tries some grasps on new layouts, and learns. Returns the steps taken, and metrics. `progress` is 0 to 1."""
         task = self._task
-        with task.unseen():
+        with task.without_rendering():
             task.reset()
             start, chances = task.snapshot(), self._chances()
             # The first try is the best known grasp. The others range wider, and the last is nearly anything.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from isaac_maskppo.sim.patterns import colour_name, draw_colour, draw_pattern
+from isaac_maskppo.sim.camera.patterns import colour_name, draw_colour, draw_pattern
 from isaac_maskppo.sim.props import Prop
 from isaac_maskppo.sim.urdf import Inertial
 from isaac_maskppo.tasks.grasp.pools.solids import Piece, block, turned
@@ -34,7 +34,7 @@ def draw_prop(random: Random, kind: str | None = None) -> Prop:
     kind = kind or str(random.choice(list(KINDS)))
     pieces, ground = KINDS[kind](random), draw_colour(random)
     grounds = [ground, *(draw_colour(random) if random.random() < 0.5 else ground for _ in pieces[1:])]
-    visuals = [piece.dressed(draw_pattern(random, colour)) for piece, colour in zip(pieces, grounds)]
+    visuals = [piece.textured(draw_pattern(random, colour)) for piece, colour in zip(pieces, grounds)]
     hulls = [piece.corners for piece in pieces]
     return Prop(f"{colour_name(visuals[0].colour)} {kind}", kind, visuals, hulls, _inertial(random, hulls))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 
 from isaac_maskppo.sim.props import LINK
-from isaac_maskppo.sim.visuals import Skin, Visual
+from isaac_maskppo.sim.visuals import Texture, Visual
 
 SIDES = 12
 AROUND = np.linspace(0, 2 * math.pi, SIDES + 1) + math.pi / SIDES  # so that a flat side lies at the bottom
@@ -30,9 +30,9 @@ class Piece(NamedTuple):
         vertices, corners = (points @ turn.T + offset for points in (self.vertices, self.corners))
         return self._replace(vertices=vertices, normals=self.normals @ turn.T, corners=corners)
 
-    def dressed(self, texture: np.ndarray) -> Visual:
-        skin = Skin(self.normals, self.uv, texture)
-        return Visual(LINK, self.vertices, self.faces, texture.mean((0, 1)) / 255, skin)
+    def textured(self, image: np.ndarray) -> Visual:
+        texture = Texture(self.normals, self.uv, image)
+        return Visual(LINK, self.vertices, self.faces, image.mean((0, 1)) / 255, texture)
 
 
 def block(sizes: Sequence[float]) -> Piece:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import torch
 
-from isaac_maskppo.sim.camera import Camera, Part
+from isaac_maskppo.sim.camera.renderer import Camera, Part
 from isaac_maskppo.sim.rotations import compose
 from isaac_maskppo.sim.scene import Lens
 from isaac_maskppo.sim.urdf import read_urdf
@@ -41,8 +41,8 @@ def parts_of(actors):
     parts, body = [], 0
     for actor in actors:
         for visual in read_urdf(actor.asset.path).visuals:
-            if visual.skin and not actor.asset.options.use_mesh_materials:
-                visual = dataclasses.replace(visual, skin=None)
+            if visual.texture and not actor.asset.options.use_mesh_materials:
+                visual = dataclasses.replace(visual, texture=None)
             parts.append(Part(body + actor.asset.links.index(visual.link), actor.segmentation_id, visual))
         body += len(actor.asset.links)
     return parts
@@ -63,7 +63,7 @@ class State:
         self.fetched, self.posed, self.accessing = True, None, False
         lens = sim.envs[0].camera.properties
         self.camera = Camera([], Lens(lens.width, lens.horizontal_fov, lens.near_plane))
-        self.camera.furnish([parts_of(env.actors) for env in sim.envs])
+        self.camera.set_parts([parts_of(env.actors) for env in sim.envs])
 
     def acquire(self, name):
         def check():

@@ -12,7 +12,7 @@ import warp as wp
 from torch import Tensor
 
 from isaac_maskppo.sim.host import send
-from isaac_maskppo.sim.mujoco_model import HAND_CAMERA, LENS_TO_MUJOCO, body_names
+from isaac_maskppo.sim.mujoco.model import HAND_CAMERA, LENS_TO_MUJOCO, body_names
 from isaac_maskppo.sim.rotations import compose, quat_mul
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.variation import Variation
@@ -39,7 +39,7 @@ FIELDS = (
 OF_PROPS = ("geom_dataid", "geom_size", "geom_aabb", "geom_rbound", "geom_pos", "geom_quat", "body_ipos", "body_iquat")
 
 
-def furnish(warp_model: mjw.Model, models: Sequence[mujoco.MjModel], scene: Scene) -> None:
+def set_props(warp_model: mjw.Model, models: Sequence[mujoco.MjModel], scene: Scene) -> None:
     """Gives each world the shapes of its own model. `warp_model` holds their hulls last, world after world."""
     hulls = scene.object_count * scene.most_hulls
     for name in OF_PROPS:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from isaac_maskppo.errors import UserError, warn
-from isaac_maskppo.sim.physx_settings import SolverSettings, material_friction
+from isaac_maskppo.sim.physx.settings import SolverSettings, material_friction
 from isaac_maskppo.sim.props import Prop
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import SimSettings
@@ -121,10 +121,10 @@ class World:
         self._ground, self._fixture = ground, fixture
         self._props: Sequence[Prop] = ()
         self._hold(objects)
-        self.furnish(props)
+        self.set_props(props)
         self.vary(1.0, np.ones(len(self._bodies)))
 
-    def furnish(self, props: Sequence[Prop]) -> bool:
+    def set_props(self, props: Sequence[Prop]) -> bool:
         """Whether they are new. If so, `vary` and `place` must follow."""
         if list(props) == list(self._props):
             return False

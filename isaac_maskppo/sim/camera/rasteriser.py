@@ -1,6 +1,6 @@
 """A z-buffer rasteriser, compiled by numba. It holds no lock, so threads can share a batch.
 
-A flat face is filled with its colour. A skinned one is filled with its number, and only the pixels that it still has
+A flat face is filled with its colour. A textured one is filled with its number, and only the pixels that it still has
 at the end are shaded and looked up in its texture.
 """
 
@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from isaac_maskppo.sim.patterns import SIDE
+from isaac_maskppo.sim.camera.patterns import SIDE
 from isaac_maskppo.sim.scene import FIXTURE
 
 SKY = (200, 208, 218)
-SKINNED = 1 << 31  # in an ink, whose three low bytes are then a row of the paints
+TEXTURED = 1 << 31  # in an ink, whose three low bytes are then a row of the paints
 # A paint's columns. u, v and the shade are each three factors on a pixel's column, row and 1, to multiply by its depth.
 U, V, SHADE, TINT, KEPT, FIRST_TEXEL, HEIGHT, WIDTH, PAINT_SIZE = 0, 3, 6, 9, 12, 13, 14, 15, 16
 ON_THE_PATTERN = -1  # as a first texel
@@ -26,7 +26,7 @@ class Geometry(NamedTuple):
     """P visuals, one after another, each in its body's frame."""
 
     vertices: np.ndarray  # (V, 3)
-    shading: np.ndarray  # (V, 5): a skin's normal, u and v
+    shading: np.ndarray  # (V, 5): a texture's normal, u and v
     faces: np.ndarray  # (F, 3), counted from their visual's first vertex
     normals: np.ndarray  # (F, 3)
     spans: np.ndarray  # (P, 7): first and end vertex, first and end face, first texel, the texture's height and width
@@ -129,7 +129,7 @@ def _spread_over_screen(
 
 @_inlined
 def _painted(paint: np.ndarray, texels: np.ndarray, pattern: np.ndarray, row: int, column: int, depth: float) -> int:
-    """A skinned pixel's red, green and blue, a byte each."""
+    """A textured pixel's red, green and blue, a byte each."""
     u = (paint[U] * column + paint[U + 1] * row + paint[U + 2]) * depth
     v = (paint[V] * column + paint[V + 1] * row + paint[V + 2]) * depth
     shade = (paint[SHADE] * column + paint[SHADE + 1] * row + paint[SHADE + 2]) * depth
@@ -196,7 +196,7 @@ def rasterise(
             for vertex in range(span[0], span[1]):
                 for i in range(3):
                     points[vertex - span[0], i] = _transform(view, vertices[vertex], i)
-            has_skin, has_print = span[5] > 0, label == FIXTURE and prints[env, 2] > 0
+            has_texture, has_print = span[5] > 0, label == FIXTURE and prints[env, 2] > 0
 
             for face in range(span[2], span[3]):
                 nx, ny, nz = normals[face, 0], normals[face, 1], normals[face, 2]
@@ -212,24 +212,24 @@ def rasterise(
                     continue
                 shade = ambient + diffuse * max(0.0, nx * light[0] + ny * light[1] + nz * light[2])
                 ink = label << 24
-                if has_skin or has_print:
+                if has_texture or has_print:
                     paint = paints[painted]
-                    ink, painted = ink | SKINNED | painted, painted + 1
+                    ink, painted = ink | TEXTURED | painted, painted + 1
                     for corner in range(3):
                         at = span[0] + faces[face, corner]
-                        if has_skin:
+                        if has_texture:
                             lit = shading[at, 0] * light[0] + shading[at, 1] * light[1] + shading[at, 2] * light[2]
                             shade = ambient + diffuse * max(0.0, lit)
                         for i in range(2):  # a print falls slantwise, so that it reaches the walls too
                             printed = (vertices[at, i] + vertices[at, 2]) * prints[env, 1]
-                            corners[corner, i] = shading[at, 3 + i] if has_skin else printed
+                            corners[corner, i] = shading[at, 3 + i] if has_texture else printed
                         corners[corner, 2] = shade
                     _spread_over_screen(points, faces[face], corners, focal, size, paint)
-                    paint[KEPT] = 1 - tint[3] if has_skin else prints[env, 2]
+                    paint[KEPT] = 1 - tint[3] if has_texture else prints[env, 2]
                     for i in range(3):
-                        paint[TINT + i] = (1 - paint[KEPT]) * (255 * tint[i] if has_skin else colour[i])
-                    paint[FIRST_TEXEL] = span[4] if has_skin else ON_THE_PATTERN
-                    paint[HEIGHT], paint[WIDTH] = span[5] if has_skin else SIDE, span[6] if has_skin else SIDE
+                        paint[TINT + i] = (1 - paint[KEPT]) * (255 * tint[i] if has_texture else colour[i])
+                    paint[FIRST_TEXEL] = span[4] if has_texture else ON_THE_PATTERN
+                    paint[HEIGHT], paint[WIDTH] = span[5] if has_texture else SIDE, span[6] if has_texture else SIDE
                 else:
                     for channel in range(3):
                         ink |= int(min(255.0, colour[channel] * shade)) << 8 * channel
@@ -240,7 +240,7 @@ def rasterise(
             for column in range(size):
                 nearness[row, column] = np.float32(1) / nearness[row, column]
             for column in range(size if painted else 0):
-                if inks[row, column] & SKINNED:
+                if inks[row, column] & TEXTURED:
                     paint = paints[inks[row, column] & 0xFFFFFF]
                     shaded = _painted(paint, texels, pattern, row, column, nearness[row, column])
                     inks[row, column] = inks[row, column] & 0x7F000000 | shaded

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.machine import usable_cores
-from isaac_maskppo.sim import mjwarp_variation
-from isaac_maskppo.sim.hand_camera import HandCamera
+from isaac_maskppo.sim.camera.hand import HandCamera
+from isaac_maskppo.sim.camera.rasteriser import SKY
 from isaac_maskppo.sim.host import Flags, send
-from isaac_maskppo.sim.mujoco_arrays import MujocoArrays
-from isaac_maskppo.sim.mujoco_model import HAND_CAMERA, VISUAL_GROUP, build_model, geom_labels
-from isaac_maskppo.sim.mujoco_props import PropModels
-from isaac_maskppo.sim.mujoco_viewer import MujocoViewer
-from isaac_maskppo.sim.rasteriser import SKY
+from isaac_maskppo.sim.mjwarp.variation import FIELDS, OF_PROPS, set_props, vary
+from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
+from isaac_maskppo.sim.mujoco.model import HAND_CAMERA, VISUAL_GROUP, build_model, geom_labels
+from isaac_maskppo.sim.mujoco.props import PropModels
+from isaac_maskppo.sim.mujoco.viewer import MujocoViewer
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState, diverged
@@ -49,7 +49,7 @@ class MjwarpSimulator:
         self._cpu_camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
         self._scene, self._variation = scene, Variation.none(scene, num_envs)
         # The CPU camera draws these: Warp's renderer would shade them otherwise, and has one set of meshes.
-        self._has_skins, self._has_prints = scene.has_skins, False
+        self._has_textures, self._has_prints = scene.has_textures, False
         self._overflows = Flags(len(KINDS), self.device)
         self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
@@ -62,10 +62,10 @@ class MjwarpSimulator:
         if self.device.type == "cuda" and not wp.is_conditional_graph_supported():
             raise UserError("MuJoCo Warp needs a driver for CUDA 12.4 or later. Update it, or use sim=mujoco.")
         with self._in_warp():
-            own_fields = (*mjwarp_variation.FIELDS, *(mjwarp_variation.OF_PROPS if props else ()))
+            own_fields = (*FIELDS, *(OF_PROPS if props else ()))
             self._model = mjw.put_model(model, dict.fromkeys(own_fields, num_envs))
             if props:
-                mjwarp_variation.furnish(self._model, self._models, scene)
+                set_props(self._model, self._models, scene)
                 self.set_variation(torch.arange(num_envs), self.get_variation())
             if torch.are_deterministic_algorithms_enabled():  # torch_deterministic
                 self._model.opt.deterministic = mjw.DeterminismType.ALL
@@ -75,7 +75,7 @@ class MjwarpSimulator:
             )
             self._place = self._graph(lambda: mjw.kinematics(self._model, self._data))
             self._step = self._graph(lambda: mjw.step(self._model, self._data))
-            if not self._has_skins:
+            if not self._has_textures:
                 self._context = self._render_context(model, num_envs)
                 self._draw = self._graph(self._draw_now)
             mjw.reset_data(self._model, self._data)  # capturing a graph takes a real step first
@@ -98,7 +98,7 @@ class MjwarpSimulator:
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
         self._variation.put(env_ids, variation)
         self._has_prints = bool(self._variation.prints[:, 2].any())
-        mjwarp_variation.vary(self._model, self._models, self._scene, env_ids, variation)
+        vary(self._model, self._models, self._scene, env_ids, variation)
 
     def advance(self, dof_targets: Tensor) -> None:
         targets, path = dof_targets.contiguous(), []
@@ -120,7 +120,7 @@ class MjwarpSimulator:
         return self._arrays.hand_jacobian(*self._fields("xpos", "xanchor", "xaxis"))
 
     def render(self) -> Frame:
-        if self._has_skins or self._has_prints:
+        if self._has_textures or self._has_prints:
             frame = self._cpu_camera.render(self.body_poses(), self._variation)
             return Frame(*(send(part, self.device) for part in frame))
         with self._in_warp():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from isaac_maskppo.sim.camera import Camera, prop_parts, scene_parts
-from isaac_maskppo.sim.props import Trays
+from isaac_maskppo.sim.camera.renderer import Camera, prop_parts, scene_parts
+from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Frame
@@ -18,10 +18,10 @@ class HandCamera:
         self._hand, self._mount = scene.hand_body, torch.tensor(scene.camera_pose)
         self._camera = Camera(scene_parts(scene), scene.lens, threads)
         self._scene = scene
-        self.furnish(scene.props)
+        self.set_props(scene.props)
 
-    def furnish(self, trays: Trays) -> None:
-        self._camera.furnish(prop_parts(self._scene, trays))
+    def set_props(self, props_by_env: PropsByEnv) -> None:
+        self._camera.set_parts(prop_parts(self._scene, props_by_env))
 
     def render(self, body_poses: Tensor, variation: Variation) -> Frame:
         body_poses = body_poses.cpu()

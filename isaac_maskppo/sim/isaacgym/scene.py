@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Sequence
 from isaacgym import gymapi
 
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.sim.physx_settings import material_friction
+from isaac_maskppo.sim.physx.settings import material_friction
 from isaac_maskppo.sim.props import Prop, write_prop
 from isaac_maskppo.sim.scene import FIXTURE, ROBOT, Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
@@ -106,8 +106,8 @@ def _load_asset(gym: Any, sim: Any, scene: Scene, urdf: Path, fixed: bool) -> An
     options.fix_base_link = options.disable_gravity = fixed
     options.collapse_fixed_joints = False  # or the hand would not be a body of its own
     options.flip_visual_attachments = False  # our meshes are z-up already
-    options.use_mesh_materials = has_skins = any(urdf.parent.glob("*.mtl"))
-    options.mesh_normal_mode = gymapi.FROM_ASSET if has_skins else gymapi.COMPUTE_PER_FACE
+    options.use_mesh_materials = has_textures = any(urdf.parent.glob("*.mtl"))
+    options.mesh_normal_mode = gymapi.FROM_ASSET if has_textures else gymapi.COMPUTE_PER_FACE
     options.angular_damping = 0.0 if fixed else scene.angular_damping
     options.use_physx_armature = True
     asset = gym.load_asset(sim, str(urdf.parent), urdf.name, options)

@@ -1,4 +1,4 @@
-"""Saves physics in training, where it decides nothing. Held-out episodes never come here."""
+"""For `train.hurry`: settled layouts are kept, and played again. Held-out episodes never come here."""
 
 from __future__ import annotations
 
@@ -11,30 +11,24 @@ from torch import Tensor
 
 from isaac_maskppo.sim.host import send
 from isaac_maskppo.sim.rotations import compose
-from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, GRASP_HEIGHT, START_HEIGHT
 
 TURNS = 4  # the tray is square, so a settled layout turned by a quarter is as likely as any other
 SOLVED_WEIGHT = 0.15  # how often a layout is retried that has never failed, beside 1.15 for one that always has
 
 
-class Hurry:
-    """The hand glides while it is above every pile, and one settling serves four episodes, in its four turns.
+class LayoutCache:
+    """One settling serves four episodes, in its four turns.
 
     With `retry`, the later three go mostly to the layouts that failed, in whichever environment.
     """
 
-    def __init__(self, num_envs: int, objects: int, stack_height: float, retry: bool, device: torch.device) -> None:
-        self.retry = retry
-        self.stay_above(stack_height)
+    def __init__(self, num_envs: int, objects: int, device: torch.device) -> None:
+        self.retry = False
         self._num_envs, self._device = num_envs, device
         self._poses = torch.zeros(num_envs, objects, 7, device=device)
         self._kept = np.full(num_envs, -1)  # the number of each environment's layout in `_poses`
         self._tally = torch.zeros(num_envs, 2, device=device)  # each kept layout's failures and episodes
         self._playing = torch.arange(num_envs, device=device)  # which of them each environment has
-
-    def stay_above(self, height: float) -> None:
-        descent = (START_HEIGHT - GRASP_HEIGHT) / EPISODE_STEPS
-        self.clear_steps = math.floor((START_HEIGHT - height) / descent)
 
     def unturned(self, numbers: np.ndarray) -> np.ndarray:
         """The layouts of which these are turns. It depends on the number alone, so that a run resumes exactly."""
@@ -48,7 +42,7 @@ class Hurry:
         self._kept[envs], self._poses[rows] = self.unturned(numbers), settled
         self._tally.index_fill_(0, rows, 0)
 
-    def deal(self, envs: np.ndarray, numbers: np.ndarray) -> Tensor:
+    def poses_for(self, envs: np.ndarray, numbers: np.ndarray) -> Tensor:
         """The objects' poses (len(envs), O, 7) for these episodes."""
         rows = chosen = send(envs, self._device)
         if self.retried(numbers).all():

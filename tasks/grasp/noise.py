@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.sim.host import send
-from isaac_maskppo.tasks.grasp.layouts import DELAY_STREAM, NOISE_STREAM, Numbered
+from isaac_maskppo.tasks.grasp.layouts import DELAY_STREAM, NOISE_STREAM, LayoutIds
 
 NOISE = 15.0  # grey levels: the most that an episode's standard deviation is, at full strength
 
 
-class Delay:
+class ActionDelay:
     def __init__(self, num_envs: int, device: torch.device) -> None:
         self.state = torch.zeros(num_envs, 4, device=device)  # whether it is late, and the action on its way
 
-    def begin(self, env_ids: Tensor, share: float, layouts: Numbered) -> None:
+    def begin(self, env_ids: Tensor, share: float, layouts: LayoutIds) -> None:
         """`share` of episodes are late. Those stand still in their first step."""
         rows = np.zeros((len(layouts.numbers), 4), np.float32)
         if share:
@@ -29,7 +29,7 @@ class Delay:
         return torch.where(late.bool(), before, actions)
 
 
-def with_noise(pictures: Tensor, strength: float, layouts: Numbered, steps: np.ndarray) -> Tensor:
+def with_noise(pictures: Tensor, strength: float, layouts: LayoutIds, steps: np.ndarray) -> Tensor:
     """It follows from the layout and the step, so not from the number of environments."""
     noise = np.empty(pictures.shape, np.float32)
     for field, episode, step in zip(noise, layouts.keys(NOISE_STREAM), steps.tolist()):

@@ -11,8 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from isaac_maskppo.machine import usable_cores
-from isaac_maskppo.sim.camera import Camera, Part
-from isaac_maskppo.sim.patterns import draw_colour, draw_pattern
+from isaac_maskppo.sim.camera.patterns import draw_colour, draw_pattern
+from isaac_maskppo.sim.camera.renderer import Camera, Part
 from isaac_maskppo.sim.props import Prop
 from isaac_maskppo.sim.rotations import look_at, quat_about, quat_mul
 from isaac_maskppo.sim.scene import BACKGROUND, FIRST_OBJECT, Lens
@@ -25,7 +25,7 @@ TILT, OFF_CENTRE, FARTHER = math.radians(35), math.radians(5), 1.15
 PLAIN_SHARE = 0.3  # of varied pictures keep the usual background
 
 
-class Portraits:
+class TargetCamera:
     def __init__(self, lens: Lens) -> None:
         self._camera = Camera([], lens, usable_cores())
 
@@ -53,7 +53,7 @@ class Portraits:
         return torch.lerp(images.rgb.float(), backgrounds.float(), shown[..., None]).round().byte()
 
     def _set_up(self, props: Sequence[Prop]) -> tuple[Tensor, Tensor]:
-        self._camera.furnish([[Part(0, FIRST_OBJECT, visual) for visual in prop.visuals] for prop in props])
+        self._camera.set_parts([[Part(0, FIRST_OBJECT, visual) for visual in prop.visuals] for prop in props])
         poses, eyes = torch.zeros(len(props), 1, 7), look_at(EYE, (0.0, 0.0, 0.0)).repeat(len(props), 1)
         poses[..., 6] = 1
         for eye, prop in zip(eyes, props):

@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 import mujoco
 import numpy as np
 
-from isaac_maskppo.sim.mujoco_model import (
+from isaac_maskppo.sim.mujoco.model import (
     COLLISION_GROUP,
     CONTACT_IMPEDANCE,
     OTHER_CONTACTS,
@@ -36,14 +36,14 @@ class PropModels:
     def __init__(self, scene: Scene, settings: SimSettings, faces: Sequence[int] = FACES) -> None:
         """With no `faces`, each mesh has its hull's. `with_every_hull` needs that: else an unused mesh gets no hull."""
         self._faces = faces
-        self._scene, self._bare, self.trays = scene, build_spec(scene, settings), scene.props
+        self._scene, self._bare, self.props_by_env = scene, build_spec(scene, settings), scene.props
         self._built: dict[Contents, mujoco.MjModel] = {}
         self.models: list[mujoco.MjModel] = []
         self.catch_up(Variation.none(scene, len(scene.props)))
 
     def catch_up(self, variation: Variation) -> bool:
-        """Brings `models` into line with `trays` and `variation`, and says whether any has changed."""
-        rows = zip(self.trays, variation.friction.tolist(), variation.masses.tolist())
+        """Brings `models` into line with `props_by_env` and `variation`, and says whether any has changed."""
+        rows = zip(self.props_by_env, variation.friction.tolist(), variation.masses.tolist())
         wanted = [Contents(tuple(props), friction, tuple(masses)) for props, friction, masses in rows]
         self._built = {one: self._built.get(one) or self._compile(one) for one in dict.fromkeys(wanted)}
         before, self.models = self.models, [self._built[one] for one in wanted]
@@ -52,7 +52,7 @@ class PropModels:
     def with_every_hull(self) -> mujoco.MjModel:
         """The first environment's model, with all the others' hulls after its own, as meshes that nothing uses."""
         spec = self._spec(next(iter(self._built)))
-        for prop in (prop for props in self.trays[1:] for prop in props):
+        for prop in (prop for props in self.props_by_env[1:] for prop in props):
             self._add_meshes(spec, prop)
         return compile_model(spec, self._scene)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.sim.mujoco_model import body_names
+from isaac_maskppo.sim.mujoco.model import body_names
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import SimState

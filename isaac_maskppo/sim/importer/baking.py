@@ -1,4 +1,4 @@
-"""Dresses a simplified mesh in the colours of the one that it came from."""
+"""Bakes the colours of a mesh into a texture for its simplified copy."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import trimesh
 from scipy.spatial import cKDTree
 
 from isaac_maskppo.sim.importer.colours import colours_at
-from isaac_maskppo.sim.visuals import Skin, Visual
+from isaac_maskppo.sim.visuals import Texture, Visual
 
 SAMPLES = 150_000  # of the original's surface
 TEXTURE_SIDE = 256  # pixels, at most
@@ -18,7 +18,7 @@ FEWEST_FACES = 4  # MuJoCo takes no smaller mesh
 CREASE = math.radians(40)  # an edge that is sharper stays sharp
 
 
-def skinned(
+def with_baked_texture(
     shape: trimesh.Trimesh, pieces: Sequence[trimesh.Trimesh], plain: Sequence[float], override: bool = False
 ) -> Visual:
     """`plain` is the colour for a piece with none, or to `override` theirs."""
@@ -30,14 +30,16 @@ def skinned(
     corners, normals = np.array(shape.triangles), _corner_normals(shape)
     if np.ptp(colours, axis=0).any():
         uv, places = _atlas(corners)
-        texture = colours[cKDTree(points).query(places)[1]]
+        image = colours[cKDTree(points).query(places)[1]]
     else:
-        uv, texture = np.full((len(corners), 3, 2), 0.5), colours[:1, None]
+        uv, image = np.full((len(corners), 3, 2), 0.5), colours[:1, None]
     if not shape.is_watertight:  # the camera skips faces that look away, which here may be in sight
         corners, uv = (np.concatenate([part, part[:, ::-1]]) for part in (corners, uv))
         normals = np.concatenate([normals, -normals[:, ::-1]])
-    skin = Skin(normals.reshape(-1, 3), uv.reshape(-1, 2), texture.round().astype(np.uint8))
-    return Visual("", corners.reshape(-1, 3), np.arange(3 * len(corners)).reshape(-1, 3), colours.mean(0) / 255, skin)
+    texture = Texture(normals.reshape(-1, 3), uv.reshape(-1, 2), image.round().astype(np.uint8))
+    return Visual(
+        "", corners.reshape(-1, 3), np.arange(3 * len(corners)).reshape(-1, 3), colours.mean(0) / 255, texture
+    )
 
 
 def _corner_normals(shape: trimesh.Trimesh) -> np.ndarray:

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import usable_cores
-from isaac_maskppo.sim.hand_camera import HandCamera
-from isaac_maskppo.sim.mujoco_arrays import MujocoArrays
-from isaac_maskppo.sim.mujoco_model import body_names, build_model
-from isaac_maskppo.sim.mujoco_props import PropModels
-from isaac_maskppo.sim.mujoco_viewer import MujocoViewer
-from isaac_maskppo.sim.props import Trays
+from isaac_maskppo.sim.camera.hand import HandCamera
+from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
+from isaac_maskppo.sim.mujoco.model import body_names, build_model
+from isaac_maskppo.sim.mujoco.props import PropModels
+from isaac_maskppo.sim.mujoco.viewer import MujocoViewer
+from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState, diverged
@@ -55,10 +55,10 @@ class MujocoSimulator:
         self._batch.qacc_warmstart[ids] = 0  # so that an episode does not depend on the one before
         self._batch.forward(np.sort(ids), stage=POSITIONS_ONLY)
 
-    def set_props(self, trays: Trays) -> None:
+    def set_props(self, props_by_env: PropsByEnv) -> None:
         assert self._props is not None
-        self._props.trays = trays
-        self._camera.furnish(trays)
+        self._props.props_by_env = props_by_env
+        self._camera.set_props(props_by_env)
 
     def get_variation(self) -> Variation:
         return self._variation.copy()

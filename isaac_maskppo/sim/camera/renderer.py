@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.sim.patterns import SIDE, numbered_pattern
-from isaac_maskppo.sim.props import Trays
-from isaac_maskppo.sim.rasteriser import Geometry, rasterise
+from isaac_maskppo.sim.camera.patterns import SIDE, numbered_pattern
+from isaac_maskppo.sim.camera.rasteriser import Geometry, rasterise
+from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens, Scene
 from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.sim.variation import Looks
@@ -42,7 +42,7 @@ def scene_parts(scene: Scene, labels: Collection[int] | None = None) -> list[Par
     return [part for part in parts if labels is None or part.label in labels]
 
 
-def prop_parts(scene: Scene, trays: Trays, only: int | None = None) -> list[list[Part]]:
+def prop_parts(scene: Scene, props_by_env: PropsByEnv, only: int | None = None) -> list[list[Part]]:
     """What each environment has of its own: all of its objects, or the one in that place."""
     first = scene.first_object_body
     return [
@@ -52,7 +52,7 @@ def prop_parts(scene: Scene, trays: Trays, only: int | None = None) -> list[list
             for visual in prop.visuals
             if only in (None, index)
         ]
-        for props in trays
+        for props in props_by_env
     ]
 
 
@@ -61,9 +61,9 @@ class Camera:
         self.lens = lens
         self._threads, self._shared = threads, parts
         self._pool = ThreadPoolExecutor(threads)
-        self.furnish([])
+        self.set_parts([])
 
-    def furnish(self, own: Sequence[Sequence[Part]]) -> None:
+    def set_parts(self, own: Sequence[Sequence[Part]]) -> None:
         """Gives each environment these parts, beside those that all have."""
         self._own = own
         self._packed: tuple[Geometry, np.ndarray] | None = None  # until it is asked for a picture
@@ -114,12 +114,12 @@ def _pack(parts: Sequence[Sequence[Part]]) -> tuple[Geometry, np.ndarray]:
     spans, shading, texels = [], [], [np.zeros((0, 3), np.uint8)]
     vertex = face = texel = 0
     for visual in visuals:
-        height, width = visual.skin.texture.shape[:2] if visual.skin else (0, 0)
+        height, width = visual.texture.image.shape[:2] if visual.texture else (0, 0)
         spans.append((vertex, vertex + len(visual.vertices), face, face + len(visual.faces), texel, height, width))
         vertex, face, texel = spans[-1][1], spans[-1][3], texel + height * width
-        if visual.skin:
-            shading.append(np.hstack([visual.skin.normals, visual.skin.uv]))
-            texels.append(visual.skin.texture.reshape(-1, 3))
+        if visual.texture:
+            shading.append(np.hstack([visual.texture.normals, visual.texture.uv]))
+            texels.append(visual.texture.image.reshape(-1, 3))
         else:
             shading.append(np.zeros((len(visual.vertices), 5)))
     geometry = Geometry(

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.machine import check_memory, usable_cores
-from isaac_maskppo.sim.hand_camera import HandCamera
-from isaac_maskppo.sim.physx_world import Blueprint, World
-from isaac_maskppo.sim.props import Trays
+from isaac_maskppo.sim.camera.hand import HandCamera
+from isaac_maskppo.sim.physx.world import Blueprint, World
+from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
@@ -54,11 +54,11 @@ class PhysxSimulator:
             self._worlds[env].place(*row)
         self._poses[env_ids] = _from_sapien(np.array([self._worlds[env].poses() for env in env_ids.tolist()]))
 
-    def set_props(self, trays: Trays) -> None:
-        for env, (world, props) in enumerate(zip(self._worlds, trays)):
-            if world.furnish(props):
+    def set_props(self, props_by_env: PropsByEnv) -> None:
+        for env, (world, props) in enumerate(zip(self._worlds, props_by_env)):
+            if world.set_props(props):
                 world.vary(float(self._variation.friction[env]), self._variation.masses[env].numpy())
-        self._camera.furnish(trays)
+        self._camera.set_props(props_by_env)
 
     def get_variation(self) -> Variation:
         return self._variation.copy()

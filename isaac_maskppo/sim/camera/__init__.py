@@ -1,0 +1,1 @@
+"""The CPU camera, which needs no GL and serves every back end."""

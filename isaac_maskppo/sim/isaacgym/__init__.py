@@ -1,0 +1,1 @@
+"""The Isaac Gym back end."""

@@ -1,0 +1,1 @@
+"""The MuJoCo Warp back end."""

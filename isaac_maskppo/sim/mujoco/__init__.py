@@ -1,0 +1,1 @@
+"""The MuJoCo back end. MuJoCo Warp shares its model."""

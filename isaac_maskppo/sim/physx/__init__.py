@@ -1,0 +1,1 @@
+"""The PhysX back end, through SAPIEN."""
