@@ -1,5 +1,3 @@
-import copy
-import functools
 import os
 import shutil
 import sys
@@ -11,7 +9,6 @@ from helpers import DOUBLES
 
 import isaac_maskppo.sim.backends  # before torch, in case Isaac Gym is installed
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.config import compose
 
 import torch  # isort: skip
 
@@ -40,19 +37,6 @@ def _own_cache(tmp_path_factory):
     """So that imported meshes stay out of the user's cache."""
     folder = tmp_path_factory.mktemp("cache")
     with mock.patch("platformdirs.user_cache_path", lambda name: folder):
-        yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _composed_once():
-    """Hydra takes a sixth of a second over each configuration, and the tests ask for the same ones again and again."""
-    real = compose._hydra_compose
-    remembered = functools.lru_cache(None)(lambda groups, edits: real(list(groups), list(edits)))
-
-    def composed(groups, edits):
-        return copy.deepcopy(remembered(tuple(groups), tuple(edits)))
-
-    with mock.patch.object(compose, "_hydra_compose", composed):
         yield
 
 

@@ -15,7 +15,8 @@ from unittest import mock
 import numpy as np
 import yaml
 
-from isaac_maskppo.config.registry import CONFIG_DIR, task_defaults
+from isaac_maskppo.config.hydra_files import CONFIG_DIR
+from isaac_maskppo.config.registry import task_defaults
 from isaac_maskppo.config.tree import put
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.ppo.registration import register

@@ -6,9 +6,9 @@ import itertools
 import re
 from typing import NamedTuple, Sequence
 
-from isaac_maskppo.config.objects import PREFIX
 from isaac_maskppo.config.registry import known_choice
 from isaac_maskppo.errors import UserError, shortened
+from isaac_maskppo.sim.importer.descriptions import PREFIX
 
 GROUPS = ("task", "train", "recipe", "sim")
 # Paths and names. Hydra would refuse `(`, `,` or an accent in them, and read 007 as 7.

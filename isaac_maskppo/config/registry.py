@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import copy
 import re
-from pathlib import Path
 from typing import Mapping
 
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from isaac_maskppo import cfg
+from isaac_maskppo.config.hydra_files import CONFIG_DIR, composed
 from isaac_maskppo.config.tree import Tree, leaves, put
 from isaac_maskppo.errors import UserError, suggestion
 from isaac_maskppo.importing import import_module, import_name
 
-CONFIG_DIR = Path(cfg.__file__).parent
 PLAIN_TASK = "base/plain"
 
 _sections: dict[str, Tree] = {}  # of registered tasks, by name
@@ -36,6 +34,7 @@ def register_task(
     section.update(name=name, _target_=f"{task_class.__module__}.{task_class.__qualname__}")
     _sections[name], _classes[section["_target_"]] = section, task_class
     ConfigStore.instance().store(name, section, group="task", provider="isaac_maskppo")
+    composed.cache_clear()  # the name may have had other settings
 
 
 def class_named(target: str) -> type:

@@ -1,12 +1,14 @@
-"""Warns of each key that was typed and will do nothing. It is no error: a released program may pass it."""
+"""Warns of each key that was typed and will do nothing. It is no error: IsaacGymEnvs' users type such keys."""
 
 from __future__ import annotations
 
 from typing import Callable, Collection, NamedTuple
 
 from isaac_maskppo.config.compose import Config
+from isaac_maskppo.config.registry import class_named
 from isaac_maskppo.config.tree import Tree, is_under
 from isaac_maskppo.errors import warn
+from isaac_maskppo.sim.backends import choose_backend
 
 
 class Need(NamedTuple):
@@ -18,8 +20,6 @@ class Need(NamedTuple):
 
 
 def _backend(values: Tree) -> str:
-    from isaac_maskppo.sim.backends import choose_backend
-
     chosen = values["sim"]["backend"]
     return choose_backend(values["task"]["sim"]["backend"] if chosen == "auto" else chosen)
 
@@ -30,11 +30,6 @@ def _edits(values: Tree, *kinds: str) -> bool:
 
 def _drawn_on_gpu(values: Tree) -> bool:
     return "sim" in values["task"] and _backend(values) == "isaacgym"
-
-
-def _varies_the_simulator(values: Tree) -> bool:
-    never_spared = ("spared", "camera_noise", "action_delay", "target_picture")
-    return any(strength for kind, strength in values["task"]["randomize"].items() if kind not in never_spared)
 
 
 WANDB = tuple(f"wandb_{key}" for key in ("project", "entity", "group", "name", "tags", "logcode_dir", "id"))
@@ -50,15 +45,8 @@ NEEDS = (
     Need(("pipeline", "graphics_device_id", "task.sim.use_gpu_pipeline"), _drawn_on_gpu, "It is Isaac Gym's"),
     Need(("task.sim.physx", "task.sim.substeps"), lambda v: _backend(v) in ("physx", "isaacgym"), "Add sim=physx"),
     Need(("task.sim.mjwarp",), lambda v: _backend(v) == "mjwarp", "Add sim=mjwarp"),
-    Need(("task.randomize.target_picture",), lambda v: not v["task"]["target_picture"], "A photograph is not varied"),
-    Need(("task.randomize.spared",), _varies_the_simulator, "Add task.randomize.all=1, or one of its factors"),
     Need(("task.seed",), lambda v: False, "Use seed"),
     Need(("force_render",), lambda v: False, "Cameras always render"),
-    Need(
-        ("task.reward.fade_start_step", "task.reward.fade_end_step"),
-        lambda v: v["task"]["reward"]["dense_weight"],
-        "There is no dense reward to fade: set task.reward.dense_weight",
-    ),
     Need(
         tuple(f"mask_loss.{key}" for key in ("threshold", "reference", "start_step", "every")),
         lambda v: v["mask_loss"]["weight"],
@@ -81,5 +69,16 @@ def warn_of_unused(config: Config, command: str, used: Collection[str]) -> None:
     for key in config.typed:
         if key.partition(".")[0] not in used or (is_under(key, ["task.reward"]) and "train" not in used):
             warn(f"{command} does not use {key}, so it has no effect.")
-        elif unmet := [need for need in NEEDS if is_under(key, need.keys) and not need.holds(config.values)]:
-            warn(f"{key} has no effect here. {unmet[0].advice}.")
+        elif advice := _advice_on(key, config.values):
+            warn(f"{key} has no effect here. {advice}.")
+
+
+def _advice_on(key: str, values: Tree) -> str | None:
+    """A task's class may know more of its own keys, through `unused_settings`."""
+    for need in NEEDS:
+        if is_under(key, need.keys) and not need.holds(values):
+            return need.advice
+    if not key.startswith("task."):
+        return None
+    unused_settings = getattr(class_named(values["task"]["_target_"]), "unused_settings", None)
+    return unused_settings(values["task"]).get(key) if unused_settings else None

@@ -14,10 +14,10 @@ from typing import Callable, Mapping, Sequence
 import torch
 import yaml
 
-from isaac_maskppo.config.objects import DESCRIPTIONS, pool_objects
 from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.runs.checkpoint import Checkpoint
+from isaac_maskppo.sim.importer.descriptions import DESCRIPTIONS, pool_objects
 
 MOST_BYTES = 2_000_000_000  # unpacked
 SourcesOf = Callable[[str, Tree], Sequence[Path]]  # an object's name and fields: its mesh, materials and textures

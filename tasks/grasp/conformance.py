@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Callable, Sequence
 import torch
 from torch import Tensor
 
-from isaac_maskppo.runs.evaluation import play
 from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE
 from isaac_maskppo.tasks.grasp import scene
@@ -93,10 +92,15 @@ def objects_come_to_rest(task: PandaGrasp) -> None:
 
 
 def teacher_grasps(task: PandaGrasp) -> None:
-    rate = (
-        sum(one["score"] for one in play(task, task.scripted_policy("teacher"), TEACHER_EPISODES, 42))
-        / TEACHER_EPISODES
-    )
+    task.begin_evaluation(42, TEACHER_EPISODES)
+    teacher = task.scripted_policy("teacher")
+    obs = task.reset()
+    successes: list[float] = []
+    while len(successes) < TEACHER_EPISODES:
+        obs, _, done, extras = task.step(teacher.act(obs["obs"]).action)
+        if done.any():  # episodes run in step
+            successes += extras["success"].tolist()
+    rate = sum(successes[:TEACHER_EPISODES]) / TEACHER_EPISODES
     if rate < TEACHER_AT_LEAST:
         raise NonConformance(f"the teacher grasps {rate:.0%} of {TEACHER_EPISODES}, under {TEACHER_AT_LEAST:.0%}")
 

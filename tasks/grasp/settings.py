@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Dict, List, Literal, Optional, Sequence, Tuple, Union
+from typing import Dict, List, Literal, Mapping, Optional, Sequence, Tuple, Union
 
 from pydantic import Field, field_validator, model_validator
 
@@ -145,6 +145,20 @@ class GraspSettings(Settings):
             return [0] if self.named_targets else list(range(POOLED_OBJECTS))
         names = list(self.objects)
         return sorted({names.index(object_called(name, names)) for name in self.named_targets or names})
+
+
+def unused_settings(section: Mapping[str, object]) -> dict[str, str]:
+    """The keys that would do nothing, each with advice. Steps may still be shares, so it cannot all be parsed."""
+    unused = {}
+    if section.get("target_picture"):
+        unused["task.randomize.target_picture"] = "A photograph is not varied"
+    randomize, reward = section.get("randomize"), section.get("reward")
+    if isinstance(randomize, dict) and not RandomizeSettings.parse(randomize, "task.randomize").in_simulator:
+        unused["task.randomize.spared"] = "Add task.randomize.all=1, or one of its factors"
+    if isinstance(reward, dict) and not reward.get("dense_weight"):
+        for key in ("fade_start_step", "fade_end_step"):
+            unused[f"task.reward.{key}"] = "There is no dense reward to fade: set task.reward.dense_weight"
+    return unused
 
 
 def object_called(name: str, names: Sequence[str]) -> str:

@@ -32,7 +32,7 @@ from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
 from isaac_maskppo.tasks.grasp.randomisation import Randomiser
 from isaac_maskppo.tasks.grasp.resets import lay_out
 from isaac_maskppo.tasks.grasp.rules import Outcome, progress_potential
-from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings
+from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings, unused_settings
 from isaac_maskppo.tasks.grasp.snapshot import restore_snapshot, take_snapshot
 from isaac_maskppo.tasks.grasp.targets import Targets
 from isaac_maskppo.tasks.grasp.views import Views
@@ -56,6 +56,7 @@ class PandaGrasp(VecTask):
     event_fields, event_groups, alternatives = events.FIELDS, events.GROUPS, events.ALTERNATIVES
     alternatives_with = staticmethod(events.alternatives_with)
     describe = staticmethod(results.describe)
+    unused_settings = staticmethod(unused_settings)
     snapshot = take_snapshot
     restore = restore_snapshot
 

@@ -8,8 +8,8 @@ from typing import Sequence
 
 import numpy as np
 
-from isaac_maskppo.config.objects import DESCRIPTIONS, pool_objects
 from isaac_maskppo.errors import UserError, shortened, warn
+from isaac_maskppo.sim.importer.descriptions import DESCRIPTIONS, pool_objects
 from isaac_maskppo.sim.importer.objects import MOST_HULLS, Imported, import_object
 from isaac_maskppo.sim.props import Prop, read_prop
 from isaac_maskppo.tasks.grasp.layouts import DROP_GAP

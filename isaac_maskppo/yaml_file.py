@@ -6,7 +6,6 @@ from pathlib import Path
 
 import yaml
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.errors import UserError, shortened
 
 MOST_FILE_BYTES, MOST_VALUES, MOST_DEPTH = 100_000, 20_000, 10
@@ -31,7 +30,7 @@ def parse_yaml(text: str | bytes, what: str) -> object:
         raise UserError(f"Cannot read {what}: {shortened(' '.join(str(error).split()), 300)}") from None
 
 
-def read_named(path: Path, things: str, example: str) -> Tree:
+def read_named(path: Path, things: str, example: str) -> dict[str, object]:
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise UserError(

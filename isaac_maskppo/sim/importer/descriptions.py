@@ -1,0 +1,52 @@
+"""Users' descriptions of objects: a mesh, with its units, mass and so on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Mapping
+
+from isaac_maskppo.errors import UserError, shortened, warn
+from isaac_maskppo.files import MESH_FORMATS, user_path
+from isaac_maskppo.yaml_file import read_named
+
+PREFIX = "task.objects."
+DESCRIPTIONS = "objects.yaml"
+EXAMPLE = "banana: {mesh: banana.obj, units: cm}"
+MOST_POOLED = 5_000
+
+
+def pool_objects(folder: Path) -> dict[str, dict[str, object]]:
+    """By name: those that the folder's descriptions name, wherever they are, and every other mesh in the folder."""
+    try:
+        files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise UserError(f"Cannot read task.pool={folder}: {error.strerror}. Give a folder, or procedural.") from None
+    meshes = [path for path in files if path.suffix.lower() in MESH_FORMATS]
+    by_stem = {path.stem: path.name for path in meshes}
+    objects: dict[str, dict[str, object]] = {}
+    for path in (path for path in files if path.name.lower() in (DESCRIPTIONS, "objects.yml")):
+        for name, fields in read_named(path, "objects", EXAMPLE).items():
+            named = {"mesh": by_stem.get(name), **fields} if isinstance(fields, Mapping) else fields
+            describe_object(objects, name, named, folder)
+    described = {Path(str(item["mesh"])).resolve() for item in objects.values() if item["mesh"]}
+    others = [path for path in meshes if path.resolve() not in described]
+    if objects and others:
+        names = shortened(", ".join(path.name for path in others), 200)
+        warn(f"{folder / DESCRIPTIONS} does not describe {names}. They are in the pool too, read in metres.")
+    for path in others:
+        objects[path.name if path.stem in objects else path.stem] = {"mesh": str(path)}
+    if len(objects) > MOST_POOLED:
+        raise UserError(f"task.pool={folder} has {len(objects):,} meshes, and the limit is {MOST_POOLED:,}. Split it.")
+    return dict(sorted(objects.items()))
+
+
+def describe_object(objects: dict[str, dict[str, object]], name: str, fields: object, folder: Path) -> None:
+    """Adds it to `objects`, or changes these fields of it. Its mesh is sought from `folder`."""
+    if not isinstance(fields, Mapping):
+        name = shortened(name)
+        raise UserError(
+            f"The object {name} is {shortened(repr(fields))}. Give {{mesh: FILE}}, or {PREFIX}{name}.mesh=FILE."
+        )
+    item = objects[name] = {**objects.get(name, {}), **fields}
+    if fields.get("mesh"):
+        item["mesh"] = str((folder / user_path(str(fields["mesh"]))).absolute())
