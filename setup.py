@@ -7,8 +7,16 @@ from setuptools import find_packages, setup
 
 # These sit at the top of a checkout, as in IsaacGymEnvs, but install inside our package.
 NESTED = ("assets", "cfg", "tasks")
-SAPIEN = "sapien>=3.0.3,<4"
-SB3 = ["stable-baselines3>=2.3", "sb3-contrib>=2.3"]
+EXTRAS = {  # isaac_maskppo/importing.py names their modules
+    "atari": ["ale-py>=0.9"],
+    # trimesh reads text that is not UTF-8, simplifies, and reads Franka's visual meshes through the last three.
+    "meshes": ["coacd>=1.0.5", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],
+    "mjwarp": ["mujoco-warp>=4.2,<5; python_version >= '3.11'"],
+    "onnx": ["onnx>=1.16", "onnxruntime", "onnxscript>=0.5; python_version >= '3.10'"],
+    "physx": ["sapien>=3.0.3,<4; python_version >= '3.10'"],
+    "sb3": ["stable-baselines3>=2.3", "sb3-contrib>=2.3"],
+    "sweeps": ["hydra-joblib-launcher>=1.2", "hydra-submitit-launcher>=1.2"],
+}
 
 setup(
     name="isaac_maskppo",
@@ -30,49 +38,38 @@ setup(
     },
     entry_points={"console_scripts": ["maskppo = isaac_maskppo.cli.main:main"]},
     install_requires=[
-        "ale-py>=0.10.1",
-        "captum>=0.7",
-        "charset-normalizer>=3",  # trimesh reads a mesh that is not UTF-8 with it
-        "coacd>=1.0.5",
-        "fast-simplification>=0.1.7",
-        "filelock>=3.13",
+        "captum>=0.6",
+        "filelock>=3.0.12",
         "gym-notices<0.1; python_version < '3.9'",  # rl-games imports gym there, and later ones nag on every command
         "gymnasium>=0.29.1",
-        "hydra-core>=1.3,<1.4",
-        "hydra-joblib-launcher>=1.2",
-        "hydra-submitit-launcher>=1.2",
+        "hydra-core>=1.3,<1.4",  # its minor releases break the API
         "imageio-ffmpeg>=0.5",
-        "jinja2>=3.1",
-        "matplotlib>=3.7",
-        "mujoco>=4.2,<5; python_version >= '3.11'",
+        "jinja2>=3",
+        "matplotlib>=3.7",  # legends outside the axes
+        "mujoco>=4.2,<5; python_version >= '3.11'",  # mujoco.batch
         "numba>=0.58",
         "numpy>=1.22",
         "numpy<1.24; python_version < '3.9'",  # Isaac Gym uses np.float
-        "onnx>=1.16",
-        "onnxscript>=0.5; python_version >= '3.10'",
-        "pillow>=10.1",
-        "platformdirs>=3",
-        "psutil>=5.9",
-        "pycollada>=0.6",  # Franka's visual meshes. IsaacGymEnvs needs this version
-        "pydantic>=2.6,<3",
-        "pyyaml>=6",
-        "rl-games==1.6.5",  # our agent extends its internals
+        "pillow>=10.1",  # a default font of any size
+        "platformdirs>=2.2",
+        "psutil",
+        "pydantic>=2.4,<3",  # coerce_numbers_to_str
+        "pyyaml",
+        "rl-games>=1.6.5,<1.7",  # our agent extends its internals
         "scipy>=1.10",
-        "tensorboardX>=2.5",
-        "torch>=2.4,<3",
+        "tensorboardX",
+        "torch>=2.4",
         "tqdm>=4.60",
         "trimesh>=4; python_version >= '3.9'",
         "trimesh>=3.23.5",  # IsaacGymEnvs' own, on Python 3.8
-        "wandb>=0.19",
+        "wandb>=0.16",
     ],
     extras_require={
-        "mjwarp": ["mujoco-warp>=4.2,<5"],
-        "onnx": ["onnxruntime"],
-        "physx": [SAPIEN],
-        "sb3": SB3,
+        **EXTRAS,
+        "all": [one for extra in EXTRAS.values() for one in extra],
         "dev": [
-            *(SAPIEN, *SB3, "minigrid>=3"),
-            *("build", "isaacgym-stubs==1.1rc4", "onnxruntime", "playwright", "pytest", "pytest-xdist"),
+            *(one for name, extra in EXTRAS.items() if name != "mjwarp" for one in extra),  # .ci/mjwarp has that
+            *("build", "isaacgym-stubs>=1.1rc4", "minigrid>=3", "playwright", "pytest", "pytest-xdist"),
             *("import-linter", "mypy", "ruff", "types-psutil", "types-PyYAML", "types-tqdm"),
         ],
     },

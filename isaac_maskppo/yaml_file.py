@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -30,7 +31,8 @@ def parse_yaml(text: str | bytes, what: str) -> object:
         raise UserError(f"Cannot read {what}: {shortened(' '.join(str(error).split()), 300)}") from None
 
 
-def read_named(path: Path, things: str, example: str) -> dict[str, object]:
+def read_named(path: Path, things: str, example: str) -> dict[str, Any]:
+    """YAML as it was read, for the caller to parse."""
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise UserError(

@@ -5,8 +5,8 @@ import hydra
 import pytest
 from helpers import ROOT
 
-from isaac_maskppo import UserError
-from isaac_maskppo.config.compose import compose
+from isaac_maskppo import UserError, register_task
+from isaac_maskppo.config.compose import check_spelling, compose
 from isaac_maskppo.config.inheritance import TO_RESUME
 from isaac_maskppo.config.settings import TrainingSettings
 
@@ -107,6 +107,23 @@ def test_it_composes_inside_someone_elses_hydra_program(tmp_path):
     with hydra.initialize_config_dir(str(tmp_path), version_base=None):
         assert compose(["seed=4321"]).values["seed"] == 4321  # a seed that no other test has had composed
         assert hydra.compose("theirs").answer == 1
+
+
+def test_hydra_composes_once_for_a_command_and_once_on_top_of_a_checkpoint(monkeypatch):
+    calls, real = [], hydra.compose
+    monkeypatch.setattr(hydra, "compose", lambda *arguments: calls.append(arguments) or real(*arguments))
+    arguments = ["seed=8765", "+train.params.config.weight_decay=0.1"]
+    check_spelling(arguments)
+    saved = compose(arguments)
+    assert len(calls) == 1
+    compose(["seed=8766"], saved)
+    assert len(calls) == 2
+
+
+def test_a_task_that_is_registered_again_has_its_new_settings():
+    for size in (1, 2):
+        register_task("Twice", object, settings={"size": size})
+        assert compose(["task=Twice"]).values["task"]["size"] == size
 
 
 def test_importing_the_package_does_not_import_torch():

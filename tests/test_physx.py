@@ -1,5 +1,7 @@
 """The PhysX back end, beyond the conformance suite."""
 
+import sys
+
 import pytest
 import torch
 import trimesh
@@ -99,5 +101,5 @@ def test_settings_act_warn_or_are_refused(refused, capsys):
 
 
 def test_without_the_extra_the_message_says_what_to_install(refused, monkeypatch):
-    monkeypatch.setitem(isaac_maskppo.sim.backends.EXTRAS, "physx", ("no_such_module", "SAPIEN"))
+    monkeypatch.setitem(sys.modules, "sapien", None)
     assert "pip install '.[physx]'" in refused("eval", "policy=still", "sim=physx")

@@ -13,6 +13,7 @@ from helpers import ROOT, TINY, maskppo
 
 import isaac_maskppo
 from isaac_maskppo import UserError
+from isaac_maskppo.cli import help as help_text
 from isaac_maskppo.cli.common import settings_for
 from isaac_maskppo.config.compose import compose
 from isaac_maskppo.config.objects import edit_objects
@@ -171,6 +172,52 @@ def test_help_and_version(capsys):
     printed = capsys.readouterr().out
     assert printed.startswith("usage:") and printed.endswith(f"isaac_maskppo {isaac_maskppo.__version__}\n")
     assert f"version: {isaac_maskppo.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+# They are read only so that they can be refused with advice.
+REFUSED = {
+    "audit": {"invert_mask"},
+    "compare": {"checkpoint"},
+    "export": {"invert_mask"},
+    "intent": {"invert_mask", "policy"},
+    "quiz": {"invert_mask"},
+}
+READ_APART = {"quiz": {"answers"}, "bench": {"recipe"}}  # from the command's settings
+
+
+@pytest.mark.parametrize("command", help_text.COMMANDS)
+def test_help_has_each_key_of_its_command_with_a_default_and_a_meaning_and_no_other(command, capsys):
+    fields = set(settings_class(command).model_fields) if command in COMMANDS else set()
+    fields = (fields | READ_APART.get(command, set())) - REFUSED.get(command, set())
+    defaults = leaves(compose([]).values, whole=("task", "train", "sim"))
+    maskppo(command, "--help")
+    rows = re.findall(r"^  (\S+)=(\(.+?\)|\S+) +\w", capsys.readouterr().out, re.MULTILINE)
+    assert sorted(key for key, _ in rows) == sorted(key for key in defaults if key.partition(".")[0] in fields)
+    typed = compose([f"{key}={default}" for key, default in rows if not default.startswith("(")])
+    assert typed.values == compose([]).values
+
+
+def test_help_loads_neither_torch_nor_hydra():
+    check = "import sys; from isaac_maskppo.cli.main import main; main(['help', 'audit'])\n"
+    check += "assert not {'torch', 'hydra', 'pydantic'} & set(sys.modules)"
+    result = subprocess.run([sys.executable, "-c", check], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert result.stdout.startswith("usage: maskppo audit")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["task.randomize.spared=0.3", "task.randomize.camera_noise=1"], "Add task.randomize.all=1"),
+        (["task.randomize.spared=0.3", "task.randomize.textures=1"], ""),
+        (["task.randomize.target_picture=1", "task.target_picture=a.png"], "not varied"),
+        (["task.reward.fade_end_step=80%"], "no dense reward"),
+        (["task.reward.fade_end_step=80%", "recipe=quick"], ""),
+    ],
+)
+def test_the_grasping_task_names_its_own_unused_keys(arguments, advice, capsys):
+    settings_for("train", settings_class("train"), compose(arguments))
+    warning = capsys.readouterr().err
+    assert advice in warning if advice else not warning
 
 
 def test_a_mistyped_key_is_reported_before_torch_loads():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import json
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from isaac_maskppo.adapters.outputs import interpret
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, named, observation_rows
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.importing import require
 
 METADATA_KEY = "isaac_maskppo"
 TYPES = {"float": "float32", "double": "float64"}  # numpy's names, where they differ from ONNX's
@@ -41,8 +41,7 @@ class OnnxAgent:
     action_space: spaces.Space | None = None
 
     def __init__(self, path: Path) -> None:
-        if not find_spec("onnxruntime"):
-            raise UserError("An ONNX file needs onnxruntime. Run pip install onnxruntime.")
+        require("onnxruntime")
         import onnxruntime
 
         if not path.is_file():

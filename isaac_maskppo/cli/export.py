@@ -14,7 +14,6 @@ from isaac_maskppo.config.tree import Tree, is_under
 from isaac_maskppo.contracts.observation import BARE, Record
 from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.errors import UserError, warn
-from isaac_maskppo.explain.onnx_export import export_onnx
 from isaac_maskppo.files import digest_of
 from isaac_maskppo.loading import build_policy, open_checkpoint
 from isaac_maskppo.ppo.history import how_trained
@@ -70,6 +69,8 @@ def _write_packed(checkpoint: Checkpoint, task: Tree, out: Path) -> None:
 
 
 def _write_onnx(checkpoint: Checkpoint, description: Record, out: Path) -> None:
+    from isaac_maskppo.explain.onnx_export import export_onnx  # it needs an extra
+
     policy = build_policy(checkpoint, torch.device("cpu"))
     if not isinstance(policy, NetworkPolicy) or (interface := policy.network.interface) is None:
         raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")

@@ -13,41 +13,10 @@ import threading
 from contextlib import contextmanager
 from typing import Iterator, Sequence
 
+from isaac_maskppo.cli.help import COMMANDS, command_help, overview
 from isaac_maskppo.errors import Stopped, UserError, shortened, suggestion
+from isaac_maskppo.importing import EXTRA_OF, how_to_install
 from isaac_maskppo.version import VERSION
-
-COMMANDS = {
-    "train": "task=PandaGraspDumbbell train=PPO|MaskPPO|MaskPPO_MaskattL [recipe=paper|quick|long|best|robust]\n"
-    "           task=PandaGraspWrap|PandaGraspTennisCase|PandaGraspAny [train=MaskPPO_FiLM] [sim=physx]\n"
-    "           task=PandaGraspNovel recipe=best [task.pool=procedural|FOLDER]\n"
-    "           [+task.objects.NAME.mesh=FILE task.target=NAME] [task.randomize.all=1] [checkpoint=FILE]\n"
-    "           task=Atari task.game=Breakout train=A3C|PolicyMaskA3C|ValueMaskA3C|MaskA3C|MaskA3C_MaskattL\n"
-    "           task=Gym task.id=[MODULE:]ID\n"
-    "           task=Outage train=DDPG_StateWise\n"
-    "           --multirun seed=1,2,3 [hydra/launcher=joblib|submitit_slurm]",
-    "eval": "checkpoint=FILE|pretrained[-ppo|-robust|-any|-novel] or policy=random|still|teacher\n"
-    "           or policy=sb3:FILE|torch:FILE|FILE.onnx|MODULE:FUNCTION task=Gym task.id=ID, as for the next three\n"
-    "           [episodes=N] [out=FILE.json]",
-    "explain": "checkpoint=FILE out=DIR [episodes=N] [methods=[mask,gradcam]] [video=mp4|gif|none]\n"
-    "           [episode=[3,17]] [outcome=failed] [against=CHECKPOINT] [recording=VIDEO|FOLDER|FILE.npz]",
-    "audit": "checkpoint=FILE out=DIR [episodes=N] [methods=[mask]] [checks=[localisation,deletion]]",
-    "shortcuts": "checkpoint=FILE out=DIR [fail_under=SHARE]: what will break this policy?",
-    "compare": "RUN ... [out=DIR] [episodes=N]: success, differences and audit figures, over seeds",
-    "intent": "checkpoint=FILE out=DIR [alternative=left|[20,15,10]] [groups=FILE.yaml]",
-    "quiz": "checkpoint=FILE out=DIR, and later answers=FOLDER out=DIR",
-    "export": "checkpoint=FILE out=FILE.onnx [task.target_picture=FILE], or out=FILE.pth to pack it with its meshes",
-    "bench": "[out=FILE.json] [network=fast]: times each stage beside a plain baseline. `bench list` has the others",
-    "isaacgymenvs": "[its own overrides]: runs IsaacGymEnvs' launcher with our tasks and network",
-    "doctor": "checks the installation and each simulator",
-}
-USAGE = "\n".join(
-    [
-        "usage: maskppo COMMAND [key=value ...]\n",
-        *(f"  {name:8} {arguments}" for name, arguments in COMMANDS.items()),
-        "\nThe arguments are Hydra overrides; docs/configuration.md lists the keys.",
-    ]
-)
-
 
 MODULES = {"bench": "isaac_maskppo.bench.command"}  # the others are in this package, by their names
 WITH_OWN_ARGUMENTS = ("bench", "compare", "doctor", "isaacgymenvs", "sweep")
@@ -56,7 +25,8 @@ WITH_OWN_ARGUMENTS = ("bench", "compare", "doctor", "isaacgymenvs", "sweep")
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if not arguments or {"-h", "--help"} & set(arguments) or "help" in (arguments[0], *arguments[1:2]):
-        print(USAGE)
+        command = next((word for word in arguments[:2] if word in COMMANDS), None)
+        sys.stdout.write(f"{command_help(command) if command else overview()}\n")  # in one piece, for `| head`
         return 0 if arguments else 2
     if "--version" in arguments or arguments[0] == "version":
         print(f"isaac_maskppo {VERSION}")
@@ -67,6 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(arguments[0], arguments[1:])
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRA_OF:
+            raise
+        print(f"error: {how_to_install(error.name)}", file=sys.stderr)
         return 1
     except OSError as error:  # a name that is too long, say, fails wherever it is first used
         if not error.strerror:
@@ -88,8 +63,14 @@ def _tune_the_process() -> None:
     # Read when torch loads. By default its idle threads spin for milliseconds, on cores that the simulator wants.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     gc.set_threshold(50_000)  # at Python's 700, collections take an eighth of the time to import torch and rl-games
-    atexit.register(gc.freeze)  # and the last ones, as Python exits, take over a second
-    atexit.register(gc.collect)  # this one runs first, or an emulator left in a cycle would report itself as leaked
+    atexit.register(_skip_the_last_collections)
+
+
+def _skip_the_last_collections() -> None:
+    """They take over a second. But nanobind reports as leaked whatever of its own they would have freed."""
+    gc.collect()  # an emulator may be left in a cycle
+    if "triton" not in sys.modules:  # its modules hold such objects to the end
+        gc.freeze()
 
 
 def _run(command: str, overrides: Sequence[str]) -> int:

@@ -23,6 +23,7 @@ from isaac_maskppo.config.overrides import TEXT_KEYS, read_overrides
 from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.files import user_path, writable_folder, write_text
+from isaac_maskppo.importing import require
 from isaac_maskppo.runs.folder import default_folder, unused_folder
 from isaac_maskppo.runs.run import STOP_SIGNALS
 
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str]) -> None:
     for key, _, name in (argument.partition("=") for argument in for_hydra):
         if key == "hydra/launcher" and name not in LAUNCHERS:
             raise UserError(f"There is no hydra/launcher={name}. Choose from: {', '.join(LAUNCHERS)}.")
+        if key == "hydra/launcher" and name != "basic":
+            require(f"hydra_plugins.hydra_{name.partition('_')[0]}_launcher")
     jobs = expand([argument for argument in arguments if argument not in (*FLAGS, *for_hydra)])
     for job in jobs.values():  # a mistake should show now, and not in a cluster's log
         cfg = _checked(job)

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from isaac_maskppo.errors import UserError
+from isaac_maskppo.importing import how_to_install
 
 if TYPE_CHECKING:
     from isaac_maskppo.sim.scene import Scene
@@ -20,15 +21,15 @@ BACKENDS = {
     "physx": ("isaac_maskppo.sim.physx.simulator", "PhysxSimulator"),
     "mjwarp": ("isaac_maskppo.sim.mjwarp.simulator", "MjwarpSimulator"),
 }
-EXTRAS = {"physx": ("sapien", "SAPIEN, which carries PhysX,"), "mjwarp": ("mujoco_warp", "MuJoCo Warp")}  # module, name
+EXTRA_MODULES = {"physx": "sapien", "mjwarp": "mujoco_warp"}
 GET_ISAACGYM = "Download Preview 4 from https://developer.nvidia.com/isaac-gym (it needs Python 3.8 and an NVIDIA GPU)"
 
 
 def is_installed(backend: str) -> bool:
     if backend == "mujoco":
         return bool(find_spec("mujoco") and find_spec("mujoco.batch"))
-    if backend in EXTRAS:
-        return bool(find_spec(EXTRAS[backend][0]))
+    if backend in EXTRA_MODULES:
+        return bool(find_spec(EXTRA_MODULES[backend]))
     spec = find_spec("isaacgym")
     # The unpacked download, or a package of type stubs, is a folder of that name with nothing to run.
     return spec is not None and spec.origin is not None
@@ -61,12 +62,9 @@ def choose_backend(requested: str) -> str:
                 "The MuJoCo back end needs MuJoCo 4.2, which needs Python 3.11 or later. On older Pythons, use "
                 f"Isaac Gym. {GET_ISAACGYM}."
             )
-    elif backend in EXTRAS:
+    elif backend in EXTRA_MODULES:
         if not is_installed(backend):
-            raise UserError(
-                f"{EXTRAS[backend][1]} is not installed. Run pip install '.[{backend}]' in a clone (Python 3.11 or "
-                "later), or use sim=mujoco."
-            )
+            raise UserError(f"{how_to_install(EXTRA_MODULES[backend])} (Python 3.11 or later), or use sim=mujoco.")
     elif not is_installed("isaacgym"):
         raise UserError(f"Isaac Gym is not installed. {GET_ISAACGYM}, or use sim=mujoco.")
     elif isaacgym_failure():

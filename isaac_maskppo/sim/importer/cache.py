@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.files import writable_folder, write_json
+from isaac_maskppo.importing import EXTRAS, require
 
 VERSION = 3  # raise it when a conversion's result changes
 MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles
@@ -43,6 +44,7 @@ def cached(
     with FileLock(index.with_suffix(".lock")):  # ranks and sweep jobs start together
         entry = json.loads(index.read_bytes()) if index.exists() else None
         if not (entry and (root / entry["folder"]).is_dir() and _unchanged(entry["sources"])):
+            require(*EXTRAS["meshes"])
             with tempfile.TemporaryDirectory(dir=root) as scratch:
                 conversion = Conversion()
                 result = convert(conversion, Path(scratch, "result"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Mapping
+from typing import Any, Dict, Mapping
 
 from isaac_maskppo.errors import UserError, shortened, warn
 from isaac_maskppo.files import MESH_FORMATS, user_path
@@ -13,9 +13,10 @@ PREFIX = "task.objects."
 DESCRIPTIONS = "objects.yaml"
 EXAMPLE = "banana: {mesh: banana.obj, units: cm}"
 MOST_POOLED = 5_000
+Fields = Dict[str, Any]  # YAML as it was read, which the task parses
 
 
-def pool_objects(folder: Path) -> dict[str, dict[str, object]]:
+def pool_objects(folder: Path) -> dict[str, Fields]:
     """By name: those that the folder's descriptions name, wherever they are, and every other mesh in the folder."""
     try:
         files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -23,12 +24,12 @@ def pool_objects(folder: Path) -> dict[str, dict[str, object]]:
         raise UserError(f"Cannot read task.pool={folder}: {error.strerror}. Give a folder, or procedural.") from None
     meshes = [path for path in files if path.suffix.lower() in MESH_FORMATS]
     by_stem = {path.stem: path.name for path in meshes}
-    objects: dict[str, dict[str, object]] = {}
+    objects: dict[str, Fields] = {}
     for path in (path for path in files if path.name.lower() in (DESCRIPTIONS, "objects.yml")):
         for name, fields in read_named(path, "objects", EXAMPLE).items():
             named = {"mesh": by_stem.get(name), **fields} if isinstance(fields, Mapping) else fields
             describe_object(objects, name, named, folder)
-    described = {Path(str(item["mesh"])).resolve() for item in objects.values() if item["mesh"]}
+    described = {Path(item["mesh"]).resolve() for item in objects.values() if item["mesh"]}
     others = [path for path in meshes if path.resolve() not in described]
     if objects and others:
         names = shortened(", ".join(path.name for path in others), 200)
@@ -40,7 +41,7 @@ def pool_objects(folder: Path) -> dict[str, dict[str, object]]:
     return dict(sorted(objects.items()))
 
 
-def describe_object(objects: dict[str, dict[str, object]], name: str, fields: object, folder: Path) -> None:
+def describe_object(objects: dict[str, Fields], name: str, fields: object, folder: Path) -> None:
     """Adds it to `objects`, or changes these fields of it. Its mesh is sought from `folder`."""
     if not isinstance(fields, Mapping):
         name = shortened(name)

@@ -120,7 +120,7 @@ def _check_size(advise: Advice, path: Path, sizes: np.ndarray, units: str) -> No
 
 
 def _convex_pieces(shape: trimesh.Trimesh) -> list[Solid]:
-    import coacd  # a native library, which scenes of our own objects do without
+    import coacd  # from an extra
 
     source: Any = shape.convex_hull if _is_nearly_convex(shape) else shape
     coacd.set_log_level("off")
