@@ -39,7 +39,7 @@ setup(
     entry_points={"console_scripts": ["maskppo = isaac_maskppo.cli.main:main"]},
     install_requires=[
         "captum>=0.6",
-        "filelock>=3.0.12",
+        "filelock>=3.7",  # acquire(blocking=False)
         "gym-notices<0.1; python_version < '3.9'",  # rl-games imports gym there, and later ones nag on every command
         "gymnasium>=0.29.1",
         "hydra-core>=1.3,<1.4",  # its minor releases break the API

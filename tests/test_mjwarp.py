@@ -43,9 +43,8 @@ def test_each_world_keeps_its_own_objects_of_a_pool_with_their_textures():
     heights = [task.sim.get_state().object_pose[..., 2].cpu() for task in (warp, plain)]
     assert (heights[0] - heights[1]).abs().median() < 0.001
     teacher, props_by_env = warp.scripted_policy("teacher"), warp.objects.props_by_env
-    assert [warp.step(teacher.act(None).action)[1] for _ in range(12)][
-        -1
-    ].mean() >= 0.65 and warp.objects.props_by_env is props_by_env
+    assert [warp.step(teacher.act(None).action)[1] for _ in range(12)][-1].mean() >= 0.65
+    assert warp.objects.props_by_env is props_by_env
 
 
 @needs_warp

@@ -7,7 +7,7 @@ from scipy import stats
 
 import isaac_maskppo
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.explain.shortcuts.disturbances import ActionDelay
+from isaac_maskppo.explain.shortcuts.disturbances import Delay
 from isaac_maskppo.explain.shortcuts.significance import chance_of_drop, real_drops
 from isaac_maskppo.runs.intervals import estimate, paired_difference
 
@@ -82,7 +82,7 @@ def test_the_paired_interval_is_newcombes_and_none_leaves_its_range():
 
 
 def test_a_delay_never_reaches_back_into_the_episode_before():
-    delay = ActionDelay()
+    delay = Delay()
     seen = [
         delay(torch.full((2, 1), step), torch.tensor(time)).flatten().tolist()
         for step, time in enumerate([[0, 0], [1, 1], [2, 0]])

@@ -20,16 +20,15 @@ def task():
 def test_each_episode_shows_its_own_target_and_old_observations_stay(task):
     task.use_layouts(0)
     first, targets = task.reset()["obs"], task.targets
-    assert set(targets.tolist()) == {0, 1, 2} and len(task.target_choice.plain_pictures.unique(dim=0)) == 3
+    pictures = task.target_choice.plain_pictures
+    assert set(targets.tolist()) == {0, 1, 2} and len(pictures.unique(dim=0)) == 3
     for _ in range(12):
         obs, _, _, info = task.step(task.zero_actions())
     assert info["target"].equal(targets) and not task.targets.equal(targets)
-    assert first["target"].equal(task.target_choice.plain_pictures[targets]) and obs["obs"]["target"].equal(
-        task.target_choice.plain_pictures[task.targets]
-    )
+    assert first["target"].equal(pictures[targets]) and obs["obs"]["target"].equal(pictures[task.targets])
     second = task.targets
     task.restore(task.snapshot().rows(torch.arange(12).flip(0)))
-    assert task.look_again()["obs"]["target"].equal(task.target_choice.plain_pictures[second.flip(0)])
+    assert task.look_again()["obs"]["target"].equal(pictures[second.flip(0)])
 
 
 def test_an_episode_of_any_is_that_episode_of_its_targets_own_task(task):
