@@ -53,7 +53,7 @@ setup(
         "pillow>=10.1",  # a default font of any size
         "platformdirs>=2.2",
         "psutil",
-        "pydantic>=2.4,<3",  # coerce_numbers_to_str
+        "pydantic>=2.6,<3",  # earlier ones cannot build InstanceOf[Method]
         "pyyaml",
         "rl-games>=1.6.5,<1.7",  # our agent extends its internals
         "scipy>=1.10",
