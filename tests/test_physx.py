@@ -1,5 +1,7 @@
 """The PhysX back end, beyond the conformance suite."""
 
+import sys
+
 import pytest
 import torch
 import trimesh
@@ -50,7 +52,7 @@ def test_the_fingers_squeeze_with_the_scenes_force_and_friction():
 @pytest.mark.parametrize("policy", ["random", "still"])
 def test_chance_seldom_grasps(policy):
     task = make(50)
-    with task.unseen():
+    with task.without_rendering():
         assert evaluate(task, task.scripted_policy(policy), 200, 42)["success_rate"] <= 0.08
 
 
@@ -99,5 +101,5 @@ def test_settings_act_warn_or_are_refused(refused, capsys):
 
 
 def test_without_the_extra_the_message_says_what_to_install(refused, monkeypatch):
-    monkeypatch.setitem(isaac_maskppo.sim.backends.EXTRAS, "physx", ("no_such_module", "SAPIEN"))
+    monkeypatch.setitem(sys.modules, "sapien", None)
     assert "pip install '.[physx]'" in refused("eval", "policy=still", "sim=physx")
