@@ -13,6 +13,7 @@ from PIL import Image
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.files import write_atomically, write_bytes
+from isaac_maskppo.wording import counted
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -21,6 +22,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
 )
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys keep their order
+_templates.filters["counted"] = counted
 LARGEST_EXACT = 256  # pixels
 
 

@@ -26,6 +26,7 @@ from isaac_maskppo.runs.evaluation import Moment, are_successes
 from isaac_maskppo.runs.intervals import paired_difference, score_estimate
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import one_or_many
+from isaac_maskppo.wording import counted
 
 STEPS, LEAST_EPISODES, MOST_EPISODES = 3000, 16, 128  # of each comparison
 GAME_STEPS = 400
@@ -85,7 +86,7 @@ def find_shortcuts(
     factors, skipped = _factors(subject)
     factors = _chosen(factors, options.factors)
     inputs = list(spaces_by_name(task.observation_space))
-    say(f"Playing {episodes} held-out episodes on {task.backend}, and again with each change.")
+    say(f"Playing {counted(episodes, 'held-out episode')} on {task.backend}, and again with each change.")
     records = subject.play(episodes, watch=donors)
     usual, binary = np.array([record["score"] for record in records]), are_successes(records)
     trials = dict(factors)

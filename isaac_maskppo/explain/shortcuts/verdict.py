@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.wording import counted
 
 MOST_NAMED = 6
 
@@ -34,13 +35,17 @@ def _of_factors(result: Tree, flagged: list[str]) -> str:
     factors, measure = result["factors"], result["measure"]
     if not flagged:
         largest = max(factor["ci95"][1] for factor in factors.values())
+        none = f"none of {len(factors)} changes clearly lowers"
+        if len(factors) == 1:
+            none = "the one change does not clearly lower"
         return (
-            f"No shortcut was found: none of {len(factors)} changes clearly lowers this policy's {measure} of "
+            f"No shortcut was found: {none} this policy's {measure} of "
             f"{result['baseline']:.2f}. A drop of up to {max(0.0, largest):.2f} could have been missed."
         )
     named = [f"{name} ({factors[name]['score']:.2f})" for name in flagged[:MOST_NAMED]]
     others = f", and {len(flagged) - MOST_NAMED} more" if len(flagged) > MOST_NAMED else ""
+    lower = "lowers" if len(flagged) == 1 else "lower"
     return (
-        f"{len(flagged)} of {len(factors)} changes lower this policy's {measure} from {result['baseline']:.2f}: "
-        f"{', '.join(named)}{others}."
+        f"{len(flagged)} of {counted(len(factors), 'change')} {lower} this policy's {measure} from "
+        f"{result['baseline']:.2f}: {', '.join(named)}{others}."
     )
