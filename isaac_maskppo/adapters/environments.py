@@ -15,7 +15,7 @@ from isaac_maskppo.adapters.arrays import Arrays, as_observation, as_tensor, sta
 from isaac_maskppo.adapters.scripted import Random, Still
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.observation import Observation, Record, cameras_of
-from isaac_maskppo.contracts.task import Info, Result, Sight
+from isaac_maskppo.contracts.task import CUT_SHORT, Info, Result, Sight
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.runs.evaluation import ScoredByReturn
 
@@ -96,7 +96,8 @@ class EnvironmentTask(ScoredByReturn, ABC):
             for key in (key for key in SUCCESS_KEYS if key in infos[env]):
                 self._succeeded[env] = np.fmax(self._succeeded[env], bool(infos[env][key]))
         ended = playing & (terminated | truncated | (self.steps >= self.step_limit))
-        columns = {"return": self._returns, "succeeded": self._succeeded, "ended": ended}
+        at_our_limit = ended & ~terminated & ~truncated
+        columns = {"return": self._returns, "succeeded": self._succeeded, "ended": ended, "at_our_limit": at_our_limit}
         info = {name: torch.tensor(column) for name, column in {**columns, "time_outs": ended & ~terminated}.items()}
         self._returns[ended], self.steps[ended], self._succeeded[ended], self._waiting[ended] = 0, 0, np.nan, True
         self.episode_numbers[ended] += self.num_envs
@@ -110,7 +111,9 @@ class EnvironmentTask(ScoredByReturn, ABC):
             return None
         score, succeeded = float(info["return"][env]), info["succeeded"][env]
         if succeeded.isnan():
-            return {"score": score, "outcome": "cut short" if info["time_outs"][env] else "ended"}
+            return {"score": score, "outcome": CUT_SHORT if info["time_outs"][env] else "ended"}
+        if not succeeded and info["at_our_limit"][env]:  # a rate counts it as no success, but it has not failed
+            return {"score": score, "success": False, "outcome": CUT_SHORT}
         return {"score": score, "success": bool(succeeded), "outcome": "succeeded" if succeeded else "failed"}
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:

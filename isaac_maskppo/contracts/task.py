@@ -26,6 +26,7 @@ from .observation import Observation, Record
 
 Info = Mapping[str, Tensor]  # a row for each environment
 Intervention = Callable[[Observation, Tensor], Observation]  # also given each environment's steps into its episode
+CUT_SHORT = "cut short"  # the outcome of an episode that a limit on its steps stopped, before it had one of its own
 
 
 class Result(TypedDict, total=False):

@@ -51,7 +51,7 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
     figure.subplots_adjust(*box.extents, wspace=0.05, hspace=0.05)
     axes = figure.subplots(len(labels), len(frames), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for column, step, frame in zip(axes.T, steps, frames):
-        column[0].set_title(f"step {step}" + ("" if frame.value is None else f", V = {frame.value:.2f}"), fontsize=7)
+        column[0].set_title(f"step {step}" + ("" if frame.value is None else f", V = {frame.value:.3g}"), fontsize=7)
         pictures = [
             *(sight.backdrop for sight in frame.sights.values()),
             *(_drawn(episode, frame, key) for key in keys),

@@ -9,7 +9,7 @@ from typing import Mapping, NamedTuple, Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.explain.frames import Episode, Frame, MapKey
+from isaac_maskppo.explain.frames import Episode, Frame, MapKey, succeeded
 from isaac_maskppo.explain.overlay import OPACITY, PALETTE
 from isaac_maskppo.explain.pages import picture_uri, write_page
 
@@ -30,6 +30,8 @@ def write_explorer(
     provenance: Record,
 ) -> None:
     """A second take is another agent on the same episodes. `titles` has each method's."""
+    if len(takes) > 1 and takes[0].name == takes[1].name:
+        takes = [take._replace(name=f"{take.name} ({place})") for take, place in zip(takes, ("first", "second"))]
     setup = {
         "palette": PALETTE.tolist(),
         "opacity": OPACITY,
@@ -41,7 +43,8 @@ def write_explorer(
         for number, take in enumerate(takes)
         for episode in take.episodes
     )
-    write_page(path, "explorer.html", provenance, name=takes[0].name, notes=notes, setup=setup, episodes=shown)
+    name = " against ".join(take.name for take in takes)
+    write_page(path, "explorer.html", provenance, name=name, notes=notes, setup=setup, episodes=shown)
 
 
 def map_title(key: MapKey, titles: Mapping[str, str], cameras: int) -> str:
@@ -82,7 +85,7 @@ def _header(episode: Episode) -> Record:
     return {
         "number": episode.number,
         "outcome": record.get("outcome", "ended").replace("_", " "),
-        "failed": record.get("success") is False,
+        "failed": succeeded(record) is False,
         "score": None
         if record.get("success") == record["score"] or record.get("outcome") == "recorded"
         else record["score"],
@@ -95,7 +98,7 @@ def _for_page(frame: Frame) -> Record:
     return {
         "outside": None if outside is None else picture_uri(outside),
         "views": [picture_uri(sight.view) for sight in frame.sights.values()],
-        "value": None if frame.value is None else round(frame.value, 4),
+        "value": None if frame.value is None else float(f"{frame.value:.6g}"),
         "maps": {_name(key, list(frame.sights)): _packed(values) for key, values in frame.maps.items()},
         "intent": frame.intent,
         **frame.remark._asdict(),

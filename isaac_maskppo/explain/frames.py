@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
+from gymnasium import spaces
 
-from isaac_maskppo.contracts.agent import Maps, PolicyOutput
+from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.task import Intervention, Narrated, Remark, Result, Sight, Watchable
+from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Remark, Result, Sight, Watchable
 from isaac_maskppo.core.player import Player
 from isaac_maskppo.explain.methods import maps_by
 from isaac_maskppo.explain.subject import Subject
@@ -33,7 +34,7 @@ class MapKey(NamedTuple):
 
 class Frame(NamedTuple):
     sights: dict[str, Sight]  # by camera
-    action: np.ndarray
+    action: np.ndarray  # as the task played it
     value: float | None
     maps: dict[MapKey, np.ndarray]
     remark: Remark
@@ -70,6 +71,11 @@ class Plan(NamedTuple):
     slow_frames: int  # the slow methods get this many, from the starts of episodes
     edit: Intervention | None = None
     intent: Intent | None = None
+
+
+def succeeded(record: Result) -> bool | None:
+    """None where the task does not say, or the episode was stopped before it could."""
+    return None if record.get("outcome") == CUT_SHORT else record.get("success")
 
 
 def record_episodes(subject: Subject, plan: Plan, scratch: Path) -> list[Episode]:
@@ -125,19 +131,26 @@ def _frame(subject: Subject, moment: Moment, env: int, methods: Sequence[Method]
             for branch, values in zip(BRANCHES, found):
                 if values is not None:
                     maps[MapKey(method.name, branch, camera)] = values[0].float().cpu().numpy()
+    action = _as_played(output.action[env].cpu().numpy(), task.action_space)
     return Frame(
         sights=sights,
-        action=output.action[env].cpu().numpy(),
+        action=action,
         value=None if output.value is None else float(output.value[env]),
         maps=maps,
-        remark=task.commentary.remark(env, output, probes[0].grid)
-        if isinstance(task, Narrated)
-        else _plain(output, env),
+        remark=task.commentary.remark(env, output, probes[0].grid) if isinstance(task, Narrated) else _plain(action),
         intent=intent(probes[0], int(moment.time[env])) if intent else None,
     )
 
 
-def _plain(output: PolicyOutput, env: int) -> Remark:
-    action = output.action[env]
-    shown = ", ".join(f"{part:.2f}" if action.is_floating_point() else str(part) for part in action.flatten().tolist())
+def _as_played(action: np.ndarray, space: spaces.Space) -> np.ndarray:
+    """A task clips an action to its bounds, and drops the fraction if it takes whole numbers."""
+    if not isinstance(space, spaces.Box):
+        return action
+    clipped = action.clip(space.low.reshape(action.shape), space.high.reshape(action.shape))
+    return clipped.astype(action.dtype if space.low.dtype.kind == "f" else space.dtype)
+
+
+def _plain(action: np.ndarray) -> Remark:
+    parts = action.flatten().tolist()
+    shown = ", ".join(f"{round(part, 2) + 0.0:.2f}" if isinstance(part, float) else str(part) for part in parts)
     return Remark(f"The agent's action is {shown}.")

@@ -11,21 +11,26 @@ from pydantic import Field, InstanceOf, NonNegativeInt, field_validator
 
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.task import Editable, Recorded, Result, Watchable
+from isaac_maskppo.contracts.task import CUT_SHORT, Editable, Recorded, Result, Watchable
 from isaac_maskppo.core.player import Player
 from isaac_maskppo.errors import UserError, suggestion
 from isaac_maskppo.explain.episode_files import write_arrays, write_strip, write_video
 from isaac_maskppo.explain.explorer import Take, write_explorer
-from isaac_maskppo.explain.frames import Episode, Intent, Plan, record_episodes
+from isaac_maskppo.explain.frames import Episode, Intent, Plan, record_episodes, succeeded
 from isaac_maskppo.explain.methods import METHODS, choose_methods, method_named
 from isaac_maskppo.explain.subject import EditOptions, PlayOptions, Stage, Subject
 from isaac_maskppo.files import write_json
 from isaac_maskppo.runs.evaluation import episodes_of
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import MAX_EPISODES, one_or_many
+from isaac_maskppo.wording import counted
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
 USUAL_STEP_SECONDS = 0.1
+CUT_SHORT_NOTE = (
+    "An episode that is “cut short” met a limit on its steps, the environment's own or game_steps, so how it would "
+    "have ended is not known."
+)
 
 
 class MapOptions(PlayOptions):
@@ -99,7 +104,7 @@ def explain(
     if options.outcome:
         numbers, played = _find(subject, plan, options.outcome.lower().replace(" ", "_"), count)
         plan = plan._replace(numbers=numbers)
-        notes.append(f"These are the {len(numbers)} with outcome={options.outcome} among the first {played:,}.")
+        notes.append(f"Of {counted(played, 'episode')} played, outcome={options.outcome} picked {len(numbers)}.")
     if edit:
         notes.append(f"Edited at step {edit.step}: {edit.name}.")
     notes += [f"There is no {METHODS[name].label} map: {reason}." for name, reason in skipped.items()]
@@ -108,7 +113,7 @@ def explain(
     with output_folder(out, files_of(plan.numbers, options), options.overwrite) as folder, tempfile.TemporaryDirectory(
         dir=folder
     ) as scratch:
-        what = source or f"{len(plan.numbers)} held-out episodes on {task.backend}"
+        what = source or f"{counted(len(plan.numbers), 'held-out episode')} on {task.backend}"
         print(f"Explaining {what} with {', '.join(method.name for method in methods)}.", flush=True)
         episodes = record_episodes(subject, plan, Path(scratch))
         takes, provenance = [Take(stage.name, episodes)], stage.provenance(subject.task, subject.seed)
@@ -126,6 +131,8 @@ def explain(
             takes.append(Take(against.name, theirs))
             provenance["against"] = {key: against.origin[key] for key in ("policy", "sha256")}
             result["against"] = _listed(theirs)
+        if any(episode.record.get("outcome") == CUT_SHORT for take in takes for episode in take.episodes):
+            notes.append(CUT_SHORT_NOTE)
         write_explorer(folder / "index.html", takes, titles, notes, seconds, provenance)
         for episode in episodes:
             stem = folder / f"episode_{episode.number}"
@@ -146,7 +153,7 @@ def files_of(numbers: Sequence[int], options: ExplainOptions) -> list[str]:
 
 def _find(subject: Subject, plan: Plan, outcome: str, count: int) -> tuple[list[int], int]:
     """The first `count` episodes with that outcome, and how many had to be played."""
-    print(f"Looking for {count} episodes with outcome={outcome} among {plan.among:,}.", flush=True)
+    print(f"Looking for {counted(count, 'episode')} with outcome={outcome} among {plan.among:,}.", flush=True)
     records: dict[int, Result] = {}
     found: list[int] = []
     settled = 0  # all before this one have ended
@@ -169,8 +176,15 @@ def _find(subject: Subject, plan: Plan, outcome: str, count: int) -> tuple[list[
 
 def _words(record: Result) -> set[str]:
     words = {record.get("outcome", "ended").replace(" ", "_")}
-    return words | {"succeeded" if record["success"] else "failed"} if "success" in record else words
+    success = succeeded(record)
+    return words if success is None else words | {"succeeded" if success else "failed"}
 
 
 def _listed(episodes: Sequence[Episode]) -> list[Record]:
-    return [{"episode": episode.number, "steps": episode.length, **episode.record} for episode in episodes]
+    listed = []
+    for episode in episodes:
+        entry: Record = {"episode": episode.number, "steps": episode.length, **episode.record}
+        if "success" in entry:
+            entry["success"] = succeeded(episode.record)
+        listed.append(entry)
+    return listed

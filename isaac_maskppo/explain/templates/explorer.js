@@ -1,85 +1,35 @@
-const byId = (id) => document.getElementById(id);
+// The explain page. A take is one agent's episodes, and `own` is the first agent's.
 const slider = byId("step");
-const PLOT = { left: 50, right: 14, top: 22, bottom: 125 }; // `right` is a margin
 const [own] = takes;
-let episode, timer, newestDrawing = 0;
+let timer;
+let newestDrawing = 0;
 
-function add(parent, tag, text) {
-  const element = parent.appendChild(document.createElement(tag));
-  if (text !== undefined) element.textContent = text;
-  return element;
-}
-
-const plotWidth = () => byId("curve").getBoundingClientRect().width - PLOT.left - PLOT.right;
-const plotX = (step) => PLOT.left + (plotWidth() * step) / Math.max(1, episode.frames.length - 1);
-
-// Drawn at the size that it is shown, so that its labels stay readable on a small screen.
-function drawCurve() {
-  const curve = byId("curve");
-  const shape = (tag, attributes, text) => {
-    const element = curve.appendChild(document.createElementNS(curve.namespaceURI, tag));
-    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-    element.textContent = text ?? "";
-  };
-  const values = episode.frames.map((frame) => frame.value), right = PLOT.left + plotWidth();
-  const low = values.reduce((a, b) => Math.min(a, b), 0), high = values.reduce((a, b) => Math.max(a, b), 1);
-  const plotY = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * (value - low)) / (high - low);
-  curve.replaceChildren();
-  for (const level of [low, high]) {
-    shape("line", { x1: PLOT.left, x2: right, y1: plotY(level), y2: plotY(level), stroke: "#ddd" });
-    shape("text", { x: PLOT.left - 8, y: plotY(level) + 4, "text-anchor": "end" }, level.toFixed(2));
-  }
-  shape("text", { x: PLOT.left, y: 145 }, "step 0");
-  shape("text", { x: right, y: 145, "text-anchor": "end" }, `step ${values.length - 1}`);
-  const points = values.map((value, step) => `${plotX(step)},${plotY(value)}`).join(" ");
-  shape("polyline", { points, fill: "none", stroke: "#0072b2", "stroke-width": 2 });
-  const changes = values.slice(1).map((value, before) => ({ step: before + 1, by: value - values[before] }));
-  const labelled = [];
-  for (const { step, by } of changes.sort((a, b) => Math.abs(b.by) - Math.abs(a.by)).slice(0, 3)) {
-    const [cx, cy] = [plotX(step), plotY(values[step])];
-    shape("circle", { cx, cy, r: 6, fill: "none", stroke: "#d55e00", "stroke-width": 2, "data-step": step });
-    if (labelled.some(([x, y]) => Math.abs(x - cx) < 40 && Math.abs(y - cy) < 15)) continue;
-    labelled.push([cx, cy]);
-    shape("text", { x: cx + 8, y: cy - 10, "text-anchor": "end" }, (by > 0 ? "+" : "") + by.toFixed(2));
-  }
-  shape("line", { id: "cursor", y1: 8, y2: PLOT.bottom + 5, stroke: "#222" });
-}
-
-function showIntent(intent) {
-  byId("groupings").replaceChildren();
-  for (const [title, grouping] of Object.entries(intent ?? {})) {
-    const other = grouping.alternatives[byId("alternative").value];
-    const box = add(byId("groupings"), "div");
-    add(box, "h3", title);
-    const table = add(Object.assign(add(box, "div"), { className: "scroll" }), "table");
-    const row = (tag, cells) => {
-      const line = add(table, "tr");
-      cells.forEach((cell) => add(line, tag, cell));
-    };
-    const figures = (group) =>
-      group.q === null ? ["never seen", ""] : [`${Math.round(100 * group.probability)}%`, group.q.toFixed(2).replace("-0.00", "0.00")];
-    row("th", ["", "chance", "Q", "chance instead", "Q instead"]);
-    grouping.own.groups.forEach((group, k) => row("td", [group.name, ...figures(group), ...figures(other.groups[k])]));
-    if (grouping.own.groups.some((group) => group.q !== null && !group.in_sum)) {
-      const extra = grouping.own.groups.filter((group) => group.q !== null && !group.in_sum).map((group) => group.name);
-      add(box, "p", `These can happen along with any other row, so the chances add up to more than 100%: ${extra.join(", ")}.`).className = "note overlap";
-    }
-    add(box, "p", grouping.own.sentence).className = "note";
-    add(box, "p", other.contrast).className = "contrast";
-  }
-}
+// With two agents on the page, whatever belongs to one of them says which.
+const whose = (take) => (takes.length > 1 ? ` (${take.name})` : "");
 
 function describe(one) {
   return one.score === null || one.outcome.startsWith("score") ? one.outcome : `${one.outcome}, score ${+one.score.toFixed(2)}`;
 }
 
-// The other agent's episode may be shorter. It then stays at its last frame.
-async function showTake(take, step, drawing) {
-  const shown = take.episodes.find((one) => one.number === episode.number);
-  const frame = shown.frames[Math.min(step, shown.frames.length - 1)];
-  const [outside, views] = [frame.outside && (await loaded(frame.outside)), await Promise.all(frame.views.map(loaded))];
-  if (drawing !== newestDrawing) return;
-  if (take.heading) take.heading.textContent = `${take.name}: ${describe(shown)}${step >= shown.frames.length ? " (over)" : ""}`;
+// One agent's episode may be shorter than the other's. It then stays at its last frame.
+const stepOf = (take, step) => Math.min(step, take.episode.frames.length - 1);
+const frameOf = (take, step) => take.episode.frames[stepOf(take, step)];
+
+async function picturesOf(frame) {
+  const [outside, ...views] = await Promise.all([frame.outside && loaded(frame.outside), ...frame.views.map(loaded)]);
+  return { outside, views };
+}
+
+function showTake(take, step, { outside, views }) {
+  const frame = frameOf(take, step);
+  if (take.heading) {
+    const over = stepOf(take, step) < step ? ` (its last step was ${stepOf(take, step)})` : "";
+    take.heading.textContent = `${take.name}: ${describe(take.episode)}${over}`;
+  }
+  if (take.chart) {
+    take.chart.scales.moveCursor(stepOf(take, step));
+    take.chart.now.textContent = `At step ${stepOf(take, step)} it is ${brief(frame.value)}.`;
+  }
   take.sentence.textContent = frame.sentence;
   if (outside) paint(take.outside, outside);
   views.forEach((view, camera) => paint(take.views[camera], view));
@@ -96,54 +46,90 @@ async function showTake(take, step, drawing) {
 
 const isComplete = (frame) => own.maps.every(({ key }) => key in frame.maps);
 
-function offerCompleteFrame(step) {
-  byId("skipped").hidden = isComplete(episode.frames[step]);
+function offerCompleteFrame(frame) {
+  if (isComplete(frame) && document.activeElement === byId("nearest")) slider.focus({ preventScroll: true });
+  byId("skipped").hidden = isComplete(frame);
   if (byId("skipped").hidden) return;
-  const source = [episode, ...own.episodes].find((one) => isComplete(one.frames[0]));
+  const source = [own.episode, ...own.episodes].find((one) => isComplete(one.frames[0]));
   const last = source.frames.findLastIndex(isComplete);
-  byId("nearest").textContent = `Go to ${source === episode ? "" : `episode ${source.number}, `}step ${last}`;
+  byId("nearest").textContent = `Go to ${source === own.episode ? "" : `episode ${source.number}, `}step ${last}`;
   byId("nearest").onclick = () => goTo(source.number, last);
 }
 
+// Nothing changes until every picture is ready, so the page never shows two moments at once.
 async function show() {
-  const step = Number(slider.value), frame = episode.frames[step], drawing = ++newestDrawing;
-  byId("position").textContent = `step ${step}` + (frame.value === null ? "" : `, value ${frame.value.toFixed(2)}`);
+  const step = Number(slider.value);
+  const drawing = ++newestDrawing;
+  const pictures = await Promise.all(takes.map((take) => picturesOf(frameOf(take, step))));
+  if (drawing !== newestDrawing) return;
+  const frame = frameOf(own, step);
+  const value = takes.length > 1 || frame.value === null ? "" : `, value ${brief(frame.value)}`;
+  byId("position").textContent = `step ${step}${value}`;
   byId("high").textContent = byId("perFrame").checked || !hasMasks ? "peak" : "1";
-  for (const end of ["x1", "x2"]) byId("cursor")?.setAttribute(end, plotX(step));
-  showIntent(frame.intent);
-  offerCompleteFrame(step);
-  for (const take of takes) await showTake(take, step, drawing);
-  if (drawing === newestDrawing) document.body.dataset.shown = `${episode.number}:${step}`;
+  if (frame.intent) showIntent(frame.intent);
+  offerCompleteFrame(frame);
+  takes.forEach((take, k) => showTake(take, step, pictures[k]));
+  document.body.dataset.shown = `${own.episode.number}:${step}`;
 }
 
-function setPlaying(playing) {
-  clearInterval(timer);
+function pause() {
+  clearTimeout(timer);
   timer = undefined;
-  byId("play").textContent = playing ? "Pause" : "Play";
-  if (!playing) return;
-  if (slider.value === slider.max) slider.value = 0;
-  show();
-  timer = setInterval(() => {
+  byId("play").textContent = "Play";
+}
+
+// Each step waits until the one before is drawn: on a slow machine, a fixed beat would overtake every drawing.
+function playOn() {
+  const drawn = show();
+  if (slider.value === slider.max) return pause();
+  const mine = setTimeout(async () => {
+    await drawn;
+    if (timer !== mine) return;
     slider.stepUp();
-    show();
-    if (slider.value === slider.max) setPlaying(false);
+    playOn();
   }, 1000 * setup.stepSeconds);
+  timer = mine;
+}
+
+function play() {
+  if (slider.value === slider.max) slider.value = 0;
+  byId("play").textContent = "Pause";
+  playOn();
+}
+
+function drawCharts() {
+  for (const take of takes.filter((take) => take.chart)) {
+    const values = take.episode.frames.map((frame) => frame.value);
+    take.chart.scales = drawValues(take.chart.svg, values, Number(slider.max));
+    take.chart.scales.moveCursor(stepOf(take, Number(slider.value)));
+  }
+}
+
+function showEndings() {
+  byId("endings").hidden = takes.every((take) => !take.episode.ending);
+  const panels = byId("endings").querySelector(".panels");
+  panels.replaceChildren();
+  for (const take of takes.filter((take) => take.episode.ending)) {
+    const figure = add(panels, "figure");
+    add(figure, "figcaption", (takes.length > 1 ? `${take.name}: ` : "") + describe(take.episode));
+    Object.assign(add(figure, "img"), { src: take.episode.ending, alt: "The end of the episode" });
+  }
 }
 
 function chooseEpisode(step = 0) {
-  setPlaying(false);
-  episode = own.episodes.find((one) => one.number === Number(byId("episode").value));
-  slider.max = episode.frames.length - 1;
+  pause();
+  for (const take of takes) take.episode = take.episodes.find((one) => one.number === Number(byId("episode").value));
+  slider.max = Math.max(...takes.map((take) => take.episode.frames.length)) - 1;
   slider.value = step;
-  byId("ending").hidden = !episode.ending;
-  if (episode.ending) byId("ending").querySelector("img").src = episode.ending;
-  if (!byId("values").hidden) drawCurve();
+  showEndings();
+  drawCharts();
   show();
 }
 
 function listEpisodes() {
   const wanted = own.episodes.filter(({ outcome }) => ["", outcome].includes(byId("outcome").value));
-  byId("episode").replaceChildren(...wanted.map((one) => new Option(`${one.number}: ${describe(one)}`, one.number)));
+  const results = (number) => takes.map((take) => describe(take.episodes.find((one) => one.number === number)));
+  byId("episode").replaceChildren(...wanted.map(({ number }) => new Option(`${number}: ${results(number).join(" against ")}`, number)));
 }
 
 function goTo(number, step) {
@@ -184,6 +170,23 @@ function layOut(take) {
   take.sentence = Object.assign(add(section, "p"), { className: "sentence", id: named("sentence") });
 }
 
+// Each agent has a chart of its own, since two agents' values need not be on one scale.
+function layOutChart(take) {
+  if (take.episodes[0].frames[0].value === null) return;
+  const section = add(byId("values"), "section");
+  add(section, "h2", `Value${whose(take)}`);
+  const svg = section.appendChild(document.createElementNS("http://www.w3.org/2000/svg", "svg"));
+  const attributes = { id: take === own ? "curve" : "other-curve", class: "curve", role: "img", "aria-label": "Value at each step" };
+  for (const [name, value] of Object.entries(attributes)) svg.setAttribute(name, value);
+  const note = Object.assign(add(section, "p", "The reward that the agent expects from each step on. "), { className: "note" });
+  take.chart = { svg, now: add(note, "span") };
+  note.append(" Rings mark its largest changes; click the chart to go to a step.");
+  svg.onclick = (event) => {
+    slider.value = take.chart.scales.stepAt(event.clientX - svg.getBoundingClientRect().left);
+    show();
+  };
+}
+
 function layOutMethods() {
   byId("otherMethods").hidden = own.maps.every((map) => map.absolute);
   if (byId("otherMethods").hidden) return;
@@ -211,27 +214,24 @@ const scale = new ImageData(Uint8ClampedArray.from(setup.palette.flatMap((colour
 byId("scale").getContext("2d").putImageData(scale, 0, 0);
 const hasMasks = takes.some((take) => take.maps.some((map) => map.absolute));
 byId("perFrame").parentElement.hidden = !hasMasks;
+for (const span of document.querySelectorAll(".whose")) span.textContent = whose(own);
 takes.forEach(layOut);
+takes.forEach(layOutChart);
 layOutMethods();
 listFailures();
 for (const outcome of new Set(own.episodes.map((one) => one.outcome))) byId("outcome").add(new Option(outcome));
-const [firstFrame] = own.episodes[0].frames, [firstGrouping] = Object.values(firstFrame.intent ?? {});
-byId("values").hidden = firstFrame.value === null;
-byId("intent").hidden = !firstGrouping;
-for (const name of Object.keys(firstGrouping?.alternatives ?? {})) byId("alternative").add(new Option(name));
+const firstIntent = own.episodes[0].frames[0].intent;
+byId("intent").hidden = !firstIntent;
+if (firstIntent) layOutIntent(firstIntent);
 byId("outcome").onchange = () => {
   listEpisodes();
   chooseEpisode();
 };
 byId("episode").onchange = () => chooseEpisode();
 slider.oninput = byId("perFrame").onchange = byId("alternative").onchange = show;
-byId("play").onclick = () => setPlaying(!timer);
-byId("curve").onclick = (event) => {
-  const x = event.clientX - byId("curve").getBoundingClientRect().left;
-  slider.value = Math.round(((x - PLOT.left) / plotWidth()) * slider.max);
-  show();
-};
+byId("play").onclick = () => (timer ? pause() : play());
+window.onresize = drawCharts;
 // After Back, a browser may put old values into the controls without telling anyone.
-window.onresize = window.onpageshow = () => goTo(Number(byId("episode").value), Number(slider.value));
+window.onpageshow = () => goTo(Number(byId("episode").value), Number(slider.value));
 listEpisodes();
 chooseEpisode();
