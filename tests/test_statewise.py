@@ -94,6 +94,27 @@ def test_sums_and_contributions_match_numbers_worked_out_on_paper():
     )
 
 
+def test_a_contrast_names_its_alternative_and_shows_each_change_that_it_cites():
+    def futures(chance, win, lose):
+        return Explanation(
+            [Future("win", win, chance, 9, True), Future("lose", lose, 1 - chance, 9, True)], None, False
+        )
+
+    own = futures(0.6, 0.868, 0.1)
+    small = contrast(own, futures(0.6, 0.874, 0.1))
+    assert small.changes == {"win": "“win” would be worth more (Q 0.868 to 0.874)", "lose": "“lose” hardly changes"}
+    assert "(60.0% to 60.3%)" in contrast(own, futures(0.603, 0.868, 0.1)).changes["win"]
+    worse = futures(0.6, 0.7, 0.1)
+    assert str(contrast(own, worse)._replace(alternative="move left")) == (
+        "The alternative, “move left”, is worse by 0.10, mainly because “win” would be worth less (Q 0.87 to 0.70)."
+    )
+    assert str(contrast(own, worse, knows_size=False)) == (
+        "The alternative is worse, mainly because “win” would be worth less. The critics do not know by how much."
+    )
+    for found in (small, small._replace(can_tell=False), small._replace(difference=None)):
+        assert "“move right”" in str(found._replace(alternative="move right"))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_groups_file_is_read_as_people_save_it(tmp_path, encoding):
     (tmp_path / "g.yaml").write_bytes("no: {Reward: [-5e-1, null]}\r\nwet: {rain: true}\r\n".encode(encoding))
@@ -163,7 +184,10 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     page = open_page(tmp_path / "again/index.html")
     page.fill("#step", "11")
     page.select_option("#alternative", "move right")
+    page.evaluate("show()")  # waits for the drawing
     assert page.locator(".contrast").all_inner_texts()[1] == result["contrast"]["sentence"]
+    assert "“move right”" in result["contrast"]["sentence"] and not result["contrast"]["knows_size"]
+    assert "chance of success" not in page.inner_text("#intent") and "no probability" in page.inner_text("#intent")
     assert "Best future: grasped. Riskiest: grasped" not in page.inner_text("#groupings")
     assert "Its Q is the reward to be expected" in page.inner_text("#intent") and "Figure" not in page.inner_text(
         "body"
@@ -171,6 +195,9 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     assert "target hidden" in page.inner_text(".overlap") or "bumped" in page.inner_text(".overlap")
     assert "cannot tell" in result["contrast"]["sentence"] or result["contrast"]["can_tell"]
     assert "<b>late</b>" in page.inner_text("#groupings") and "never seen" in page.inner_text("#groupings")
+    page.evaluate("Object.assign(document.querySelector('#groupings .scroll'), {tabIndex: 0}).focus()")
+    page.evaluate("slider.value = 4; show()")
+    assert page.evaluate("document.activeElement.className") == "scroll"  # a narrow window makes it a stop for Tab
 
     policy = isaac_maskppo.load_policy("pretrained")
     critics = FittedCritics.load(tmp_path / "fit", policy.network)

@@ -40,6 +40,7 @@ from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.evaluation import Moment
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import Settings, any_case
+from isaac_maskppo.wording import counted
 
 OWN_GROUPS = "your groups"
 
@@ -94,7 +95,7 @@ def _of_planner(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
     found = [explain_choice(critics, agent, task, choice) for choice in choices]
     allocations, train = [tuple(map(int, choice)) for choice in choices], checkpoint.config["train"]
     actions = [Labelled(str(allocation), allocation, one) for allocation, one in zip(allocations, found)]
-    result = _compare(actions, contrast(*found) if len(found) > 1 else None)
+    result = _compare(actions, contrast(*found)._replace(alternative=actions[1].label) if len(found) > 1 else None)
     if list(train["statewise"]["groups"].values()) == [{"type": kind} for kind in range(1, 5)]:
         for action, allocation in zip(result["actions"], allocations):
             action["exact"] = task.exact_q(allocation, train["gamma"])
@@ -134,7 +135,8 @@ def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
             for grouping, stem in stems.items():
                 own = Labelled("the agent's action", reading.action[0].tolist(), critics.explain(grouping, reading))
                 instead = Labelled(name, other, critics.explain(grouping, reading, torch.tensor(other)))
-                results[grouping] = _compare([own, instead], critics.contrast(grouping, reading, torch.tensor(other)))
+                difference = critics.contrast(grouping, reading, torch.tensor(other), name)
+                results[grouping] = _compare([own, instead], difference)
                 print(f"By {grouping}:")
                 _present(out / stem, results[grouping])
             details = {
@@ -176,7 +178,7 @@ def _fit(
     episodes, gamma, dense = settings.intent.fit_episodes, final_gamma(checkpoint), had_dense_reward(checkpoint)
     if isinstance(task, Teachable):
         task.dense_weight = 0.0
-    print(f"Playing {episodes:,} training episodes on {task.backend}, and branches off them.", flush=True)
+    print(f"Playing {counted(episodes, 'training episode')} on {task.backend}, and branches off them.", flush=True)
     network.bf16 = uses_bf16(settings.precision, resolve_device(settings.rl_device, "rl_device"))
     experience = collect(task, network, math.ceil(episodes / task.num_envs), gamma, settings.seed)
     network.bf16 = False
@@ -187,10 +189,10 @@ def _fit(
 def _check(task: Branchable, network: MaskedActorCritic, critics: FittedCritics, sizes: Sizes, seed: int) -> Tree:
     checks: Tree = {}
     if sizes.check_episodes:
-        print(f"Checking calibration on {sizes.check_episodes:,} held-out episodes.", flush=True)
+        print(f"Checking calibration on {counted(sizes.check_episodes, 'held-out episode')}.", flush=True)
         checks["calibration"] = check_calibration(task, network, critics, sizes.check_episodes, seed)
     if sizes.branch_states:
-        print(f"Replaying alternatives from {sizes.branch_states} restored states.", flush=True)
+        print(f"Replaying alternatives from {counted(sizes.branch_states, 'restored state')}.", flush=True)
         pairs = find_clear_pairs(task, network, task.alternatives_with(None), sizes.branch_states, seed)
         checks["contrasts"] = {"states": sizes.branch_states, **check_contrasts(critics, pairs)}
     return checks
@@ -221,12 +223,13 @@ def _report_checks(checks: Tree) -> None:
     if checks.get("contrasts", {}).get("clear_pairs"):
         found = checks["contrasts"]
         print(
-            f"Of {found['clear_pairs']} pairs of actions that clearly differ, the contrast has the right sign in "
-            f"{found['right_sign'][OUTCOME]['mean']:.0%}. Always backing the agent would score "
+            f"Of {counted(found['clear_pairs'], 'pair')} of actions that clearly differ, the contrast has the right "
+            f"sign in {found['right_sign'][OUTCOME]['mean']:.0%}. Always backing the agent would score "
             f"{found['right_sign_of_always_the_agent']['mean']:.0%}."
         )
         mistakes = found["right_sign_where_the_alternative_wins"]
         if mistakes["count"]:
             print(f"In the {mistakes['count']} where the alternative is better, it is right in {mistakes['mean']:.0%}.")
         if (stated := found["right_sign_where_stated"])["count"]:
-            print(f"The ensemble can tell in {stated['count']} pairs, and is right in {stated['mean']:.0%} of those.")
+            pairs = counted(stated["count"], "pair")
+            print(f"The ensemble can tell in {pairs}, and is right in {stated['mean']:.0%} of those.")

@@ -7,6 +7,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 ACCOUNTED = 0.8  # the groups named in a contrast explain at least this share of the difference
 UNLIKELY = 0.02  # a rarer future is not called the best or the riskiest
 NEGLIGIBLE = 0.015  # a smaller difference has parts that would print as 0.00
+MOST_EXTRA_DIGITS = 3  # to tell two figures apart in a sentence
 
 
 class Future(NamedTuple):
@@ -74,6 +75,8 @@ class Contrast(NamedTuple):
     far_from_data: bool
     changes: Mapping[str, str] = {}  # what the alternative does to each group, in words
     can_tell: bool = True  # false where an ensemble cannot tell the difference from zero
+    alternative: str = ""  # its name, if it has one
+    knows_size: bool = True  # false where only the difference's sign was learnt
 
     @property
     def because(self) -> list[str]:
@@ -90,17 +93,19 @@ class Contrast(NamedTuple):
         return {**self._asdict(), "because": self.because, "sentence": str(self)}
 
     def __str__(self) -> str:
+        other = f"the alternative, “{self.alternative}”," if self.alternative else "the alternative"
         if not self.can_tell:
-            text = "The critics cannot tell whether the alternative is better or worse."
+            text = f"The critics cannot tell whether {other} is better or worse."
         elif self.difference is None:
-            listed = ", ".join(f"{name} ({change:+.2f})" for name, change in self.contributions.items())
-            text = f"With the alternative, each group's Q changes by: {listed}."
+            listed = ", ".join(f"{name} ({round(change, 2) + 0.0:+.2f})" for name, change in self.contributions.items())
+            text = f"With {other.rstrip(',')}, each group's Q changes by: {listed}."
         elif abs(self.difference) < NEGLIGIBLE:
-            text = "The alternative is expected to do about as well."
+            text = f"{other} is expected to do about as well."
         else:
             reasons = " and ".join(self.changes.get(name, name) for name in self.because)
             way = "worse" if self.difference < 0 else "better"
-            text = f"The alternative is {way} by {abs(self.difference):.2f}, mainly because {reasons}."
+            size = f" by {abs(self.difference):.2f}" if self.knows_size else ""
+            text = f"{other} is {way}{size}, mainly because {reasons}."
             against = [
                 name
                 for name, share in self.contributions.items()
@@ -108,12 +113,14 @@ class Contrast(NamedTuple):
             ]
             if against:
                 text += f" Against that, {' and '.join(self.changes.get(name, name) for name in against)}."
+            if not self.knows_size:
+                text += " The critics do not know by how much."
         if self.far_from_data:
             text += " Warning: it is far from the actions in the training data, so this is a guess."
-        return text
+        return text[0].upper() + text[1:]
 
 
-def contrast(own: Explanation, other: Explanation) -> Contrast:
+def contrast(own: Explanation, other: Explanation, knows_size: bool = True) -> Contrast:
     pairs = list(zip(_seen(own.futures), _seen(other.futures)))
     if own.weighted_q is None or other.weighted_q is None:
         return Contrast(None, {old.name: new.q - old.q for old, new in pairs}, other.far_from_data)
@@ -124,17 +131,35 @@ def contrast(own: Explanation, other: Explanation) -> Contrast:
         for old, new in pairs
         if old.in_sum
     }
-    changes = {old.name: _in_words(old, new, middle) for old, new in pairs if old.in_sum}
-    return Contrast(other.weighted_q - own.weighted_q, shares, other.far_from_data, changes)
+    changes = {old.name: _in_words(old, new, middle, knows_size) for old, new in pairs if old.in_sum}
+    return Contrast(other.weighted_q - own.weighted_q, shares, other.far_from_data, changes, knows_size=knows_size)
 
 
-def _in_words(old: Future, new: Future, middle: float) -> str:
+def _in_words(old: Future, new: Future, middle: float, with_figures: bool) -> str:
     """Whichever matters more: the change in its chance, or in its Q."""
     assert old.q is not None and new.q is not None and old.probability is not None and new.probability is not None
     if abs((new.probability - old.probability) * (old.q - middle)) >= abs(new.probability * (new.q - old.q)):
         way = "more" if new.probability > old.probability else "less"
-        return f"“{old.name}” becomes {way} likely ({old.probability:.0%} to {new.probability:.0%})"
-    return f"“{old.name}” would be worth {'more' if new.q > old.q else 'less'} (Q {old.q:.2f} to {new.q:.2f})"
+        change = _from_and_to(100 * old.probability, 100 * new.probability, 0, "%")
+        text = f"becomes {way} likely"
+        figures = f"({change})"
+    else:
+        way = "more" if new.q > old.q else "less"
+        change = _from_and_to(old.q, new.q, 2)
+        text = f"would be worth {way}"
+        figures = f"(Q {change})"
+    if not change:
+        return f"“{old.name}” hardly changes"
+    return f"“{old.name}” {text} {figures}" if with_figures else f"“{old.name}” {text}"
+
+
+def _from_and_to(old: float, new: float, fewest_digits: int, unit: str = "") -> str | None:
+    """With as many digits as it takes to see the change. None if it is too small to show."""
+    for digits in range(fewest_digits, fewest_digits + MOST_EXTRA_DIGITS + 1):
+        before, after = (f"{round(figure, digits) + 0.0:.{digits}f}{unit}" for figure in (old, new))
+        if before != after:
+            return f"{before} to {after}"
+    return None
 
 
 def _seen(futures: Sequence[Future]) -> list[Any]:

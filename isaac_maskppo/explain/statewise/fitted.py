@@ -103,11 +103,13 @@ class FittedCritics:
         """Positive if the ensemble is sure that this action is better than the agent's, negative if worse, else 0."""
         return float(self.effect.sureness(self.inputs(reading.features[:1]), action - reading.action[:1]))
 
-    def contrast(self, grouping: str, reading: Reading, action: Tensor) -> Contrast:
+    def contrast(self, grouping: str, reading: Reading, action: Tensor, name: str = "") -> Contrast:
         """It is stated only if the ensemble is sure of its sign."""
-        found = contrast(self.explain(grouping, reading), self.explain(grouping, reading, action))
+        knows_size = grouping != OUTCOME  # `effect` moves the odds equally far for every action that it is sure of
+        found = contrast(self.explain(grouping, reading), self.explain(grouping, reading, action), knows_size)
         leaning = self.leaning(reading, action)
-        return found._replace(can_tell=bool(leaning) if found.difference is None else leaning * found.difference > 0)
+        can_tell = bool(leaning) if found.difference is None else leaning * found.difference > 0
+        return found._replace(can_tell=can_tell, alternative=name)
 
     def for_page(
         self, network: MaskedActorCritic, alternatives: Mapping[str, Sequence[float]], probe: Probe, time: int
@@ -118,7 +120,7 @@ class FittedCritics:
             others = {
                 name: {
                     "groups": self.explain(grouping, reading, torch.tensor(action)).as_dict()["groups"],
-                    "contrast": str(self.contrast(grouping, reading, torch.tensor(action))),
+                    "contrast": str(self.contrast(grouping, reading, torch.tensor(action), name)),
                 }
                 for name, action in alternatives.items()
             }
