@@ -199,6 +199,8 @@ def test_failed_episodes_are_replayed_exactly_and_beside_another_agent(tmp_path,
     ]
     views = (page.evaluate(f"document.getElementById('{name}').toDataURL()") for name in ("outside", "other-outside"))
     assert len(set(views)) == 1  # the same layout
+    assert page.locator("#endings figcaption").all_inner_texts() == page.locator("#takes h2").all_inner_texts()
+    assert page.inner_text("#failures strong") == "Failures, by cause (pretrained-ppo)"
 
 
 def test_the_quiz_keeps_its_answers_through_a_reload_a_save_and_a_double_click(quiz, open_page):
@@ -206,7 +208,9 @@ def test_the_quiz_keeps_its_answers_through_a_reload_a_save_and_a_double_click(q
     page.dblclick("input[name=q1][value=unknown]")
     page.reload()
     assert page.locator("input:checked").count() == 1 and page.is_checked("input[name=q1][value=unknown]")
-    for choice in page.locator("input[value=unknown]").all():
+    page.dblclick("#next")
+    assert page.locator("input:checked").count() == 1
+    for choice in page.locator(".action input[value=unknown]").all():
         choice.check()
     downloads = []
     page.on("download", lambda download: downloads.append(download.suggested_filename))
@@ -216,7 +220,22 @@ def test_the_quiz_keeps_its_answers_through_a_reload_a_save_and_a_double_click(q
     assert "dumbbell" not in page.inner_text("h1").lower() and "was asked to save" in page.inner_text("#saved")
     page.on("dialog", lambda dialog: dialog.accept())
     page.click("#clear")
-    assert page.locator("input:checked").count() == 0
+    assert page.locator("input:checked").count() == 0 and page.locator("fieldset:visible").count() == 1
+    assert page.evaluate("document.activeElement.name") == "q1"
+
+
+def test_the_target_is_named_for_good_before_any_picture_of_the_hand_closing_in(quiz, open_page):
+    page = open_page(quiz / "quiz_a.html")
+    page.click("#next")  # not before it is answered
+    assert page.locator("legend:visible").all_inner_texts() == ["1. Which object is the robot trying to grasp?"]
+    assert page.locator("fieldset img:visible").count() == 3 and page.is_hidden("#save")
+    firsts = "Array.from({length: 99}, () => (shuffleObjects(), form.querySelector('input').value))"
+    assert set(page.evaluate(firsts)) == {"dumbbell", "wrap", "tennis case"}
+    page.check("input[value=wrap]")
+    page.click("#next")
+    assert page.evaluate("document.activeElement.name") == "q2"
+    page.reload()
+    assert page.locator("fieldset:visible").count() == 10 and page.is_hidden("fieldset.target")
 
 
 def test_atari_is_explained_with_a_pasted_patch(released, tmp_path, open_page):
@@ -253,19 +272,22 @@ def test_memory_does_not_grow_with_an_episode(released, tmp_path):
 
 def test_the_quiz_is_answered_saved_and_scored(quiz, open_page, tmp_path, capsys):
     questions = read_json(quiz / "key.json")["questions"]
-    assert len({question["answer"] for question in questions[:10]}) >= 4
+    assert len({question["answer"] for question in questions[1:]}) >= 4
     for file, pictures, known in (("quiz_a.html", 14, 0), ("quiz_b.html", 27, 5), ("quiz_c.html", 27, 11)):
         page = open_page(quiz / file)
         assert page.inner_text("h1") == "<i>y</i>" and page.locator("img").count() == pictures
+        page.check(f"input[name=q1][value='{questions[0]['answer'] if known == 11 else 'unknown'}']")
+        page.click("#next")
         page.click("#save")
         assert page.is_hidden("#saved")  # not before every question is answered
-        for number, question in enumerate(questions, 1):
-            page.check(f"input[name=q{number}][value='{question['answer'] if number <= known else 'unknown'}']")
+        for number, question in enumerate(questions[1:], 1):
+            page.check(f"input[name=q{number + 1}][value='{question['answer'] if number <= known else 'unknown'}']")
         with page.expect_download() as download:
             page.click("#save")
         download.value.save_as(tmp_path / f"{file}.json")
     again = (tmp_path / "quiz_c.html.json").read_text().replace("\n", "\r\n")
     (tmp_path / "saved again (1).JSON").write_text(again, encoding="utf-8-sig")
+    assert read_json(tmp_path / "quiz_b.html.json")["saved_ms"] < read_json(tmp_path / "quiz_c.html.json")["saved_ms"]
     capsys.readouterr()
     maskppo("quiz", f"answers={tmp_path}", f"out={quiz}")
     assert [line.replace("|", "").split()[-6:] for line in capsys.readouterr().out.splitlines()[3:]] == [

@@ -14,6 +14,7 @@ from isaac_maskppo.explain.quiz_scores import score_answers
 from isaac_maskppo.files import user_path
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import Settings
+from isaac_maskppo.wording import counted
 
 GAME_STEPS, EPISODES_FOR_EACH_EXPLAINED = 600, 3
 TITLE = "What will the agent do?"  # a run's name would give its target away
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str]) -> None:
     with folder as out, stage.opened(settings, episodes, GAME_STEPS) as subject:
         if not has_policy_mask(subject.agent):
             raise UserError("The quiz shows the policy mask, and this agent has none. Give a masked one.")
-        print(f"Playing {episodes} held-out episodes on {subject.task.backend}.", flush=True)
+        print(f"Playing {counted(episodes, 'held-out episode')} on {subject.task.backend}.", flush=True)
         write_quiz(out, settings.experiment or TITLE, subject, episodes, stage.provenance(subject.task, subject.seed))
     pages = ", ".join(f"{page} ({condition})" for condition, page in CONDITIONS.items())
     print(f"Give each participant one page from {out}: {pages}. Keep key.json to yourself.")

@@ -23,6 +23,7 @@ from isaac_maskppo.explain.sampling import Reservoir
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.files import write_json
 from isaac_maskppo.runs.evaluation import Moment, play
+from isaac_maskppo.wording import counted
 
 CONDITIONS = {"none": "quiz_a.html", "greydanus": "quiz_b.html", "mask": "quiz_c.html"}  # names that give nothing away
 ACTION_QUESTIONS, TARGET_PICTURES = 10, 3
@@ -44,7 +45,9 @@ def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenanc
         (rank, choice) for rank in range(ACTION_QUESTIONS) for choice in by_choice if rank < len(by_choice[choice])
     ]
     if len(turns) < ACTION_QUESTIONS:
-        raise UserError(f"Only {len(turns)} frames had a clear action, of {ACTION_QUESTIONS} needed. Raise episodes.")
+        raise UserError(
+            f"Only {counted(len(turns), 'frame')} had a clear action, of {ACTION_QUESTIONS} needed. Raise episodes."
+        )
     questions: list[Record] = [
         {"kind": "action", "text": "What will the agent do now?", "choices": commentary.choices, "answer": choice}
         for _, choice in turns[:ACTION_QUESTIONS]
@@ -54,8 +57,9 @@ def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenanc
     questions, shown = [questions[k] for k in order], [shown[k] for k in order]
     if target in commentary.objects:  # a pool has no list to choose from
         text = "Which object is the robot trying to grasp?"
-        questions.append({"kind": "target", "text": text, "choices": commentary.objects, "answer": target})
-        shown.append(openings)
+        # It comes first, and the page then puts it away: in the other frames the hand is closing in on the target.
+        questions.insert(0, {"kind": "target", "text": text, "choices": commentary.objects, "answer": target})
+        shown.insert(0, openings)
 
     pictures = {condition: [[_picture(condition, one) for one in many] for many in shown] for condition in CONDITIONS}
     identity = hashlib.sha256(json.dumps(pictures["mask"]).encode()).hexdigest()[:12]
@@ -69,6 +73,7 @@ def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenanc
             identity={"quiz": identity, "condition": condition},
             introduction=commentary.introduction,
             demonstration=demonstration,
+            asks_target=questions[0]["kind"] == "target",
             questions=zip(questions, pictures[condition]),
         )
     write_json(

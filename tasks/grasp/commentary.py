@@ -26,7 +26,8 @@ class GraspCommentary:
     kind = "robot"
     introduction = (
         "A robot's hand comes down on a tray to grasp one of the objects, steered by the camera on it. It can move "
-        "forward (up in the picture), back, left or right, and turn. Say which it does most."
+        "forward (up in the picture), back, left or right, and turn. When asked what it will do, say which it "
+        "does most."
     )
     choices = tuple(f"{'turn' if 'wise' in way else 'move'} {way}" for pair in DIRECTIONS for way in pair)
 
