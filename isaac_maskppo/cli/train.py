@@ -14,7 +14,7 @@ from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Gridded
 from isaac_maskppo.contracts.task import Scripted, Watchable
 from isaac_maskppo.explain.recorder import EpisodeRecorder
-from isaac_maskppo.explain.report import write_report
+from isaac_maskppo.explain.report import Training, write_report
 from isaac_maskppo.explain.video import VideoCapture
 from isaac_maskppo.files import write_json
 from isaac_maskppo.machine import prepare_torch, subnormals_flushed
@@ -23,6 +23,7 @@ from isaac_maskppo.runs.checkpoint import Checkpoint, read_checkpoint
 from isaac_maskppo.runs.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
 from isaac_maskppo.runs.folder import RunFolder
 from isaac_maskppo.runs.ranks import Follower, joined
+from isaac_maskppo.runs.recipe_changes import recipe_changes
 from isaac_maskppo.runs.run import Learner, Run
 from isaac_maskppo.runs.wandb_log import WandbLog
 from isaac_maskppo.staging import Source, departures_of
@@ -106,6 +107,7 @@ def _conclude(
         departures = departures_of(settings.task, choices["task"])
         evaluated = {key: value for key, value in departures.items() if not key.startswith("task.randomize")}
         played = {"task": choices["task"], "simulator": task.backend, "seed": seed, "training_seed": settings.seed}
+        played["step_limit"] = getattr(task, "step_limit", None)
         details = {"provenance": {**source.origin(evaluated), **played, "departures_in_training": departures}}
         listed = {"results": [{"episode": number, **record} for number, record in enumerate(records)]}
         write_json(folder.path / "eval.json", {**summary, **details, **listed})
@@ -115,7 +117,8 @@ def _conclude(
         summary["baselines"] = {name: evaluate(task, script, episodes, seed) for name, script in scripts.items()}
     write_json(folder.path / "eval.json", {**summary, **details, **listed})
     animations = recorder.write(folder.path / "videos") if recorder else []
-    write_report(folder, name, choices, learner.score, {**summary, **details}, list(zip(records, animations)))
+    training = Training(choices, recipe_changes(checkpoint), checkpoint.progress["first_step"])
+    write_report(folder, name, training, learner.score, {**summary, **details}, list(zip(records, animations)))
     print(f"Report: {folder.path / 'report.html'}")
     if wandb:
         wandb.evaluation(summary)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Mapping, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.task import Result
+from isaac_maskppo.explain.axes import over_steps
 from isaac_maskppo.explain.pages import data_uri, save_figure, write_page
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future
 from isaac_maskppo.explain.statewise.figures import bar_charts
@@ -17,6 +17,7 @@ from isaac_maskppo.explain.tables import Table, write_tables
 from isaac_maskppo.runs.folder import RunFolder
 from isaac_maskppo.runs.metrics import read_thinned
 from isaac_maskppo.runs.run import Score
+from isaac_maskppo.wording import counted
 
 MASK_CURVES = {
     "mask/policy_mean": ("policy mask, mean", "C0", "-"),
@@ -31,26 +32,37 @@ UPDATE_CURVES = {
 }
 
 
+class Training(NamedTuple):
+    choices: Mapping[str, str]  # of task, train and recipe
+    changes: Mapping[str, object]  # to the recipe
+    first_step: int  # with these settings. Any before it were an earlier run's
+
+
 def write_report(
     folder: RunFolder,
     name: str,
-    choices: Mapping[str, str],
+    training: Training,
     score: Score,
     summary: Tree,
     episodes: Sequence[tuple[Result, Path]],
 ) -> None:
-    results = {choices["train"]: summary, **summary["baselines"]}
+    results = {training.choices["train"]: summary, **summary["baselines"]}
     rows = read_thinned(folder.metrics)
     cells = [{"policy": policy, **_cells(result)} for policy, result in results.items()]
-    table = Table("report", f"Result over {summary['episodes']:,} held-out episodes", cells)
+    table = Table("report", f"Result over {counted(summary['episodes'], 'held-out episode')}", cells, _note(summary))
     write_tables(folder.path, [table])
-    figures = {"learning": _curves(rows, score), "updates": _updates(rows), "intent": _intent_through_training(rows)}
+    figures = {
+        "learning": _curves(rows, score, training.first_step),
+        "updates": _updates(rows, training.first_step),
+        "intent": _intent_through_training(rows),
+    }
     write_page(
         folder.path / "report.html",
         "report.html",
         summary["provenance"],
         name=name,
-        command=" ".join(f"{group}={choice}" for group, choice in choices.items()),
+        training=training,
+        has_masks=any(key in row for row in rows for key in MASK_CURVES),
         summary=summary,
         conclusion=_conclusion(summary),
         tables=[table],
@@ -86,6 +98,12 @@ def _conclusion(summary: Tree) -> str:
     return text
 
 
+def _note(summary: Tree) -> str:
+    others = " The other rows are scripted policies, on the same episodes." if summary["baselines"] else ""
+    counts = " The last columns count episodes by how they ended." if "success_rate" in summary else ""
+    return f"The first row is the trained agent.{others}{counts}"
+
+
 def _cells(result: Tree) -> dict[str, object]:
     if "success_rate" in result:
         outcomes = {name.replace("_", " "): count for name, count in result["outcomes"].items()}
@@ -95,7 +113,7 @@ def _cells(result: Tree) -> dict[str, object]:
     return {"mean score": f"{result['mean_score']:,.2f}", "95% interval": interval, "best": f"{result['max_score']:,g}"}
 
 
-def _curves(rows: Sequence[Mapping[str, float]], score: Score) -> Figure:
+def _curves(rows: Sequence[Mapping[str, float]], score: Score, first_step: int) -> Figure:
     def series(key: str) -> tuple[list[float], list[float]]:
         return [row["step"] for row in rows if key in row], [row[key] for row in rows if key in row]
 
@@ -106,18 +124,19 @@ def _curves(rows: Sequence[Mapping[str, float]], score: Score) -> Figure:
     if series("teacher/success_rate")[0]:
         axes[0].plot(*series("teacher/success_rate"), color="0.6", linewidth=0.8, label="its teacher, each round")
         axes[0].legend(fontsize=8)
-    axes[0].set_title(f"{score.label.capitalize()} in training, mean of the last {score.window}")
+    axes[0].set_title(f"{score.label.capitalize()} in training, mean of the last {score.window} or fewer", fontsize=11)
     low, high = axes[0].get_ylim()
-    axes[0].set_ylim((0, 1) if score.key == "success_rate" else (min(0, low), max(0, high)))
+    axes[0].set_ylim((-0.02, 1.02) if score.key == "success_rate" else (min(0, low), max(0, high)))
     for key, (label, colour, style) in masks.items():
-        axes[1].plot(*series(key), style, color=colour, label=label)
+        axes[1].plot(*series(key), style, color=colour, label=label, marker="." if len(rows) < 20 else "")
     if masks:
-        axes[1].set(title="Masks", ylim=(0, 1.02))
+        axes[1].set_title("Masks", fontsize=11)
+        axes[1].set_ylim(-0.02, 1.02)
         axes[1].legend(fontsize=8)
-    return _over_steps(figure)
+    return _over_steps(figure, first_step)
 
 
-def _updates(rows: Sequence[Mapping[str, float]]) -> Figure | None:
+def _updates(rows: Sequence[Mapping[str, float]], first_step: int) -> Figure | None:
     rows = [row for row in rows if set(UPDATE_CURVES) <= set(row)]
     if not rows:
         return None
@@ -125,15 +144,18 @@ def _updates(rows: Sequence[Mapping[str, float]]) -> Figure | None:
     for panel, (key, title) in zip(figure.subplots(1, len(UPDATE_CURVES)), UPDATE_CURVES.items()):
         panel.plot([row["step"] for row in rows], [row[key] for row in rows], marker="." if len(rows) < 20 else "")
         panel.set_title(title, fontsize=10)
-        panel.set_ylim(bottom=min(0, max(-1, panel.get_ylim()[0])))  # an untrained value can be far below zero
-    return _over_steps(figure)
+        low, high = panel.get_ylim()
+        if max(row[key] for row in rows) > -1:  # an untrained value can be far below zero, and would flatten the rest
+            low = max(-1, low)
+        panel.set_ylim(min(0, low), max(0, high))
+    return _over_steps(figure, first_step)
 
 
-def _over_steps(figure: Figure) -> Figure:
+def _over_steps(figure: Figure, first_step: int) -> Figure:
     for panel in figure.axes:
-        panel.set_xlabel("environment steps")
-        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        panel.grid(alpha=0.3)
+        if first_step:
+            panel.axvline(first_step, color="0.3", linestyle="--", linewidth=1)
+        over_steps(panel)
     return figure
 
 

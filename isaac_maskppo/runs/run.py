@@ -14,7 +14,7 @@ import yaml
 
 from isaac_maskppo.config.inheritance import as_argument, code_arguments
 from isaac_maskppo.config.settings import TrainingSettings
-from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.config.tree import Tree, is_under, leaves
 from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.task import Task
@@ -26,6 +26,9 @@ from isaac_maskppo.runs.metrics import MetricsLog
 from isaac_maskppo.runs.progress import Progress
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# A resumed run that changes one of these is no longer the training that its latest scores came from.
+SHAPES_TRAINING = ("task", "train", "mask_loss", "seed", "num_envs")
+OF_THE_MACHINE = ("task.sim.backend", "task.sim.num_threads", "task.sim.use_gpu_pipeline")
 StepWatcher = Callable[[object, Optional[Maps], Grid], None]  # given the task, and the first camera's masks
 
 
@@ -68,9 +71,12 @@ class Run:
         self.on_step: StepWatcher | None = None  # for a learner to show one environment's steps to
         self.on_metrics: Callable[[int, Mapping[str, float]], None] | None = None
         earlier = resumed.progress if resumed else {}
-        self._recent = deque(earlier.get("recent", ()), learner.score.window)
+        is_same_run = resumed is not None and folder.continued and _terms(resumed.config) == _terms(cfg.model_dump())
+        self._recent = deque(earlier.get("recent", ()) if is_same_run else (), learner.score.window)
+        self._first_step = earlier.get("first_step", 0) if is_same_run else self.step
         self._earlier_seconds = earlier.get("seconds", 0.0)
         self._best = -math.inf
+        self._best_episodes = 0  # that the best score is a mean of
         self.signal: int | None = None
         self._open: list[Progress | MetricsLog] = []
 
@@ -82,6 +88,7 @@ class Run:
         self.folder.inherit(self.step)
         if best := readable(self.folder.best):
             self._best = best.progress["score"]
+            self._best_episodes = len(best.progress.get("recent", ()))
         write_text(
             self.folder.path / "config.yaml", yaml.safe_dump(self.cfg.model_dump(), sort_keys=False, allow_unicode=True)
         )
@@ -110,8 +117,11 @@ class Run:
         latest = format(self._score(), score.format) if self._recent else "not yet known"
         self._progress.update(step, shown or f"{score.label} {latest}")
         finished = step >= self.cfg.last_step
-        if (len(self._recent) == score.window or finished) and self._score() > self._best:
+        # A run may end before its window is full, but a few lucky episodes must not displace a mean of many.
+        is_enough = len(self._recent) == score.window or (finished and len(self._recent) >= self._best_episodes)
+        if is_enough and self._score() > self._best:
             self._best = self._score()
+            self._best_episodes = len(self._recent)
             self._write(self.folder.best)
         self.stop_if_asked()
         if finished or now - self._saved >= self.cfg.save_seconds:
@@ -147,7 +157,12 @@ class Run:
             self._open.pop().close()
 
     def _write(self, path: Path) -> None:
-        progress = {"recent": list(self._recent), "score": self._score(), "seconds": self._seconds()}
+        progress = {
+            "recent": list(self._recent),
+            "score": self._score(),
+            "seconds": self._seconds(),
+            "first_step": self._first_step,
+        }
         config = self.cfg.model_dump()
         Checkpoint(path, self._learner.algorithm, self._choices, config, self.step, progress, self._state()).write()
 
@@ -161,3 +176,8 @@ class Run:
         if self.signal == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the update
         self.signal = number
+
+
+def _terms(config: Tree) -> Tree:
+    shaping = {key: value for key, value in leaves(config).items() if is_under(key, SHAPES_TRAINING)}
+    return {key: value for key, value in shaping.items() if key not in OF_THE_MACHINE}
