@@ -4,8 +4,10 @@ import dataclasses
 import pytest
 from helpers import TINY, maskppo, read_json
 
+from isaac_maskppo.cli.compare import _training_log
 from isaac_maskppo.config.tree import put
 from isaac_maskppo.explain.compare.figures import summarise_variants
+from isaac_maskppo.explain.compare.names import short_names, variant_labels
 from isaac_maskppo.explain.compare.presentation import conclusion, learning_curves
 from isaac_maskppo.explain.compare.variants import variant_names
 from isaac_maskppo.loading import open_checkpoint
@@ -31,9 +33,13 @@ def test_a_folder_of_runs_becomes_a_table_by_variant(sweep, tmp_path, open_page)
     assert result["variants"]["MaskPPO_MaskattL"]["audit"]["figures"]["pointing"]["mean"] > 0.7
     page = open_page(tmp_path / "compare.html")
     assert "<b>x" in page.locator("table").last.inner_text() and page.locator("b").count() == 0
-    assert page.inner_text(".conclusion").startswith("MaskPPO_MaskattL does better than PPO")
+    assert page.inner_text(".conclusion").startswith("pretrained does better than PPO")
     assert "6 held-out episodes" in page.inner_text(".conclusion + p") and "seeds" in page.inner_text(".caveat")
-    assert page.locator(".chart").count() == 1
+    assert page.locator(".chart").count() == 1 and "no curve for pretrained" in page.inner_text("body")
+    assert page.locator("h2:has(+ figure .chart)").inner_text() == "Learning curves"
+    assert page.locator("table").first.locator("td:first-child").all_inner_texts() == ["PPO", "masked", "pretrained"]
+    assert set(page.locator("th").all_inner_texts()) == set(page.locator("dt").all_inner_texts())
+    assert str(sweep) not in page.content()
     with (tmp_path / "compare_runs.csv").open() as table:
         shown = [float(row["pointing"].split()[0]) for row in csv.DictReader(table)]
     assert shown == pytest.approx([run["audit"]["figures"]["pointing"]["mean"] for run in result["runs"]], abs=0.0051)
@@ -44,6 +50,8 @@ def test_bare_checkpoints_get_no_empty_chart_and_their_results_show_on_a_phone(t
     page = open_page(tmp_path / "compare.html")
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.locator(".chart").count() == 0 and "no learning curves" in page.inner_text("body")
+    assert page.locator("table").first.locator("td:first-child").all_inner_texts() == ["pretrained", "pretrained-ppo"]
+    assert "1 episodes" not in page.inner_text("body") and "1 held-out episode." in page.inner_text("body")
     success = page.locator("table").first.locator("td").last.bounding_box()
     assert success["x"] + success["width"] <= 400
 
@@ -59,6 +67,9 @@ def test_runs_without_pictures_have_no_audit_and_do_not_mix_with_others(sweep, t
     maskppo("compare", tmp_path / "outage", "episodes=5", f"out={tmp_path}")
     assert read_json(tmp_path / "compare.json")["variants"]["DDPG_StateWise"]["audit"] is None
     assert "pointing" not in (tmp_path / "compare_runs.csv").read_text()
+    assert "1 run played 5 held-out episodes" in (tmp_path / "compare.html").read_text()
+    maskppo("train", "checkpoint=outage", "max_steps=90", "run_dir=branch")
+    assert [row["step"] for row in _training_log(open_checkpoint("branch"))] == [90]
     assert "different tasks" in refused("compare", sweep / "seed=2", tmp_path / "outage")
     assert "twice" in refused("compare", sweep, sweep / "masked")
     assert "Name the runs" in refused("compare", "checkpoint=pretrained")
@@ -74,6 +85,23 @@ def test_only_the_seed_may_differ_within_a_variant(sweep):
     put(runs[2].config, "train.params.config.tau", 0.5)
     names = variant_names([*runs, dataclasses.replace(runs[0], step=48)])
     assert names[0] == names[1] and len(set(names)) == 4 and names[2] == "PPO step=24 train.params.config.tau=0.5"
+
+
+def test_runs_and_variants_keep_the_names_that_were_typed():
+    paths = ["runs/a", "/x/one/run", "/x/two/run", "/x/three/nn/best.pth", "~/four"]
+    assert list(short_names(paths).values()) == ["runs/a", "one/run", "two/run", "three/nn/best.pth", "four"]
+    runs = [
+        ("A", "a", "a"),
+        ("B", "b1", "b1"),
+        ("B", "b2", "b2"),
+        ("C", "seeds/1", "seeds"),
+        ("C", "seeds/2", "seeds"),
+        ("D", "mixed/1", "mixed"),
+        ("D", "mixed/2", "mixed"),
+        ("E", "mixed/3", "mixed"),
+        *(("F", f"f{seed}", f"f{seed}") for seed in range(5)),
+    ]
+    assert list(variant_labels(*zip(*runs)).values()) == ["a", "b1 + b2", "seeds", "D", "mixed/3", "f0 + 4 more"]
 
 
 def test_differences_are_paired():

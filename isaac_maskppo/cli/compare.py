@@ -18,6 +18,7 @@ from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.audit.procedure import CheckOptions
 from isaac_maskppo.explain.compare.figures import audit_figures, summarise_variants
+from isaac_maskppo.explain.compare.names import short_names, variant_labels
 from isaac_maskppo.explain.compare.presentation import FILES, conclusion, tables, write_comparison
 from isaac_maskppo.explain.compare.variants import variant_names
 from isaac_maskppo.explain.subject import Subject
@@ -30,6 +31,7 @@ from isaac_maskppo.runs.intervals import score_estimate
 from isaac_maskppo.runs.metrics import read_thinned
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.staging import Source
+from isaac_maskppo.wording import counted
 
 MOST_RUNS, AUDITED_EPISODES = 200, 16  # the second where the task names no number
 
@@ -43,7 +45,11 @@ def main(arguments: Sequence[str]) -> None:
     overrides = [word for word in arguments if word not in given]
     if {"checkpoint", "policy"} & set(read_overrides(overrides).keys) or not given:
         raise UserError("Name the runs themselves, as in `maskppo compare runs/one runs/other out=DIR`.")
-    runs = _open_runs(given, overrides)
+    typed = _expanded(given)
+    runs = _open_runs([path for path, _ in typed], overrides)
+    names = short_names([*runs, *given])
+    variants = variant_names(list(runs.values()))
+    labels = variant_labels(variants, [names[path] for path in runs], [names[word] for _, word in typed])
     settings, invocation = read_command("compare", CompareSettings, [f"checkpoint={next(iter(runs))}", *overrides])
     sources = [Source.of_checkpoint(checkpoint, name, settings.rl_device) for name, checkpoint in runs.items()]
     stage, checkpoints = stage_of(sources[0], settings, invocation), list(runs.values())
@@ -55,10 +61,11 @@ def main(arguments: Sequence[str]) -> None:
             closing(stage.open_task(settings.envs_for(episodes, stage.budget), settings.game_steps))
         )
         figures = []
-        for source, checkpoint, variant in zip(sources, checkpoints, variant_names(checkpoints)):
-            print(f"Playing {episodes:,} held-out episodes with {source.given}.", flush=True)
+        for path, source, checkpoint, variant in zip(runs, sources, checkpoints, variants):
+            print(f"Playing {counted(episodes, 'held-out episode')} with {source.given}.", flush=True)
             run = {
                 "run": source.given,
+                "name": names[path],
                 "variant": variant,
                 "seed": checkpoint.config.get("seed"),
                 "step": checkpoint.step,
@@ -74,7 +81,9 @@ def main(arguments: Sequence[str]) -> None:
         }
         result.update(audited_episodes=audited, measure="success" if binary else "score", runs=figures)
         result.update(summarise_variants(figures, binary))
-        policies = [{"policy": source.given, "sha256": source.sha256} for source in sources]
+        for variant, label in labels.items():
+            result["variants"][variant]["label"] = label
+        policies = [{"policy": names[path], "sha256": source.sha256} for path, source in zip(runs, sources)]
         result.update(
             conclusion=conclusion(result), provenance={**stage.provenance(task, settings.seed), "policies": policies}
         )
@@ -95,16 +104,20 @@ def _measure(task: Task, source: Source, episodes: int, audited: int, settings: 
     return {"score": score_estimate(scores, binary), "scores": scores, "audit": audit, "binary": binary}
 
 
-def _open_runs(given: Sequence[str], overrides: Sequence[str]) -> dict[str, Checkpoint]:
-    """A folder of run folders, such as a sweep's, stands for them all."""
-    names: list[str] = []
-    for name in given:
-        check_text(name)
-        folder = user_path(name)
+def _expanded(given: Sequence[str]) -> list[tuple[str, str]]:
+    """Each run's path, and the word that was typed for it. A folder of runs, such as a sweep's, stands for them all."""
+    found = []
+    for word in given:
+        check_text(word)
+        folder = user_path(word)
         inside = [] if (folder / "nn").is_dir() else sorted(folder.glob("*/nn/last.pth"))
-        names += [str(file.parent.parent) for file in inside] or [name]
-    if len(names) > MOST_RUNS:
-        raise UserError(f"That is {len(names):,} runs, and the limit is {MOST_RUNS}. Name fewer.")
+        found += [(str(file.parent.parent), word) for file in inside] or [(word, word)]
+    if len(found) > MOST_RUNS:
+        raise UserError(f"That is {len(found):,} runs, and the limit is {MOST_RUNS}. Name fewer.")
+    return found
+
+
+def _open_runs(names: Sequence[str], overrides: Sequence[str]) -> dict[str, Checkpoint]:
     runs: dict[str, Checkpoint] = {}
     played = _played(open_checkpoint(names[0]), overrides)
     for name in names:
@@ -127,4 +140,6 @@ def _played(run: Checkpoint, overrides: Sequence[str]) -> tuple[str, object]:
 
 
 def _training_log(run: Checkpoint) -> list[dict[str, float]]:
-    return read_thinned(run.path.parent.parent / "metrics.jsonl", run.step) if run.path.parent.name == "nn" else []
+    """Without what it took along from an earlier run."""
+    rows = read_thinned(run.path.parent.parent / "metrics.jsonl", run.step) if run.path.parent.name == "nn" else []
+    return [row for row in rows if row["step"] > run.progress.get("first_step", 0)]

@@ -29,6 +29,7 @@ class Table(NamedTuple):
     heading: str
     rows: Rows
     note: str = ""
+    terms: Mapping[str, str] = {}  # what each column means, for a page
 
 
 def text_table(rows: Rows) -> str:

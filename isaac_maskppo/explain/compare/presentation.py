@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from isaac_maskppo.config.tree import Tree
-from isaac_maskppo.explain.audit.presentation import POINTING, TERMS
+from isaac_maskppo.explain.audit.presentation import POINTING
+from isaac_maskppo.explain.axes import over_steps
+from isaac_maskppo.explain.compare.terms import with_terms
 from isaac_maskppo.explain.methods import METHODS
 from isaac_maskppo.explain.pages import figure_files, literal, save_figure, write_page
 from isaac_maskppo.explain.tables import Table, table_files, write_tables
 from isaac_maskppo.runs.run import Score
+from isaac_maskppo.wording import counted
 
 AUDIT_ROWS = {
     **POINTING,
@@ -24,6 +26,7 @@ AUDIT_ROWS = {
 TABLES = ("compare_variants", "compare_differences", "compare_audit", "compare_runs")
 FILES = ("compare.html", "compare.json", *figure_files("curves"), *table_files(*TABLES))
 MOST_NAMED = 3
+COLOURS, LINE_STYLES = 10, ("-", "--", ":", "-.")  # matplotlib has that many colours
 NO_CURVES = "There are no learning curves: they come from the metrics in a run's folder."
 
 
@@ -35,13 +38,13 @@ def tables(result: Tree) -> list[Table]:
         return _cell(figure, "+.1f" if signed else ".1f", 100 if share else 1)
 
     variants = [
-        {"variant": name, "runs": len(one["seeds"]), measure: score(one["score"])}
+        {"variant": _label(result, name), "runs": len(one["seeds"]), measure: score(one["score"])}
         for name, one in result["variants"].items()
     ]
     differences = [
         {
-            "variant": one["variant"],
-            "minus": one["minus"],
+            "variant": _label(result, one["variant"]),
+            "minus": _label(result, one["minus"]),
             "paired by episode": score(one["by_episode"], signed=True),
             "paired by seed": score(one["by_seed"], signed=True),
         }
@@ -51,7 +54,7 @@ def tables(result: Tree) -> list[Table]:
     keys = [key for key in AUDIT_ROWS if any(key in audit["figures"] for audit in audited.values())]
     audits = [
         {
-            "variant": name,
+            "variant": _label(result, name),
             "map": METHODS[audit["method"]].label,
             **{AUDIT_ROWS[key]: _cell(audit["figures"].get(key), ".2f", 1) for key in keys},
         }
@@ -60,33 +63,25 @@ def tables(result: Tree) -> list[Table]:
     pointing = [run["audit"] and run["audit"]["figures"].get("pointing") for run in result["runs"]]
     runs = [
         {
-            "run": run["run"],
-            "variant": run["variant"],
+            "run": run["name"],
+            "variant": _label(result, run["variant"]),
             "seed": "-" if run["seed"] is None else run["seed"],
             "steps": f"{run['step']:,}",
             measure: score(run["score"]),
             **({"pointing": _cell(own, ".2f", 1)} if any(pointing) else {}),
+            "trained as": run["variant"],
         }
         for run, own in zip(result["runs"], pointing)
     ]
     by_run = "Seeds that score alike can learn very different maps, which a variant's mean pointing hides."
-    pairing = "A difference paired by episode speaks of these very agents; one paired by seed, of training them again."
-    terms = (
-        f"{TERMS} An agent centres its target, so the first frame is the fair test. Sparseness is 0 for a flat map. "
-        f"Removal gives the {result['measure']} with a fifth of the picture painted over."
-    )
+    unit = "success, in percentage points" if share else "score"
     found = [
-        Table(
-            TABLES[0],
-            "Variants",
-            variants,
-            "A variant's runs differ only in their seed. The interval of several is over runs, unless they tie.",
-        ),
-        Table(TABLES[1], f"Differences in {measure}", differences, pairing),
-        Table(TABLES[2], f"Audit, over {result['audited_episodes']:,} episodes", audits, terms),
+        Table(TABLES[0], "Variants", variants),
+        Table(TABLES[1], f"Differences in {unit}", differences),
+        Table(TABLES[2], f"Audit, over {counted(result['audited_episodes'], 'episode')}", audits),
         Table(TABLES[3], "Runs", runs, by_run if any(pointing) else ""),
     ]
-    return [table for table in found if table.rows]
+    return with_terms([table for table in found if table.rows])
 
 
 def conclusion(result: Tree) -> str:
@@ -97,10 +92,15 @@ def conclusion(result: Tree) -> str:
         low, high = (one["by_seed"] or one["by_episode"])["ci95"] or (0, 0)
         if low > 0 or high < 0:
             better, worse = (one["variant"], one["minus"]) if low > 0 else (one["minus"], one["variant"])
-            clear.append(f"{better} does better than {worse}" + ("" if one["by_seed"] else ", for these agents"))
+            sentence = f"{_label(result, better)} does better than {_label(result, worse)}"
+            clear.append(sentence + ("" if one["by_seed"] else ", for these agents"))
     if not clear:
         return f"No variant's {result['measure']} clearly differs from another's."
-    others = f" So do {len(clear) - MOST_NAMED} more pairs." if len(clear) > MOST_NAMED else ""
+    others = (
+        f" The difference is clear in {counted(len(clear) - MOST_NAMED, 'more pair')}."
+        if len(clear) > MOST_NAMED
+        else ""
+    )
     return f"{'. '.join(clear[:MOST_NAMED])}.{others}"
 
 
@@ -110,19 +110,22 @@ def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[
     panel, lines = figure.subplots(), {}
     for run, log in zip(result["runs"], logs):
         if points := [(row["step"], row[score.key]) for row in log if score.key in row]:
-            colour, marker = f"C{variants.index(run['variant'])}", "." if len(points) < 20 else ""
-            (lines[run["variant"]],) = panel.plot(*zip(*points), color=colour, linewidth=1, marker=marker)
+            place = variants.index(run["variant"])
+            style = LINE_STYLES[place // COLOURS % len(LINE_STYLES)]
+            marker = "." if len(points) < 20 else ""
+            (line,) = panel.plot(*zip(*points), style, color=f"C{place}", linewidth=1, marker=marker)
+            lines[run["variant"]] = line
     if lines:
-        panel.legend(lines.values(), [literal(name) for name in lines], fontsize=8)
+        panel.legend(lines.values(), [literal(_label(result, name)) for name in lines], fontsize=8)
     else:
         panel.set_axis_off()
         panel.text(0.5, 0.5, NO_CURVES, ha="center", transform=panel.transAxes)
-    panel.set(title=f"{score.label.capitalize()} in training, mean of the last {score.window}: a line for each run")
-    panel.set_xlabel("environment steps")
-    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    panel.grid(alpha=0.3)
+    panel.set(
+        title=f"{score.label.capitalize()} in training, mean of the last {score.window} or fewer: a line for each run"
+    )
+    over_steps(panel)
     panel.set_ylim(
-        (0, 1) if score.key == "success_rate" else (min(0, panel.get_ylim()[0]), max(0, panel.get_ylim()[1]))
+        (-0.02, 1.02) if score.key == "success_rate" else (min(0, panel.get_ylim()[0]), max(0, panel.get_ylim()[1]))
     )
     return figure
 
@@ -132,10 +135,15 @@ def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Seque
     write_tables(out, shown)
     curves = save_figure(out / "curves", figure)
     no_curves = "" if figure.axes[0].lines else NO_CURVES
-    values = {"result": result, "tables": shown, "curves": curves, "no_curves": no_curves}
+    undrawn = [run["name"] for run, log in zip(result["runs"], logs) if not any(score.key in row for row in log)]
+    values = {"result": result, "tables": shown, "curves": curves, "no_curves": no_curves, "undrawn": undrawn}
     write_page(
         out / "compare.html", "compare.html", result["provenance"], name=f"Runs of {result['task']} compared", **values
     )
+
+
+def _label(result: Tree, variant: str) -> str:
+    return str(result["variants"][variant].get("label", variant))
 
 
 def _cell(figure: Tree | None, form: str, scale: float) -> str:
