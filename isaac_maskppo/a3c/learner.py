@@ -25,6 +25,7 @@ from isaac_maskppo.machine import check_memory, resolve_device, usable_cores, us
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.run import Run, Score
 from isaac_maskppo.runs.settings import MaskLossSettings
+from isaac_maskppo.wording import counted
 
 SECONDS_BETWEEN_LOGS = 2
 BYTES_PER_WORKER, BYTES_PER_ROLLOUT_STEP = 200_000_000, 3_000_000
@@ -62,7 +63,8 @@ class A3cLearner:
         else:
             self._shared = SharedState(self._network, 0)
         precision = "bf16" if uses_bf16(cfg.precision, device) else "fp32"
-        self.summary = f"{cfg.task['game']}, {workers} workers with {games} games each, on {device} in {precision}"
+        sizes = f"{counted(workers, 'worker')} with {counted(games, 'game')} each"
+        self.summary = f"{cfg.task['game']}, {sizes}, on {device} in {precision}"
 
     @staticmethod
     def score_for(task_kind: type) -> Score:

@@ -60,7 +60,7 @@ def read_sheets(answers: Path) -> list[Sheet]:
             unread.append(str(path))
     if unread:
         more = f" and {counted(len(unread) - MOST_NAMED, 'more file')}" if len(unread) > MOST_NAMED else ""
-        warn(f"Not counted, since the quiz did not save them: {', '.join(unread[:MOST_NAMED])}{more}.")
+        warn(f"Not saved by the quiz, so not counted: {', '.join(unread[:MOST_NAMED])}{more}.")
     return sheets
 
 
