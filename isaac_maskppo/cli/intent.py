@@ -95,7 +95,8 @@ def _of_planner(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
     found = [explain_choice(critics, agent, task, choice) for choice in choices]
     allocations, train = [tuple(map(int, choice)) for choice in choices], checkpoint.config["train"]
     actions = [Labelled(str(allocation), allocation, one) for allocation, one in zip(allocations, found)]
-    result = _compare(actions, contrast(*found)._replace(alternative=actions[1].label) if len(found) > 1 else None)
+    difference = contrast(found[0], found[1])._replace(alternative=actions[1].label) if len(found) > 1 else None
+    result = _compare(actions, difference)
     if list(train["statewise"]["groups"].values()) == [{"type": kind} for kind in range(1, 5)]:
         for action, allocation in zip(result["actions"], allocations):
             action["exact"] = task.exact_q(allocation, train["gamma"])
