@@ -82,7 +82,8 @@ class Inspector:
         def opened(num_envs: int, steps: int | None) -> Task:
             return open_task(env, num_envs, steps, self._segmentation)
 
-        name = env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", type(env).__name__)
+        own_name = getattr(env, "__name__", type(env).__name__)  # a class or a function has one of its own
+        name = env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", own_name)
         if isinstance(env, Task) and (section := getattr(env, "cfg", None)):
             name, departures = section["name"], departures_of(section, section["name"])
         return self._source.stage(name, budget_of(env), opened, departures)._replace(borrowed=isinstance(env, Task))

@@ -101,6 +101,10 @@ def test_each_policys_figures_stand_under_its_own_name(page):
     first, second = page.locator("#values section").all_inner_texts()
     assert "At step 3 it is -12255.00." in first and "At step 7 it is 0.00080." in second
     assert page.inner_text("#position") == "step 7" and page.inner_text("h1") == "hasty against idle"
+    assert page.inner_text("#takes").count("occlusion, policy") == 2
+    assert "Played here: Walk on" in page.inner_text("#provenance") and "Policy: idle." in page.inner_text(
+        "#provenance"
+    )
 
 
 def test_two_policies_of_one_name_are_told_apart(tmp_path, open_page):

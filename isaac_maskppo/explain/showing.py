@@ -125,7 +125,8 @@ def explain(
         if against:
             other = Subject(task, against.agent_for(task), subject.seed)
             first = choose_methods(None, other.agent, baselines=False).methods
-            shared = [method for method in first if method in methods and not method.slow][:1] or first[:1]
+            # A quick method, which has every frame; and of those, one that the first policy is shown with too.
+            shared = sorted(first, key=lambda method: (method.slow, method not in methods))[:1]
             (Path(scratch) / "other").mkdir()
             theirs = record_episodes(other, plan._replace(methods=shared, intent=None), Path(scratch, "other"))
             takes.append(Take(against.name, theirs))
