@@ -16,6 +16,7 @@ class Player:
         self.agent = agent
         self.state: Memory | None = None
         self.masks: Mapping[str, Maps] = {}  # of the latest step, by camera
+        self.shown: Mapping[str, Tensor] = {}  # likewise, if it is sealed
         self.playing: Tensor | None = None  # if set, only these rows are computed, and the others are zero
 
     @torch.no_grad()
@@ -31,7 +32,9 @@ class Player:
             response = _widened(
                 self.agent.respond(observation_rows(obs, rows), memory_rows(self.state, rows)), rows, count
             )
-        self.state, self.masks = response.state, response.masks
+        self.state = response.state
+        self.masks = response.masks
+        self.shown = response.shown
         output = PolicyOutput(response.action, response.value, *next(iter(self.masks.values()), ()))
         return SealedOutput.of(output, next(iter(response.shown.values()))) if response.shown else output
 

@@ -37,7 +37,7 @@ class WindowAttention(nn.Module):
 
 
 class WindowReader(nn.Module):
-    """Gives each chosen cell its place, absolute and from the mask's centre, and lets the cells attend to each other."""
+    """Gives each chosen cell its place, absolute and from the mask's centre. Then they attend to each other."""
 
     def __init__(self, channels: int, width: int, layers: int) -> None:
         super().__init__()

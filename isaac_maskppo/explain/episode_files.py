@@ -33,7 +33,8 @@ def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_se
 
     def row(frame: Frame) -> np.ndarray:
         maps = {map_title(key, titles, len(episode.grids)): _drawn(episode, frame, key) for key in keys}
-        return labelled_row({**views_of(next(iter(frame.sights.values()))), **maps})
+        windows = {"all it is shown": frame.windows(camera) for camera in list(frame.shown)[:1]}
+        return labelled_row({**views_of(next(iter(frame.sights.values()))), **windows, **maps})
 
     write_film(path, map(row, episode), step_seconds)
 
@@ -103,6 +104,8 @@ def _arrays(episode: Episode, frame: Frame) -> dict[str, np.ndarray]:
     arrays = {"action": frame.action, "value": np.array(np.nan if frame.value is None else frame.value, np.float32)}
     for camera, grid in episode.grids.items():
         arrays[f"view{suffixes[camera]}"] = frame.sights[camera].view
+        if camera in frame.shown:
+            arrays[f"shown{suffixes[camera]}"] = frame.shown[camera]
         arrays[f"grid{suffixes[camera]}"] = np.array([grid.stride, grid.offset], np.float32)
     return {**arrays, **{f"{key.branch}_{key.method}{suffixes[key.camera]}": one for key, one in frame.maps.items()}}
 

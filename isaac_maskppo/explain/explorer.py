@@ -98,6 +98,7 @@ def _for_page(frame: Frame) -> Record:
     return {
         "outside": None if outside is None else picture_uri(outside),
         "views": [picture_uri(sight.view) for sight in frame.sights.values()],
+        "windows": [picture_uri(frame.windows(camera), exact=True) for camera in frame.shown],
         "value": None if frame.value is None else float(f"{frame.value:.6g}"),
         "maps": {_name(key, list(frame.sights)): _packed(values) for key, values in frame.maps.items()},
         "intent": frame.intent,

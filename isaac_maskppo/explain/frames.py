@@ -39,6 +39,11 @@ class Frame(NamedTuple):
     maps: dict[MapKey, np.ndarray]
     remark: Remark
     intent: Record | None
+    shown: Mapping[str, np.ndarray] = {}  # by camera, bool (H, W): the pixels that a sealed agent read
+
+    def windows(self, camera: str) -> np.ndarray:
+        """The picture as a sealed agent got it: black but for its windows."""
+        return self.sights[camera].view * self.shown[camera][..., None]
 
 
 class Episode:
@@ -139,6 +144,7 @@ def _frame(subject: Subject, moment: Moment, env: int, methods: Sequence[Method]
         maps=maps,
         remark=task.commentary.remark(env, output, probes[0].grid) if isinstance(task, Narrated) else _plain(action),
         intent=intent(probes[0], int(moment.time[env])) if intent else None,
+        shown={camera: pixels[env].cpu().numpy() for camera, pixels in moment.shown.items()},
     )
 
 

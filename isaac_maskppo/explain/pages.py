@@ -35,9 +35,9 @@ def data_uri(contents: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(contents).decode()}"
 
 
-def picture_uri(picture: np.ndarray) -> str:
+def picture_uri(picture: np.ndarray, exact: bool = False) -> str:
     """What an agent sees is kept exactly; a large outside view need not be."""
-    kind, file = "png" if len(picture) <= LARGEST_EXACT else "jpeg", io.BytesIO()
+    kind, file = "png" if exact or len(picture) <= LARGEST_EXACT else "jpeg", io.BytesIO()
     Image.fromarray(picture).save(file, kind)
     return data_uri(file.getvalue(), kind)
 

@@ -9,6 +9,7 @@ from typing import List, Literal, Optional, Sequence
 
 from pydantic import Field, InstanceOf, NonNegativeInt, field_validator
 
+from isaac_maskppo.contracts.agent import is_sealed
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import CUT_SHORT, Editable, Recorded, Result, Watchable
@@ -105,6 +106,11 @@ def explain(
         numbers, played = _find(subject, plan, options.outcome.lower().replace(" ", "_"), count)
         plan = plan._replace(numbers=numbers)
         notes.append(f"Of {counted(played, 'episode')} played, outcome={options.outcome} picked {len(numbers)}.")
+    if is_sealed(subject.agent):
+        notes.append(
+            "This policy is sealed: its action comes from the windows that it is shown, and from no other pixel of "
+            "the camera. The choice of windows does look at the whole picture."
+        )
     if edit:
         notes.append(f"Edited at step {edit.step}: {edit.name}.")
     notes += [f"There is no {METHODS[name].label} map: {reason}." for name, reason in skipped.items()]

@@ -27,6 +27,7 @@ class Moment(NamedTuple):
     time: Tensor  # (N,): steps since that episode began
     state: Memory | None  # what the agent remembered before this observation
     masks: Mapping[str, Maps]  # by camera
+    shown: Mapping[str, Tensor]  # by camera, if the agent is sealed
 
 
 Watcher = Callable[[Moment], None]
@@ -53,7 +54,9 @@ def episodes_of(
         state = player.state if player else None
         output = policy.act(obs)
         if watch:
-            watch(Moment(obs, output, episode.where(counted, -1), time.clone(), state, player.masks if player else {}))
+            masks = player.masks if player else {}
+            shown = player.shown if player else {}
+            watch(Moment(obs, output, episode.where(counted, -1), time.clone(), state, masks, shown))
         result, _, done, info = task.step(output.action)
         obs = result["obs"]
         policy.reset(done)

@@ -17,10 +17,10 @@ const frameOf = (take, step) => take.episode.frames[stepOf(take, step)];
 
 async function picturesOf(frame) {
   const [outside, ...views] = await Promise.all([frame.outside && loaded(frame.outside), ...frame.views.map(loaded)]);
-  return { outside, views };
+  return { outside, views, windows: await Promise.all(frame.windows.map(loaded)) };
 }
 
-function showTake(take, step, { outside, views }) {
+function showTake(take, step, { outside, views, windows }) {
   const frame = frameOf(take, step);
   if (take.heading) {
     const over = stepOf(take, step) < step ? ` (its last step was ${stepOf(take, step)})` : "";
@@ -33,6 +33,7 @@ function showTake(take, step, { outside, views }) {
   take.sentence.textContent = frame.sentence;
   if (outside) paint(take.outside, outside);
   views.forEach((view, camera) => paint(take.views[camera], view));
+  windows.forEach((picture, camera) => paint(take.windows[camera], picture));
   paintAction(take.views[0].getContext("2d"), frame);
   for (const { key, title, camera, absolute, canvas, caption, family } of take.panels) {
     const map = frame.maps[key], layout = take.cameras[camera];
@@ -158,8 +159,12 @@ function layOut(take) {
   const panels = Object.assign(add(section, "div"), { className: "panels" }), [first] = take.episodes[0].frames;
   if (first.outside) take.outside = addPanel(panels, "outside view", named("outside")).canvas;
   take.views = take.cameras.map(({ name }, number) => {
-    const title = take.cameras.length > 1 ? name : "agent's view";
+    const title = take.cameras.length > 1 ? name : first.windows.length ? "camera" : "agent's view";
     return addPanel(panels, number === 0 && first.arrow ? `${title} and action` : title, number ? "" : named("view")).canvas;
+  });
+  take.windows = first.windows.map((_, number) => {
+    const title = take.cameras.length > 1 ? `all it is shown, ${take.cameras[number].name}` : "all it is shown";
+    return addPanel(panels, title, number ? "" : named("windows")).canvas;
   });
   take.panels = [];
   const method = ({ key }) => key.split("-")[0];
