@@ -33,8 +33,9 @@ def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_se
 
     def row(frame: Frame) -> np.ndarray:
         maps = {map_title(key, titles, len(episode.grids)): _drawn(episode, frame, key) for key in keys}
-        windows = {"all it is shown": frame.windows(camera) for camera in list(frame.shown)[:1]}
-        return labelled_row({**views_of(next(iter(frame.sights.values()))), **windows, **maps})
+        camera = next(iter(frame.sights))
+        windows = {"all it is shown": frame.windows(camera)} if frame.shown else {}
+        return labelled_row({**views_of(frame.sights[camera]), **windows, **maps})
 
     write_film(path, map(row, episode), step_seconds)
 
