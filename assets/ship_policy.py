@@ -13,8 +13,7 @@ def ship(run: str, name: str = "pretrained") -> None:
     checkpoint = open_checkpoint(run)
     checkpoint.state["optimizer"]["state"] = {}  # two thirds of the file; further training starts Adam afresh
     checkpoint.state.pop("true_critic", None)  # for training only, and with its replay larger than the network
-    checkpoint.config.update(run_dir=None, checkpoint=None)
-    dataclasses.replace(checkpoint, path=ASSET_ROOT / f"policies/{name}.pth").write()
+    dataclasses.replace(checkpoint.anonymous(), path=ASSET_ROOT / f"policies/{name}.pth").write()
 
 
 if __name__ == "__main__":

@@ -5,10 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import signal
 import tempfile
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Callable, Iterator
+
+from filelock import FileLock
 
 from isaac_maskppo.errors import UserError
 
@@ -22,11 +26,49 @@ def user_path(name: str | Path) -> Path:
         raise UserError(f"{name} starts in the home of a user who does not exist. Write ~/ or a full path.") from None
 
 
+def partial_of(path: Path) -> Path:
+    short = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]  # the name itself may be as long as any can be
+    return path.with_name(f".{short}.partial")
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """A lock that leaves no file in the user's folder. Without `wait`, it raises filelock's `Timeout` if it is held."""
+    while True:
+        with path.open("a") as opened, FileLock(path, timeout=-1 if wait else 0):
+            try:
+                is_current = os.path.samestat(os.fstat(opened.fileno()), path.stat())
+            except FileNotFoundError:
+                is_current = False
+            if is_current:  # or else its last holder has removed it, and another may hold a new one
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):
+                        path.unlink()
+                return
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM take effect at its end."""
+    caught: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()  # no other is ever interrupted
+    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(number) is not None]
+    handlers = {number: signal.signal(number, lambda number, frame: caught.append(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives another file to write, which takes this one's place if all goes well."""
-    short = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]  # the name itself may be as long as any can be
-    partial = path.with_name(f".{short}.partial")
+    partial = partial_of(path)
     try:
         yield partial
         partial.replace(path)

@@ -17,7 +17,7 @@ from isaac_maskppo.machine import resolve_device
 from isaac_maskppo.ppo import policy as ppo
 from isaac_maskppo.ppo.stock import from_stock, is_stock
 from isaac_maskppo.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
-from isaac_maskppo.runs.packing import unpacked
+from isaac_maskppo.runs.unpacking import unpacked
 
 
 def open_checkpoint(name: str | Path) -> Checkpoint:

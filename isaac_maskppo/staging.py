@@ -28,6 +28,7 @@ from isaac_maskppo.explain.subject import Stage
 from isaac_maskppo.files import digest_of
 from isaac_maskppo.loading import build_policy, open_checkpoint
 from isaac_maskppo.machine import resolve_device
+from isaac_maskppo.privacy import without_private_paths
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.version import VERSION
@@ -74,7 +75,12 @@ class Source(NamedTuple):
 
     def origin(self, departures: Record | None) -> Record:
         """`departures` is None where the task has no defaults that we know of."""
-        return {"version": VERSION, "policy": self.given, "sha256": self.sha256, "departures": departures}
+        return {
+            "version": VERSION,
+            "policy": without_private_paths(self.given),
+            "sha256": self.sha256,
+            "departures": departures,
+        }
 
     def agent_for(self, task: Task) -> Agent:
         policy, closed_loop = self.policy, not isinstance(task, Recorded)
@@ -135,7 +141,8 @@ def departures_of(section: Tree, task: str) -> Record:
     """Where a task's settings differ from its defaults, which for grasping are the benchmark scene."""
     now, usual = leaves(section), leaves(task_defaults(task))
     differing = [key for key in {**usual, **now} if now.get(key) != usual.get(key) and not is_under(key, NO_DEPARTURE)]
-    return {f"task.{key}": now.get(key) for key in differing if key == "_target_" or not key.startswith("_")}
+    departures = {f"task.{key}": now.get(key) for key in differing if key == "_target_" or not key.startswith("_")}
+    return without_private_paths(departures)
 
 
 def _digest_of_weights(policy: object) -> str | None:

@@ -1,4 +1,4 @@
-"""What commit 1a34378 wrote still opens, resumes and may be replaced by the command that wrote it."""
+"""What commit 1a34378 wrote still opens and resumes. It kept no ledger, so its files are replaced only when told."""
 
 import io
 import subprocess
@@ -55,12 +55,13 @@ def written(tmp_path_factory):
     return folder
 
 
-def test_its_critics_open_and_its_outputs_are_known_for_the_commands_own(written, monkeypatch):
+def test_its_critics_open_and_its_outputs_are_replaced_only_when_told(written, monkeypatch, refused):
     monkeypatch.chdir(written)
     maskppo("explain", "checkpoint=grasp", "critics=out", "episodes=1", "methods=mask", "out=again")
     assert "By final outcome" in (written / "again/index.html").read_text()
     for command in COMMANDS[3:]:
-        maskppo(*command)
+        assert "overwrite=true" in refused(*command)
+        maskppo(*command, "overwrite=true")
     assert all(
         "provenance" in read_json(written / f"out/{name}.json") for name in ("intent", "audit", "compare", "eval")
     )

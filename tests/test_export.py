@@ -79,6 +79,26 @@ def test_the_file_says_how_to_use_it_and_that_is_true(tmp_path):
     assert (task.arm.goal[0, [0, 1, 3]] * torch.tensor([1, -1, 1])).tolist() == pytest.approx(facts["action"]["scale"])
 
 
+def check_that_a_run_from_it_needs_no_cache(name, tmp_path, monkeypatch, refused):
+    def clear_cache(path):
+        monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / f"{name} cache" / path)
+
+    maskppo("train", f"checkpoint={name}.pth", "max_iterations=2", "run_dir=tuned")
+    run = shutil.move("tuned", f"moved_{name}")
+    clear_cache("a")
+    shutil.rmtree(tmp_path / "another machine", ignore_errors=True)
+    maskppo("eval", f"checkpoint={run}", "episodes=1")
+    shutil.rmtree(tmp_path / run / "packed")  # as earlier releases stored it
+    maskppo("eval", f"checkpoint={run}", "episodes=1")
+    shutil.rmtree(tmp_path / f"{name} cache")
+    complaint = refused("eval", f"checkpoint={run}", "episodes=1")
+    assert f"checkpoint={name}.pth" in complaint
+    assert {"run": "task.objects.bar.mesh=bar.obj", "pooled": "task.pool=FOLDER"}[name] in complaint
+    isaac_maskppo.load_policy(f"{name}.pth")
+    maskppo("export", f"checkpoint={run}", f"out={run}.pth")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "another machine")
+
+
 @pytest.mark.system
 def test_a_packed_checkpoint_opens_after_its_meshes_have_gone(tmp_path, monkeypatch, refused):
     (tmp_path / "scans").mkdir()
@@ -100,6 +120,8 @@ def test_a_packed_checkpoint_opens_after_its_meshes_have_gone(tmp_path, monkeypa
     for run in ("run", "pooled"):
         maskppo("eval", f"checkpoint={run}.pth", "episodes=1", f"out={run}.json")
         assert list(read_json(f"{run}.json")["targets"]) == ["bar"]
+    for run in ("run", "pooled"):
+        check_that_a_run_from_it_needs_no_cache(run, tmp_path, monkeypatch, refused)
     maskppo("export", "checkpoint=run.pth", "out=run.onnx")
     red, _, blue = described("run.onnx")[1]["bar"].reshape(-1, 3).T.astype(int)
     assert (red > blue + 100).any() and (blue > red + 100).any()  # its texture came along

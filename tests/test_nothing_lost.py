@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import torch
 from helpers import ROOT, TINY, maskppo, read_json, wait_for
 
 from isaac_maskppo import UserError
+from isaac_maskppo.cli.main import main
 from isaac_maskppo.explain.film import write_film
 from isaac_maskppo.explain.tables import Table, write_tables
 from isaac_maskppo.runs.metrics import MetricsLog, read_thinned
@@ -61,6 +63,52 @@ def test_a_single_file_is_replaced_only_if_it_is_the_commands_own(tmp_path, refu
     assert "did not write" in refused("bench", "out=theirs.onnx")
     (tmp_path / "quiz_a.html").write_text("mine")
     assert "did not write" in refused("quiz", "checkpoint=pretrained-ppo", "out=.")
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [(("eval", "policy=still", "episodes=1"), "a.json"), (("export", "checkpoint=pretrained-ppo"), "a.pth")],
+)
+def test_an_edited_or_copied_result_is_the_users(command, name, tmp_path, refused):
+    maskppo(*command, f"out={name}")
+    shutil.copy(name, f"copy_{name}")
+    with open(name, "ab") as file:
+        file.write(b" ")
+    for path in (tmp_path / name, tmp_path / f"copy_{name}"):
+        before = path.read_bytes()
+        assert "overwrite=true" in refused(*command, f"out={path}") and path.read_bytes() == before
+    maskppo(*command, f"out={name}", "overwrite=true")
+    maskppo(*command, f"out={name}")
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+
+
+def test_with_nothing_to_train_nothing_is_touched(tmp_path, refused, capsys):
+    start = *TINY, "max_steps=24", "run_dir=run", "resume=true"
+    maskppo("train", *start)
+    before = snapshot(tmp_path)
+    for change in ("task.randomize.target_colour=1", "train.params.config.learning_rate=0.5", "seed=3"):
+        complaint = refused("train", "checkpoint=run", change)
+        assert "Nothing to train" in complaint and change.partition("=")[0] in complaint and "max_steps" in complaint
+    for elsewhere in (["checkpoint=run", "run_dir=branch"], ["checkpoint=run/nn/best.pth"]):
+        assert "Nothing to train" in refused("train", *elsewhere)
+    for repeated in (start, ["checkpoint=run"]):
+        maskppo("train", *repeated)
+        assert "Nothing to train" in capsys.readouterr().out
+    assert snapshot(tmp_path) == before
+
+
+def test_a_run_stopped_before_its_report_gets_it_and_keeps_its_checkpoint(tmp_path, monkeypatch):
+    maskppo("train", *OUTAGE, f"run_dir={tmp_path}")
+    with monkeypatch.context() as patch:
+        patch.setattr("isaac_maskppo.cli.train.read_checkpoint", lambda path: signal.raise_signal(signal.SIGINT))
+        assert main(["train", f"checkpoint={tmp_path}", "max_steps=120"]) == 130
+    before = snapshot(tmp_path / "nn")
+    assert read_json(tmp_path / "eval.json")["step"] == 60
+    maskppo("train", f"checkpoint={tmp_path}")
+    assert read_json(tmp_path / "eval.json")["step"] == 120 and snapshot(tmp_path / "nn") == before
 
 
 def test_resume_refuses_another_run_and_names_what_differs(tmp_path, refused):
@@ -129,7 +177,7 @@ def test_a_failed_write_names_its_file_and_leaves_the_last_good_state(tmp_path, 
 def test_sigterm_leaves_no_temporary_folder(tmp_path):
     command = [sys.executable, "-m", "isaac_maskppo", "explain", "checkpoint=pretrained", f"out={tmp_path}"]
     process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    wait_for(lambda: list(tmp_path.glob("*/*.frames")), process)
+    wait_for(lambda: list(tmp_path.rglob("*.frames")), process)
     process.terminate()
     assert "Traceback" not in process.communicate()[0] and process.returncode == 128 + signal.SIGTERM
     assert not list(tmp_path.iterdir())

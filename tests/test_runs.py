@@ -205,7 +205,7 @@ def test_bad_checkpoints_are_named(refused, run, tmp_path):
 def test_a_run_is_not_overwritten_or_shared(refused, run):
     before = (run / "nn/last.pth").read_bytes()
     assert "already holds a run" in refused("train", *TINY, f"run_dir={run}")
-    assert "already holds a run" in refused("train", f"checkpoint={run}/nn/best.pth", f"run_dir={run}")
+    assert "already holds a run" in refused("train", f"checkpoint={run}/nn/best.pth", "max_steps=216", f"run_dir={run}")
     with FileLock(run / ".lock"):
-        assert "Another process" in refused("train", f"checkpoint={run}")
+        assert "Another process" in refused("train", f"checkpoint={run}", "max_steps=216")
     assert (run / "nn/last.pth").read_bytes() == before

@@ -20,7 +20,7 @@ from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.files import write_json
 from isaac_maskppo.machine import usable_cores
 from isaac_maskppo.ppo.learner import PpoLearner
-from isaac_maskppo.runs.outputs import is_json_of, output_file
+from isaac_maskppo.runs.outputs import output_file
 from isaac_maskppo.sim.backends import BACKENDS, is_installed
 
 SIZES = (256, 1024, 4096)  # environments
@@ -28,17 +28,18 @@ TIMED = ("isaacgym", "mjwarp", "mujoco")  # PhysX through SAPIEN has one core, s
 ROUNDS, SECONDS_ALLOWED = 2, 900
 
 
-def check(out: Path, backends: Sequence[str], sizes: Sequence[int] = SIZES) -> bool:
+def check(out: Path, backends: Sequence[str], sizes: Sequence[int] = SIZES, overwrite: bool = False) -> bool:
     """Whether all went well. The file is written after each part, so that whatever stops it leaves the rest."""
     report: dict[str, object] = {"versions": _versions()}
     jobs: list[tuple[str, ...]] = [("conformance", backend) for backend in backends]
     jobs += [("steps_per_second", backend, str(size)) for backend in backends if backend in TIMED for size in sizes]
     failed = False
     for job in jobs:
-        print(" ".join(job), flush=True)
-        report[" ".join(job)] = result = _in_own_process(job)
+        with output_file(out, overwrite) as draft:
+            print(" ".join(job), flush=True)
+            report[" ".join(job)] = result = _in_own_process(job)
+            write_json(draft, report)
         failed |= "error" in result or any(str(one).startswith("FAILED") for one in result.values())
-        write_json(out, report)
     return not failed
 
 
@@ -69,10 +70,12 @@ def _in_own_process(job: Sequence[str]) -> dict[str, object]:
         child = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS_ALLOWED, check=False)
     except subprocess.TimeoutExpired:
         return {"error": f"no answer in {SECONDS_ALLOWED} s"}
+    # The file is for sending to us.
+    printed, complaints = (text.replace(f"{Path.home()}/", "~/") for text in (child.stdout, child.stderr))
     if child.returncode:
-        return {"error": (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1][:300]}
-    warnings = [line for line in child.stderr.splitlines() if line.startswith("warning: ")]
-    answer = json.loads(next(line for line in reversed(child.stdout.splitlines()) if line.startswith("{")))
+        return {"error": (complaints.strip().splitlines() or [f"status {child.returncode}"])[-1][:300]}
+    warnings = [line for line in complaints.splitlines() if line.startswith("warning: ")]
+    answer = json.loads(next(line for line in reversed(printed.splitlines()) if line.startswith("{")))
     return {**answer, "warnings": warnings} if warnings else answer
 
 
@@ -90,13 +93,11 @@ def _versions() -> dict[str, object]:
 
 if __name__ == "__main__":
     first, *others = sys.argv[1:]
-    if others:
+    overwrite = others == ["overwrite=true"]
+    if others and not overwrite:
         parts: dict[str, Callable[..., object]] = {"conformance": conformance, "steps_per_second": steps_per_second}
         print(json.dumps(parts[first](*others)))
     else:
-        passed = check(
-            output_file(first, False, is_json_of("gpu-check")),
-            [backend for backend in BACKENDS if is_installed(backend)],
-        )
+        passed = check(Path(first), [backend for backend in BACKENDS if is_installed(backend)], overwrite=overwrite)
         print(f"{'All passed' if passed else 'Some parts failed'}. {first} has the figures; please send it to us.")
         sys.exit(not passed)

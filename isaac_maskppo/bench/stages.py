@@ -28,7 +28,7 @@ from isaac_maskppo.machine import has_fast_bf16, resolve_device, usable_cores, u
 from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.ppo.pieces import piece_size
 from isaac_maskppo.ppo.settings import TrainSettings
-from isaac_maskppo.runs.outputs import is_json_of, output_file
+from isaac_maskppo.runs.outputs import output_file
 from isaac_maskppo.runs.settings import Precision
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
@@ -47,10 +47,15 @@ def benchmark(*arguments: str) -> None:
     section = cfg.train.get("params", {}).get("network", {})
     if not section.get("masks") or "target" not in cfg.task:
         raise UserError("bench times Mask PPO on the grasping task. Leave out task and train.")
-    out, device = (
-        output_file(cfg.out, cfg.overwrite, is_json_of("bench")) if cfg.out else None,
-        resolve_device(cfg.rl_device, "rl_device"),
-    )
+    if not cfg.out:
+        _measure(cfg, section)
+        return
+    with output_file(cfg.out, cfg.overwrite) as draft:
+        write_json(draft, _measure(cfg, section))
+
+
+def _measure(cfg: StageSettings, section: Tree) -> Tree:
+    device = resolve_device(cfg.rl_device, "rl_device")
     if device.type == "cuda":
         torch.cuda.set_device(device)  # the one that timing waits for
     sizes = TrainSettings.of(cfg.train)
@@ -85,8 +90,7 @@ def benchmark(*arguments: str) -> None:
         "peak_gpu_memory_bytes": torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None,
     }
     _print(result)
-    if out:
-        write_json(out, result)
+    return result
 
 
 def _episodes(task: PandaGrasp, count: int) -> dict[str, Tensor]:

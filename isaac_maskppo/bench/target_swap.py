@@ -6,6 +6,8 @@ PandaGraspNovel if that is the first checkpoint's, and else PandaGraspAny.
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import torch
 from matplotlib.figure import Figure
 
@@ -23,7 +25,7 @@ from isaac_maskppo.tasks.grasp.portraits import Portraits
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 ENVS, ROUNDS, SEED = 50, 20, 42
-MARK = {"Title": "isaac_maskppo target swap"}  # by which its own picture is known
+OVERWRITE = "overwrite=true"
 
 
 def portraits_of(task: PandaGrasp) -> torch.Tensor:
@@ -79,8 +81,12 @@ def picture(policies: dict[str, NetworkPolicy], task: PandaGrasp) -> Figure:
     return figure
 
 
-def benchmark(out: str, *checkpoints: str) -> None:
-    path = output_file(out, False, lambda old: MARK["Title"].encode() in old.read_bytes()[:1000])
+def benchmark(out: str, *arguments: str) -> None:
+    with output_file(out, OVERWRITE in arguments) as draft:
+        _measure(draft, [argument for argument in arguments if argument != OVERWRITE])
+
+
+def _measure(path: Path, checkpoints: list[str]) -> None:
     pooled = any(open_checkpoint(name).choices["task"] == "PandaGraspNovel" for name in checkpoints[:1])
     task = grasping(ENVS, "PandaGraspNovel" if pooled else "PandaGraspAny")
     policies = {open_checkpoint(name).choices["train"]: network_policy(name) for name in checkpoints}
@@ -90,4 +96,4 @@ def benchmark(out: str, *checkpoints: str) -> None:
         cells = {key: with_interval(one) for key, one in found.items()}
         rows.append({"agent": name, "swaps": found["after"]["count"], **cells})
     print(text_table(rows))
-    write_atomically(path, lambda file: picture(policies, task).savefig(file, format="png", dpi=100, metadata=MARK))
+    write_atomically(path, lambda file: picture(policies, task).savefig(file, format="png", dpi=100))

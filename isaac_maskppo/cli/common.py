@@ -24,6 +24,7 @@ from isaac_maskppo.loading import open_checkpoint
 from isaac_maskppo.machine import prepare_torch, resolve_device
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.evaluation import budget_of
+from isaac_maskppo.runs.unpacking import check_unpacked
 from isaac_maskppo.staging import Source, departures_of
 from isaac_maskppo.validation import SettingsT
 
@@ -65,6 +66,8 @@ def load_config(arguments: Sequence[str], inherit: Sequence[str] = TO_PLAY) -> I
     values = config.values
     if checkpoint and values["network"] != (trained := checkpoint.config.get("network", "paper")):
         raise UserError(f"{name} was trained with network={trained}. Leave out network={values['network']}.")
+    if checkpoint and not values["recording"]:
+        check_unpacked(values["task"], checkpoint)
     if values["seed"] == -1:
         values["seed"] = 42 if values["torch_deterministic"] else secrets.randbelow(10_000)  # as in IsaacGymEnvs
         print(f"seed={values['seed']}")

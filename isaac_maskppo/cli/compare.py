@@ -24,6 +24,7 @@ from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.tables import as_text
 from isaac_maskppo.files import user_path, write_json
 from isaac_maskppo.loading import open_checkpoint
+from isaac_maskppo.privacy import public_names
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.evaluation import are_successes, play
 from isaac_maskppo.runs.intervals import score_estimate
@@ -49,6 +50,7 @@ def main(arguments: Sequence[str]) -> None:
     stage, checkpoints = stage_of(sources[0], settings, invocation), list(runs.values())
     episodes, sees = settings.episodes or stage.budget.evaluated, isinstance(sources[0].policy, NetworkPolicy)
     audited = min(episodes, stage.budget.audited or AUDITED_EPISODES) if sees else 0
+    shown = public_names(list(runs))
     with ExitStack() as stack:
         out = stack.enter_context(output_folder(settings.out, FILES, settings.overwrite)) if settings.out else None
         task = stack.enter_context(
@@ -58,7 +60,7 @@ def main(arguments: Sequence[str]) -> None:
         for source, checkpoint, variant in zip(sources, checkpoints, variant_names(checkpoints)):
             print(f"Playing {episodes:,} held-out episodes with {source.given}.", flush=True)
             run = {
-                "run": source.given,
+                "run": shown[source.given],
                 "variant": variant,
                 "seed": checkpoint.config.get("seed"),
                 "step": checkpoint.step,
@@ -74,7 +76,7 @@ def main(arguments: Sequence[str]) -> None:
         }
         result.update(audited_episodes=audited, measure="success" if binary else "score", runs=figures)
         result.update(summarise_variants(figures, binary))
-        policies = [{"policy": source.given, "sha256": source.sha256} for source in sources]
+        policies = [{"policy": shown[source.given], "sha256": source.sha256} for source in sources]
         result.update(
             conclusion=conclusion(result), provenance={**stage.provenance(task, settings.seed), "policies": policies}
         )
@@ -83,7 +85,8 @@ def main(arguments: Sequence[str]) -> None:
             score = class_named(invocation.config.values["train"]["_target_"]).score_for(task_class(settings))  # type: ignore[attr-defined]
             write_json(out / "compare.json", result)
             write_comparison(out, result, score, [_training_log(checkpoint) for checkpoint in checkpoints])
-            print(f"\nWrote {out / 'compare.html'}, curves.png and compare.json")
+    if out:
+        print(f"\nWrote {settings.out}/compare.html, curves.png and compare.json")
 
 
 def _measure(task: Task, source: Source, episodes: int, audited: int, settings: CompareSettings) -> Tree:

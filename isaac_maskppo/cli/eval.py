@@ -6,18 +6,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Sequence
 
-from isaac_maskppo.cli.common import SCRIPTS, AnyPolicySettings, inverted, read_command, source_of, stage_of
+from isaac_maskppo.cli.common import SCRIPTS, AnyPolicySettings, Invocation, inverted, read_command, source_of, stage_of
 from isaac_maskppo.config.settings import FilmSettings
 from isaac_maskppo.contracts.agent import Gridded, Policy
+from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
 from isaac_maskppo.core.player import Player
 from isaac_maskppo.ddpg.agent import DdpgAgent
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.video import VideoCapture
-from isaac_maskppo.files import write_json
+from isaac_maskppo.files import user_path, write_json
 from isaac_maskppo.ppo.history import how_trained
+from isaac_maskppo.privacy import without_private_paths
 from isaac_maskppo.runs.evaluation import Moment, play, summarise
-from isaac_maskppo.runs.outputs import is_json_of, output_file
+from isaac_maskppo.runs.outputs import output_file
 from isaac_maskppo.staging import Source
 
 MOST_FAILURES_NAMED = 12
@@ -34,14 +36,23 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher|FILE.onnx.")
     if script in SCRIPTS and settings.invert_mask:
         raise UserError(f"policy={script} has no mask to invert. Give a checkpoint.")
-    out = output_file(settings.out, settings.overwrite, is_json_of("eval")) if settings.out else None
-    if out and checkpoint and out == checkpoint.path.resolve():
+    if not settings.out:
+        _evaluate(settings, invocation, Path("videos"))
+        return
+    out = user_path(settings.out).resolve()
+    if checkpoint and out == checkpoint.path.resolve():
         raise UserError(f"out={out} would overwrite the checkpoint. Name a .json file.")
+    with output_file(settings.out, settings.overwrite) as draft:
+        write_json(draft, _evaluate(settings, invocation, out.parent / "videos"))
+
+
+def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> Record:
+    checkpoint, script = invocation.checkpoint, (settings.policy or "").lower()
     source = Source(script, script, script, None) if script in SCRIPTS else source_of(settings, invocation)
     source = inverted(source) if settings.invert_mask else source
     stage, training = stage_of(source, settings, invocation), how_trained(checkpoint) if checkpoint else None
     episodes = settings.episodes or stage.budget.evaluated
-    video = VideoCapture(settings, (out.parent if out else Path()) / "videos") if settings.capture_video else None
+    video = VideoCapture(settings, videos) if settings.capture_video else None
     with closing(stage.open_task(settings.envs_for(episodes, stage.budget), settings.game_steps)) as task:
         if video and not isinstance(task, Watchable):
             raise UserError(f"task={invocation.task_name} has no pictures. Leave out capture_video.")
@@ -64,15 +75,16 @@ def main(arguments: Sequence[str]) -> None:
         provenance = stage.provenance(task, settings.seed)
     if video:
         video.close()
-    if out:
-        played = {
-            "checkpoint": settings.checkpoint,
-            "policy": settings.policy and source.given,
-            "invert_mask": settings.invert_mask,
-        }
-        listed = [{"episode": number, **record} for number, record in enumerate(records)]
-        details = {"training": training, "provenance": provenance, "results": listed}
-        write_json(out, {**summary, "task": invocation.task_name, **played, **details})
+    return {
+        **summary,
+        "task": invocation.task_name,
+        "checkpoint": without_private_paths(settings.checkpoint),
+        "policy": settings.policy and provenance["policy"],
+        "invert_mask": settings.invert_mask,
+        "training": training,
+        "provenance": provenance,
+        "results": [{"episode": number, **record} for number, record in enumerate(records)],
+    }
 
 
 def policy_on(task: Task, source: Source, seed: int) -> Policy:

@@ -18,9 +18,10 @@ from isaac_maskppo.explain.onnx_export import export_onnx
 from isaac_maskppo.files import digest_of
 from isaac_maskppo.loading import build_policy, open_checkpoint
 from isaac_maskppo.ppo.history import how_trained
-from isaac_maskppo.runs.checkpoint import Checkpoint, read_tensors
+from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.outputs import output_file
 from isaac_maskppo.runs.packing import packed
+from isaac_maskppo.runs.unpacking import check_unpacked
 from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
 from isaac_maskppo.validation import Settings
 from isaac_maskppo.version import VERSION
@@ -52,24 +53,26 @@ def main(arguments: Sequence[str]) -> None:
     task = checkpoint.config.get("task", {})
     if about_the_target:
         task = load_config([f"checkpoint={settings.checkpoint}", *about_the_target]).config.values["task"]
-    if settings.out.lower().endswith(".pth"):
-        _write_packed(checkpoint, task, output_file(settings.out, settings.overwrite, _is_packed))
-    else:
-        out = output_file(settings.out, settings.overwrite, _is_exported_agent)
-        _write_onnx(checkpoint, _description(checkpoint, task, strict=bool(about_the_target)), out)
+    with output_file(settings.out, settings.overwrite) as draft:
+        if settings.out.lower().endswith(".pth"):
+            contents = _write_packed(checkpoint, task, draft)
+        else:
+            contents = _write_onnx(checkpoint, _description(checkpoint, task, strict=bool(about_the_target)), draft)
+    print(f"Wrote {settings.out}. {contents}")
 
 
-def _write_packed(checkpoint: Checkpoint, task: Tree, out: Path) -> None:
+def _write_packed(checkpoint: Checkpoint, task: Tree, out: Path) -> str:
     if not is_grasping(task):
         raise UserError(f"{checkpoint.path} is not a grasping agent, so it has no meshes to pack. Copy the file.")
     if task["robot"]["urdf"]:
         warn(f"The robot's description is not packed. Take {task['robot']['urdf']} along, and name it again.")
+    check_unpacked(task, checkpoint)
     whole, count = packed(checkpoint, task, sources_of)
     dataclasses.replace(whole, path=out).write()
-    print(f"Wrote {out}, with {count} files of meshes and pictures.")
+    return f"Files of meshes and pictures in it: {count}."
 
 
-def _write_onnx(checkpoint: Checkpoint, description: Record, out: Path) -> None:
+def _write_onnx(checkpoint: Checkpoint, description: Record, out: Path) -> str:
     policy = build_policy(checkpoint, torch.device("cpu"))
     if not isinstance(policy, NetworkPolicy) or (interface := policy.network.interface) is None:
         raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")
@@ -78,7 +81,7 @@ def _write_onnx(checkpoint: Checkpoint, description: Record, out: Path) -> None:
         for key, shape in interface.shapes.items()
     }
     inputs, outputs = export_onnx(out, policy.network, obs[BARE] if interface.bare else obs, description)
-    print(f"Wrote {out}. Inputs: {', '.join(inputs)}. Outputs: {', '.join(outputs)}.")
+    return f"Inputs: {', '.join(inputs)}. Outputs: {', '.join(outputs)}."
 
 
 def _description(checkpoint: Checkpoint, task: Tree, strict: bool) -> Record:
@@ -101,22 +104,3 @@ def _description(checkpoint: Checkpoint, task: Tree, strict: bool) -> Record:
     if not pictures:
         warn("The file has no picture of a target. Give the graph your own, or add task.target_picture=FILE.")
     return {**description, **datasheet(task), "target_pictures": pictures}
-
-
-def _is_packed(path: Path) -> bool:
-    try:
-        contents = read_tensors(path)
-    except UserError:
-        return False
-    return isinstance(contents, dict) and "packed" in contents
-
-
-def _is_exported_agent(path: Path) -> bool:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        outputs = onnx.load(path, format="protobuf", load_external_data=False).graph.output
-    except DecodeError:
-        return False
-    return [output.name for output in outputs][-2:] == ["next_hidden", "next_cell"]

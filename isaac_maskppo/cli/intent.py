@@ -23,13 +23,13 @@ from isaac_maskppo.ddpg.agent import DdpgAgent
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.methods import METHODS
 from isaac_maskppo.explain.pages import figure_files, save_figure
-from isaac_maskppo.explain.showing import explain, files_of
+from isaac_maskppo.explain.showing import EPISODE_FILES, files_of, write_explanation
 from isaac_maskppo.explain.statewise.alongside import explain_choice
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
 from isaac_maskppo.explain.statewise.experience import Reading, collect, read
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
 from isaac_maskppo.explain.statewise.figures import bar_charts
-from isaac_maskppo.explain.statewise.fitted import OUTCOME, FittedCritics
+from isaac_maskppo.explain.statewise.fitted import OUTCOME, FittedCritics, critics_file
 from isaac_maskppo.explain.statewise.transitions import check_ranges, read_groups
 from isaac_maskppo.explain.statewise.validation import REPLAYS, check_calibration, check_contrasts, find_clear_pairs
 from isaac_maskppo.explain.subject import Stage, Subject
@@ -42,6 +42,7 @@ from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import Settings, any_case
 
 OWN_GROUPS = "your groups"
+FIGURES = figure_files("intent", "intent_*")
 
 
 class Sizes(Settings):
@@ -98,10 +99,10 @@ def _of_planner(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
     if list(train["statewise"]["groups"].values()) == [{"type": kind} for kind in range(1, 5)]:
         for action, allocation in zip(result["actions"], allocations):
             action["exact"] = task.exact_q(allocation, train["gamma"])
-    with output_folder(settings.out, ["intent.json", *figure_files("intent")], settings.overwrite) as out:
+    with output_folder(settings.out, ["intent.json", *figure_files("intent")], settings.overwrite, FIGURES) as out:
         _present(out / "intent", result)
         write_json(out / "intent.json", {**result, "provenance": stage.provenance(task, settings.seed)})
-    print(f"Wrote {out / 'intent.png'} and intent.json")
+    print(f"Wrote {settings.out}/intent.png and intent.json")
 
 
 def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, policy: NetworkPolicy) -> None:
@@ -119,7 +120,9 @@ def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
         stems = {name: f"intent_{name.replace(' ', '_')}" for name in (critics.groupings if critics else groups)}
         files = ["intent.json", *([] if critics else ["critics.pth"]), *figure_files(*stems.values())]
         page_files = files_of(settings.episode or range(shown), settings)  # so that one in the way shows before fitting
-        with output_folder(settings.out, [*files, *page_files], settings.overwrite) as out:
+        patterns = ["critics.pth", *FIGURES, *EPISODE_FILES]
+        inputs = [critics_file(user_path(settings.critics))] if settings.critics else []
+        with output_folder(settings.out, [*page_files, *files], settings.overwrite, patterns, inputs) as out:
             checks: Tree = {"simulator": task.backend}
             if critics is None:
                 started = time.monotonic()
@@ -144,8 +147,9 @@ def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
                 "provenance": stage.provenance(task, settings.seed),
             }
             write_json(out / "intent.json", {**results[OUTCOME], **details})
-        _report_checks(checks)
-        explain(stage, subject, settings.out, settings, None, partial(critics.for_page, network, alternatives))
+            _report_checks(checks)
+            write_explanation(stage, subject, out, settings, None, partial(critics.for_page, network, alternatives))
+    print(f"Open {settings.out}/index.html")
 
 
 def _groupings(settings: IntentSettings, task: Branchable) -> Tree:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import Optional, Sequence
 
 from isaac_maskppo.cli.common import PlaySettings, read_command, settings_for, source_of, stage_of
 from isaac_maskppo.config.compose import compose
 from isaac_maskppo.config.overrides import read_overrides
 from isaac_maskppo.contracts.agent import has_policy_mask
+from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.quiz import CONDITIONS, write_quiz
 from isaac_maskppo.explain.quiz_scores import score_answers
@@ -38,17 +41,30 @@ def main(arguments: Sequence[str]) -> None:
     if settings.invert_mask:
         raise UserError("The quiz shows the agent as it was trained. Leave out invert_mask.")
     stage = stage_of(source_of(settings, invocation), settings, invocation)
-    if settings.out and (user_path(settings.out) / "key.json").exists() and not settings.overwrite:
-        raise UserError(
-            f"{settings.out} holds a quiz already, and answers to it need its key.json. Choose another out."
-        )
     episodes = settings.episodes or EPISODES_FOR_EACH_EXPLAINED * stage.budget.explained
     folder = output_folder(settings.out, ["key.json", *CONDITIONS.values()], settings.overwrite)
     with folder as out, stage.opened(settings, episodes, GAME_STEPS) as subject:
         if not has_policy_mask(subject.agent):
             raise UserError("The quiz shows the policy mask, and this agent has none. Give a masked one.")
+        provenance = stage.provenance(subject.task, subject.seed)
+        _spare_another_quiz(settings, {"provenance": provenance})  # most are told apart now, without playing
         print(f"Playing {episodes} held-out episodes on {subject.task.backend}.", flush=True)
-        write_quiz(out, settings.experiment or TITLE, subject, episodes, stage.provenance(subject.task, subject.seed))
+        write_quiz(out, settings.experiment or TITLE, subject, episodes, provenance)
+        _spare_another_quiz(settings, _key_in(out))
     pages = ", ".join(f"{page} ({condition})" for condition, page in CONDITIONS.items())
-    print(f"Give each participant one page from {out}: {pages}. Keep key.json to yourself.")
+    print(f"Give each participant one page from {settings.out}: {pages}. Keep key.json to yourself.")
     print("Score the files that they save with: maskppo quiz answers=FOLDER out=DIR")
+
+
+def _spare_another_quiz(settings: QuizSettings, key: Record) -> None:
+    """The same quiz may be built again, since the answers that people have given still fit its key."""
+    earlier = {} if settings.overwrite else _key_in(user_path(str(settings.out)))
+    if earlier and any(earlier.get(field) != value for field, value in key.items()):
+        raise UserError(
+            f"{settings.out} holds a quiz already, and answers to it need its key.json. Choose another out."
+        )
+
+
+def _key_in(folder: Path) -> Record:
+    path = folder / "key.json"
+    return json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size else {}

@@ -6,24 +6,27 @@ from contextlib import ExitStack, closing
 from typing import Mapping, Sequence
 
 from isaac_maskppo.cli import eval as eval_command
-from isaac_maskppo.cli.training_config import load_training_config, training_settings
+from isaac_maskppo.cli.training_config import changed_settings, load_training_config, training_settings
 from isaac_maskppo.config.building import task_class
+from isaac_maskppo.config.compose import Config
 from isaac_maskppo.config.registry import class_named
 from isaac_maskppo.config.settings import TrainingSettings
 from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Gridded
 from isaac_maskppo.contracts.task import Scripted, Watchable
+from isaac_maskppo.errors import UserError, shortened
 from isaac_maskppo.explain.recorder import EpisodeRecorder
 from isaac_maskppo.explain.report import write_report
 from isaac_maskppo.explain.video import VideoCapture
-from isaac_maskppo.files import write_json
+from isaac_maskppo.files import user_path, write_json
 from isaac_maskppo.machine import prepare_torch, subnormals_flushed
 from isaac_maskppo.runs import restarts
 from isaac_maskppo.runs.checkpoint import Checkpoint, read_checkpoint
 from isaac_maskppo.runs.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
-from isaac_maskppo.runs.folder import RunFolder
+from isaac_maskppo.runs.folder import RunFolder, home_of, is_reported
 from isaac_maskppo.runs.ranks import Follower, joined
 from isaac_maskppo.runs.run import Learner, Run
+from isaac_maskppo.runs.unpacking import keep_unpacked
 from isaac_maskppo.runs.wandb_log import WandbLog
 from isaac_maskppo.staging import Source, departures_of
 
@@ -39,6 +42,8 @@ def main(arguments: Sequence[str]) -> None:
         settings.sim_device, settings.rl_device = ranks.device(settings.sim_device), ranks.device(settings.rl_device)
         prepare_torch(ranks.seed(settings.seed), settings.torch_deterministic)
         learner = class_named(settings.train["_target_"])(settings, resumed)
+        if resumed and resumed.step >= settings.last_step:
+            return None if ranks.own else _end_untrained(settings, config, learner, resumed)
         if ranks.own:
             with subnormals_flushed():
                 return learner.train(Follower())
@@ -52,16 +57,17 @@ def _lead(
     resumed: Checkpoint | None,
     arguments: Sequence[str],
 ) -> None:
-    name = settings.experiment or f"{choices['task']}_{choices['train']}"
+    name = _name(settings, choices)
     renamed = resumed is not None and _identity(resumed.config, resumed.choices) != _identity(dict(settings), choices)
     folder = RunFolder(settings.run_dir, name, resumed, renamed)
     print(f"Training {choices['train']} with recipe={choices['recipe']}: {learner.summary}. Run folder: {folder.path}")
     if resumed:
-        finished = " That is the end already: raise max_steps to go on." if resumed.step >= settings.last_step else ""
-        print(f"Resuming from step {resumed.step:,}.{finished}")
+        print(f"Resuming from step {resumed.step:,}.")
     with ExitStack() as stack:
         stack.callback(folder.release)
         restarts.mark(folder.path, arguments)
+        keep_unpacked(settings.task, folder.path)
+        stack.enter_context(folder.until_reported())
         wandb = None
         if settings.wandb_activate:
             wandb = stack.enter_context(closing(WandbLog(settings, folder.path, folder.continued)))
@@ -73,6 +79,32 @@ def _lead(
             with subnormals_flushed():
                 learner.train(run)
         _conclude(settings, choices, learner, folder, name, wandb)
+
+
+def _end_untrained(settings: TrainingSettings, config: Config, learner: Learner, resumed: Checkpoint) -> None:
+    """Batch scripts repeat a finished run's command, so that is no error. Asking for anything else is."""
+    nothing = f"Nothing to train: {resumed.path} is at step {resumed.step:,}, and the end is {settings.last_step:,}."
+    advice = f"To train on, raise max_steps above {resumed.step}."
+    if changed := changed_settings(settings, config, resumed):
+        raise UserError(f"{nothing} So {shortened(', '.join(changed), 200)} would have no effect. {advice}")
+    home = home_of(resumed)
+    if home is None or (settings.run_dir and user_path(settings.run_dir).resolve() != home):
+        raise UserError(f"{nothing} {advice} To score it, use `maskppo eval`.")
+    print(f"{nothing} {advice}")
+    if not is_reported(home):  # it was stopped after its last update
+        name = _name(settings, config.choices)
+        folder = RunFolder(settings.run_dir, name, resumed)
+        with ExitStack() as stack:
+            stack.callback(folder.release)
+            stack.enter_context(folder.until_reported())
+            wandb = None
+            if settings.wandb_activate:
+                wandb = stack.enter_context(closing(WandbLog(settings, folder.path, folder.continued)))
+            _conclude(settings, config.choices, learner, folder, name, wandb)
+
+
+def _name(settings: TrainingSettings, choices: Mapping[str, str]) -> str:
+    return settings.experiment or f"{choices['task']}_{choices['train']}"
 
 
 def _identity(config: Tree, choices: Mapping[str, str]) -> tuple[object, ...]:

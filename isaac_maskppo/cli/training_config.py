@@ -10,7 +10,7 @@ from isaac_maskppo.cli.common import Invocation, load_config, settings_for
 from isaac_maskppo.config.compose import Config
 from isaac_maskppo.config.inheritance import TO_RESUME
 from isaac_maskppo.config.settings import TrainingSettings
-from isaac_maskppo.config.tree import leaves
+from isaac_maskppo.config.tree import is_under, leaves
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.statewise.transitions import read_groups
 from isaac_maskppo.files import user_path
@@ -19,6 +19,7 @@ from isaac_maskppo.runs.folder import DEFAULT_PARENT
 from isaac_maskppo.runs.restarts import own_run
 
 IDENTITY = ("seed", "task.game", "task.id", "task.target", "task.pool")  # with the choices, they say which run it is
+OF_THE_TRAINING = [*(key for key in TO_RESUME if key != "max_steps"), "sigma", "objects", "groups", "game_steps"]
 
 
 def load_training_config(arguments: Sequence[str], ranks: int) -> Invocation:
@@ -59,6 +60,14 @@ def training_settings(config: Config) -> TrainingSettings:
         settings.train["statewise"]["groups"] = read_groups(user_path(settings.groups))
     _check_learner(config)
     return settings
+
+
+def changed_settings(settings: TrainingSettings, config: Config, saved: Checkpoint) -> list[str]:
+    """What was typed that the run was not trained with. The learner has filled in `settings`, as it did for the run."""
+    now, then = leaves(settings.model_dump()), leaves(saved.config)
+    groups = [group for group, choice in config.choices.items() if choice != saved.choices.get(group)]
+    typed = [key for key in {**then, **now} if is_under(key, config.typed) and is_under(key, OF_THE_TRAINING)]
+    return groups or [key for key in typed if now.get(key) != then.get(key)]
 
 
 def _check_learner(config: Config) -> None:

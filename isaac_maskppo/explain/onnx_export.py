@@ -12,6 +12,7 @@ from typing import Mapping
 
 import onnx
 import torch
+from google.protobuf.message import Message
 from torch import Tensor, nn
 
 from isaac_maskppo.adapters.onnx_agent import METADATA_KEY
@@ -57,6 +58,7 @@ def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation, facts:
             axes = {name: {0: "batch"} for name in inputs + outputs}
             torch.onnx.export(module, example, file, input_names=inputs, output_names=outputs, dynamic_axes=axes)  # type: ignore[arg-type]
     model = onnx.load_from_string(file.getvalue())
+    _drop_notes(model)
     layouts = {name: _layout(name, one) for name, one in zip(inputs, images)}
     grids = {
         camera: {"shape": grid.shape, "stride": grid.stride, "offset": grid.offset}
@@ -66,6 +68,16 @@ def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation, facts:
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(described))
     write_bytes(path, model.SerializeToString())
     return inputs, outputs
+
+
+def _drop_notes(message: Message) -> None:
+    """torch notes on each node the stack trace that made it, with the full path of every source file."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                _drop_notes(part)
 
 
 def _layout(name: str, example: Tensor) -> Record:

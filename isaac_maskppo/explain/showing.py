@@ -20,12 +20,14 @@ from isaac_maskppo.explain.frames import Episode, Intent, Plan, record_episodes
 from isaac_maskppo.explain.methods import METHODS, choose_methods, method_named
 from isaac_maskppo.explain.subject import EditOptions, PlayOptions, Stage, Subject
 from isaac_maskppo.files import write_json
+from isaac_maskppo.privacy import without_private_paths
 from isaac_maskppo.runs.evaluation import episodes_of
 from isaac_maskppo.runs.outputs import output_folder
 from isaac_maskppo.validation import MAX_EPISODES, one_or_many
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
 USUAL_STEP_SECONDS = 0.1
+EPISODE_FILES = [f"episode_*.{kind}" for kind in ("npz", "png", "pdf", "mp4", "gif")]
 
 
 class MapOptions(PlayOptions):
@@ -78,6 +80,19 @@ def explain(
     intent: Intent | None = None,
 ) -> Record:
     """Returns what `explain.json` holds."""
+    result = write_explanation(stage, subject, out, options, against, intent)
+    print(f"Open {out}/index.html")
+    return result
+
+
+def write_explanation(
+    stage: Stage,
+    subject: Subject,
+    out: str | Path | None,
+    options: ExplainOptions,
+    against: Stage | None,
+    intent: Intent | None,
+) -> Record:
     task, (count, among) = subject.task, options.sizes(stage)
     methods, skipped = choose_methods(options.methods, subject.agent, baselines=False)
     request, edit = options.edit.request, None
@@ -92,7 +107,7 @@ def explain(
     )
     source = task.source if isinstance(task, Recorded) else None
     notes = [
-        f"The agent watches {source}, and its actions change nothing in it."
+        f"The agent watches {without_private_paths(source)}, and its actions change nothing in it."
         if source
         else f"Held-out episodes of {stage.task_name}."
     ]
@@ -105,9 +120,9 @@ def explain(
     notes += [f"There is no {METHODS[name].label} map: {reason}." for name, reason in skipped.items()]
     titles = {method.name: method.label for method in (*METHODS.values(), *methods)}
     seconds = task.step_seconds if isinstance(task, Watchable) else USUAL_STEP_SECONDS
-    with output_folder(out, files_of(plan.numbers, options), options.overwrite) as folder, tempfile.TemporaryDirectory(
-        dir=folder
-    ) as scratch:
+    inputs = [Path(source)] if source else []
+    output = output_folder(out, files_of(plan.numbers, options), options.overwrite, EPISODE_FILES, inputs)
+    with output as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         what = source or f"{len(plan.numbers)} held-out episodes on {task.backend}"
         print(f"Explaining {what} with {', '.join(method.name for method in methods)}.", flush=True)
         episodes = record_episodes(subject, plan, Path(scratch))
@@ -135,7 +150,6 @@ def explain(
                 write_video(stem.with_suffix(f".{options.video}"), episode, titles, seconds)
         result["provenance"] = provenance
         write_json(folder / "explain.json", result)
-    print(f"Open {folder / 'index.html'}")
     return result
 
 

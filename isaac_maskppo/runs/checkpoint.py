@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Iterator, Mapping
 
@@ -12,6 +12,7 @@ import torch
 
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.files import write_atomically
+from isaac_maskppo.privacy import without_private_paths
 
 FORMAT, VERSION = "isaac_maskppo", 1
 HEADER = {"algorithm": str, "choices": dict, "config": dict, "step": int, "progress": dict}
@@ -31,6 +32,12 @@ class Checkpoint:
         header = {key: getattr(self, key) for key in HEADER}
         contents = {**self.state, **header, "format": FORMAT, "version": VERSION}
         write_atomically(self.path, lambda file: torch.save(contents, file))
+
+    def anonymous(self) -> Checkpoint:
+        """For handing on: without the folders and the wandb account of whoever trained it."""
+        config = {key: value for key, value in self.config.items() if not key.startswith("wandb_")}
+        config.update(run_dir=None, checkpoint=None)
+        return replace(self, config=without_private_paths(config))
 
     @contextmanager
     def expecting_fit(self) -> Iterator[None]:

@@ -6,7 +6,9 @@ import itertools
 import shlex
 import shutil
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Iterator
 
 from filelock import FileLock, Timeout
 
@@ -16,6 +18,7 @@ from isaac_maskppo.runs.checkpoint import Checkpoint, read_checkpoint
 
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
+UNREPORTED = ".unreported"
 WRITTEN = ("config.yaml", "nn/best.pth", "metrics.jsonl", "eval.json", "report.*", "videos/episode_[0-3].gif")
 
 
@@ -25,7 +28,7 @@ class RunFolder:
     def __init__(self, run_dir: str | None, name: str, resumed: Checkpoint | None, renamed: bool = False) -> None:
         file = resumed.path.resolve() if resumed else None
         origin = file.parent.parent if file and file.parent.name == "nn" else None
-        home = origin if file and file.name == "last.pth" else None
+        home = home_of(resumed) if resumed else None
         if run_dir:
             self.path = user_path(run_dir)
         else:
@@ -51,6 +54,13 @@ class RunFolder:
         if best and best.step <= step:
             _copy(best.path, self.best)
 
+    @contextmanager
+    def until_reported(self) -> Iterator[None]:
+        """Marks the folder, so that a run that is stopped while it writes its report can be told from a whole one."""
+        (self.path / UNREPORTED).touch()
+        yield
+        (self.path / UNREPORTED).unlink()
+
     def release(self) -> None:
         self._lock.release()
 
@@ -63,6 +73,16 @@ class RunFolder:
         for pattern in WRITTEN:
             for path in self.path.glob(pattern):
                 raise UserError(f"{path} exists, and would be overwritten. Choose another run_dir.")
+
+
+def home_of(checkpoint: Checkpoint) -> Path | None:
+    """The run folder, if this is the checkpoint that goes on there."""
+    file = checkpoint.path.resolve()
+    return file.parent.parent if file.parts[-2:] == ("nn", "last.pth") else None
+
+
+def is_reported(folder: Path) -> bool:
+    return (folder / "report.html").exists() and not (folder / UNREPORTED).exists()
 
 
 def default_folder(name: str) -> Path:

@@ -1,123 +1,123 @@
-"""Where a command writes. It replaces its own earlier output and empty files, and nothing else unless it is told."""
+"""Where a command writes. It fills a hidden draft folder, whose files take their places only when all are done.
+
+A file is replaced only if it is empty, if its digest is the one in the folder's ledger, or with `overwrite`.
+"""
 
 from __future__ import annotations
 
 import json
-import re
-import zipfile
-from contextlib import contextmanager, suppress
+import secrets
+import shutil
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Callable, Collection, Iterator
+from typing import Collection, Iterable, Iterator, Mapping, Sequence
+
+from filelock import Timeout
 
 from isaac_maskppo.errors import UserError
-from isaac_maskppo.files import digest_of, user_path, writable_folder, write_json
+from isaac_maskppo.files import digest_of, locked, partial_of, uninterrupted, user_path, writable_folder, write_json
 
 LEDGER = ".maskppo.json"  # the digest of each file that a command wrote in this folder
-MOST_JSON_BYTES = 200_000_000
-PAGE_MARK = b"body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c;"
-JSON_KEYS = {
-    "eval": {"episodes", "seed", "ci95", "simulator", "invert_mask"},
-    "bench": {"ratios", "stages", "hardware"},
-    "gpu-check": {"versions"},
-    "audit": {"episodes", "methods", "verdict"},
-    "compare": {"runs", "variants", "differences"},
-    "intent": {"actions", "contrast"},
-}
-# What releases wrote into a folder before there was a ledger: files that are known by the one beside them.
-BESIDE = {
-    r"(deletion|randomisation|counterfactual)\.png": "audit.json",
-    r"curves\.png": "compare.json",
-    r"intent(_\w+)?\.png": "intent.json",
-    r"(episode_\d+)\.(png|mp4|gif)": r"\1.npz",
-}
-PAGES = {
-    "index.html": b'id="perFrame"',
-    "audit.html": b"Audit over ",
-    "compare.html": b"Every run played the same ",
-}
-
-
-def output_file(name: str, overwrite: bool, is_own: Callable[[Path], bool]) -> Path:
-    path = user_path(name)
-    if path.exists() and not path.is_file():
-        raise UserError(f"out={name} is a folder or a device. Name a file.")
-    path = path.resolve()  # so that a link is written through, not replaced
-    writable_folder(path.parent)
-    if _holds_something(path) and not (overwrite or is_own(path)):
-        raise _in_the_way(path)
-    return path
+LEDGER_LOCK = ".maskppo.lock"
 
 
 @contextmanager
-def output_folder(out: str | Path | None, names: Collection[str], overwrite: bool) -> Iterator[Path]:
-    """`names` are all the files that may be written there."""
+def output_file(out: str | Path, overwrite: bool) -> Iterator[Path]:
+    """Gives the draft of that file."""
+    path = user_path(out)
+    if path.exists() and not path.is_file():
+        raise UserError(f"out={out} is a folder or a device. Name a file.")
+    path = path.resolve()  # so that a link is written through, not replaced
+    with output_folder(path.parent, [path.name], overwrite) as draft:
+        yield draft / path.name
+
+
+@contextmanager
+def output_folder(
+    out: str | Path | None,
+    names: Sequence[str],
+    overwrite: bool,
+    patterns: Collection[str] = (),
+    inputs: Collection[Path] = (),
+) -> Iterator[Path]:
+    """Gives the draft folder. Different commands may share `out`, even at once.
+
+    `names` are the files that may be written. The first stands for the command, and appears last. `patterns` match
+    those that it writes under other settings. An earlier run's files are removed, unless edited or among `inputs`.
+    """
     if not out:
         raise UserError("Say where to write: out=DIR.")
     folder = writable_folder(user_path(out))
-    ledger, paths = _ledger(folder), [folder / name for name in names]
-    for path in paths:
+    with _draft_of(folder / names[0]) as draft:
+        _check_replaceable(folder, names, overwrite)
+        try:
+            yield draft
+        except UserError as error:
+            error.args = (str(error).replace(str(draft), str(folder)),)
+            raise
+        earlier = {*(folder / name for name in names), *(path for one in patterns for path in folder.glob(one))}
+        read = {path.resolve() for path in inputs}
+        unread = [path for path in earlier if path.resolve() not in read]
+        _publish(draft, folder, names[0], unread, overwrite)
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    drafts = partial_of(path).with_suffix(".draft")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(drafts.with_suffix(".lock"), wait=False))
+        except Timeout:
+            raise UserError(f"Another command is writing {path}. Wait for it, or choose another out.") from None
+        shutil.rmtree(drafts, ignore_errors=True)  # what a killed command left
+        stack.callback(shutil.rmtree, drafts, ignore_errors=True)
+        # A new name each time, since a killed command's ffmpeg may still be writing under the old one.
+        yield writable_folder(drafts / secrets.token_hex(4))
+
+
+def _publish(draft: Path, folder: Path, main: str, earlier: Iterable[Path], overwrite: bool) -> None:
+    new = {path.name: digest_of(path) for path in draft.iterdir() if path.name != LEDGER}
+    with locked(folder / LEDGER_LOCK), uninterrupted():
+        try:
+            _check_replaceable(folder, new, overwrite)
+        except UserError as error:
+            kept = draft.rename(folder / f"results_{draft.name}")
+            raise UserError(f"{error} It changed while the command ran, whose results are in {kept}.") from None
+        ledger = _read_ledger(folder)
+        old = {path.name for path in earlier if _is_recorded(path, ledger)} | set(new)
+        # With both digests recorded, a kill at any point below leaves nothing that the next run would refuse.
+        either = {name: f"{ledger.get(name, '')} {digest}" for name, digest in new.items()}
+        write_json(folder / LEDGER, {**ledger, **either})
+        if len(old) > 1:  # a single file is replaced in one step
+            for name in sorted(old, key=lambda name: name != main):
+                (folder / name).unlink(missing_ok=True)
+        for name in sorted(new, key=lambda name: name == main):
+            (draft / name).replace(folder / name)
+        others = {name: digest for name, digest in ledger.items() if name not in old}
+        write_json(folder / LEDGER, {**others, **new})
+
+
+def _check_replaceable(folder: Path, names: Iterable[str], overwrite: bool) -> None:
+    ledger = _read_ledger(folder)
+    for path in (folder / name for name in names):
         if path.is_dir():
             raise UserError(f"{path} is a folder, and a file of that name is to be written. Choose another out.")
-        if _holds_something(path) and not overwrite:
-            own = ledger[path.name] == digest_of(path) if path.name in ledger else _from_before_ledgers(path)
-            if not own:
-                raise _in_the_way(path)
-    before = {path: _identity(path) for path in paths}
+        if overwrite or not path.is_file() or not path.stat().st_size or _is_recorded(path, ledger):
+            continue
+        raise UserError(
+            f"{path} exists, and this command did not write it, or it has been edited since. Choose another out, or "
+            "add overwrite=true."
+        )
+
+
+def _is_recorded(path: Path, ledger: Mapping[str, object]) -> bool:
+    return path.name in ledger and path.is_file() and digest_of(path) in str(ledger[path.name]).split()
+
+
+def _read_ledger(folder: Path) -> dict[str, object]:
+    """One that is missing or damaged vouches for nothing."""
     try:
-        yield folder
-    finally:
-        written = {path.name: digest_of(path) for path in paths if _identity(path) not in (None, before[path])}
-        if written:
-            with suppress(UserError):  # a full disk has been reported already, by the file that met it
-                write_json(folder / LEDGER, {**_ledger(folder), **written})
-
-
-def is_json_of(command: str) -> Callable[[Path], bool]:
-    return lambda path: JSON_KEYS[command] <= set(_read_json(path))
-
-
-def _from_before_ledgers(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    for pattern, companion in BESIDE.items():
-        if match := re.fullmatch(pattern, path.name):
-            return _from_before_ledgers(path.with_name(match.expand(companion)))
-    if path.name in PAGES:
-        with path.open("rb") as file:
-            start = file.read(20_000)
-        return PAGE_MARK in start and PAGES[path.name] in start
-    if path.suffix == ".json":
-        return path.stem in JSON_KEYS and is_json_of(path.stem)(path)
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
-            pickles = [archive.read(name) for name in members if name.endswith("/data.pkl")]
-        are_critics = any(b"isaac_maskppo critics" in one for one in pickles)
-        return are_critics or {"view.npy", "action.npy", "value.npy"} <= set(members)
-    return False
-
-
-def _read_json(path: Path) -> dict[str, object]:
-    """Empty for anything but a JSON object."""
-    try:
-        contents = json.loads(path.read_bytes()) if path.stat().st_size <= MOST_JSON_BYTES else None
-    except (OSError, ValueError, RecursionError):
+        contents = json.loads((folder / LEDGER).read_bytes())
+    except (OSError, ValueError):
         return {}
     return contents if isinstance(contents, dict) else {}
-
-
-def _ledger(folder: Path) -> dict[str, object]:
-    return _read_json(folder / LEDGER)
-
-
-def _holds_something(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """Changes when a file is replaced."""
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.is_file() else None
-
-
-def _in_the_way(path: Path) -> UserError:
-    return UserError(f"{path} exists, and this command did not write it. Choose another out, or add overwrite=true.")

@@ -76,7 +76,7 @@ def run_audit(stage: Stage, out: str | Path | None, options: AuditOptions) -> Tr
             )
         write_json(folder / "audit.json", result)
         write_audit_page(folder, stage.name, result)
-    print(f"\nWrote {folder / 'audit.html'} and audit.json\n\n{audit_as_text(result)}")
+    print(f"\nWrote {out}/audit.html and audit.json\n\n{audit_as_text(result)}")
     return result
 
 

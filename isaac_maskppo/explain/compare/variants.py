@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from isaac_maskppo.config.tree import is_under, leaves
+from isaac_maskppo.privacy import without_private_paths
 from isaac_maskppo.runs.checkpoint import Checkpoint
 
 SHAPES_LEARNING = ("task", "train", "network", "num_envs", "max_steps", "mask_loss")
@@ -18,11 +19,11 @@ def variant_names(runs: Sequence[Checkpoint]) -> list[str]:
         peers = [other for other in settings if other["train"] == own["train"]]
         keys = dict.fromkeys(key for other in peers for key in other)
         differing = [key for key in keys if any(other.get(key) != own.get(key) for other in peers)]
-        shown = differing[:MOST_KEYS_NAMED]
-        alike = [other for other in peers if all(other.get(key) == own.get(key) for key in shown)]
+        shown = {key: without_private_paths(own.get(key)) for key in differing[:MOST_KEYS_NAMED]}
+        alike = [other for other in peers if all(without_private_paths(other.get(key)) == shown[key] for key in shown)]
         distinct = [other for index, other in enumerate(alike) if other not in alike[:index]]
         number = [f"#{distinct.index(own) + 1}"] if len(distinct) > 1 else []
-        names.append(" ".join([run.choices["train"], *(f"{key}={own.get(key)}" for key in shown), *number]))
+        names.append(" ".join([run.choices["train"], *(f"{key}={shown[key]}" for key in shown), *number]))
     return names
 
 

@@ -73,7 +73,7 @@ def run_shortcuts(stage: Stage, out: str | Path | None, options: ShortcutOptions
             result["provenance"] = stage.provenance(subject.task, subject.seed)
         write_json(folder / "shortcuts.json", result)
         write_shortcuts_page(folder, stage.name, result, pictures)
-    print(f"\nWrote {folder / 'shortcuts.html'} and shortcuts.json\n\n{shortcuts_as_text(result)}")
+    print(f"\nWrote {out}/shortcuts.html and shortcuts.json\n\n{shortcuts_as_text(result)}")
     return result
 
 

@@ -138,7 +138,7 @@ class FittedCritics:
 
     @classmethod
     def load(cls, path: Path, network: MaskedActorCritic) -> FittedCritics:
-        path = path / "critics.pth" if path.is_dir() else path
+        path = critics_file(path)
         saved = read_tensors(path) if path.is_file() else None
         if not isinstance(saved, dict) or (saved.get("format"), saved.get("version")) != (FORMAT, VERSION):
             raise UserError(f"critics={path} is not a critics.pth that this version of `maskppo intent` writes.")
@@ -149,6 +149,10 @@ class FittedCritics:
         effect = ActionEffect(len(saved["mean"]), network.policy.output_layer.out_features)
         effect.load_state_dict(saved["effect"])
         return cls(saved["agent"], saved["length"], saved["mean"], saved["scale"], value, groupings, effect)
+
+
+def critics_file(path: Path) -> Path:
+    return path / "critics.pth" if path.is_dir() else path
 
 
 def digest(network: MaskedActorCritic) -> str:

@@ -31,6 +31,10 @@ class Job:
         return digest is not None
 
 
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("isaac_maskppo") / "assets"
+
+
 def cached(
     options: list[Any], convert: Callable[[Job, Path], Any], sources: list[Path] | None = None
 ) -> tuple[Path, Any]:
@@ -38,7 +42,7 @@ def cached(
 
     The files that it read are added to `sources`.
     """
-    root = writable_folder(platformdirs.user_cache_path("isaac_maskppo") / "assets")
+    root = writable_folder(cache_folder())
     index = root / f"{_name([VERSION, options])}.json"
     with FileLock(index.with_suffix(".lock")):  # ranks and sweep jobs start together
         entry = json.loads(index.read_bytes()) if index.exists() else None
