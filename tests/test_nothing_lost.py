@@ -98,6 +98,9 @@ def test_with_nothing_to_train_nothing_is_touched(tmp_path, refused, capsys):
         maskppo("train", *repeated)
         assert "Nothing to train" in capsys.readouterr().out
     assert snapshot(tmp_path) == before
+    shutil.copy("run/videos/episode_0.gif", "run/videos/episode_3.gif")  # as after an evaluation of more episodes
+    maskppo("train", "checkpoint=run", "task.randomize.target_colour=1", "max_steps=48")
+    assert [path.name for path in (tmp_path / "run/videos").iterdir()] == ["episode_0.gif"]
 
 
 def test_a_run_stopped_before_its_report_gets_it_and_keeps_its_checkpoint(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ import pytest
 from helpers import maskppo, read_json
 
 from isaac_maskppo import UserError
+from isaac_maskppo.cli import intent
 from isaac_maskppo.explain.methods import METHODS, maps_by
 from isaac_maskppo.files import digest_of
 from isaac_maskppo.runs.outputs import LEDGER, output_file, output_folder
@@ -156,11 +157,15 @@ COMMANDS = {
 
 
 def results_in(folder):
-    """Every file's name, and what the JSON files say apart from times and the run's own name."""
+    """Every file's name, and what the JSON files say apart from times, which a checkpoint's digest covers too."""
+
+    def timeless(fields):
+        return {key: value for key, value in fields.items() if "seconds" not in key and key != "sha256"}
+
     paths = [path for path in folder.rglob("*") if path.is_file() and path.parent.name != "summaries"]
     found = dict.fromkeys(str(path.relative_to(folder)) for path in paths)
     for path in folder.glob("[!.]*.json"):
-        found[path.name] = {key: value for key, value in read_json(path).items() if "seconds" not in key}
+        found[path.name] = json.loads(path.read_text(), object_hook=timeless)
     return found
 
 
@@ -171,6 +176,12 @@ def test_a_killed_command_runs_again_and_leaves_one_runs_results(command, tmp_pa
         by_key = {argument.partition("=")[0]: argument for argument in (*arguments, *changes)}
         maskppo(command, *by_key.values(), place.format(folder))
 
+    def fit_once(*inputs, fit=intent._fit):
+        critics[:] = critics or [fit(*inputs)]
+        return critics[0]
+
+    critics = []
+    monkeypatch.setattr(intent, "_fit", fit_once)
     monkeypatch.setattr("isaac_maskppo.bench.stages._measure", lambda cfg, section: {"seed": cfg.seed})  # a minute
     monkeypatch.setattr("isaac_maskppo.explain.quiz.maps_by", masks_for_every_method)
     place, arguments, earlier = COMMANDS[command]

@@ -146,6 +146,7 @@ def _conclude(
         )
         summary["baselines"] = {name: evaluate(task, script, episodes, seed) for name, script in scripts.items()}
     write_json(folder.path / "eval.json", {**summary, **details, **listed})
+    folder.remove_episodes()
     animations = recorder.write(folder.path / "videos") if recorder else []
     write_report(folder, name, choices, learner.score, {**summary, **details}, list(zip(records, animations)))
     print(f"Report: {folder.path / 'report.html'}")

@@ -19,7 +19,8 @@ from isaac_maskppo.runs.checkpoint import Checkpoint, read_checkpoint
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
 UNREPORTED = ".unreported"
-WRITTEN = ("config.yaml", "nn/best.pth", "metrics.jsonl", "eval.json", "report.*", "videos/episode_[0-3].gif")
+EPISODES = "videos/episode_[0-3].gif"
+WRITTEN = ("config.yaml", "nn/best.pth", "metrics.jsonl", "eval.json", "report.*", EPISODES)
 
 
 class RunFolder:
@@ -60,6 +61,11 @@ class RunFolder:
         (self.path / UNREPORTED).touch()
         yield
         (self.path / UNREPORTED).unlink()
+
+    def remove_episodes(self) -> None:
+        """A run that goes on may film fewer than it did before."""
+        for path in self.path.glob(EPISODES):
+            path.unlink()
 
     def release(self) -> None:
         self._lock.release()
