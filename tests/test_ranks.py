@@ -85,7 +85,7 @@ def test_a_requeued_job_finds_its_own_run_and_no_other(tmp_path, monkeypatch, re
     maskppo(*command)
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     maskppo(*command)
-    assert "Resuming from step 30" in capsys.readouterr().out
+    assert "/nn/last.pth is at step 30," in capsys.readouterr().out
     (run,) = (tmp_path / "runs").iterdir()
     assert "already holds a run" in refused(*command, "seed=3", f"run_dir={run}")
     monkeypatch.setenv("SLURM_JOB_ID", "8")
