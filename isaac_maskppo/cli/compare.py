@@ -18,13 +18,14 @@ from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.errors import UserError
 from isaac_maskppo.explain.audit.procedure import CheckOptions
 from isaac_maskppo.explain.compare.figures import audit_figures, summarise_variants
-from isaac_maskppo.explain.compare.names import short_names, variant_labels
+from isaac_maskppo.explain.compare.names import variant_labels
 from isaac_maskppo.explain.compare.presentation import FILES, conclusion, tables, write_comparison
 from isaac_maskppo.explain.compare.variants import variant_names
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.tables import as_text
 from isaac_maskppo.files import user_path, write_json
 from isaac_maskppo.loading import open_checkpoint
+from isaac_maskppo.privacy import public_names
 from isaac_maskppo.runs.checkpoint import Checkpoint
 from isaac_maskppo.runs.evaluation import are_successes, play
 from isaac_maskppo.runs.intervals import score_estimate
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError("Name the runs themselves, as in `maskppo compare runs/one runs/other out=DIR`.")
     typed = _expanded(given)
     runs = _open_runs([path for path, _ in typed], overrides)
-    names = short_names([*runs, *given])
+    names = public_names(list(dict.fromkeys([*runs, *given])))
     variants = variant_names(list(runs.values()))
     labels = variant_labels(variants, [names[path] for path in runs], [names[word] for _, word in typed])
     settings, invocation = read_command("compare", CompareSettings, [f"checkpoint={next(iter(runs))}", *overrides])
@@ -64,7 +65,7 @@ def main(arguments: Sequence[str]) -> None:
         for path, source, checkpoint, variant in zip(runs, sources, checkpoints, variants):
             print(f"Playing {counted(episodes, 'held-out episode')} with {source.given}.", flush=True)
             run = {
-                "run": source.given,
+                "run": names[path],
                 "name": names[path],
                 "variant": variant,
                 "seed": checkpoint.config.get("seed"),
@@ -92,7 +93,8 @@ def main(arguments: Sequence[str]) -> None:
             score = class_named(invocation.config.values["train"]["_target_"]).score_for(task_class(settings))  # type: ignore[attr-defined]
             write_json(out / "compare.json", result)
             write_comparison(out, result, score, [_training_log(checkpoint) for checkpoint in checkpoints])
-            print(f"\nWrote {out / 'compare.html'}, curves.png and compare.json")
+    if out:
+        print(f"\nWrote {settings.out}/compare.html, curves.png and compare.json")
 
 
 def _measure(task: Task, source: Source, episodes: int, audited: int, settings: CompareSettings) -> Tree:
