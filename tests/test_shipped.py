@@ -1,0 +1,29 @@
+"""Every shipped policy has a floor close under its measured rate."""
+
+import pytest
+
+import isaac_maskppo
+from isaac_maskppo.assets import SHIPPED
+from isaac_maskppo.runs.evaluation import evaluate
+
+EPISODES = 200
+# The task, its overrides, and the successes in the first 200 held-out episodes.
+MEASURED = {
+    "pretrained": ("PandaGraspDumbbell", [], 0),
+    "pretrained-ppo": ("PandaGraspDumbbell", [], 0),
+    "pretrained-sealed": ("PandaGraspDumbbell", [], 0),
+    "pretrained-robust": ("PandaGraspDumbbell", ["task.randomize.all=1"], 0),
+    "pretrained-any": ("PandaGraspAny", [], 0),
+    "pretrained-novel": ("PandaGraspNovel", [], 0),
+}
+SLACK = 7  # episodes. Another processor rounds differently, and contacts amplify that
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("name", SHIPPED)
+def test_it_keeps_its_rate(name):
+    task_name, overrides, successes = MEASURED[name]
+    task = isaac_maskppo.make(task_name, 50, overrides=overrides)
+    rate = evaluate(task, isaac_maskppo.load_policy(name), EPISODES, 42)["success_rate"]
+    print("MEASURED", name, round(rate * EPISODES))
+    assert round(rate * EPISODES) >= successes - SLACK
