@@ -34,7 +34,7 @@ setup(
     package_data={
         "isaac_maskppo.assets": ["urdf/*/*", "policies/*.pth"],
         "isaac_maskppo.cfg": ["*.yaml", "*/*.yaml", "*/*/*.yaml", "*/*/*/*.yaml"],
-        "isaac_maskppo.explain": ["templates/*"],
+        "isaac_maskppo.reports": ["templates/*"],
     },
     entry_points={"console_scripts": ["maskppo = isaac_maskppo.cli.main:main"]},
     install_requires=[

@@ -6,7 +6,7 @@ import dataclasses
 import sys
 
 from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.loading import open_checkpoint
+from isaac_maskppo.training.loading import open_checkpoint
 
 
 def ship(run: str, name: str = "pretrained") -> None:

@@ -14,20 +14,20 @@ import gymnasium
 if not (Path(__file__).parent / "cfg").is_dir():  # a checkout keeps tasks/, cfg/ and assets/ beside the package
     __path__.append(str(Path(__file__).resolve().parent.parent))
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.backends import preload_isaacgym
 from isaac_maskppo.tasks import GRASP_TASKS
 from isaac_maskppo.version import VERSION
 
 if TYPE_CHECKING:
-    from isaac_maskppo.adapters.checker import check_task
-    from isaac_maskppo.config.building import make
-    from isaac_maskppo.config.registry import register_task
     from isaac_maskppo.contracts.method import Method
-    from isaac_maskppo.explain.methods import register_method
+    from isaac_maskppo.explain.adapters.checker import check_task
+    from isaac_maskppo.explain.maps.methods import register_method
     from isaac_maskppo.inspector import Inspector
-    from isaac_maskppo.loading import load_policy
-    from isaac_maskppo.ppo.registration import register
+    from isaac_maskppo.training.config.building import make
+    from isaac_maskppo.training.config.registry import register_task
+    from isaac_maskppo.training.loading import load_policy
+    from isaac_maskppo.training.ppo.registration import register
 
 __version__ = VERSION
 __all__ = [
@@ -44,17 +44,17 @@ __all__ = [
 _HOMES = {
     "Inspector": "inspector",
     "Method": "contracts.method",
-    "check_task": "adapters.checker",
-    "load_policy": "loading",
-    "make": "config.building",
-    "register": "ppo.registration",
-    "register_method": "explain.methods",
-    "register_task": "config.registry",
+    "check_task": "explain.adapters.checker",
+    "load_policy": "training.loading",
+    "make": "training.config.building",
+    "register": "training.ppo.registration",
+    "register_method": "explain.maps.methods",
+    "register_task": "training.config.registry",
 }
 
 preload_isaacgym()
 for _task in GRASP_TASKS:
-    gymnasium.register(f"{_task}-v0", "isaac_maskppo.gymnasium_env:GraspEnv", kwargs={"task": _task})
+    gymnasium.register(f"{_task}-v0", "isaac_maskppo.training.gymnasium_env:GraspEnv", kwargs={"task": _task})
 
 
 def __getattr__(name: str) -> object:

@@ -7,21 +7,21 @@ from typing import Sequence
 
 import numpy as np
 
-from isaac_maskppo.adapters.arrays import as_observation
-from isaac_maskppo.adapters.environments import Segmentation
-from isaac_maskppo.adapters.opening import open_task
-from isaac_maskppo.adapters.recordings import is_recording
-from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.explain.adapters.arrays import as_observation
+from isaac_maskppo.explain.adapters.environments import Segmentation
+from isaac_maskppo.explain.adapters.opening import open_task
+from isaac_maskppo.explain.adapters.recordings import is_recording
 from isaac_maskppo.explain.audit.procedure import AuditOptions, run_audit
-from isaac_maskppo.explain.methods import Named, choose_methods, pixel_maps_by
+from isaac_maskppo.explain.evaluation import budget_of
+from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps_by
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, run_shortcuts
 from isaac_maskppo.explain.showing import ExplainOptions, explain
 from isaac_maskppo.explain.subject import PlayOptions, Stage, Subject
-from isaac_maskppo.files import user_path
-from isaac_maskppo.runs.evaluation import budget_of
 from isaac_maskppo.staging import Source, departures_of
 
 

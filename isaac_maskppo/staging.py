@@ -11,26 +11,26 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from isaac_maskppo.adapters.onnx_agent import OnnxAgent
-from isaac_maskppo.adapters.policies import Fit, adapt, is_policy_name, open_policy, policy_file, wanted_shapes
-from isaac_maskppo.adapters.recordings import Recording
-from isaac_maskppo.config.building import build_task
-from isaac_maskppo.config.compose import Config, compose
-from isaac_maskppo.config.registry import task_defaults
-from isaac_maskppo.config.settings import SetupSettings
-from isaac_maskppo.config.tree import Tree, is_under, leaves
 from isaac_maskppo.contracts.agent import Agent
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import digest_of
+from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.observation import Observation, Record, named, observation_rows, spaces_by_name
+from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Budget, Recorded, Task
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.tree import Tree, is_under, leaves
+from isaac_maskppo.explain.adapters.onnx_agent import OnnxAgent
+from isaac_maskppo.explain.adapters.policies import Fit, adapt, is_policy_name, open_policy, policy_file, wanted_shapes
+from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.subject import Stage
-from isaac_maskppo.files import digest_of
-from isaac_maskppo.loading import build_policy, open_checkpoint
-from isaac_maskppo.machine import resolve_device
-from isaac_maskppo.privacy import without_private_paths
-from isaac_maskppo.runs.checkpoint import Checkpoint
+from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.sim.photographs import read_photograph
+from isaac_maskppo.training.config.building import build_task
+from isaac_maskppo.training.config.compose import Config, compose
+from isaac_maskppo.training.config.registry import task_defaults
+from isaac_maskppo.training.config.settings import SetupSettings
+from isaac_maskppo.training.loading import build_policy, open_checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.version import VERSION
 
 # These change how a task is run or trained on, and not what an agent meets in evaluation.

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.ppo.learner import PpoLearner
+from isaac_maskppo.training.ppo.learner import PpoLearner
 
 import torch  # isort: skip
 

@@ -7,15 +7,15 @@ from gymnasium import spaces
 from helpers import maskppo, read_json
 
 from isaac_maskppo.contracts.grid import Grid
-from isaac_maskppo.core.actor_critic import MaskedActorCritic
-from isaac_maskppo.core.conv_lstm import ConvLSTM
-from isaac_maskppo.core.heads import CategoricalHead
-from isaac_maskppo.core.masked_branch import MaskedBranch
-from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.explain.audit.deletion import surviving
 from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.survey import localisation, shape_of
 from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.models.actor_critic import MaskedActorCritic
+from isaac_maskppo.models.conv_lstm import ConvLSTM
+from isaac_maskppo.models.heads import CategoricalHead
+from isaac_maskppo.models.masked_branch import MaskedBranch
+from isaac_maskppo.models.policy import NetworkPolicy
 
 CELLS = 8
 

@@ -7,7 +7,7 @@ from helpers import maskppo, read_json
 from isaac_maskppo.bench import gpu_check, learning, simulation
 from isaac_maskppo.bench.plain_network import PlainNetwork
 from isaac_maskppo.bench.timing import stage
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
 
 
 @pytest.fixture(params=["paper", "fast"])

@@ -5,14 +5,15 @@ import pytest
 from helpers import TINY, maskppo, read_json
 
 from isaac_maskppo.cli.compare import _training_log
-from isaac_maskppo.config.tree import put
-from isaac_maskppo.explain.compare.figures import summarise_variants
-from isaac_maskppo.explain.compare.names import short_names, variant_labels
-from isaac_maskppo.explain.compare.presentation import conclusion, learning_curves
-from isaac_maskppo.explain.compare.variants import variant_names
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.ppo.learner import SUCCESS
-from isaac_maskppo.runs.intervals import score_estimate
+from isaac_maskppo.contracts.privacy import public_names
+from isaac_maskppo.contracts.tree import put
+from isaac_maskppo.explain.intervals import score_estimate
+from isaac_maskppo.reports.compare.figures import summarise_variants
+from isaac_maskppo.reports.compare.names import variant_labels
+from isaac_maskppo.reports.compare.presentation import conclusion, learning_curves
+from isaac_maskppo.reports.compare.variants import variant_names
+from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.ppo.learner import SUCCESS
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +90,7 @@ def test_only_the_seed_may_differ_within_a_variant(sweep):
 
 def test_runs_and_variants_keep_the_names_that_were_typed():
     paths = ["runs/a", "/x/one/run", "/x/two/run", "/x/three/nn/best.pth", "~/four"]
-    assert list(short_names(paths).values()) == ["runs/a", "one/run", "two/run", "three/nn/best.pth", "four"]
+    assert list(public_names(paths).values()) == ["runs/a", "one/run", "two/run", "three/nn/best.pth", "four"]
     runs = [
         ("A", "a", "a"),
         ("B", "b1", "b1"),

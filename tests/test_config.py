@@ -6,9 +6,9 @@ import pytest
 from helpers import ROOT
 
 from isaac_maskppo import UserError, register_task
-from isaac_maskppo.config.compose import check_spelling, compose
-from isaac_maskppo.config.inheritance import TO_RESUME
-from isaac_maskppo.config.settings import TrainingSettings
+from isaac_maskppo.training.config.compose import check_spelling, compose
+from isaac_maskppo.training.config.inheritance import TO_RESUME
+from isaac_maskppo.training.config.settings import TrainingSettings
 
 
 def scheduled(*arguments, saved=None):

@@ -15,7 +15,7 @@ from PIL import Image
 from test_importer import textured_bar
 
 import isaac_maskppo
-from isaac_maskppo.files import digest_of
+from isaac_maskppo.contracts.files import digest_of
 from isaac_maskppo.sim.rotations import compose, quat_conjugate, quat_rotate
 
 

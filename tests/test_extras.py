@@ -10,7 +10,7 @@ from helpers import ROOT, maskppo
 
 import isaac_maskppo
 from isaac_maskppo import UserError
-from isaac_maskppo.importing import EXTRAS
+from isaac_maskppo.contracts.importing import EXTRAS
 
 ASKS_FOR = [
     ("atari", ["eval", "task=Atari", "policy=still"]),
@@ -26,7 +26,7 @@ ASKS_FOR = [
 @pytest.fixture
 def plain_install(monkeypatch):
     for name in list(sys.modules):
-        if name.startswith(("isaac_maskppo.tasks.atari", "isaac_maskppo.explain.onnx_export")):
+        if name.startswith(("isaac_maskppo.tasks.atari", "isaac_maskppo.training.onnx_export")):
             monkeypatch.delitem(sys.modules, name)
     for modules in EXTRAS.values():
         for module in modules:

@@ -6,8 +6,8 @@ from scipy import stats
 
 import isaac_maskppo
 from isaac_maskppo import UserError
-from isaac_maskppo.runs.evaluation import evaluate, play
-from isaac_maskppo.runs.intervals import mean_interval, wilson_interval
+from isaac_maskppo.explain.evaluation import evaluate, play
+from isaac_maskppo.explain.intervals import mean_interval, wilson_interval
 from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.tasks.grasp.layouts import LayoutIds, drop_poses
 from isaac_maskppo.tasks.grasp.rules import Outcome, judge, progress_potential

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from isaac_maskppo.a3c import network as atari
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.audit.survey import localisation
-from isaac_maskppo.explain.overlay import overlay
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.reports.overlay import overlay
+from isaac_maskppo.training.a3c import network as atari
 
 
 def grasper(size):

@@ -10,11 +10,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from toy import toy_agent
 
 from isaac_maskppo.cli.common import load_config
-from isaac_maskppo.config.settings import TrainingSettings
-from isaac_maskppo.ppo.learner import PpoLearner
-from isaac_maskppo.ppo.update import Update
 from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.sim.host import Flags, HostCopy
+from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.training.ppo.learner import PpoLearner
+from isaac_maskppo.training.ppo.update import Update
 
 READS = {"_local_scalar_dense", "equal", "is_nonzero", "nonzero", "masked_select", "unique_dim", "_unique2", "bincount"}
 CHECKED_ON_THE_HOST = {"normal", "multinomial", "_linalg_check_errors"}  # their CUDA kernels read their inputs back
@@ -91,7 +91,7 @@ def test_the_watch_catches_each_kind_of_wait(wait):
 
 def started(monkeypatch, *arguments):
     """With one epoch behind it, and taking the paths that it would on a GPU."""
-    monkeypatch.setattr("isaac_maskppo.ppo.network.reads_are_free", lambda device: False)
+    monkeypatch.setattr("isaac_maskppo.models.network.reads_are_free", lambda device: False)
     sizes = "num_envs=2", "train.minibatches=2", "mask_loss.start_step=0", "rl_device=cpu", "sim_device=cpu"
     learner = PpoLearner(TrainingSettings.picked(load_config([*sizes, *arguments]).config.values), None)
     agent, task = learner.agent, learner.agent.vec_env.env

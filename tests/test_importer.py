@@ -10,7 +10,7 @@ from PIL import Image
 
 import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.runs.evaluation import evaluate
+from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.sim.importer import objects
 from isaac_maskppo.sim.importer.objects import import_object

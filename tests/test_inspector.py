@@ -12,13 +12,13 @@ from toy_envs import InOwnLayout, Patch, PatchReader
 
 import isaac_maskppo
 from isaac_maskppo import Inspector, Method, UserError
-from isaac_maskppo.adapters.opening import open_task
-from isaac_maskppo.adapters.recordings import Recording
 from isaac_maskppo.contracts.observation import Camera, cameras_of
-from isaac_maskppo.core.player import Player
-from isaac_maskppo.explain import methods as registry
-from isaac_maskppo.explain.film import write_film
-from isaac_maskppo.runs.evaluation import play
+from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.explain.adapters.opening import open_task
+from isaac_maskppo.explain.adapters.recordings import Recording
+from isaac_maskppo.explain.evaluation import play
+from isaac_maskppo.explain.maps import methods as registry
+from isaac_maskppo.reports.film import write_film
 
 sb3, contrib = pytest.importorskip("stable_baselines3"), pytest.importorskip("sb3_contrib")
 PERTURBATIONS = ["greydanus", "occlusion"]

@@ -4,7 +4,7 @@ import sys
 
 COUNT_SUBNORMALS = """
 import sys, torch
-from isaac_maskppo.machine import prepare_torch, subnormals_flushed
+from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
 prepare_torch(0, deterministic=False)
 tiny = torch.full((1_000_000,), 1e-30)
 with subnormals_flushed():

@@ -11,7 +11,7 @@ import trimesh
 from helpers import ROOT, maskppo, read_json
 from PIL import Image
 
-from isaac_maskppo.explain.film import write_film
+from isaac_maskppo.reports.film import write_film
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 ONE = ["episodes=1"]

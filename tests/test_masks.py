@@ -8,11 +8,11 @@ from test_audit import Cues, Wired
 from toy import toy_agent
 
 import isaac_maskppo
-from isaac_maskppo.core.mask_score import ContrastScore
-from isaac_maskppo.core.policy import NetworkPolicy
 from isaac_maskppo.explain.audit.mask_check import check_mask, judge_mask
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.loading import open_checkpoint
+from isaac_maskppo.models.mask_score import ContrastScore
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.training.loading import open_checkpoint
 
 
 def test_no_weights_make_a_thing_darker_than_its_plain_background():

@@ -18,9 +18,9 @@ from helpers import ROOT, TINY, maskppo, read_json, wait_for
 
 from isaac_maskppo import UserError
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.explain.film import write_film
-from isaac_maskppo.explain.tables import Table, write_tables
-from isaac_maskppo.runs.metrics import MetricsLog, read_thinned
+from isaac_maskppo.reports.film import write_film
+from isaac_maskppo.reports.tables import Table, write_tables
+from isaac_maskppo.training.runs.metrics import MetricsLog, read_thinned
 
 AGENT = "checkpoint=pretrained-ppo", "episodes=1"
 OUTAGE = "task=Outage", "max_steps=60", "episodes=1"

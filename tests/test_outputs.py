@@ -14,9 +14,9 @@ from helpers import maskppo, read_json
 
 from isaac_maskppo import UserError
 from isaac_maskppo.cli import intent
-from isaac_maskppo.explain.methods import METHODS, maps_by
-from isaac_maskppo.files import digest_of
-from isaac_maskppo.runs.outputs import LEDGER, output_file, output_folder
+from isaac_maskppo.contracts.files import digest_of
+from isaac_maskppo.explain.maps.methods import METHODS, maps_by
+from isaac_maskppo.reports.outputs import LEDGER, output_file, output_folder
 
 FORK = multiprocessing.get_context("fork")
 CHANGES = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")  # Python's audit events
@@ -183,7 +183,7 @@ def test_a_killed_command_runs_again_and_leaves_one_runs_results(command, tmp_pa
     critics = []
     monkeypatch.setattr(intent, "_fit", fit_once)
     monkeypatch.setattr("isaac_maskppo.bench.stages._measure", lambda cfg, section: {"seed": cfg.seed})  # a minute
-    monkeypatch.setattr("isaac_maskppo.explain.quiz.maps_by", masks_for_every_method)
+    monkeypatch.setattr("isaac_maskppo.reports.quiz.maps_by", masks_for_every_method)
     place, arguments, earlier = COMMANDS[command]
     used, clean = tmp_path / "used/out", tmp_path / "clean/out"
     run(used, earlier)

@@ -18,12 +18,12 @@ from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.audit.survey import localisation
-from isaac_maskppo.explain.episode_files import write_arrays, write_video
-from isaac_maskppo.explain.explorer import Take, write_explorer
 from isaac_maskppo.explain.frames import Plan, record_episodes
-from isaac_maskppo.explain.methods import METHODS
-from isaac_maskppo.explain.quiz_scores import score_answers
+from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.reports.episode_files import write_arrays, write_video
+from isaac_maskppo.reports.explorer import Take, write_explorer
+from isaac_maskppo.reports.quiz_scores import score_answers
 
 
 @pytest.fixture(scope="module")

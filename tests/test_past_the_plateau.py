@@ -5,11 +5,11 @@ import torch
 from helpers import logged, maskppo
 
 import isaac_maskppo
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.ppo.history import how_trained
-from isaac_maskppo.ppo.rollout import lambda_returns
-from isaac_maskppo.runs.evaluation import evaluate
+from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.tasks.grasp.layouts import stack_height
+from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.ppo.history import how_trained
+from isaac_maskppo.training.ppo.rollout import lambda_returns
 
 LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"
 

@@ -8,7 +8,7 @@ import trimesh
 from helpers import TINY, maskppo, read_json
 
 import isaac_maskppo
-from isaac_maskppo.runs.evaluation import evaluate
+from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.tasks.grasp.conformance import _arrange
 from isaac_maskppo.tasks.grasp.scene import FINGER_FORCE, GRASP_HEIGHT
 

@@ -10,7 +10,7 @@ import trimesh
 from helpers import TINY, maskppo, read_json
 
 import isaac_maskppo
-from isaac_maskppo.runs.evaluation import evaluate, play
+from isaac_maskppo.explain.evaluation import evaluate, play
 from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.sim.rotations import compose
 from isaac_maskppo.tasks.grasp.planner.clearance import ClearancePlanner

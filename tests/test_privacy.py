@@ -18,13 +18,13 @@ from test_importer import SIZES, textured_bar
 from test_outputs import INTENT, masks_for_every_method
 
 from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
-from isaac_maskppo.privacy import public_names, without_private_paths
-from isaac_maskppo.runs.checkpoint import read_checkpoint
+from isaac_maskppo.contracts.privacy import public_names, without_private_paths
 from isaac_maskppo.sim.importer.cache import Job
 from isaac_maskppo.sim.importer.colours import colours_at
 from isaac_maskppo.sim.importer.meshes import read_pieces
 from isaac_maskppo.sim.importer.stripping import stripped_mesh
 from isaac_maskppo.sim.photographs import read_photograph
+from isaac_maskppo.training.runs.checkpoint import read_checkpoint
 
 USER, HOST, PLACE = "planted_user", "planted_host", "planted_place"
 
@@ -177,7 +177,7 @@ def test_no_file_that_is_handed_on_holds_a_gps_tag_a_home_folder_or_a_name(tmp_p
     for variable, value in {"HOME": str(home), "USER": USER, "LOGNAME": USER, "HOSTNAME": HOST}.items():
         monkeypatch.setenv(variable, value)
     monkeypatch.setattr(socket, "gethostname", lambda: HOST)
-    monkeypatch.setattr("isaac_maskppo.explain.quiz.maps_by", masks_for_every_method)
+    monkeypatch.setattr("isaac_maskppo.reports.quiz.maps_by", masks_for_every_method)
     pixels = np.random.default_rng(0).integers(256, size=(30, 40, 3), dtype=np.uint8)
     photograph = home / "photo.jpg"
     photograph.write_bytes(tagged(Image.fromarray(pixels), orientation=6))

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from isaac_maskppo.explain.quiz_scores import score_answers
+from isaac_maskppo.reports.quiz_scores import score_answers
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@ import torch
 from helpers import TINY, maskppo, read_json
 
 import isaac_maskppo
-from isaac_maskppo.runs.checkpoint import read_checkpoint
 from isaac_maskppo.sim.scene import FIXTURE, ROBOT
 from isaac_maskppo.tasks.grasp.layouts import LayoutIds
 from isaac_maskppo.tasks.grasp.randomisation import draw_variation
 from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
+from isaac_maskppo.training.runs.checkpoint import read_checkpoint
 
 
 def started(*strengths, num_envs=4):

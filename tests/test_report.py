@@ -7,11 +7,11 @@ import pytest
 import torch
 from helpers import TINY, logged, maskppo, read_json
 
-from isaac_maskppo.explain.report import Training, _updates, write_report
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.ppo.learner import SUCCESS
-from isaac_maskppo.runs.folder import RunFolder
-from isaac_maskppo.wording import counted
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.reports.run_report import Training, _updates, write_report
+from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.ppo.learner import SUCCESS
+from isaac_maskppo.training.runs.folder import RunFolder
 
 OUTAGE = ("task=Outage", "train=DDPG", "episodes=1")
 

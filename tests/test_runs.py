@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
-from isaac_maskppo.runs.evaluation import evaluate
-from isaac_maskppo.runs.progress import Progress
+from isaac_maskppo.explain.evaluation import evaluate
+from isaac_maskppo.training.runs.progress import Progress
 
 
 def saved(run, name="last"):

@@ -4,12 +4,12 @@ from scipy.ndimage import gaussian_filter
 
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Camera
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.explain import saliency
 from isaac_maskppo.explain.filters import blurred
-from isaac_maskppo.explain.methods import METHODS, maps_by
+from isaac_maskppo.explain.maps import saliency
+from isaac_maskppo.explain.maps.methods import METHODS, maps_by
 from isaac_maskppo.explain.sampling import Reservoir
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.models.policy import NetworkPolicy
 
 
 def probe_of(masks=True, side=32):

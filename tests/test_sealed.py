@@ -7,11 +7,11 @@ import torch
 from helpers import TINY, maskppo, read_json
 
 import isaac_maskppo
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.core.seal import best_cells
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.ppo.network import NetworkSettings
-from isaac_maskppo.ppo.sealed import build_network
+from isaac_maskppo.models.network import NetworkSettings
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.models.seal import best_cells
+from isaac_maskppo.models.sealed import build_network
+from isaac_maskppo.training.loading import open_checkpoint
 
 SQUARE = {"camera": (64, 64, 3), "target": (32, 32, 3)}
 KINDS = {

@@ -4,7 +4,7 @@ import pytest
 
 import isaac_maskppo
 from isaac_maskppo.assets import SHIPPED
-from isaac_maskppo.runs.evaluation import evaluate
+from isaac_maskppo.explain.evaluation import evaluate
 
 EPISODES = 200
 # The task, its overrides, and the successes in the first 200 held-out episodes.

@@ -7,9 +7,9 @@ from scipy import stats
 
 import isaac_maskppo
 from isaac_maskppo.cli.main import main
+from isaac_maskppo.explain.intervals import estimate, paired_difference
 from isaac_maskppo.explain.shortcuts.disturbances import Delay
 from isaac_maskppo.explain.shortcuts.significance import chance_of_drop, real_drops
-from isaac_maskppo.runs.intervals import estimate, paired_difference
 
 
 def shortcuts(policy, out, **keys):

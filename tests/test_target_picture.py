@@ -8,10 +8,10 @@ from PIL import Image
 import isaac_maskppo
 from isaac_maskppo.bench.learning import outputs_one_cell_at_a_time
 from isaac_maskppo.contracts.grid import Grid
-from isaac_maskppo.ppo.encoder import edges_of
-from isaac_maskppo.ppo.matching import ColourMatching
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings, distinct_rows
-from isaac_maskppo.ppo.pointing import Pointing, cell_shares
+from isaac_maskppo.models.encoder import edges_of
+from isaac_maskppo.models.matching import ColourMatching
+from isaac_maskppo.models.network import GraspNetwork, NetworkSettings, distinct_rows
+from isaac_maskppo.training.ppo.pointing import Pointing, cell_shares
 
 
 def make(*overrides, num_envs=2):

@@ -8,8 +8,8 @@ from helpers import maskppo, read_json
 import isaac_maskppo
 from isaac_maskppo.bench.target_swap import peaks_on_new_target
 from isaac_maskppo.contracts.task import EditRequest
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
-from isaac_maskppo.runs.evaluation import play
+from isaac_maskppo.explain.evaluation import play
+from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ import torch
 from helpers import logged, maskppo, read_json
 
 import isaac_maskppo
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.runs.checkpoint import read_checkpoint
 from isaac_maskppo.tasks.grasp.planner.grasps import hand_poses, moves_to
 from isaac_maskppo.tasks.grasp.planner.planner import GraspPlanner
+from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.runs.checkpoint import read_checkpoint
 
 SMALL = ("recipe=best", "num_envs=2", "train.minibatches=1", "episodes=1", "rl_device=cpu", "mask_loss.start_step=0")
 STAGES = ("train.teacher.practice_until_step=96", "train.teacher.imitation_until_step=144")

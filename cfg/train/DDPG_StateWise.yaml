@@ -2,7 +2,7 @@
 defaults:
   - /recipe/ddpg@_global_: ${recipe}
 
-_target_: isaac_maskppo.ddpg.learner.DdpgLearner
+_target_: isaac_maskppo.training.ddpg.learner.DdpgLearner
 hidden: 64
 batch_size: 128
 gamma: 0.99

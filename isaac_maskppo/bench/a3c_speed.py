@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.machine import usable_cores
-from isaac_maskppo.runs.metrics import read_metrics
+from isaac_maskppo.contracts.machine import usable_cores
+from isaac_maskppo.training.runs.metrics import read_metrics
 
 ROUNDS = 3
 

@@ -6,7 +6,7 @@ import importlib
 import inspect
 from typing import Sequence
 
-from isaac_maskppo.errors import UserError, suggestion
+from isaac_maskppo.contracts.errors import UserError, suggestion
 
 BENCHMARKS = {
     "stages": "[out=FILE.json] [network=fast]: each stage of training beside a plain baseline. The default",

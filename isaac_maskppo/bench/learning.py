@@ -13,9 +13,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from isaac_maskppo.bench.plain_network import PlainNetwork
 from isaac_maskppo.bench.timing import stage, take_turns
-from isaac_maskppo.core.mask_loss import mask_attention_loss
-from isaac_maskppo.core.masked_branch import MaskedBranch
-from isaac_maskppo.ppo.network import GraspNetwork
+from isaac_maskppo.models.mask_loss import mask_attention_loss
+from isaac_maskppo.models.masked_branch import MaskedBranch
+from isaac_maskppo.models.network import GraspNetwork
 
 UPDATE_ROUNDS, MASK_LOSS_ROUNDS = 15, 3
 MATRIX_SIZES = {"cpu": (1024, 2048, 4096), "cuda": (4096, 8192, 16384)}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import torch
 
 from isaac_maskppo.bench.subjects import network_policy
-from isaac_maskppo.config.building import make
+from isaac_maskppo.training.config.building import make
 
 
 def benchmark(game: str, *checkpoints: str) -> None:

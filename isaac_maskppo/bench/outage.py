@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.config.building import make
 from isaac_maskppo.contracts.task import Planning
-from isaac_maskppo.ddpg.agent import DdpgAgent
+from isaac_maskppo.explain.intervals import mean_interval
 from isaac_maskppo.explain.statewise import StateWiseCritics
 from isaac_maskppo.explain.statewise.alongside import explain_choice
-from isaac_maskppo.explain.tables import text_table
-from isaac_maskppo.loading import load_policy
-from isaac_maskppo.runs.checkpoint import Checkpoint, read_checkpoint
-from isaac_maskppo.runs.intervals import mean_interval
+from isaac_maskppo.reports.tables import text_table
 from isaac_maskppo.tasks.outage.rules import ALLOCATIONS
+from isaac_maskppo.training.config.building import make
+from isaac_maskppo.training.ddpg.agent import DdpgAgent
+from isaac_maskppo.training.loading import load_policy
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
 
 
 def train(folder: Path, *overrides: str) -> Checkpoint:

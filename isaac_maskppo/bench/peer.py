@@ -24,8 +24,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from isaac_maskppo.bench.subjects import grasping
-from isaac_maskppo.config.tree import Tree
-from isaac_maskppo.machine import prepare_torch, subnormals_flushed
+from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
+from isaac_maskppo.contracts.tree import Tree
 
 GOAL, WINDOW, MOST_STEPS = 0.6, 512, 122_880
 SETTINGS = {"num_envs": 64, "learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.7, "gae_lambda": 0.3}

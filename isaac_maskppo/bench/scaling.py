@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from isaac_maskppo.runs.metrics import read_metrics
+from isaac_maskppo.training.runs.metrics import read_metrics
 
 BYTES_PER_STEP, HORIZON = 2 * 128 * 128 * 3, 12  # the rollout's two pictures
 

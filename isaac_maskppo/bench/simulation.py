@@ -12,7 +12,7 @@ from unittest import mock
 
 from isaac_maskppo.bench.subjects import grasping
 from isaac_maskppo.bench.timing import stage, take_turns
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.backends import BACKENDS, is_installed
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 

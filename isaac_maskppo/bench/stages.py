@@ -18,19 +18,19 @@ from isaac_maskppo.bench.learning import learning_stages
 from isaac_maskppo.bench.simulation import play_episode, simulation_stages
 from isaac_maskppo.bench.timing import take_turns
 from isaac_maskppo.cli.common import load_config, settings_for
-from isaac_maskppo.config.building import build_task
-from isaac_maskppo.config.settings import SetupSettings
-from isaac_maskppo.config.tree import Tree
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.explain.tables import text_table
-from isaac_maskppo.files import write_json
-from isaac_maskppo.machine import has_fast_bf16, resolve_device, usable_cores, uses_bf16
-from isaac_maskppo.ppo.network import GraspNetwork, NetworkSettings
-from isaac_maskppo.ppo.pieces import piece_size
-from isaac_maskppo.ppo.settings import TrainSettings
-from isaac_maskppo.runs.outputs import output_file
-from isaac_maskppo.runs.settings import Precision
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import write_json
+from isaac_maskppo.contracts.machine import has_fast_bf16, resolve_device, usable_cores, uses_bf16
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.models.settings import Precision
+from isaac_maskppo.plugins.microbatches import microbatch_size
+from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.tables import text_table
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
+from isaac_maskppo.training.config.building import build_task
+from isaac_maskppo.training.config.settings import SetupSettings
+from isaac_maskppo.training.ppo.settings import TrainSettings
 
 
 class StageSettings(SetupSettings):
@@ -65,7 +65,7 @@ def _measure(cfg: StageSettings, section: Tree) -> Tree:
         assert isinstance(task, PandaGrasp)
         steps = task.max_episode_length
         seconds = take_turns({"": partial(play_episode, task)}, 3)[""]
-        minibatch = min(envs // sizes.minibatches, piece_size(device.type) // steps)
+        minibatch = min(envs // sizes.minibatches, microbatch_size(device.type) // steps)
         obs = _episodes(task, max(1, minibatch))
     settings = NetworkSettings.of_network(section)
     network = GraspNetwork(settings, {key: batch.shape[1:] for key, batch in obs.items()}, task.num_actions).to(device)

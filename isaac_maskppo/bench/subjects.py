@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from isaac_maskppo.config.building import make
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.loading import load_policy
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
+from isaac_maskppo.training.config.building import make
+from isaac_maskppo.training.loading import load_policy
 
 
 def grasping(

@@ -12,17 +12,17 @@ import torch
 from matplotlib.figure import Figure
 
 from isaac_maskppo.bench.subjects import grasping, network_policy
-from isaac_maskppo.core.policy import NetworkPolicy
+from isaac_maskppo.contracts.files import write_atomically
 from isaac_maskppo.explain.audit.survey import localisation
-from isaac_maskppo.explain.overlay import overlay
-from isaac_maskppo.explain.tables import text_table, with_interval
-from isaac_maskppo.files import write_atomically
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.runs.intervals import Estimate, estimate
-from isaac_maskppo.runs.outputs import output_file
+from isaac_maskppo.explain.intervals import Estimate, estimate
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.overlay import overlay
+from isaac_maskppo.reports.tables import text_table, with_interval
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
+from isaac_maskppo.training.loading import open_checkpoint
 
 ENVS, ROUNDS, SEED = 50, 20, 42
 OVERWRITE = "overwrite=true"

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from isaac_maskppo.runs.metrics import read_metrics
+from isaac_maskppo.training.runs.metrics import read_metrics
 
 GOAL = 0.6
 

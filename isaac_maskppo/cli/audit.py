@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Optional, Sequence
 
 from isaac_maskppo.cli.common import AnyPolicySettings, read_command, source_of, stage_of
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.audit.procedure import AuditOptions, run_audit
 
 

@@ -7,26 +7,26 @@ from typing import NamedTuple, Optional, Sequence, TypeVar
 
 from pydantic import Field
 
-from isaac_maskppo.config.building import build_task, task_class
-from isaac_maskppo.config.compose import Config, compose
-from isaac_maskppo.config.inheritance import TO_PLAY
-from isaac_maskppo.config.overrides import read_overrides
-from isaac_maskppo.config.registry import task_defaults
-from isaac_maskppo.config.settings import SetupSettings
-from isaac_maskppo.config.unused import warn_of_unused
 from isaac_maskppo.contracts.agent import has_policy_mask
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.files import user_path
+from isaac_maskppo.contracts.machine import prepare_torch, resolve_device
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.core.policy import NetworkPolicy, invert
-from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.contracts.validation import SettingsT
+from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.subject import PlayOptions, Stage
-from isaac_maskppo.files import user_path
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.machine import prepare_torch, resolve_device
-from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.evaluation import budget_of
-from isaac_maskppo.runs.unpacking import check_unpacked
+from isaac_maskppo.models.policy import NetworkPolicy, invert
 from isaac_maskppo.staging import Source, departures_of
-from isaac_maskppo.validation import SettingsT
+from isaac_maskppo.training.config.building import build_task, task_class
+from isaac_maskppo.training.config.compose import Config, compose
+from isaac_maskppo.training.config.inheritance import TO_PLAY
+from isaac_maskppo.training.config.overrides import read_overrides
+from isaac_maskppo.training.config.registry import task_defaults
+from isaac_maskppo.training.config.settings import SetupSettings
+from isaac_maskppo.training.config.unused import warn_of_unused
+from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.unpacking import check_unpacked
 
 SCRIPTS = ("random", "still", "teacher")
 FOR_A_RECORDING = ("task", "sim", "objects", "num_envs", "sim_device", "headless")  # it needs none of these

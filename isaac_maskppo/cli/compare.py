@@ -8,31 +8,31 @@ from typing import Sequence
 
 from isaac_maskppo.cli.common import PlaySettings, read_command, stage_of
 from isaac_maskppo.cli.eval import policy_on
-from isaac_maskppo.config.building import task_class
-from isaac_maskppo.config.compose import Config, compose
-from isaac_maskppo.config.overrides import check_text, read_overrides
-from isaac_maskppo.config.registry import class_named
-from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path, write_json
+from isaac_maskppo.contracts.privacy import public_names
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.procedure import CheckOptions
-from isaac_maskppo.explain.compare.figures import audit_figures, summarise_variants
-from isaac_maskppo.explain.compare.names import variant_labels
-from isaac_maskppo.explain.compare.presentation import FILES, conclusion, tables, write_comparison
-from isaac_maskppo.explain.compare.variants import variant_names
+from isaac_maskppo.explain.evaluation import are_successes, play
+from isaac_maskppo.explain.intervals import score_estimate
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.explain.tables import as_text
-from isaac_maskppo.files import user_path, write_json
-from isaac_maskppo.loading import open_checkpoint
-from isaac_maskppo.privacy import public_names
-from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.evaluation import are_successes, play
-from isaac_maskppo.runs.intervals import score_estimate
-from isaac_maskppo.runs.metrics import read_thinned
-from isaac_maskppo.runs.outputs import output_folder
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.reports.compare.figures import audit_figures, summarise_variants
+from isaac_maskppo.reports.compare.names import variant_labels
+from isaac_maskppo.reports.compare.presentation import FILES, conclusion, tables, write_comparison
+from isaac_maskppo.reports.compare.variants import variant_names
+from isaac_maskppo.reports.outputs import output_folder
+from isaac_maskppo.reports.tables import as_text
 from isaac_maskppo.staging import Source
-from isaac_maskppo.wording import counted
+from isaac_maskppo.training.config.building import task_class
+from isaac_maskppo.training.config.compose import Config, compose
+from isaac_maskppo.training.config.overrides import check_text, read_overrides
+from isaac_maskppo.training.config.registry import class_named
+from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.metrics import read_thinned
 
 MOST_RUNS, AUDITED_EPISODES = 200, 16  # the second where the task names no number
 

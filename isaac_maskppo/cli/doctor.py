@@ -9,7 +9,7 @@ from contextlib import closing
 from importlib import metadata
 from typing import Iterator, Sequence
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.backends import BACKENDS, GET_ISAACGYM, is_installed
 
 PACKAGES = (
@@ -43,8 +43,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def conformance(backend: str) -> Iterator[tuple[str, str | None]]:
     """Each check's name, and what went wrong."""
-    from isaac_maskppo.config.building import make  # it loads torch, which must come after Isaac Gym
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
+    from isaac_maskppo.training.config.building import make  # it loads torch, which must come after Isaac Gym
 
     with closing(make(num_envs=CHECK_ENVS, sim=backend)) as task:
         assert isinstance(task, PandaGrasp)
@@ -85,7 +85,7 @@ def _conforms(backend: str) -> bool:
 def _describe_machine() -> None:
     import torch
 
-    from isaac_maskppo.machine import has_fast_bf16, usable_cores
+    from isaac_maskppo.contracts.machine import has_fast_bf16, usable_cores
 
     print(f"Python {platform.python_version()} on {platform.platform()}")
     for package in PACKAGES:

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Sequence
 
 from isaac_maskppo.cli.common import SCRIPTS, AnyPolicySettings, Invocation, inverted, read_command, source_of, stage_of
-from isaac_maskppo.config.settings import FilmSettings
 from isaac_maskppo.contracts.agent import Gridded, Policy
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path, write_json
 from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
-from isaac_maskppo.core.player import Player
-from isaac_maskppo.ddpg.agent import DdpgAgent
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.explain.video import VideoCapture
-from isaac_maskppo.files import user_path, write_json
-from isaac_maskppo.ppo.history import how_trained
-from isaac_maskppo.privacy import without_private_paths
-from isaac_maskppo.runs.evaluation import Moment, play, summarise
-from isaac_maskppo.runs.outputs import output_file
+from isaac_maskppo.explain.evaluation import Moment, play, summarise
+from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.staging import Source
+from isaac_maskppo.training.config.settings import FilmSettings
+from isaac_maskppo.training.ddpg.agent import DdpgAgent
+from isaac_maskppo.training.ppo.history import how_trained
 
 MOST_FAILURES_NAMED = 12
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import List, Optional, Sequence, Union
 
 from isaac_maskppo.cli.common import AnyPolicySettings, inverted, read_command, source_of, stage_of
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.task import Branchable
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.errors import UserError, warn
-from isaac_maskppo.explain.methods import METHODS
+from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.showing import ExplainOptions, explain
 from isaac_maskppo.explain.statewise.fitted import FittedCritics
-from isaac_maskppo.files import user_path
+from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.staging import Source
 
 

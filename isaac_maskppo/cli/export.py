@@ -9,20 +9,20 @@ from typing import Optional, Sequence
 import torch
 
 from isaac_maskppo.cli.common import load_config, settings_for
-from isaac_maskppo.config.compose import compose
-from isaac_maskppo.config.tree import Tree, is_under
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.files import digest_of
 from isaac_maskppo.contracts.observation import BARE, Record
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.errors import UserError, warn
-from isaac_maskppo.files import digest_of
-from isaac_maskppo.loading import build_policy, open_checkpoint
-from isaac_maskppo.ppo.history import how_trained
-from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.outputs import output_file
-from isaac_maskppo.runs.packing import packed
-from isaac_maskppo.runs.unpacking import check_unpacked
+from isaac_maskppo.contracts.tree import Tree, is_under
+from isaac_maskppo.contracts.validation import Settings
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
-from isaac_maskppo.validation import Settings
+from isaac_maskppo.training.config.compose import compose
+from isaac_maskppo.training.loading import build_policy, open_checkpoint
+from isaac_maskppo.training.ppo.history import how_trained
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.packing import packed
+from isaac_maskppo.training.runs.unpacking import check_unpacked
 from isaac_maskppo.version import VERSION
 
 OF_THE_TARGET = ("task.target", "task.target_picture", "task.objects", "task.pool")  # the task's keys that it uses
@@ -72,7 +72,7 @@ def _write_packed(checkpoint: Checkpoint, task: Tree, out: Path) -> str:
 
 
 def _write_onnx(checkpoint: Checkpoint, description: Record, out: Path) -> str:
-    from isaac_maskppo.explain.onnx_export import export_onnx  # it needs an extra
+    from isaac_maskppo.training.onnx_export import export_onnx  # it needs an extra
 
     policy = build_policy(checkpoint, torch.device("cpu"))
     if not isinstance(policy, NetworkPolicy) or (interface := policy.network.interface) is None:

@@ -13,34 +13,34 @@ from pydantic import Field, field_validator
 
 from isaac_maskppo.cli.common import PlaySettings, read_command, source_of, stage_of
 from isaac_maskppo.cli.explain import CriticOptions
-from isaac_maskppo.config.building import build_task
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import has_policy_mask
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path, write_json
+from isaac_maskppo.contracts.machine import resolve_device, uses_bf16
 from isaac_maskppo.contracts.task import Branchable, Planning, Teachable
-from isaac_maskppo.core.actor_critic import MaskedActorCritic
-from isaac_maskppo.core.policy import NetworkPolicy
-from isaac_maskppo.ddpg.agent import DdpgAgent
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.explain.methods import METHODS
-from isaac_maskppo.explain.pages import figure_files, save_figure
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.validation import Settings, any_case
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.evaluation import Moment
+from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.showing import EPISODE_FILES, files_of, write_explanation
 from isaac_maskppo.explain.statewise.alongside import explain_choice
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
 from isaac_maskppo.explain.statewise.experience import Reading, collect, read
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
-from isaac_maskppo.explain.statewise.figures import bar_charts
 from isaac_maskppo.explain.statewise.fitted import OUTCOME, FittedCritics, critics_file
 from isaac_maskppo.explain.statewise.transitions import check_ranges, read_groups
 from isaac_maskppo.explain.statewise.validation import REPLAYS, check_calibration, check_contrasts, find_clear_pairs
 from isaac_maskppo.explain.subject import Stage, Subject
-from isaac_maskppo.files import user_path, write_json
-from isaac_maskppo.machine import resolve_device, uses_bf16
-from isaac_maskppo.ppo.policy import final_gamma, had_dense_reward
-from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.evaluation import Moment
-from isaac_maskppo.runs.outputs import output_folder
-from isaac_maskppo.validation import Settings, any_case
-from isaac_maskppo.wording import counted
+from isaac_maskppo.models.actor_critic import MaskedActorCritic
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.reports.outputs import output_folder
+from isaac_maskppo.reports.pages import figure_files, save_figure
+from isaac_maskppo.reports.statewise import bar_charts
+from isaac_maskppo.training.config.building import build_task
+from isaac_maskppo.training.ddpg.agent import DdpgAgent
+from isaac_maskppo.training.ppo.policy import final_gamma, had_dense_reward
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
 
 OWN_GROUPS = "your groups"
 FIGURES = figure_files("intent", "intent_*")

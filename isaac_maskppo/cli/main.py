@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from typing import Iterator, Sequence
 
 from isaac_maskppo.cli.help import COMMANDS, command_help, overview
-from isaac_maskppo.errors import Stopped, UserError, shortened, suggestion
-from isaac_maskppo.importing import EXTRA_OF, how_to_install
+from isaac_maskppo.contracts.errors import Stopped, UserError, shortened, suggestion
+from isaac_maskppo.contracts.importing import EXTRA_OF, how_to_install
 from isaac_maskppo.version import VERSION
 
 MODULES = {"bench": "isaac_maskppo.bench.command"}  # the others are in this package, by their names
@@ -74,7 +74,7 @@ def _skip_the_last_collections() -> None:
 
 
 def _run(command: str, overrides: Sequence[str]) -> int:
-    from isaac_maskppo.config.compose import check_spelling
+    from isaac_maskppo.training.config.compose import check_spelling
 
     if command not in COMMANDS:
         raise UserError(

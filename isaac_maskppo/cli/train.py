@@ -9,32 +9,32 @@ import torch
 
 from isaac_maskppo.cli import eval as eval_command
 from isaac_maskppo.cli.training_config import changed_settings, load_training_config, training_settings
-from isaac_maskppo.config.building import build_task, task_class
-from isaac_maskppo.config.compose import Config
-from isaac_maskppo.config.registry import class_named
-from isaac_maskppo.config.settings import TrainingSettings
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Agent, Gridded, Masked
+from isaac_maskppo.contracts.errors import UserError, shortened
+from isaac_maskppo.contracts.files import user_path, write_json
+from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
-from isaac_maskppo.errors import UserError, shortened
+from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
-from isaac_maskppo.explain.recorder import EpisodeRecorder
-from isaac_maskppo.explain.report import Training, write_report
+from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.explain.video import VideoCapture
-from isaac_maskppo.files import user_path, write_json
-from isaac_maskppo.machine import prepare_torch, subnormals_flushed
-from isaac_maskppo.runs import restarts
-from isaac_maskppo.runs.checkpoint import Checkpoint, read_checkpoint
-from isaac_maskppo.runs.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
-from isaac_maskppo.runs.folder import RunFolder, home_of, is_reported
-from isaac_maskppo.runs.ranks import Follower, joined
-from isaac_maskppo.runs.recipe_changes import recipe_changes
-from isaac_maskppo.runs.run import Learner, Run
-from isaac_maskppo.runs.unpacking import keep_unpacked
-from isaac_maskppo.runs.wandb_log import WandbLog
+from isaac_maskppo.reports.recorder import EpisodeRecorder
+from isaac_maskppo.reports.run_report import Training, write_report
+from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.staging import Source, departures_of
+from isaac_maskppo.training.config.building import build_task, task_class
+from isaac_maskppo.training.config.compose import Config
+from isaac_maskppo.training.config.registry import class_named
+from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.training.runs import restarts
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
+from isaac_maskppo.training.runs.folder import RunFolder, home_of, is_reported
+from isaac_maskppo.training.runs.ranks import Follower, joined
+from isaac_maskppo.training.runs.recipe_changes import recipe_changes
+from isaac_maskppo.training.runs.run import Learner, Run
+from isaac_maskppo.training.runs.unpacking import keep_unpacked
+from isaac_maskppo.training.runs.wandb_log import WandbLog
 
 EPISODES_SHOWN = 4
 CHECKED_EPISODES = 128  # of each condition of the mask's test

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Sequence
 
 from isaac_maskppo.cli.common import Invocation, load_config, settings_for
-from isaac_maskppo.config.compose import Config
-from isaac_maskppo.config.inheritance import TO_RESUME
-from isaac_maskppo.config.settings import TrainingSettings
-from isaac_maskppo.config.tree import is_under, leaves
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path
+from isaac_maskppo.contracts.tree import is_under, leaves
 from isaac_maskppo.explain.statewise.transitions import read_groups
-from isaac_maskppo.files import user_path
-from isaac_maskppo.runs.checkpoint import Checkpoint
-from isaac_maskppo.runs.folder import DEFAULT_PARENT
-from isaac_maskppo.runs.restarts import own_run
+from isaac_maskppo.training.config.compose import Config
+from isaac_maskppo.training.config.inheritance import TO_RESUME
+from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.folder import DEFAULT_PARENT
+from isaac_maskppo.training.runs.restarts import own_run
 
 IDENTITY = ("seed", "task.game", "task.id", "task.target", "task.pool")  # with the choices, they say which run it is
 OF_THE_TRAINING = [*(key for key in TO_RESUME if key != "max_steps"), "sigma", "objects", "groups", "game_steps"]

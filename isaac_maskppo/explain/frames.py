@@ -11,15 +11,15 @@ import numpy as np
 from gymnasium import spaces
 
 from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.files import unwritable
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Remark, Result, Sight, Watchable
-from isaac_maskppo.core.player import Player
-from isaac_maskppo.explain.methods import maps_by
+from isaac_maskppo.explain.evaluation import Moment, episodes_of
+from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.files import unwritable
-from isaac_maskppo.runs.evaluation import Moment, episodes_of
 
 BRANCHES = ("policy", "value")
 LEAST_SLOW_FRAMES = 12  # of an episode that gets any

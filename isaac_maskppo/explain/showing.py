@@ -10,22 +10,22 @@ from typing import List, Literal, Optional, Sequence
 from pydantic import Field, InstanceOf, NonNegativeInt, field_validator
 
 from isaac_maskppo.contracts.agent import is_sealed
+from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import CUT_SHORT, Editable, Recorded, Result, Watchable
-from isaac_maskppo.core.player import Player
-from isaac_maskppo.errors import UserError, suggestion
-from isaac_maskppo.explain.episode_files import write_arrays, write_strip, write_video
-from isaac_maskppo.explain.explorer import Take, write_explorer
+from isaac_maskppo.contracts.validation import MAX_EPISODES, one_or_many
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, Intent, Plan, record_episodes, succeeded
-from isaac_maskppo.explain.methods import METHODS, choose_methods, method_named
+from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_named
 from isaac_maskppo.explain.subject import EditOptions, PlayOptions, Stage, Subject
-from isaac_maskppo.files import write_json
-from isaac_maskppo.privacy import without_private_paths
-from isaac_maskppo.runs.evaluation import episodes_of
-from isaac_maskppo.runs.outputs import output_folder
-from isaac_maskppo.validation import MAX_EPISODES, one_or_many
-from isaac_maskppo.wording import counted
+from isaac_maskppo.reports.episode_files import write_arrays, write_strip, write_video
+from isaac_maskppo.reports.explorer import Take, write_explorer
+from isaac_maskppo.reports.outputs import output_folder
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
 USUAL_STEP_SECONDS = 0.1

@@ -14,14 +14,14 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent, Gridded, Policy
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Camera, Memory, Observation, Record, cameras_of
+from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import Budget, EditRequest, Intervention, Result, Task
-from isaac_maskppo.core.player import Player
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.runs.evaluation import Moment, Watcher, play
-from isaac_maskppo.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, unset_if_empty
+from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, unset_if_empty
+from isaac_maskppo.explain.evaluation import Moment, Watcher, play
 
 CELLS = 16  # along a picture's longer side, for an agent with no grid of its own
 PILOT_EPISODES = 8

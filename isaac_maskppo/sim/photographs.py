@@ -9,8 +9,8 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.files import user_path
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path
 
 MOST_PIXELS = 80_000_000
 

@@ -7,7 +7,7 @@ from typing import Dict, Literal, NamedTuple, Tuple, Union
 import torch
 from pydantic import Field
 
-from isaac_maskppo.validation import Settings
+from isaac_maskppo.contracts.validation import Settings
 
 
 class WarpBuffers(Settings):

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 
 
 class SimState(NamedTuple):

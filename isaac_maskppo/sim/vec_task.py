@@ -10,8 +10,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.machine import resolve_device
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.sim.backends import choose_backend, create_simulator
 from isaac_maskppo.sim.host import Flags, HostCopy, send
 from isaac_maskppo.sim.scene import Scene

@@ -6,7 +6,7 @@ import re
 
 from ale_py import roms
 
-from isaac_maskppo.errors import UserError, suggestion
+from isaac_maskppo.contracts.errors import UserError, suggestion
 
 TWO_PLAYER_ONLY = ("combat", "joust", "maze_craze", "warlords")  # ALE ends the process when asked to load these
 

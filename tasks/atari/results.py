@@ -7,7 +7,7 @@ from typing import Any, Mapping, Sequence
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Result
-from isaac_maskppo.runs.intervals import mean_interval
+from isaac_maskppo.explain.intervals import mean_interval
 
 
 def record(score: float, noops: int) -> Result:

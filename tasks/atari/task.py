@@ -11,9 +11,10 @@ from pydantic import Field
 from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Policy
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.machine import resolve_device
+from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.tasks.atari import results
 from isaac_maskppo.tasks.atari.baselines import BASELINES
 from isaac_maskppo.tasks.atari.commentary import AtariCommentary
@@ -21,7 +22,6 @@ from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, Console
 from isaac_maskppo.tasks.atari.edits import pasting
 from isaac_maskppo.tasks.atari.frames import SIZE, Resizer, Standardiser
 from isaac_maskppo.tasks.atari.games import rom_id
-from isaac_maskppo.validation import Settings
 
 MAX_GAMES = 1024
 

@@ -11,8 +11,8 @@ from typing import Mapping, Sequence
 from PIL import Image
 from torch import Tensor
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.sim.importer.objects import import_object
 from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sim.props import read_prop

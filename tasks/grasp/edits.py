@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Sequence
 import torch
 from torch import Tensor
 
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.contracts.task import Edit, EditRequest
-from isaac_maskppo.errors import UserError
 from isaac_maskppo.sim.rotations import heading, quat_about
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, LAYOUT_HALF_WIDTH
 

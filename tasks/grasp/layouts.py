@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp.scene import LAYOUT_HALF_WIDTH, START_HEIGHT

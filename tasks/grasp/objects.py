@@ -7,8 +7,8 @@ from typing import Protocol, Sequence
 import numpy as np
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.files import user_path
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.sim.props import Prop, PropsByEnv, SwapsProps, read_prop
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
 from isaac_maskppo.sim.scene import Scene

@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 
 from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.sim.importer.objects import import_object
 from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.scene import Drive, Lens, Robot, Scene

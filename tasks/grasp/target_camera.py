@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from isaac_maskppo.machine import usable_cores
+from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.patterns import draw_colour, draw_pattern
 from isaac_maskppo.sim.camera.renderer import Camera, Part
 from isaac_maskppo.sim.props import Prop

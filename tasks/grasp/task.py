@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Policy
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
-from isaac_maskppo.errors import UserError, warn
 from isaac_maskppo.sim.backends import choose_backend
 from isaac_maskppo.sim.host import Flags, send
 from isaac_maskppo.sim.scene import FIRST_OBJECT

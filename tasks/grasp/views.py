@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.machine import usable_cores
+from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.renderer import Camera, prop_parts, scene_parts
 from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose, look_at

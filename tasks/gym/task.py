@@ -6,11 +6,11 @@ from typing import Dict, List, Mapping, Optional
 
 from pydantic import Field
 
-from isaac_maskppo.adapters.environments import SeparateEnvironments
-from isaac_maskppo.adapters.opening import make_env
-from isaac_maskppo.errors import UserError, warn
-from isaac_maskppo.machine import resolve_device
-from isaac_maskppo.validation import Settings
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.machine import resolve_device
+from isaac_maskppo.contracts.validation import Settings
+from isaac_maskppo.explain.adapters.environments import SeparateEnvironments
+from isaac_maskppo.explain.adapters.opening import make_env
 
 MOST_ENVS = 1024  # they are stepped one after another
 

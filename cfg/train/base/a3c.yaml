@@ -1,5 +1,5 @@
 # @package train
-_target_: isaac_maskppo.a3c.learner.A3cLearner
+_target_: isaac_maskppo.training.a3c.learner.A3cLearner
 network: {policy_mask: true, value_mask: true}
 workers: null  # null: one for each core
 games_per_worker: 1

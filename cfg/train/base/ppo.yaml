@@ -1,5 +1,5 @@
 # @package train
-_target_: isaac_maskppo.ppo.learner.PpoLearner
+_target_: isaac_maskppo.training.ppo.learner.PpoLearner
 num_envs: {cpu: 64, cuda: 256}
 minibatches: 8
 hurry: false  # skip the physics that decides nothing

@@ -7,12 +7,12 @@ from typing import Dict, NamedTuple, Tuple
 import torch
 from torch import Tensor
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.task import Edit, Intervention
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.explain.evaluation import Moment
+from isaac_maskppo.explain.intervals import ANYTHING, SHARE, estimate, score_estimate
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.runs.evaluation import Moment
-from isaac_maskppo.runs.intervals import ANYTHING, SHARE, estimate, score_estimate
 
 MOST_EPISODES, STEPS_FOLLOWED = 50, 8
 CHANGED = 0.05  # mean change of a cell's pixels, as a share of the picture's range

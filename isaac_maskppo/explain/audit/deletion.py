@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Agent, Masked, Response
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Memory, Observation
+from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.filters import blurred
-from isaac_maskppo.explain.methods import METHODS, maps_by
+from isaac_maskppo.explain.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
+from isaac_maskppo.explain.maps.methods import METHODS, maps_by
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.runs.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
 
 Fill = Literal["mean", "blur", "zero"]
 PERCENTS = (5, 10, 20, 50)
@@ -70,7 +70,7 @@ def painted_over(probes: Sequence[Probe], maps: Sequence[Tensor], cut: Cut, fill
     return obs
 
 
-class Blinkered:
+class Occluded:
     """Sees pictures with cells painted over. The maps come from a twin that sees, and remembers, whole pictures."""
 
     def __init__(self, subject: Subject, method: Method, cut: Cut, fill: Fill) -> None:
@@ -99,7 +99,7 @@ def deletion(subject: Subject, methods: Sequence[Method], terms: Terms, say: Cal
         return subject.agent.with_policy_mask(lambda mask: mask * surviving(ranking(mask), *cut))
 
     def on_pixels(method: Method, cut: Cut) -> Agent:
-        return Blinkered(subject, method, cut, terms.fill)
+        return Occluded(subject, method, cut, terms.fill)
 
     masks = [method for method in methods if method.name == "mask"]
     result: Tree = {}

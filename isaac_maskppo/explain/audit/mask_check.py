@@ -7,12 +7,12 @@ from typing import Optional, TypedDict
 import numpy as np
 
 from isaac_maskppo.contracts.agent import has_policy_mask
-from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Blinkered, Cut
+from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Cut, Occluded
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
-from isaac_maskppo.explain.methods import METHODS
+from isaac_maskppo.explain.evaluation import is_scored_by_success
+from isaac_maskppo.explain.intervals import Estimate, estimate, is_above, paired_difference, score_estimate
+from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.runs.evaluation import is_scored_by_success
-from isaac_maskppo.runs.intervals import Estimate, estimate, is_above, paired_difference, score_estimate
 
 EVERYTHING = Cut("drop", 100)
 WORTHWHILE = 1 / 3  # of what the picture is worth to the agent. A mask whose lead is shown to be less is rejected
@@ -37,7 +37,7 @@ def check_mask(subject: Subject, episodes: int) -> MaskCheck:
         return {"supported": None, "text": text}
 
     def scores(method: str, cut: Cut) -> np.ndarray:
-        return subject.scores(episodes, Blinkered(subject, METHODS[method], cut, "mean"))
+        return subject.scores(episodes, Occluded(subject, METHODS[method], cut, "mean"))
 
     top = scores("mask", TOP_FIFTH)
     chance = scores("random", TOP_FIFTH)

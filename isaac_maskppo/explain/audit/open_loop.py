@@ -7,12 +7,12 @@ from typing import Sequence
 import numpy as np
 import torch
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.method import Method
+from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, Cut, Fill, painted_over, policy_maps
 from isaac_maskppo.explain.audit.survey import Sample
-from isaac_maskppo.explain.methods import METHODS
-from isaac_maskppo.runs.intervals import estimate
+from isaac_maskppo.explain.intervals import estimate
+from isaac_maskppo.explain.maps.methods import METHODS
 
 
 def open_loop_deletion(samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int) -> Tree:

@@ -9,29 +9,29 @@ from typing import Callable, List, Literal, Optional, Sequence, get_args
 import numpy as np
 from pydantic import Field, field_validator
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Masked, Weighted, has_policy_mask, is_sealed
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Editable, Recorded, Segmented
-from isaac_maskppo.core.policy import invert
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.validation import any_case, one_or_many
 from isaac_maskppo.explain.audit.counterfactual import counterfactual
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Fill, Terms, deletion, point_at
 from isaac_maskppo.explain.audit.open_loop import open_loop_deletion
-from isaac_maskppo.explain.audit.presentation import FILES, audit_as_text, write_audit_page
 from isaac_maskppo.explain.audit.randomisation import randomisation
 from isaac_maskppo.explain.audit.seal import blanked_play, changes_outside
 from isaac_maskppo.explain.audit.survey import survey
 from isaac_maskppo.explain.audit.timing import time_per_map
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE, judge
-from isaac_maskppo.explain.methods import METHODS, choose_methods
+from isaac_maskppo.explain.evaluation import are_successes, budget_of
+from isaac_maskppo.explain.intervals import score_estimate
+from isaac_maskppo.explain.maps.methods import METHODS, choose_methods
 from isaac_maskppo.explain.showing import MapOptions
 from isaac_maskppo.explain.subject import PlayOptions, Stage, Subject
-from isaac_maskppo.files import write_json
-from isaac_maskppo.runs.evaluation import are_successes, budget_of
-from isaac_maskppo.runs.intervals import score_estimate
-from isaac_maskppo.runs.outputs import output_folder
-from isaac_maskppo.validation import any_case, one_or_many
+from isaac_maskppo.models.policy import invert
+from isaac_maskppo.reports.audit import FILES, audit_as_text, write_audit_page
+from isaac_maskppo.reports.outputs import output_folder
 
 Check = Literal["localisation", "deletion", "inversion", "randomisation", "counterfactual", "seal"]
 CHECKS: tuple[Check, ...] = get_args(Check)

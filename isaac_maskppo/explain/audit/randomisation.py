@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from scipy import stats
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Agent, Weighted
 from isaac_maskppo.contracts.method import Method
+from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import policy_maps
 from isaac_maskppo.explain.audit.survey import Sample
-from isaac_maskppo.runs.intervals import SIGNED_SHARE, estimate
+from isaac_maskppo.explain.intervals import SIGNED_SHARE, estimate
 
 FRAMES, SLOW_FRAMES, MOST_LAYERS = 8, 4, 12
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Memory, Observation
+from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import FILLS, Fill
 from isaac_maskppo.explain.audit.survey import Sample
+from isaac_maskppo.explain.intervals import SHARE, estimate, paired_difference, score_estimate
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.runs.intervals import SHARE, estimate, paired_difference, score_estimate
 
 
 class Blanked:

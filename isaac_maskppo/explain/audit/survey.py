@@ -8,15 +8,15 @@ from typing import Mapping, NamedTuple, Sequence
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.config.tree import Tree
 from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.task import Recorded, Result, Segmented
-from isaac_maskppo.explain.methods import maps_by
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.explain.evaluation import Moment
+from isaac_maskppo.explain.intervals import SHARE, estimate
+from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.explain.sampling import Reservoir
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.runs.evaluation import Moment
-from isaac_maskppo.runs.intervals import SHARE, estimate
 
 STRETCH = 5  # frames of a recording that count as one observation
 

@@ -9,7 +9,7 @@ from typing import Callable, Mapping, Sequence
 
 from isaac_maskppo.contracts.agent import Masked
 from isaac_maskppo.contracts.method import Method, Probe
-from isaac_maskppo.explain.methods import maps_by
+from isaac_maskppo.explain.maps.methods import maps_by
 
 SECONDS_TO_TIME, LEAST_ROUNDS, MOST_ROUNDS = 0.5, 3, 300
 

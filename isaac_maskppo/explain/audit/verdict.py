@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
-from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, point_at
-from isaac_maskppo.runs.intervals import is_above
+from isaac_maskppo.explain.intervals import is_above
 
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random

@@ -8,8 +8,8 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Agent
 from isaac_maskppo.contracts.observation import Memory, Observation, memory_rows, named, observation_rows, replaced
 from isaac_maskppo.contracts.task import Intervention
+from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.sampling import Reservoir
-from isaac_maskppo.runs.evaluation import Moment
 
 DONORS, DONOR_STEPS, SAMPLES = 16, 32, 64
 

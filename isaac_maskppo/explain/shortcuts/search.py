@@ -11,22 +11,22 @@ from typing import Callable, ContextManager, List, NamedTuple, Optional, Sequenc
 import numpy as np
 from pydantic import Field, field_validator
 
-from isaac_maskppo.config.tree import Tree
+from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.observation import cameras_of, spaces_by_name
 from isaac_maskppo.contracts.task import Intervention, Recorded, Scripted, Varied
-from isaac_maskppo.errors import UserError, suggestion
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.validation import one_or_many
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.evaluation import Moment, are_successes
+from isaac_maskppo.explain.intervals import paired_difference, score_estimate
 from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES, REMEDIES, Delay, blanking
 from isaac_maskppo.explain.shortcuts.inputs import Donors
-from isaac_maskppo.explain.shortcuts.presentation import FILES, shortcuts_as_text, write_shortcuts_page
 from isaac_maskppo.explain.shortcuts.significance import FALSE_ALARMS, chance_of_drop, real_drops
 from isaac_maskppo.explain.shortcuts.verdict import conclude
 from isaac_maskppo.explain.subject import PlayOptions, Stage, Subject
-from isaac_maskppo.files import write_json
-from isaac_maskppo.runs.evaluation import Moment, are_successes
-from isaac_maskppo.runs.intervals import paired_difference, score_estimate
-from isaac_maskppo.runs.outputs import output_folder
-from isaac_maskppo.validation import one_or_many
-from isaac_maskppo.wording import counted
+from isaac_maskppo.reports.outputs import output_folder
+from isaac_maskppo.reports.shortcuts import FILES, shortcuts_as_text, write_shortcuts_page
 
 STEPS, LEAST_EPISODES, MOST_EPISODES = 3000, 16, 128  # of each comparison
 GAME_STEPS = 400

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from isaac_maskppo.config.tree import Tree
-from isaac_maskppo.wording import counted
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.wording import counted
 
 MOST_NAMED = 6
 

@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.statewise.ensemble import Ensemble
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, Future, contrast
 from isaac_maskppo.explain.statewise.transitions import Group, Transitions, check_ranges, find_partition, membership

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from isaac_maskppo.contracts.observation import Memory, Observation, named
 from isaac_maskppo.contracts.task import Branchable, Snapshot
-from isaac_maskppo.core.actor_critic import MaskedActorCritic
 from isaac_maskppo.explain.statewise.transitions import Transitions
+from isaac_maskppo.models.actor_critic import MaskedActorCritic
 
 # Other actions tried from each of an episode's last steps, the very last first, and one from any step before those.
 # One action seldom changes the ending, least of all an early one, which is also the dearest to play out.

@@ -9,8 +9,8 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence, Union
 import torch
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError, suggestion
-from isaac_maskppo.yaml_file import read_named
+from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.yaml_file import read_named
 
 MOST_GROUPS = 64
 

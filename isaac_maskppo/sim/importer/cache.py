@@ -12,9 +12,9 @@ from typing import Any, Callable
 import platformdirs
 from filelock import FileLock
 
-from isaac_maskppo.errors import UserError, warn
-from isaac_maskppo.files import writable_folder, write_json
-from isaac_maskppo.importing import EXTRAS, require
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.files import writable_folder, write_json
+from isaac_maskppo.contracts.importing import EXTRAS, require
 
 VERSION = 3  # raise it when a conversion's result changes
 MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Dict, Mapping
 
-from isaac_maskppo.errors import UserError, shortened, warn
-from isaac_maskppo.files import MESH_FORMATS, user_path
-from isaac_maskppo.yaml_file import read_named
+from isaac_maskppo.contracts.errors import UserError, shortened, warn
+from isaac_maskppo.contracts.files import MESH_FORMATS, user_path
+from isaac_maskppo.contracts.yaml_file import read_named
 
 PREFIX = "task.objects."
 DESCRIPTIONS = "objects.yaml"

@@ -11,7 +11,7 @@ from typing import Any, Sequence
 
 import trimesh
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.cache import Conversion
 from isaac_maskppo.sim.importer.colours import note_gltf_colours
 

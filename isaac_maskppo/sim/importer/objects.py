@@ -11,8 +11,8 @@ import numpy as np
 import trimesh
 from scipy.spatial import ConvexHull
 
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.files import MESH_FORMATS, user_path
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import MESH_FORMATS, user_path
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified

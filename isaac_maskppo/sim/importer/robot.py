@@ -12,8 +12,8 @@ import trimesh
 from trimesh.transformations import euler_from_matrix
 
 from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.files import user_path
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Sequence
 
 from isaacgym import gymapi
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.physx.settings import material_friction
 from isaac_maskppo.sim.props import Prop, write_prop
 from isaac_maskppo.sim.scene import FIXTURE, ROBOT, Scene

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.isaacgym.scene import ROBOT_ACTOR, SEE_DOCTOR, create_environments, create_sim
 from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene

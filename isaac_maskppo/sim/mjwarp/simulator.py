@@ -12,8 +12,8 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError, warn
-from isaac_maskppo.machine import usable_cores
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.camera.rasteriser import SKY
 from isaac_maskppo.sim.host import Flags, send

@@ -8,8 +8,8 @@ import torch
 from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.machine import usable_cores
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco.model import body_names, build_model

@@ -9,7 +9,7 @@ import time
 import mujoco
 import numpy as np
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 
 # MuJoCo's viewer aborts the whole process when it gets no window, so a child process tries first.
 OPEN_A_WINDOW = """

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.errors import UserError
-from isaac_maskppo.machine import check_memory, usable_cores
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.machine import check_memory, usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.physx.world import Blueprint, World
 from isaac_maskppo.sim.props import PropsByEnv

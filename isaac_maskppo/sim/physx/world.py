@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from isaac_maskppo.errors import UserError, warn
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.sim.physx.settings import SolverSettings, material_friction
 from isaac_maskppo.sim.props import Prop
 from isaac_maskppo.sim.scene import Scene

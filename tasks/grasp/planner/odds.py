@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.errors import UserError
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.urdf import read_urdf

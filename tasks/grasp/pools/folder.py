@@ -8,7 +8,7 @@ from typing import Sequence
 
 import numpy as np
 
-from isaac_maskppo.errors import UserError, shortened, warn
+from isaac_maskppo.contracts.errors import UserError, shortened, warn
 from isaac_maskppo.sim.importer.descriptions import DESCRIPTIONS, pool_objects
 from isaac_maskppo.sim.importer.objects import MOST_HULLS, Imported, import_object
 from isaac_maskppo.sim.props import Prop, read_prop

@@ -1,0 +1,64 @@
+"""Imports extras, and the code that a user has named. Nothing that only a file names comes here."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from isaac_maskppo.contracts.errors import UserError
+
+EXTRAS = {  # of setup.py, with the modules that each brings
+    "atari": ("ale_py",),
+    "meshes": ("coacd", "fast_simplification", "collada", "charset_normalizer"),
+    "mjwarp": ("mujoco_warp",),
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
+    "physx": ("sapien",),
+    "sb3": ("stable_baselines3", "sb3_contrib"),
+    "sweeps": ("hydra_plugins.hydra_joblib_launcher", "hydra_plugins.hydra_submitit_launcher"),
+}
+EXTRA_OF = {module: extra for extra, modules in EXTRAS.items() for module in modules}
+
+
+def how_to_install(module: str) -> str:
+    """We are on no index, so our name serves pip only once we are installed."""
+    extra = EXTRA_OF[module]
+    root = Path(__file__).resolve().parents[2]
+    is_clone = (root / "setup.py").exists() and (root / "cfg").is_dir()
+    command = f"In {root}, run: pip install '.[{extra}]'" if is_clone else f"Run: pip install 'isaac_maskppo[{extra}]'"
+    return f"This needs {module}, from the {extra} extra. {command}"
+
+
+def require(*modules: str) -> None:
+    """Imports these modules of an extra, or says how to install it."""
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError:
+            raise UserError(how_to_install(module)) from None
+
+
+def import_module(name: str) -> ModuleType:
+    """Also looks in the working folder, as `python` does and a console script does not."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UserError(f"{name!r} is not a module's name. Write it as for `import`, without folders or .py.")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in EXTRA_OF:
+            raise UserError(how_to_install(error.name)) from None
+        raise UserError(f"Cannot import {name}: {error}. Install it, or run from the folder that holds it.") from None
+
+
+def import_name(path: str) -> object:
+    """`module:name` or `module.name`."""
+    module, _, name = path.rpartition(":" if ":" in path else ".")
+    try:
+        return functools.reduce(getattr, name.split("."), import_module(module))
+    except AttributeError:
+        raise UserError(f"{module} has no {name}. Check its spelling.") from None

@@ -1,0 +1,291 @@
+"""Gymnasium environments as a task: separate ones, or a vector environment of Gymnasium's or Stable-Baselines3's."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Callable, Dict, Mapping, NamedTuple, Protocol, Sequence, Union, cast
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from isaac_maskppo.contracts.agent import Policy
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.observation import Observation, Record, cameras_of
+from isaac_maskppo.contracts.task import CUT_SHORT, Info, Result, Sight
+from isaac_maskppo.explain.adapters.arrays import Arrays, as_observation, as_tensor, stacked, usable_space
+from isaac_maskppo.explain.adapters.scripted import Random, Still
+from isaac_maskppo.explain.evaluation import ScoredByReturn
+
+Infos = Dict[str, object]
+Segmentation = Union[str, Callable[[Arrays], Arrays]]  # a key of `info`, or a function of a batch of observations
+SUCCESS_KEYS = ("is_success", "success")
+USUAL_FPS = 10
+
+
+class Step(NamedTuple):
+    """Of every environment."""
+
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    infos: Sequence[Infos]
+
+
+class EnvironmentTask(ScoredByReturn, ABC):
+    """Observations keep the environment's own layout and types. An episode's seed follows from its number."""
+
+    backend = "Gymnasium"
+    baselines: Sequence[str] = ("random",)
+    on_ending: Callable[[], None] | None = None
+    _arrays: Arrays  # the latest observations
+    _infos: Sequence[Infos]  # that came with them
+
+    def __init__(
+        self,
+        num_envs: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        metadata: Mapping[str, object],
+        seed: int,
+        step_limit: int,
+        segmentation: Segmentation | None,
+    ) -> None:
+        self.num_envs, self.step_limit, self.action_space = num_envs, step_limit, action_space
+        self.observation_space, self.left_out = usable_space(observation_space)
+        self.cameras = cameras_of(self.observation_space)
+        fps = metadata.get("render_fps")
+        self.step_seconds = 1 / (fps if isinstance(fps, (int, float)) and fps > 0 else USUAL_FPS)
+        self.device = torch.device("cpu")
+        self.episode_numbers, self.steps = np.arange(num_envs), np.zeros(num_envs, int)
+        self._returns, self._succeeded = np.zeros(num_envs), np.full(num_envs, np.nan)
+        self._waiting = np.zeros(num_envs, bool)
+        self._seed, self._episodes = seed, float("inf")  # finite in evaluation
+        self._segmentation = segmentation
+        if segmentation is not None:
+            self.segment = self._segment
+
+    @abstractmethod
+    def _start(self, envs: Sequence[int]) -> None:
+        """Begins their episodes, or leaves them `_waiting`."""
+
+    @abstractmethod
+    def _advance(self, actions: np.ndarray) -> Step: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def begin_evaluation(self, seed: int, episodes: int) -> None:
+        self._seed, self._episodes, self.episode_numbers = seed, episodes, np.arange(self.num_envs)
+
+    def reset(self) -> dict[str, Observation]:
+        self._returns[:], self.steps[:], self._succeeded[:], self._waiting[:] = 0, 0, np.nan, True
+        self._start(range(self.num_envs))
+        return self._observe()
+
+    def step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Info]:
+        playing = ~self._waiting
+        rewards, terminated, truncated, infos = self._advance(self._fitted(actions))
+        if not np.isfinite(rewards[playing]).all():
+            raise UserError("The environment gave a reward that is not a finite number. Check its step().")
+        self._returns += np.where(playing, rewards, 0)
+        self.steps += playing
+        for env in np.flatnonzero(playing).tolist():
+            for key in (key for key in SUCCESS_KEYS if key in infos[env]):
+                self._succeeded[env] = np.fmax(self._succeeded[env], bool(infos[env][key]))
+        ended = playing & (terminated | truncated | (self.steps >= self.step_limit))
+        at_our_limit = ended & ~terminated & ~truncated
+        columns = {"return": self._returns, "succeeded": self._succeeded, "ended": ended, "at_our_limit": at_our_limit}
+        info = {name: torch.tensor(column) for name, column in {**columns, "time_outs": ended & ~terminated}.items()}
+        self._returns[ended], self.steps[ended], self._succeeded[ended], self._waiting[ended] = 0, 0, np.nan, True
+        self.episode_numbers[ended] += self.num_envs
+        self._start(np.flatnonzero(ended).tolist())
+        info["waiting"] = torch.tensor(self._waiting)
+        reward, done = torch.tensor(rewards, dtype=torch.float32), torch.tensor(ended | ~playing).long()
+        return self._observe(), reward.to(self.device), done.to(self.device), info
+
+    def episode_record(self, info: Info, env: int) -> Result | None:
+        if not info["ended"][env]:
+            return None
+        score, succeeded = float(info["return"][env]), info["succeeded"][env]
+        if succeeded.isnan():
+            return {"score": score, "outcome": CUT_SHORT if info["time_outs"][env] else "ended"}
+        if not succeeded and info["at_our_limit"][env]:  # a rate counts it as no success, but it has not failed
+            return {"score": score, "success": False, "outcome": CUT_SHORT}
+        return {"score": score, "success": bool(succeeded), "outcome": "succeeded" if succeeded else "failed"}
+
+    def scripted_policy(self, name: str, seed: int = 0) -> Policy:
+        if name not in ("random", "still"):
+            raise UserError(f"This task has no policy={name}. Use policy=random|still, or a checkpoint.")
+        return Random(self, seed) if name == "random" else Still(self)
+
+    def sight(self, env: int) -> Sight:
+        view = self.cameras[0].shown(self._obs, env)
+        return Sight(None, view, view, (0, len(view)))
+
+    def set_train_info(self, env_frames: int) -> None:
+        """Nothing here follows a schedule."""
+
+    def get_env_state(self) -> Record:
+        return {"first_episode": int(self.episode_numbers.max()) + 1}
+
+    def set_env_state(self, env_state: Record | None) -> None:
+        if env_state:
+            self.episode_numbers = cast(int, env_state["first_episode"]) + np.arange(self.num_envs)
+
+    def _seed_of(self, env: int) -> int:
+        """Held-out seeds are odd and those of training even, so that they never meet."""
+        sequence = np.random.SeedSequence(self._seed, spawn_key=(int(self.episode_numbers[env]),))
+        return 2 * int(sequence.generate_state(1)[0] % 2**29) + bool(np.isfinite(self._episodes))
+
+    def _fitted(self, actions: Tensor) -> np.ndarray:
+        space, given = self.action_space, as_tensor(actions).detach().cpu().numpy()
+        shape = self.num_envs, *(space.shape or ())
+        if given.size != np.prod(shape):
+            raise UserError(f"The policy gave actions of shape {given.shape[1:]}, and the environment takes {space}.")
+        if not np.isfinite(given).all():
+            raise UserError("An action is not a finite number: the policy has diverged.")
+        if isinstance(space, spaces.Discrete):
+            given = np.where(self._waiting, space.start, given.reshape(shape))
+            if given.min() < space.start or given.max() >= space.start + space.n:
+                raise UserError(f"The policy chose an action outside the environment's {space}.")
+        if isinstance(space, spaces.Box):
+            given = given.reshape(shape).clip(space.low, space.high)
+        return given.reshape(shape).astype(space.dtype)
+
+    def _observe(self) -> dict[str, Observation]:
+        self._obs = as_observation(self._arrays, self.observation_space, self.device)
+        return {"obs": self._obs}
+
+    def _segment(self) -> dict[str, Tensor]:
+        source = self._segmentation
+        if callable(source):
+            found = source(self._arrays)
+        elif all(source in info for info in self._infos):
+            found = stacked([info[str(source)] for info in self._infos])
+        else:
+            raise UserError(f"The environment's info has no {source}. It must come with reset() and with every step().")
+        by_camera = found if isinstance(found, Mapping) else {self.cameras[0].name: found}
+        sizes = {camera.name: (self.num_envs, *camera.size) for camera in self.cameras}
+        for name, pixels in by_camera.items():
+            if np.shape(pixels) != sizes.get(name):
+                raise UserError(f"The segmentation of {name} has shape {np.shape(pixels)}. Give one of: {sizes}.")
+        return {name: as_tensor(pixels).bool() for name, pixels in by_camera.items()}
+
+
+class SeparateEnvironments(EnvironmentTask):
+    def __init__(
+        self,
+        envs: Sequence[gymnasium.Env],
+        seed: int,
+        step_limit: int,
+        segmentation: Segmentation | None = None,
+        borrowed: int = 0,
+    ) -> None:
+        """The first `borrowed` are the caller's to close."""
+        first = envs[0]
+        super().__init__(
+            len(envs), first.observation_space, first.action_space, first.metadata, seed, step_limit, segmentation
+        )
+        self._envs, self._borrowed = envs, borrowed
+        self._latest: dict[int, tuple[object, Infos]] = {}
+
+    def close(self) -> None:
+        for env in self._envs[self._borrowed :]:
+            env.close()
+
+    def _start(self, envs: Sequence[int]) -> None:
+        for env in envs:
+            self._waiting[env] = self.episode_numbers[env] >= self._episodes
+            if not self._waiting[env] or env not in self._latest:
+                self._latest[env] = self._envs[env].reset(seed=self._seed_of(env))
+        rows, self._infos = zip(*(self._latest[env] for env in range(self.num_envs)))
+        self._arrays = stacked(rows, self.observation_space)
+
+    def _advance(self, actions: np.ndarray) -> Step:
+        rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), bool)
+        for env in np.flatnonzero(~self._waiting).tolist():
+            obs, reward, terminated[env], truncated[env], info = self._envs[env].step(actions[env])
+            rewards[env], self._latest[env] = float(reward), (obs, info)
+        return Step(rewards, terminated, truncated, [self._latest[env][1] for env in range(self.num_envs)])
+
+
+class InRounds(EnvironmentTask, ABC):
+    """A vector environment is seeded as a whole, so each of its environments waits until all have finished."""
+
+    @abstractmethod
+    def _reset_all(self, seed: int) -> None: ...
+
+    def close(self) -> None:
+        """It is the caller's."""
+
+    def _start(self, envs: Sequence[int]) -> None:
+        if self._waiting.all():
+            self._reset_all(self._seed_of(0))
+            self._waiting[:] = False
+
+
+class GymnasiumVector(InRounds):
+    def __init__(
+        self, envs: gymnasium.vector.VectorEnv, seed: int, step_limit: int, segmentation: Segmentation | None
+    ) -> None:
+        single = envs.single_observation_space, envs.single_action_space
+        super().__init__(envs.num_envs, *single, envs.metadata, seed, step_limit, segmentation)
+        self._envs = envs
+
+    def _reset_all(self, seed: int) -> None:
+        self._arrays, info = self._envs.reset(seed=seed)
+        self._infos = self._by_environment(info)
+
+    def _advance(self, actions: np.ndarray) -> Step:
+        self._arrays, rewards, terminated, truncated, info = self._envs.step(actions)
+        self._infos = self._by_environment(info)
+        finals = self._by_environment(info.get("final_info", {}))  # where it resets within the step
+        return Step(rewards, terminated, truncated, [final or now for final, now in zip(finals, self._infos)])
+
+    def _by_environment(self, info: Mapping[str, object]) -> list[Infos]:
+        rows: list[Infos] = [{} for _ in range(self.num_envs)]
+        for key in (key for key in (*SUCCESS_KEYS, self._segmentation) if isinstance(key, str) and key in info):
+            column = info[key]
+            for env in np.flatnonzero(np.asarray(info.get(f"_{key}", np.ones(self.num_envs)))):
+                is_nested = isinstance(column, Mapping)
+                parts = cast(Mapping[str, np.ndarray], column if is_nested else {key: column})
+                row = {name: part[env] for name, part in parts.items() if not name.startswith("_")}
+                rows[env][key] = row if is_nested else row[key]
+        return rows
+
+
+class Sb3VecEnv(Protocol):
+    num_envs: int
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    metadata: Mapping[str, object]
+
+    @property
+    def unwrapped(self) -> object: ...
+
+    def seed(self, seed: int) -> object: ...
+
+    def reset(self) -> Arrays: ...
+
+    def step(self, actions: np.ndarray) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
+
+
+class Sb3Vector(InRounds):
+    def __init__(self, envs: Sb3VecEnv, seed: int, step_limit: int, segmentation: Segmentation | None) -> None:
+        super().__init__(
+            envs.num_envs, envs.observation_space, envs.action_space, envs.metadata, seed, step_limit, segmentation
+        )
+        self._envs = envs
+
+    def _reset_all(self, seed: int) -> None:
+        self._envs.seed(seed)
+        self._arrays = self._envs.reset()
+        self._infos = getattr(self._envs.unwrapped, "reset_infos", [{}] * self.num_envs)
+
+    def _advance(self, actions: np.ndarray) -> Step:
+        self._arrays, rewards, dones, self._infos = self._envs.step(actions)
+        truncated = np.array([bool(info.get("TimeLimit.truncated")) for info in self._infos])
+        return Step(rewards, dones & ~truncated, truncated, self._infos)

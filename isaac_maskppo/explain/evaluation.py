@@ -1,0 +1,125 @@
+"""Plays exactly the episodes asked for, on any task, with any policy."""
+
+from __future__ import annotations
+
+import statistics
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from isaac_maskppo.contracts.agent import Maps, Policy, PolicyOutput
+from isaac_maskppo.contracts.observation import Memory, Observation, Record
+from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.contracts.task import Budget, Intervention, Result, Task
+from isaac_maskppo.explain.intervals import score_estimate, wilson_interval
+
+EVALUATION_SEED = 42  # at the end of training, whatever the run's own seed, so that runs can be compared
+
+
+class Moment(NamedTuple):
+    """The policy has chosen, and the task has not yet moved."""
+
+    obs: Observation
+    output: PolicyOutput
+    episode: Tensor  # (N,): the number of each environment's episode, or -1 where it does not count
+    time: Tensor  # (N,): steps since that episode began
+    state: Memory | None  # what the agent remembered before this observation
+    masks: Mapping[str, Maps]  # by camera
+    shown: Mapping[str, Tensor]  # by camera, if the agent is sealed
+
+
+Watcher = Callable[[Moment], None]
+
+
+def episodes_of(
+    task: Task, policy: Policy, episodes: int, seed: int, watch: Watcher | None = None, edit: Intervention | None = None
+) -> Iterator[tuple[int, Result]]:
+    """Each episode's number and result, as it ends. Every environment owes its share: the first to end are short ones.
+
+    `edit` gets the observation before the policy does.
+    """
+    task.begin_evaluation(seed, episodes)
+    obs = task.reset()["obs"]
+    policy.reset()
+    player = policy if isinstance(policy, Player) else None
+    episode, time = torch.arange(task.num_envs), torch.zeros(task.num_envs, dtype=torch.long)
+    waiting = torch.zeros(task.num_envs, dtype=torch.bool)
+    while episode.min() < episodes:
+        counted = (episode < episodes) & ~waiting
+        if player:  # one long game should not cost a hundred
+            player.playing = None if counted.all() else counted.nonzero().flatten()
+        obs = edit(obs, time) if edit else obs
+        state = player.state if player else None
+        output = policy.act(obs)
+        if watch:
+            masks = player.masks if player else {}
+            shown = player.shown if player else {}
+            watch(Moment(obs, output, episode.where(counted, -1), time.clone(), state, masks, shown))
+        result, _, done, info = task.step(output.action)
+        obs = result["obs"]
+        policy.reset(done)
+        time += ~waiting
+        waiting = info.get("waiting", waiting)
+        for env in done.nonzero().flatten().tolist():
+            record = task.episode_record(info, env)
+            if record is not None:
+                if episode[env] < episodes:
+                    yield int(episode[env]), record
+                episode[env] += task.num_envs
+                time[env] = 0
+    policy.reset()
+
+
+def play(
+    task: Task, policy: Policy, episodes: int, seed: int, watch: Watcher | None = None, edit: Intervention | None = None
+) -> list[Result]:
+    """One result for each episode, in order."""
+    ended = episodes_of(task, policy, episodes, seed, watch, edit)
+    records = dict(tqdm(ended, total=episodes, unit=" episodes", disable=None, delay=5, leave=False))  # on a terminal
+    return [records[number] for number in range(episodes)]
+
+
+def budget_of(task: object) -> Budget:
+    """Of a task, or of its class."""
+    return getattr(task, "budget", Budget())
+
+
+def is_scored_by_success(task: object) -> bool:
+    """Of a task, or of its class."""
+    return getattr(task, "scored_by_success", False)
+
+
+def are_successes(records: Sequence[Result]) -> bool:
+    """Whether the scores say just that, and so their mean is a rate."""
+    return all("success" in record and record["score"] == record["success"] for record in records)
+
+
+def summarise(task: Task, records: Sequence[Result], seed: int) -> Record:
+    return {"episodes": len(records), "seed": seed, **task.summarise(records)}
+
+
+def evaluate(task: Task, policy: Policy, episodes: int, seed: int) -> Record:
+    return summarise(task, play(task, policy, episodes, seed), seed)
+
+
+class ScoredByReturn:
+    """Gives a task its `summarise` and `describe`."""
+
+    def summarise(self, records: Sequence[Result]) -> Record:
+        scores = [record["score"] for record in records]
+        interval = score_estimate(scores, binary=False)["ci95"]
+        summary: Record = {"mean_score": statistics.fmean(scores), "max_score": max(scores), "ci95": interval}
+        if any("success" in record for record in records):
+            wins = sum(record.get("success", False) for record in records)
+            summary.update(share_succeeded=wins / len(records), succeeded_ci95=wilson_interval(wins, len(records)))
+        return summary
+
+    def describe(self, summary: Record) -> str:
+        text, interval = f"mean return {summary['mean_score']:.3f}", summary["ci95"]
+        if isinstance(interval, list):
+            text += " (95% interval {:.3f} to {:.3f})".format(*interval)
+        if "share_succeeded" in summary:
+            text += f", success {summary['share_succeeded']:.1%}"
+        return text

@@ -1,0 +1,1 @@
+"""Saliency methods, and the one list of them."""

@@ -1,0 +1,126 @@
+"""The one list of saliency methods, and their maps in a form in which they can be compared."""
+
+from __future__ import annotations
+
+import re
+from typing import Callable, NamedTuple, Sequence, Union
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from isaac_maskppo.contracts.agent import Agent, Differentiable, Layered, Maps, Masked
+from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.importing import import_name
+from isaac_maskppo.contracts.method import Method, Probe
+from isaac_maskppo.contracts.observation import count_of
+from isaac_maskppo.explain.maps import saliency
+
+Named = Union[str, Method, Callable[[Probe], Union[Maps, Tensor]]]
+METHODS: dict[str, Method] = {}
+OTHER_SPELLINGS = {"center": "centre", "grad_cam": "gradcam", "gradient_activation": "gradient_x_activation"}
+LACKING: dict[type, str] = {
+    Masked: "this agent has no masks",
+    Differentiable: "this policy gives no gradients",
+    Layered: "this policy has no feature map that gradients reach",
+}
+
+
+def register_method(method: Method) -> None:
+    """From then on it is among the defaults of `explain` and `audit`."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", method.name):
+        raise UserError(f"{method.name!r} will not do as a method's name. Use small letters, digits and _.")
+    if method.name in METHODS and METHODS[method.name].maps.__module__ == saliency.__name__:
+        raise UserError(f"{method.name} is one of our methods. Choose another name.")
+    METHODS[method.name] = method
+
+
+register_method(Method("mask", saliency.mask, needs=(Masked,)))
+register_method(Method("greydanus", saliency.greydanus, slow=True, title="Greydanus"))
+register_method(Method("occlusion", saliency.occlusion, slow=True))
+register_method(Method("gradcam", saliency.gradcam, needs=(Layered,), title="Grad-CAM"))
+register_method(Method("gradient_x_activation", saliency.gradient_x_activation, needs=(Layered,)))
+register_method(Method("integrated_gradients", saliency.integrated_gradients, needs=(Differentiable,), slow=True))
+register_method(Method("random", saliency.random, baseline=True))
+register_method(Method("centre", saliency.centre, baseline=True))
+
+
+class Choice(NamedTuple):
+    methods: list[Method]
+    skipped: dict[str, str]  # why, by name
+
+
+def method_named(name: Named) -> Method:
+    """A registered name, `module:name`, a `Method`, or just its function."""
+    found = import_name(name) if isinstance(name, str) and ":" in name else name
+    if isinstance(found, Method):
+        return found
+    if callable(found):
+        return Method(re.sub(r"\W", "", getattr(found, "__name__", "own")), found)
+    key = str(found).lower().replace("-", "_")
+    key = OTHER_SPELLINGS.get(key, key)
+    if key not in METHODS:
+        raise UserError(f"There is no method {found}.{suggestion(key, METHODS)} Choose from {list(METHODS)}.")
+    return METHODS[key]
+
+
+def choose_methods(wanted: Sequence[Named] | None, agent: Agent, baselines: bool) -> Choice:
+    """By default all that the agent allows. One that is asked for and cannot work is an error."""
+    candidates = [method_named(name) for name in wanted or ()]
+    candidates = candidates or [method for method in METHODS.values() if baselines or not method.baseline]
+    choice = Choice([], {})
+    for method in {method.name: method for method in candidates}.values():
+        lacking = [need for need in method.needs if not _has(agent, need)]
+        if not lacking:
+            choice.methods.append(method)
+            continue
+        reason = LACKING.get(lacking[0], f"this policy is not {lacking[0].__name__}")
+        if wanted:
+            raise UserError(f"Leave {method.name} out of methods: {reason}. greydanus and occlusion work on any.")
+        choice.skipped[method.name] = reason
+    return choice
+
+
+def maps_by(method: Method, probe: Probe) -> Maps:
+    """On the probe's grid, so that methods can be compared."""
+
+    def on_grid(found: Tensor) -> Tensor:
+        return found if found.shape[1:] == probe.grid.shape else probe.grid.pool(_stretched(found, probe))
+
+    return Maps(*(None if found is None else on_grid(found) for found in _checked(method, probe)))
+
+
+def pixel_maps_by(method: Method, probe: Probe) -> Maps:
+    """At the picture's own size."""
+
+    def on_pixels(found: Tensor) -> Tensor:
+        return probe.grid.smooth(found) if found.shape[1:] == probe.grid.shape else _stretched(found, probe)
+
+    return Maps(*(None if found is None else on_pixels(found) for found in _checked(method, probe)))
+
+
+def _has(agent: Agent, ability: type) -> bool:
+    if ability is Masked:
+        return isinstance(agent, Masked) and bool(agent.masked_branches)
+    return isinstance(agent, ability)
+
+
+def _stretched(found: Tensor, probe: Probe) -> Tensor:
+    if found.shape[1:] == probe.camera.size:
+        return found
+    return torch.nn.functional.interpolate(found[:, None], probe.camera.size, mode="bilinear")[:, 0]
+
+
+def _checked(method: Method, probe: Probe) -> list[Tensor | None]:
+    """On the CPU. Of a signed map, its size."""
+    answer, count, maps = method.maps(probe), count_of(probe.obs), []
+    for found in answer if isinstance(answer, tuple) else (answer,):
+        if found is not None:
+            found = (found.detach().cpu() if isinstance(found, Tensor) else torch.tensor(np.array(found))).float().abs()
+            if found.dim() != 3 or len(found) != count or not found.isfinite().all():
+                raise UserError(
+                    f"The method {method.name} gave shape {tuple(found.shape)}, or numbers that are not finite. "
+                    f"Return maps of shape ({count}, height, width)."
+                )
+        maps.append(found)
+    return maps

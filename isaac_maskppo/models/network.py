@@ -1,0 +1,295 @@
+"""The paper's grasping network (section IV-H), and cheaper ones of its shape. Plain torch: no rl-games needed."""
+
+from __future__ import annotations
+
+import math
+from typing import Dict, List, Literal, Mapping, Optional, Sequence, Tuple
+
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor, nn
+
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.machine import reads_are_free
+from isaac_maskppo.contracts.observation import Camera, Observation, named
+from isaac_maskppo.contracts.validation import Settings, any_case
+from isaac_maskppo.models.actor_critic import MaskedActorCritic, being_exported
+from isaac_maskppo.models.conv_lstm import ConvLSTM
+from isaac_maskppo.models.encoder import (
+    EDGE_CHANNELS,
+    FAST_LAYERS,
+    PAPER_LAYERS,
+    VECTOR_CHANNELS,
+    ConvBlock,
+    Surround,
+    VectorEncoder,
+    edges_of,
+    extractor,
+)
+from isaac_maskppo.models.gated_memory import GatedMemory
+from isaac_maskppo.models.heads import CategoricalHead, GaussianHead
+from isaac_maskppo.models.locating_branch import LocatingBranch
+from isaac_maskppo.models.mask_score import ContrastScore
+from isaac_maskppo.models.masked_branch import MaskedBranch
+from isaac_maskppo.models.matching import ColourMatching
+from isaac_maskppo.models.pooling_branch import PoolingBranch
+
+CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
+TARGET_CHANNELS = 32
+MOST_WINDOWS = 256
+MOST_PICTURES_SOUGHT = 8
+
+
+class NetworkSettings(Settings):
+    size: Literal["paper", "lite", "fast"] = "paper"
+    width: Optional[int] = Field(None, ge=4, le=256, multiple_of=2)  # of the memory; None follows `size`
+    masks: bool = True
+    windows: Optional[int] = Field(None, ge=1, le=MOST_WINDOWS)  # that a sealed network reads. None: a soft mask
+    surround_layers: int = Field(0, ge=0, le=12)
+    modulation: bool = False
+    matching: bool = False
+    pooling: bool = False
+    edges: bool = False  # the first camera is seen only by its edges
+    hidden: int = Field(128, ge=1, le=4096)
+    initial_sigma: float = Field(0.5, gt=0)
+    camera_key: str = "camera"
+    target_key: Optional[str] = "target"  # used if the observation has it
+    other_cameras: List[str] = []  # each has its own encoder, and its own part of the masks
+    vectors: List[str] = []
+    categories: Dict[str, Tuple[int, int]] = {}  # of the vectors that are a discrete choice: first value and count
+    least_side: int = Field(0, ge=0, le=512)  # a picture whose longer side is shorter is enlarged, by a whole factor
+
+    _lower_size = field_validator("size", mode="before")(any_case)
+
+    @staticmethod
+    def of_network(section: Mapping[str, object]) -> NetworkSettings:
+        """From rl-games' `network` section, which has more."""
+        return NetworkSettings.picked(
+            {key: one for key, one in section.items() if one is not None or key == "target_key"}
+        )
+
+
+class CameraNetwork(MaskedActorCritic):
+    """Encodes an observation's cameras, target picture and vectors. A subclass adds the memory and the branches.
+
+    Pictures keep their environment's layout. uint8 is scaled to 0 to 1, and floats are taken as they are.
+    """
+
+    bf16_branches = True
+
+    def __init__(
+        self, settings: NetworkSettings, shapes: Mapping[str, Sequence[int]], actions: int, discrete: bool = False
+    ) -> None:
+        super().__init__()
+        self.camera_key = settings.camera_key
+        self.target_key = settings.target_key if settings.target_key in shapes else None
+        seen = [self.camera_key, *settings.other_cameras]
+        self._cameras = {key: _camera(key, shapes) for key in filter(None, (*seen, self.target_key))}
+        self._zooms = {
+            key: max(1, math.ceil(settings.least_side / max(one.size))) for key, one in self._cameras.items()
+        }
+        fast = settings.size == "fast"
+        layers, depth = FAST_LAYERS if fast else PAPER_LAYERS, settings.width or CHANNELS[settings.size]
+        self._grids = {key: _grid(self._cameras[key], self._zooms[key], layers) for key in seen}
+        self.grid = self._grids[self.camera_key]
+        self.inputs = [*self._cameras, *settings.vectors]
+        self.depth = depth  # of the feature map
+        self._edges = settings.edges
+        channels = EDGE_CHANNELS if settings.edges else self._cameras[self.camera_key].channels
+        self.camera_extractor = extractor(channels, depth, layers)
+        self.other_extractors = nn.ModuleList(extractor(self._cameras[key].channels, depth, layers) for key in seen[1:])
+        self._add_memory(settings, depth)  # here, since a stored optimiser knows the weights by their order
+        context = 0
+        if self.target_key:
+            context = TARGET_CHANNELS
+            self.target_extractor = extractor(self._cameras[self.target_key].channels, depth, layers)
+            self.target_summary = nn.Sequential(nn.Conv2d(depth, context, 3, padding=1), nn.ReLU())
+        if settings.modulation and not self.target_key:
+            raise UserError("The network's modulation needs a picture of the target. Set target_key, or turn it off.")
+        self.target_modulation = nn.Linear(context, 2 * depth) if settings.modulation else None
+        if settings.matching and not (self.target_key and fast and all(map(_is_colour, self._cameras.values()))):
+            raise UserError("The network's matching needs network=fast and colour pictures, one of them the target's.")
+        if settings.matching and settings.edges:
+            raise UserError("The network's matching needs the colours that edges leaves out. Turn one of them off.")
+        if settings.pooling and not fast:
+            raise UserError("The network's pooling needs network=fast. Add that, or turn it off.")
+        self.matching = ColourMatching(depth, local=bool(settings.windows)) if settings.matching else None
+        self.vector_encoder = None
+        if settings.vectors:
+            self.vector_encoder = VectorEncoder({key: shapes[key] for key in settings.vectors}, settings.categories)
+            context += VECTOR_CHANNELS
+        self._add_branches(settings, depth, actions, context)
+        self.head = CategoricalHead() if discrete else GaussianHead(actions, settings.initial_sigma)
+        self.initialise()
+        if self.matching:  # the first masks lie on what has the target's colours
+            self.matching.modulation.weight.data.mul_(0.2).add_(0.1)
+
+    @property
+    def grids(self) -> Mapping[str, Grid]:
+        return self._grids
+
+    def _add_memory(self, settings: NetworkSettings, depth: int) -> None:
+        raise NotImplementedError
+
+    def _add_branches(self, settings: NetworkSettings, depth: int, actions: int, context: int) -> None:
+        raise NotImplementedError
+
+    def _spread(self, features: Tensor) -> Tensor:
+        """What one camera's cells are told of each other."""
+        return features
+
+    def encode(self, obs: Observation) -> tuple[Tensor, Tensor | None]:
+        parts = named(obs)
+        summary, colours = self._summarise(parts[self.target_key]) if self.target_key else (None, None)
+        maps = []
+        for key, layers in zip(self._grids, (self.camera_extractor, *self.other_extractors)):
+            pictures = self._as_input(key, parts[key])
+            features = layers(pictures)
+            if self.target_modulation:  # FiLM, ahead of the masks, so that they can follow the target
+                scale, shift = self.target_modulation(summary)[..., None, None].chunk(2, 1)
+                features = torch.addcmul(shift, features, 1 + scale).relu()
+            if self.matching:
+                features = self.matching(pictures, features, colours)
+            maps.append(self._spread(features))
+        context = summary
+        if self.vector_encoder:
+            vectors = self.vector_encoder(parts)
+            context = vectors if summary is None else torch.cat([summary, vectors], 1)
+        if len(maps) == 1:
+            return maps[0], context
+        return torch.cat(
+            [nn.functional.pad(one, (0, 0, 0, self.mask_shape[0] - one.shape[2])) for one in maps], 3
+        ), context
+
+    def _summarise(self, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The target's picture as a vector and, for `matching`, as colours."""
+        assert self.target_key is not None
+        pictures, which = targets, None
+        if targets.stride(0) == 0:  # one picture, expanded
+            pictures = targets[:1]
+        elif not being_exported() and reads_are_free(targets.device):
+            pictures, which = distinct_rows(targets)
+        images = self._as_input(self.target_key, pictures)
+        features = self.target_extractor(images)
+
+        def for_each_row(rows: Tensor) -> Tensor:
+            if which is None:
+                return rows.expand(targets.shape[0], *rows.shape[1:])
+            return rows.index_select(0, which.to(rows.device))
+
+        # Averaged over the picture: 8,192 inputs that never change would act as a bias with a huge learning rate.
+        summary = for_each_row(self.target_summary(features).float().mean((2, 3)))
+        return summary, for_each_row(self.matching.describe(images, features)) if self.matching else None
+
+    @property
+    def calibrated(self) -> bool:
+        return bool(self.get_buffer("camera_extractor.0.norm.num_batches_tracked"))
+
+    @torch.no_grad()
+    def calibrate(self, obs: Mapping[str, Tensor]) -> None:
+        """Sets BatchNorm's statistics from these observations."""
+        extractors = dict(zip(self._grids, (self.camera_extractor, *self.other_extractors)))
+        if self.target_key:
+            extractors[self.target_key] = self.target_extractor
+        for key, layers in extractors.items():
+            images = self._as_input(key, obs[key][:256]).float()
+            for block in layers.children():
+                assert isinstance(block, ConvBlock)
+                images = block.calibrate(images)
+        if self.vector_encoder:
+            self.vector_encoder.calibrate(obs)
+
+    def _as_input(self, key: str, pictures: Tensor) -> Tensor:
+        images = self._cameras[key].read({key: pictures.to(self.memory.conv.weight.device)})
+        if images.dtype == torch.uint8:
+            images = images.to(torch.bfloat16 if self.bf16 else torch.float32).div_(255)
+        elif not images.is_floating_point():
+            images = images.float()
+        if self._edges and key == self.camera_key:
+            images = edges_of(images)
+        return images if self._zooms[key] == 1 else nn.functional.interpolate(images, scale_factor=self._zooms[key])
+
+
+class GraspNetwork(CameraNetwork):
+    """A memory that keeps the picture's layout, and a soft mask on each branch."""
+
+    policy: MaskedBranch
+    value: MaskedBranch
+
+    def __init__(
+        self, settings: NetworkSettings, shapes: Mapping[str, Sequence[int]], actions: int, discrete: bool = False
+    ) -> None:
+        super().__init__(settings, shapes, actions, discrete)
+        if isinstance(self.memory, GatedMemory):
+            self._start_on_what_stands_out(self.memory)
+
+    @torch.no_grad()
+    def _start_on_what_stands_out(self, memory: GatedMemory) -> None:
+        """Makes the first masks bright where the encoder is most active, which after BatchNorm is on anything rare."""
+        for weight in self.surround.parameters():
+            weight.mul_(0.1)
+        memory.pass_inputs_through()
+        for attention in (self.policy.attention, self.value.attention):
+            if isinstance(attention, ContrastScore):
+                attention.start_evenly()
+
+    def _add_memory(self, settings: NetworkSettings, depth: int) -> None:
+        self.surround = Surround(depth, settings.surround_layers)
+        self.memory = GatedMemory(depth) if settings.size == "fast" else ConvLSTM(depth, depth)
+
+    def _add_branches(self, settings: NetworkSettings, depth: int, actions: int, context: int) -> None:
+        self.policy = self._branch(settings, depth, actions, context)
+        self.value = self._branch(settings, depth, 1, context)
+
+    def _branch(self, settings: NetworkSettings, depth: int, outputs: int, context: int) -> MaskedBranch:
+        if settings.size == "fast":
+            kind = PoolingBranch if settings.pooling else LocatingBranch
+            return kind(depth, self.mask_shape, outputs, settings.masks, settings.hidden, context)
+        cells = self.mask_shape[0] * self.mask_shape[1]
+        return MaskedBranch(depth, cells, outputs, settings.masks, settings.hidden, context)
+
+    def _spread(self, features: Tensor) -> Tensor:
+        return self.surround(features)
+
+
+def _camera(key: str, shapes: Mapping[str, Sequence[int]]) -> Camera:
+    if not 2 <= len(shapes.get(key, ())) <= 4:
+        raise UserError(
+            f"The mask network needs an image {key!r}, such as (height, width, channels), but the observation is "
+            f"{dict(shapes)}. Set the network's camera_key."
+        )
+    return Camera(key, tuple(shapes[key]))
+
+
+def _is_colour(camera: Camera) -> bool:
+    return camera.channels == 3
+
+
+def _grid(camera: Camera, zoom: int, layers: Sequence[tuple[int, int, int]]) -> Grid:
+    """In the picture's own pixels."""
+    height, width = camera.size
+    grid = Grid.behind((zoom * height, zoom * width), layers)
+    if min(grid.shape) < 1:
+        raise UserError(
+            f"The fast network needs images of 8 x 8 pixels or more, not {height} x {width}. Set least_side."
+        )
+    return grid if zoom == 1 else Grid(grid.shape, grid.stride / zoom, (grid.offset + 0.5) / zoom - 0.5, camera.size)
+
+
+def distinct_rows(batch: Tensor) -> tuple[Tensor, Tensor]:
+    """`rows` and `which`, with `rows[which] == batch`. Far quicker than `torch.unique` for a few large rows."""
+    flat = batch.flatten(1).contiguous()
+    if flat.shape[1] * flat.element_size() % 8 == 0:
+        flat = flat.view(torch.int64)  # eight bytes to a comparison
+    which = torch.full((len(flat),), -1, device=flat.device)
+    firsts: list[int] = []
+    while len(firsts) < MOST_PICTURES_SOUGHT:
+        first = int(which.argmin()) if firsts else 0
+        which.masked_fill_((flat == flat[first]).all(1), len(firsts))
+        firsts.append(first)
+        if which.min() >= 0:
+            return batch[firsts], which
+    changes = torch.ones_like(which, dtype=torch.bool)  # there are many, but an episode's steps lie side by side
+    changes[1:] = (flat[1:] != flat[:-1]).any(1)
+    return batch[changes], changes.cumsum(0) - 1

@@ -1,0 +1,33 @@
+"""Sorts runs into variants: those that differ in nothing but their seed."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from isaac_maskppo.contracts.privacy import without_private_paths
+from isaac_maskppo.contracts.tree import is_under, leaves
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+
+SHAPES_LEARNING = ("task", "train", "network", "num_envs", "max_steps", "mask_loss")
+MOST_KEYS_NAMED = 2
+
+
+def variant_names(runs: Sequence[Checkpoint]) -> list[str]:
+    """One for each run: its `train`, then whatever tells it from other runs with that `train`."""
+    settings, names = [_settings(run) for run in runs], []
+    for run, own in zip(runs, settings):
+        peers = [other for other in settings if other["train"] == own["train"]]
+        keys = dict.fromkeys(key for other in peers for key in other)
+        differing = [key for key in keys if any(other.get(key) != own.get(key) for other in peers)]
+        shown = {key: without_private_paths(own.get(key)) for key in differing[:MOST_KEYS_NAMED]}
+        alike = [other for other in peers if all(without_private_paths(other.get(key)) == shown[key] for key in shown)]
+        distinct = [other for index, other in enumerate(alike) if other not in alike[:index]]
+        number = [f"#{distinct.index(own) + 1}"] if len(distinct) > 1 else []
+        names.append(" ".join([run.choices["train"], *(f"{key}={shown[key]}" for key in shown), *number]))
+    return names
+
+
+def _settings(run: Checkpoint) -> dict[str, Any]:
+    """The most telling keys come first."""
+    own = {key: value for key, value in leaves(run.config).items() if is_under(key, SHAPES_LEARNING)}
+    return {**run.choices, "network": own.get("network", "paper"), "step": run.step, **own}

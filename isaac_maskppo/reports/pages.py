@@ -1,0 +1,61 @@
+"""Self-contained HTML pages. Every value is escaped, and nothing is fetched."""
+
+from __future__ import annotations
+
+import base64
+import io
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from isaac_maskppo.contracts.files import write_atomically, write_bytes
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.wording import counted
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys keep their order
+_templates.filters["counted"] = counted
+LARGEST_EXACT = 256  # pixels
+
+
+def write_page(path: Path, template: str, provenance: Record | None, **values: object) -> None:
+    stream = _templates.get_template(template).stream({**values, "provenance": provenance})
+    write_atomically(path, lambda file: stream.dump(file, "utf-8"))
+
+
+def data_uri(contents: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(contents).decode()}"
+
+
+def picture_uri(picture: np.ndarray, exact: bool = False) -> str:
+    """What an agent sees is kept exactly; a large outside view need not be."""
+    kind, file = "png" if exact or len(picture) <= LARGEST_EXACT else "jpeg", io.BytesIO()
+    Image.fromarray(picture).save(file, kind)
+    return data_uri(file.getvalue(), kind)
+
+
+def figure_files(*stems: str) -> list[str]:
+    return [f"{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]
+
+
+def save_figure(stem: Path, figure: Figure, dpi: int = 130) -> str:
+    """Writes it as PNG and PDF, and returns it for a page."""
+    files = {kind: io.BytesIO() for kind in ("png", "pdf")}
+    for kind, file in files.items():
+        figure.savefig(file, format=kind, dpi=dpi)
+        figure.set_layout_engine(None)  # it is laid out now, and that is the slow half of saving
+        write_bytes(stem.with_name(f"{stem.name}.{kind}"), file.getvalue())
+    return data_uri(files["png"].getvalue(), "png")
+
+
+def literal(text: str) -> str:
+    """For a figure, where $ would begin a formula."""
+    return text.replace("$", r"\$")

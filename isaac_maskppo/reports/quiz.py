@@ -1,0 +1,125 @@
+"""Builds the paper's user study (section IV-I) as three offline pages, and an answer key that stays apart."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import write_json
+from isaac_maskppo.contracts.method import Probe
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.task import Narrated, Scripted, Sight, Watchable
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.evaluation import Moment, play
+from isaac_maskppo.explain.maps.methods import METHODS, maps_by
+from isaac_maskppo.explain.sampling import Reservoir
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.reports.overlay import overlay
+from isaac_maskppo.reports.pages import data_uri, picture_uri, write_page
+from isaac_maskppo.reports.recorder import EpisodeRecorder
+
+CONDITIONS = {"none": "quiz_a.html", "greydanus": "quiz_b.html", "mask": "quiz_c.html"}  # names that give nothing away
+ACTION_QUESTIONS, TARGET_PICTURES = 10, 3
+
+
+class Still(NamedTuple):
+    sight: Sight
+    probe: Probe
+
+
+def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenance: Record) -> None:
+    """The pages say nothing of the agent: its task's name would give the target away. The key does."""
+    if not isinstance(subject.task, Narrated):
+        raise UserError("The quiz asks about actions by name, which only grasping and Atari have.")
+    commentary, seed = subject.task.commentary, subject.seed
+    by_choice, target, openings = _collect(subject, episodes)
+    # Takes each action in turn, so that always giving the commonest answer does not pay.
+    turns = [
+        (rank, choice) for rank in range(ACTION_QUESTIONS) for choice in by_choice if rank < len(by_choice[choice])
+    ]
+    if len(turns) < ACTION_QUESTIONS:
+        raise UserError(
+            f"Only {counted(len(turns), 'frame')} had a clear action, of {ACTION_QUESTIONS} needed. Raise episodes."
+        )
+    questions: list[Record] = [
+        {"kind": "action", "text": "What will the agent do now?", "choices": commentary.choices, "answer": choice}
+        for _, choice in turns[:ACTION_QUESTIONS]
+    ]
+    shown = [[by_choice[choice][rank]] for rank, choice in turns[:ACTION_QUESTIONS]]
+    order = np.random.default_rng(seed).permutation(ACTION_QUESTIONS)
+    questions, shown = [questions[k] for k in order], [shown[k] for k in order]
+    if target in commentary.objects:  # a pool has no list to choose from
+        text = "Which object is the robot trying to grasp?"
+        # It comes first, and the page then puts it away: in the other frames the hand is closing in on the target.
+        questions.insert(0, {"kind": "target", "text": text, "choices": commentary.objects, "answer": target})
+        shown.insert(0, openings)
+
+    pictures = {condition: [[_picture(condition, one) for one in many] for many in shown] for condition in CONDITIONS}
+    identity = hashlib.sha256(json.dumps(pictures["mask"]).encode()).hexdigest()[:12]
+    demonstration = _demonstration(subject)
+    for condition, file in CONDITIONS.items():
+        write_page(
+            out / file,
+            "quiz.html",
+            None,
+            name=title,
+            identity={"quiz": identity, "condition": condition},
+            introduction=commentary.introduction,
+            demonstration=demonstration,
+            asks_target=questions[0]["kind"] == "target",
+            questions=zip(questions, pictures[condition]),
+        )
+    write_json(
+        out / "key.json",
+        {"quiz": identity, "name": title, "task": commentary.kind, "questions": questions, "provenance": provenance},
+    )
+
+
+def _collect(subject: Subject, episodes: int) -> tuple[dict[str, list[Still]], str | None, list[Still]]:
+    """Frames by the action taken, the first episode's target, and first frames of episodes with that target."""
+    task, seed = subject.task, subject.seed
+    assert isinstance(task, Narrated) and isinstance(task, Watchable)
+    samples: dict[str, Reservoir[Still]] = {
+        choice: Reservoir(ACTION_QUESTIONS, seed) for choice in task.commentary.choices
+    }
+    openings: dict[str | None, Reservoir[Still]] = defaultdict(lambda: Reservoir(TARGET_PICTURES, seed))
+
+    def watch(moment: Moment) -> None:
+        probe = subject.probes(moment.obs, moment.state)[0]
+        for env in (moment.episode >= 0).nonzero().flatten().tolist():
+            choice = task.commentary.remark(env, moment.output, probe.grid).choice
+            opening = openings[task.commentary.target_name(env)] if moment.time[env] == 0 else None
+            for reservoir in filter(None, (samples.get(choice or ""), opening)):
+                if reservoir.wants_next():
+                    reservoir.keep(Still(task.sight(env), probe.rows([env])))
+
+    subject.play(episodes, watch=watch)
+    target = next(iter(openings))
+    return {choice: reservoir.items for choice, reservoir in samples.items()}, target, openings[target].items
+
+
+def _picture(condition: str, still: Still) -> list[str]:
+    """The plain picture and, unless the condition is `none`, the policy's map over it."""
+    sight, pictures = still.sight, [still.sight.backdrop]
+    if condition != "none":
+        found = maps_by(METHODS[condition], still.probe).policy
+        assert found is not None
+        values = found[0].numpy()
+        pictures.append(overlay(sight.backdrop, values / (values.max() or 1), sight.rows, still.probe.grid))
+    return [picture_uri(picture) for picture in pictures]
+
+
+def _demonstration(subject: Subject) -> str:
+    """Random play, which shows the task and teaches nothing about the agent."""
+    task, seed = subject.task, subject.seed + 1
+    assert isinstance(task, Scripted) and isinstance(task, Watchable)
+    with EpisodeRecorder(task, 1) as recorder, tempfile.TemporaryDirectory() as folder:
+        play(task, task.scripted_policy("random", seed), 1, seed, recorder)
+        return data_uri(recorder.write(Path(folder))[0].read_bytes(), "gif")

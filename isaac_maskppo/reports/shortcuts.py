@@ -1,0 +1,102 @@
+"""The shortcuts that were found, for the terminal and for `shortcuts.html`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_page
+from isaac_maskppo.reports.tables import Table, as_text, number, table_files, with_interval, write_tables
+
+TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs")
+FILES = ("shortcuts.html", "shortcuts.json", *figure_files("shortcuts"), *table_files(*TABLES))
+
+
+def tables(result: Tree) -> list[Table]:
+    measure = result["measure"]
+    factors = [
+        {
+            "change": name,
+            measure: number(one["score"]),
+            "drop": _drop(one),
+            "flagged": "yes" if one["flagged"] else "no",
+            "to train it away": one["advice"] if one["flagged"] else "",
+        }
+        for name, one in result["factors"].items()
+    ]
+    strengths = [
+        {"factor": name, **{f"drop at {level['strength']:g}": _drop(level) for level in one["strengths"]}}
+        for name, one in result["factors"].items()
+        if "strengths" in one
+    ]
+    inputs = [
+        {
+            "input": name,
+            "drop when blanked": _drop(one["blank"]),
+            "when swapped": _drop(one["swap"]) if one["swap"] else "it never changes",
+            "influence": number(one["influence"]),
+            "used": "no" if one["unused"] else "yes",
+        }
+        for name, one in result["inputs"].items()
+    ]
+    found = [
+        Table(
+            TABLES[0],
+            "What it depends on, the most first",
+            factors,
+            f"The drop is in {measure}, against the same episodes unchanged.",
+        ),
+        Table(TABLES[1], "By strength", strengths, "For the task's own factors that were flagged. 1 is full strength."),
+        Table(
+            TABLES[2],
+            "Its inputs",
+            inputs,
+            "A swapped input comes from another episode. Influence is how far the outputs move with another frame's "
+            "input, as a share of how far they differ between frames. Needing an input is no shortcut.",
+        ),
+    ]
+    return [table for table in found if table.rows]
+
+
+def shortcuts_as_text(result: Tree) -> str:
+    return f"{as_text(tables(result))}\n\nVerdict: {result['verdict']}"
+
+
+def write_shortcuts_page(out: Path, name: str, result: Tree, pictures: Mapping[str, np.ndarray]) -> None:
+    write_tables(out, tables(result))
+    shown = [
+        {
+            "name": key,
+            "picture": picture_uri(pictures[key]),
+            **result["factors"].get(key, {"description": "", "flagged": False}),
+        }
+        for key in ("unchanged", *result["factors"])
+        if key == "unchanged" or not np.array_equal(pictures[key], pictures["unchanged"])
+    ]
+    chart = save_figure(out / "shortcuts", _chart(result))
+    values = {"result": result, "tables": tables(result), "chart": chart, "pictures": shown}
+    write_page(out / "shortcuts.html", "shortcuts.html", result["provenance"], name=name, **values)
+
+
+def _drop(one: Tree) -> str:
+    return with_interval({"mean": one["drop"], "ci95": one["ci95"], "count": 0}, signed=True)
+
+
+def _chart(result: Tree) -> Figure:
+    factors = result["factors"]
+    figure = Figure((6, 1.2 + 0.26 * len(factors)), layout="constrained")
+    panel = figure.subplots()
+    for place, one in enumerate(factors.values()):
+        panel.barh(place, one["drop"], color="#d55e00" if one["flagged"] else "#bbbbbb")
+        panel.plot(one["ci95"], [place, place], color="black", linewidth=1)
+    panel.axvline(0, color="black", linewidth=0.5)
+    if result["baseline"] > 0:  # so that a small drop looks small
+        panel.axvline(result["baseline"], color="black", linestyle=":", label="all of it")
+        panel.legend(fontsize=9, loc="lower right")
+    panel.set_yticks(range(len(factors)), [literal(name) for name in factors])
+    panel.set(xlabel=f"drop in {result['measure']} (orange: flagged)", ylim=(len(factors) - 0.4, -0.6))
+    return figure

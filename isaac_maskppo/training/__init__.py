@@ -1,0 +1,1 @@
+"""Learners, and what they share: settings, run folders and checkpoints."""

@@ -1,0 +1,149 @@
+"""A3C behind the `maskppo` command: starts the workers, gathers their reports into a `Run`, and ends them."""
+
+from __future__ import annotations
+
+import multiprocessing
+import statistics
+import time
+from contextlib import closing
+from multiprocessing.connection import wait
+from typing import Any
+
+import torch
+from gymnasium import spaces
+
+from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.machine import check_memory, resolve_device, usable_cores, uses_bf16
+from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.models.settings import MaskLossSettings
+from isaac_maskppo.training.a3c.network import AtariNetwork
+from isaac_maskppo.training.a3c.settings import A3cSettings
+from isaac_maskppo.training.a3c.shared import SharedState
+from isaac_maskppo.training.a3c.worker import Report, work
+from isaac_maskppo.training.config.building import build_task
+from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.run import Run, Score
+
+SECONDS_BETWEEN_LOGS = 2
+BYTES_PER_WORKER, BYTES_PER_ROLLOUT_STEP = 200_000_000, 3_000_000
+MOST_GAMES_TO_EVALUATE = 100  # side by side
+
+
+class A3cLearner:
+    algorithm = "a3c"
+    score = Score("reward_per_life", "clipped reward per life", ".2f", window=200)
+
+    def __init__(self, cfg: TrainingSettings, resumed: Checkpoint | None) -> None:
+        self._cfg = cfg
+        settings = A3cSettings.of_section(cfg.train, "train")
+        self._workers = workers = settings.workers or min(usable_cores(), cfg.num_envs or usable_cores())
+        games, spare = divmod(cfg.num_envs or workers * settings.games_per_worker, workers)
+        if spare:
+            raise UserError(f"num_envs={cfg.num_envs} must be a multiple of train.workers={workers}.")
+        self._settings = settings.model_copy(update={"games_per_worker": games})
+        cfg.fix_schedule(games * settings.rollout_length)
+        if MaskLossSettings.parse(cfg.mask_loss, "mask_loss").weight and not any(dict(settings.network).values()):
+            raise UserError("mask_loss.weight is set, but this network has no masks. Use train=MaskA3C_MaskattL.")
+        if cfg.sigma is not None:
+            raise UserError("sigma is for continuous actions. Leave it out, or change train.entropy_coef.")
+        device = resolve_device(cfg.rl_device, "rl_device")
+        needed = workers * (BYTES_PER_WORKER + games * settings.rollout_length * BYTES_PER_ROLLOUT_STEP)
+        check_memory(needed, device, "Lower train.workers or train.games_per_worker.")
+        with closing(build_task(cfg, 1)) as task:
+            shape, actions = list(task.observation_space.shape or ()), spaces.flatdim(task.action_space)
+        self._interface = {"observation_shape": shape, "actions": actions}
+        self._network = AtariNetwork(settings.network, shape, actions)
+        if resumed:
+            with resumed.expecting_fit():
+                self._network.load_state_dict(resumed.state["model"])
+                self._shared = SharedState(self._network, resumed.step, resumed.state.get("optimizer"))
+        else:
+            self._shared = SharedState(self._network, 0)
+        precision = "bf16" if uses_bf16(cfg.precision, device) else "fp32"
+        sizes = f"{counted(workers, 'worker')} with {counted(games, 'game')} each"
+        self.summary = f"{cfg.task['game']}, {sizes}, on {device} in {precision}"
+
+    @staticmethod
+    def score_for(task_kind: type) -> Score:
+        return A3cLearner.score
+
+    def evaluation_task(self, episodes: int) -> Task:
+        return build_task(self._cfg, min(episodes, MOST_GAMES_TO_EVALUATE))
+
+    def train(self, run: Run) -> None:
+        run.start(self._state)
+        if run.step >= self._cfg.last_step:
+            return
+        context = multiprocessing.get_context("forkserver")  # workers share torch's pages, and inherit no threads
+        context.set_forkserver_preload(
+            ["isaac_maskppo.training.a3c.worker", "torch._dynamo"]
+        )  # Adam imports the second
+        workers = {}
+        try:
+            for number in range(self._workers):
+                ours, theirs = context.Pipe(duplex=False)
+                arguments = number, self._cfg, self._settings, self._shared, theirs
+                process = context.Process(target=work, args=arguments, name=f"Worker {number}")
+                process.start()
+                workers[ours] = process
+                theirs.close()
+            self._follow(workers, run)
+        finally:
+            for process in workers.values():
+                process.kill()
+            for pipe, process in workers.items():
+                process.join()
+                pipe.close()
+
+    def _follow(self, workers: dict[Any, Any], run: Run) -> None:
+        reports: list[Report] = []
+        logged = time.monotonic()
+        while run.step < self._cfg.last_step:
+            for pipe in wait(list(workers), timeout=1):
+                message = _receive(pipe, workers[pipe])
+                if isinstance(message, str):
+                    if reports:
+                        self._log(reports, run)
+                    run.save()
+                    raise UserError(
+                        f"{workers[pipe].name} stopped: {message}. Step {run.step:,} is saved; resume with "
+                        f"{run.resuming}"
+                    )
+                reports.append(message)
+                self._shared.step += message.steps
+                for glimpse in message.glimpses:
+                    assert run.on_step is not None
+                    masks = (None if mask is None else torch.from_numpy(mask) for mask in glimpse.masks)
+                    run.on_step(glimpse, Maps(*masks), self._network.grid)
+            due = run.stopping or self._shared.step >= self._cfg.last_step
+            if reports and (due or time.monotonic() - logged > SECONDS_BETWEEN_LOGS):
+                self._log(reports, run)
+                reports, logged = [], time.monotonic()
+            elif not reports:
+                run.stop_if_asked()
+
+    def _log(self, reports: list[Report], run: Run) -> None:
+        series: dict[str, list[float]] = {"game_score": [score for one in reports for score in one.game_scores]}
+        for report in reports:
+            for name, value in report.metrics.items():
+                series.setdefault(name, []).append(value)
+        metrics = {name: statistics.fmean(values) for name, values in series.items() if values}
+        run.update(int(self._shared.step), metrics, [reward for one in reports for reward in one.life_rewards])
+
+    def _state(self) -> dict[str, Any]:
+        self._shared.copy_to(self._network)
+        if not self._shared.weights.isfinite().all():
+            raise UserError("Training diverged. The last checkpoint is intact; resume it with a lower learning rate.")
+        adam = {name: tensor.clone() for name, tensor in self._shared.adam.items()}
+        return {"model": self._network.state_dict(), "optimizer": adam, **self._interface}
+
+
+def _receive(pipe: Any, process: Any) -> Report | str:
+    try:
+        return pipe.recv()
+    except (EOFError, OSError):
+        process.join()
+        return f"it was killed (exit code {process.exitcode}), as happens when memory runs out"

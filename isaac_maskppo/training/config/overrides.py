@@ -1,0 +1,71 @@
+"""Reads command-line overrides before Hydra does, to catch what its grammar or its messages would garble."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import NamedTuple, Sequence
+
+from isaac_maskppo.contracts.errors import UserError, shortened
+from isaac_maskppo.sim.importer.descriptions import PREFIX
+from isaac_maskppo.training.config.registry import known_choice
+
+GROUPS = ("task", "train", "recipe", "sim")
+# Paths and names. Hydra would refuse `(`, `,` or an accent in them, and read 007 as 7.
+TEXT_KEYS = (
+    "against", "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "objects", "out", "policy",
+    "recording", "run_dir", "task.game", "task.id", "task.pool", "task.robot.urdf", "task.target_picture",
+    "wandb_entity", "wandb_group", "wandb_logcode_dir", "wandb_name", "wandb_project",
+)  # fmt: skip
+MOST_CHARACTERS, MOST_DIGITS, MOST_DEPTH = 8192, 30, 10  # of an argument, a whole number in it, and its brackets
+
+
+class Overrides(NamedTuple):
+    choices: dict[str, str]  # by group
+    texts: dict[str, str | None]  # by key
+    for_hydra: list[str]
+    objects: list[str]  # edits to task.objects, which apply on top of a checkpoint's
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.texts, *(override.partition("=")[0].lstrip("+~") for override in self.for_hydra)]
+
+
+def read_overrides(arguments: Sequence[str]) -> Overrides:
+    overrides = Overrides({}, {}, [], [])
+    for argument in arguments:
+        check_text(argument)
+        key, equals, value = argument.partition("=")
+        if key.startswith("-") or not key.strip("+~") or not (equals or key.startswith("~")):
+            raise UserError(f"{shortened(repr(argument))} is not of the form key=value. See `maskppo --help`.")
+        if key in GROUPS:
+            overrides.choices[key] = known_choice(key, _unquoted(value))
+        elif key.lstrip("+~").startswith(PREFIX):
+            overrides.objects.append(f"{key}={_unquoted(value)}")
+        elif key.lstrip("+") in TEXT_KEYS or (key == "task.target" and not value.startswith("[")):
+            overrides.texts[key.lstrip("+")] = None if value in ("", "null") else _unquoted(value) or None
+        else:
+            _check_value(key, value)
+            overrides.for_hydra.append(argument)
+    return overrides
+
+
+def check_text(argument: str) -> None:
+    if len(argument) > MOST_CHARACTERS:
+        raise UserError(f"{shortened(ascii(argument))} is over {MOST_CHARACTERS:,} characters long. Shorten it.")
+    if re.search("[\ud800-\udfff\0]", argument):  # how Python hands on bytes that it could not decode
+        raise UserError(f"{shortened(ascii(argument))} is not UTF-8 text. Retype it, or rename the file.")
+
+
+def _check_value(key: str, value: str) -> None:
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value):
+        raise UserError(f"{key}={value} reads as several values. Write {key}={value.replace(',', '')}, without commas.")
+    if re.search(rf"(?<![.\d])\d{{{MOST_DIGITS + 1}}}", value.replace("_", "")):
+        raise UserError(f"{key} has more than {MOST_DIGITS} digits. Give a smaller number.")
+    depths = itertools.accumulate((letter in "[{(") - (letter in "]})") for letter in value)
+    if max(depths, default=0) > MOST_DEPTH or key.count(".") > MOST_DEPTH:
+        raise UserError(f"{shortened(key)} is nested more than {MOST_DEPTH} deep. Check its brackets.")
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value

@@ -1,0 +1,53 @@
+"""Opens a checkpoint of any learner, or of the programs whose files we read, as a policy."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+
+from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
+from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.files import user_path
+from isaac_maskppo.contracts.machine import resolve_device
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.training.a3c import network as a3c
+from isaac_maskppo.training.a3c.released import from_released, is_released
+from isaac_maskppo.training.ddpg import agent as ddpg
+from isaac_maskppo.training.ppo import policy as ppo
+from isaac_maskppo.training.ppo.rl_games_checkpoint import from_rl_games, is_from_rl_games
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
+from isaac_maskppo.training.runs.unpacking import unpacked
+
+
+def open_checkpoint(name: str | Path) -> Checkpoint:
+    """`name` is a file, a run folder, or a policy that ships with the package. The file may be the paper's authors',
+    or one that rl-games' own PPO wrote.
+    """
+    path = user_path(name)
+    if str(name).casefold() in SHIPPED:
+        path = ASSET_ROOT / f"policies/{str(name).casefold()}.pth"
+    elif path.is_dir():
+        path = path / "nn/last.pth"
+    elif not path.exists() and not path.suffix and (hint := suggestion(str(name), SHIPPED)):
+        raise UserError(f"There is no checkpoint {name}.{hint}")
+    contents = read_tensors(path)
+    if is_from_rl_games(contents):
+        return from_rl_games(path, contents)
+    return from_released(path, contents) if is_released(contents) else unpacked(as_checkpoint(path, contents))
+
+
+def build_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy | ddpg.DdpgAgent:
+    with checkpoint.expecting_fit(), torch.random.fork_rng(devices=[]):
+        if checkpoint.algorithm == "ppo":
+            return ppo.load_policy(checkpoint, device)
+        if checkpoint.algorithm == "a3c":
+            return a3c.load_policy(checkpoint, device)
+        if checkpoint.algorithm == "ddpg":
+            return ddpg.load_policy(checkpoint, device)
+    raise UserError(f"{checkpoint.path} holds an agent of an unknown kind. Upgrade isaac_maskppo.")
+
+
+def load_policy(checkpoint: str | Path, device: str = "auto") -> NetworkPolicy | ddpg.DdpgAgent:
+    """`checkpoint` is a file, a run folder or `pretrained`."""
+    return build_policy(open_checkpoint(checkpoint), resolve_device(device, "device"))

@@ -1,0 +1,160 @@
+"""DAgger: the network plays, a teacher says what it should have done, and it learns from its latest episodes."""
+
+from __future__ import annotations
+
+import statistics
+from typing import Any, Mapping, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from isaac_maskppo.contracts.observation import named
+from isaac_maskppo.contracts.task import Segmented, Teachable
+from isaac_maskppo.models.masked_branch import BranchOutput, MaskedBranch
+from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+from isaac_maskppo.training.ppo.pointing import Pointing, cell_shares
+from isaac_maskppo.training.ppo.settings import TeacherSettings
+from isaac_maskppo.training.runs.run import StepWatcher
+
+CLOSE_ENOUGH = 0.1  # of a full action. Past it the loss is linear, so a choice of two grasps is not averaged
+VALUE_WEIGHT = 1.0
+FAILURE_EMPHASIS = 2.5  # a failed episode is drawn this many times as often
+
+
+class Teacher(Protocol):
+    """Its constructor takes the task, whose true state it may read."""
+
+    def practise(self, progress: float) -> tuple[int, dict[str, float]]: ...
+
+    def advise(self) -> Tensor: ...
+
+    def mirrored(self, obs: Mapping[str, Tensor], moves: Tensor) -> tuple[dict[str, Tensor], Tensor]: ...
+
+    def state_dict(self, practising: bool) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+class Episodes(NamedTuple):
+    camera: Tensor  # (N, T, H, W, 3)
+    target: Tensor  # (N, H, W, 3)
+    moves: Tensor  # (N, T, actions): the teacher's, not clipped
+    success: Tensor  # (N,)
+    cells: Tensor  # (N, T, h, w): the target's share of each, for `Pointing`
+
+    def rows(self, which: Tensor | slice) -> Episodes:
+        return Episodes(*(part[which] for part in self))
+
+    def observations(self) -> dict[str, Tensor]:
+        return {"camera": self.camera.flatten(0, 1), "target": self.target.repeat_interleave(self.moves.shape[1], 0)}
+
+
+class Imitation:
+    """Trains the PPO agent's own network with its own optimiser, so that PPO can go on from the result."""
+
+    def __init__(
+        self, agent: MaskPPOAgent, task: Teachable, teacher: Teacher, settings: TeacherSettings, pointing: Pointing
+    ) -> None:
+        self._agent, self._task, self._teacher, self._settings = agent, task, teacher, settings
+        self._network = agent.masked.agent
+        self._pointing = pointing
+        self._pointing_optimiser = torch.optim.Adam(pointing.parameters(), settings.learning_rate)
+        if settings.hurry:
+            task.hurry()
+        self._obs = named(task.reset()["obs"])
+        agent.masked.prepare(self._obs)
+        self._replay: Episodes | None = None  # not saved: it is large, and soon refills
+        self._played = 0
+
+    def round(self, progress: float, on_step: StepWatcher | None) -> tuple[dict[str, float], list[float]]:
+        """One episode in every environment, then learning. Returns metrics and scores. `progress` is 0 to 1."""
+        settings, agent = self._settings, self._agent
+        episodes = self._play(settings.noise * (1 - progress), on_step)
+        replay = self._remember(episodes)
+        # It rises while the replay fills, after a resume too, and falls to zero over the second half.
+        rate = settings.learning_rate * min(len(replay.success) / self._capacity, 2 * (1 - progress))
+        agent.update_lr(rate)
+        agent.masked.set_step(agent.frame)
+        updates = max(1, round(settings.replays * len(episodes.success) / settings.batch_episodes))
+        drawn = _emphasis(replay.success).multinomial(updates * settings.batch_episodes, True).view(updates, -1)
+        noted = [self._learn(replay.rows(rows)) for rows in drawn]
+        agent.after_update(episodes.observations())
+        metrics = {name: statistics.fmean(one[name] for one in noted) for name in noted[0]}
+        agent.check_finite(metrics, "train.teacher.learning_rate")
+        return {**metrics, "info/last_lr": rate}, episodes.success.tolist()
+
+    @property
+    def _capacity(self) -> int:
+        return max(self._settings.replay_episodes, self._task.num_envs)
+
+    def _play(self, noise: float, on_step: StepWatcher | None) -> Episodes:
+        policy, target, frames, moves = NetworkPolicy(self._network), self._obs["target"], [], []
+        cells = []
+        assert isinstance(self._task, Segmented)
+        for _ in range(self._task.max_episode_length):
+            frames.append(self._obs["camera"])
+            cells.append(cell_shares(self._task.segment()["camera"], self._network.grid).to(target.device))
+            moves.append(self._teacher.advise().to(target.device))
+            action = policy.act(self._obs).action
+            action = action + noise * torch.randn_like(action)
+            if on_step:
+                on_step(self._task, next(iter(policy.masks.values()), None), self._network.grid)
+            obs, _, _, info = self._task.step(action)
+            self._obs = named(obs["obs"])
+        success = info["success"].to(target.device)
+        return Episodes(torch.stack(frames, 1), target, torch.stack(moves, 1), success, torch.stack(cells, 1))
+
+    def _remember(self, episodes: Episodes) -> Episodes:
+        """Overwrites the oldest, and returns all that is kept."""
+        if self._replay is None:
+            self._replay = Episodes(*(part.new_empty(self._capacity, *part.shape[1:]) for part in episodes))
+        rows = (self._played + torch.arange(len(episodes.success))) % self._capacity
+        for kept, part in zip(self._replay, episodes):
+            kept[rows] = part
+        self._played += len(rows)
+        return self._replay.rows(slice(self._played))
+
+    def _learn(self, batch: Episodes) -> dict[str, float]:
+        agent, half, steps = self._agent, len(batch.success) // 2, batch.moves.shape[1]
+        flipped, batch.moves[:half] = self._teacher.mirrored({"camera": batch.camera[:half]}, batch.moves[:half])
+        batch.camera[:half] = flipped["camera"]
+        batch.cells[:half] = batch.cells[:half].flip(-1)
+        seen = self._network.perceive(batch.observations(), steps=steps)
+        output = self._network.decide(seen)
+        # The output before its tanh learns the whole way to the grasp. asinh asks for less precision from afar.
+        moves = batch.moves.flatten(0, 1).asinh()
+        way = _through_noisy_mask(self._network.policy, output.policy)
+        chance = _through_noisy_mask(self._network.value, output.value)
+        imitation = nn.functional.smooth_l1_loss(way.asinh(), moves, beta=CLOSE_ENOUGH)
+        errors = (chance.view(-1, steps) - batch.success[:, None]).square().mean(1)
+        value = (errors / _emphasis(batch.success)).mean()  # undone, so that the value stays a true chance
+        agent.masked.note_update(output)
+        noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.noted}
+        loss = imitation + VALUE_WEIGHT * value + sum((agent.masked.get_aux_loss() or {}).values())
+        if self._settings.pointing_weight:
+            noted["losses/pointing"] = self._pointing(seen.maps, batch.cells.flatten(0, 1))
+            loss = loss + self._settings.pointing_weight * noted["losses/pointing"]
+        agent.optimizer.zero_grad()
+        self._pointing_optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self._network.parameters(), agent.grad_norm)
+        agent.optimizer.step()
+        self._pointing_optimiser.step()
+        return {name: figure.item() for name, figure in noted.items()}
+
+
+def _emphasis(success: Tensor) -> Tensor:
+    return FAILURE_EMPHASIS + (1 - FAILURE_EMPHASIS) * success
+
+
+def _through_noisy_mask(branch: nn.Module, result: BranchOutput) -> Tensor:
+    """The output if each cell got through with its mask's chance, in the Gaussian approximation.
+
+    Otherwise a faint mask over large features passes as much as a bright one, and says little of what is used.
+    """
+    if result.mask is None or not isinstance(branch, MaskedBranch):
+        return result.output
+    noise = (result.mask * (1 - result.mask) + 1e-6).sqrt() * torch.randn_like(result.mask)
+    beside = branch.beside_features(result.mask, result.context)
+    return branch.tail(branch.first_layer(result.features, result.mask + noise, beside))

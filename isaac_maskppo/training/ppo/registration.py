@@ -1,0 +1,94 @@
+"""Registers our network, model, algorithm, player and environment with rl-games."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping
+
+import numpy as np
+from gymnasium import spaces
+from rl_games.algos_torch import model_builder
+from rl_games.common import env_configurations, vecenv
+from rl_games.common.ivecenv import IVecEnv
+from rl_games.torch_runner import Runner
+from torch import Tensor
+
+from isaac_maskppo.contracts.observation import Observation, Record
+from isaac_maskppo.contracts.task import Info, Resumable, Task
+from isaac_maskppo.plugins.rl_games import MaskModel, MaskNetworkBuilder
+from isaac_maskppo.training.config.building import make
+from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+from isaac_maskppo.training.ppo.player import MaskPlayer
+
+
+class RlGamesEnv(IVecEnv):
+    """A VecTask as rl-games expects it."""
+
+    def __init__(self, task: Task) -> None:
+        self.env = task
+        self._resumable = task if isinstance(task, Resumable) else None
+
+    def step(self, actions: Tensor) -> tuple[Mapping[str, Observation], Tensor, Tensor, Info]:
+        return self.env.step(actions)
+
+    def reset(self) -> Mapping[str, Observation]:
+        return self.env.reset()
+
+    def get_number_of_agents(self) -> int:
+        return 1
+
+    def get_env_info(self) -> dict[str, spaces.Space]:
+        return {"observation_space": self.env.observation_space, "action_space": self.env.action_space}
+
+    def set_train_info(self, env_frames: int, *args: object, **kwargs: object) -> None:
+        if self._resumable:
+            self._resumable.set_train_info(env_frames)
+
+    def get_env_state(self) -> Record | None:
+        return self._resumable.get_env_state() if self._resumable else None
+
+    def set_env_state(self, env_state: Record | None) -> None:
+        if self._resumable:
+            self._resumable.set_env_state(env_state)
+
+
+class FlatActions(RlGamesEnv):
+    """Our algorithm's actions are always a row of numbers. A discrete choice is the place of the largest."""
+
+    def step(self, actions: Tensor) -> tuple[Mapping[str, Observation], Tensor, Tensor, Info]:
+        space = self.env.action_space
+        if isinstance(space, spaces.Discrete):
+            return self.env.step(actions.argmax(1) + int(space.start))
+        return self.env.step(actions.view(-1, *(space.shape or ())))
+
+    def get_env_info(self) -> dict[str, spaces.Space]:
+        space = self.env.action_space
+        if isinstance(space, spaces.Box):
+            flat = spaces.Box(space.low.astype(np.float32).ravel(), space.high.astype(np.float32).ravel())
+        else:
+            flat = spaces.Box(-1, 1, (spaces.flatdim(space),))
+        return {**super().get_env_info(), "action_space": flat}
+
+
+def register(runner: Runner | None = None) -> None:
+    """Makes our network, model and environment known to rl-games; with a `Runner`, our algorithm and player too."""
+    model_builder.register_network("mask_actor_critic", MaskNetworkBuilder)
+    model_builder.register_model("mask_continuous", MaskModel)
+    vecenv.register("MASKPPO", _create_env)
+    env_configurations.register("maskppo", {"vecenv_type": "MASKPPO", "env_creator": _create_task})
+    if runner is not None:  # rl-games keeps algorithms and players in each Runner
+        runner.algo_factory.register_builder("mask_ppo", MaskPPOAgent)
+        runner.player_factory.register_builder("mask_ppo", MaskPlayer)
+
+
+def _create_env(
+    config_name: str, num_actors: int, vec_task: Task | RlGamesEnv | None = None, **arguments: Any
+) -> RlGamesEnv:
+    """`env_config` holds the arguments of `make`, or a `vec_task` that already exists."""
+    if isinstance(vec_task, RlGamesEnv):
+        return vec_task
+    return RlGamesEnv(vec_task or make(num_envs=num_actors, **arguments))
+
+
+def _create_task(vec_task: object = None, **arguments: Any) -> object:
+    """For rl-games' own player, which does not say how many environments it wants."""
+    return vec_task or make(**arguments)

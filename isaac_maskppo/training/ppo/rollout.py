@@ -1,0 +1,108 @@
+"""rl-games' rollout, without its waits for the device: finished episodes are counted afterwards."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Mapping, NamedTuple
+
+import torch
+from rl_games.common.a2c_common import swap_and_flatten01
+from torch import Tensor
+
+from isaac_maskppo.training.ppo.observer import TrainingObserver
+
+if TYPE_CHECKING:
+    from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+
+
+class Ending(NamedTuple):
+    """What one step leaves for the episodes' statistics."""
+
+    dones: Tensor  # (N,)
+    returns: Tensor  # (N, 1), of each episode so far
+    lengths: Tensor  # (N,)
+    infos: object
+
+
+class Rollout:
+    def __init__(self, agent: MaskPPOAgent) -> None:
+        self._agent = agent
+        self._endings: list[Ending] = []
+        self.figures: dict[str, Tensor] = {}
+
+    @torch.no_grad()
+    def play(self) -> dict[str, object]:
+        """One horizon in every environment, as the batch that rl-games' `prepare_dataset` takes."""
+        agent, stored = self._agent, self._agent.experience_buffer
+        for time in range(agent.horizon_length):
+            self._step(time)
+        values, returns = self._values_and_returns()
+        batch = stored.get_transformed_list(swap_and_flatten01, agent.tensor_list)
+        pixel_error = returns - stored.tensor_dict["values"]
+        self.figures["info/explained_variance"] = 1 - pixel_error.var() / (returns.var() + 1e-12)
+        return {
+            **batch,
+            "returns": swap_and_flatten01(returns),
+            "advantages": swap_and_flatten01(returns - values).sum(1),
+            "rnn_states": [states.permute(1, 2, 0, 3).flatten(1, 2) for states in agent.mb_rnn_states],
+        }
+
+    def count_episodes(self) -> None:
+        """Reads back from the device, so it comes after the update has been queued."""
+        agent = self._agent
+        for dones, returns, lengths, infos in self._endings:
+            ended = dones.nonzero()
+            agent.game_rewards.update(returns[ended])
+            agent.game_lengths.update(lengths[ended])
+            if isinstance(agent.algo_observer, TrainingObserver):
+                agent.algo_observer.process_infos(infos, ended)
+                agent.algo_observer.process_returns(returns[ended].flatten())
+        self._endings = []
+
+    def _step(self, time: int) -> None:
+        agent, stored = self._agent, self._agent.experience_buffer
+        if time % agent.seq_length == 0:
+            for state, kept in zip(agent.rnn_states, agent.mb_rnn_states):
+                kept[time // agent.seq_length] = state
+        if agent.true_critic:
+            agent.true_critic.look()
+        result = agent.get_action_values(agent.obs)
+        stored.update_data("obses", time, agent.obs["obs"])
+        stored.update_data("dones", time, agent.dones.byte())
+        for key in agent.update_list:
+            stored.update_data(key, time, result[key])
+
+        agent.obs, rewards, agent.dones, infos = agent.env_step(result["actions"])
+        shaped = agent.rewards_shaper(rewards)
+        if agent.value_bootstrap and "time_outs" in infos:
+            shaped = shaped + agent.gamma * result["values"] * agent.cast_obs(infos["time_outs"])[:, None].float()
+        stored.update_data("rewards", time, shaped)
+
+        returns, lengths, going_on = agent.current_rewards + rewards, agent.current_lengths + 1, agent.dones == 0
+        agent.current_rewards, agent.current_lengths = returns * going_on[:, None], lengths * going_on
+        agent.rnn_states = [state * going_on[:, None] for state in result["rnn_states"]]
+        self._endings.append(Ending(~going_on, returns, lengths, dict(infos) if isinstance(infos, Mapping) else infos))
+        if not isinstance(agent.algo_observer, TrainingObserver):  # somebody else's, who may look at the task itself
+            agent.algo_observer.process_infos(infos, agent.dones.nonzero())
+
+    def _values_and_returns(self) -> tuple[Tensor, Tensor]:
+        """(T, N, 1) each, by the critic that judges actions."""
+        agent, stored, critic = self._agent, self._agent.experience_buffer.tensor_dict, self._agent.true_critic
+        going_on = torch.cat([stored["dones"][1:] == 0, agent.dones[None] == 0])[..., None]
+        if critic is None:
+            values = torch.cat([stored["values"], agent.get_values(agent.obs)[None]])
+        else:
+            critic.look()
+            values = critic.values()
+            own_returns = lambda_returns(stored["rewards"], values, going_on * agent.gamma, critic.settings.tau)
+            self.figures["losses/true_critic"] = critic.learn(
+                own_returns, agent.last_lr / agent.config["learning_rate"]
+            )
+        return values[:-1], lambda_returns(stored["rewards"], values, going_on * agent.gamma, agent.tau)
+
+
+def lambda_returns(rewards: Tensor, values: Tensor, discounts: Tensor, tau: float) -> Tensor:
+    """Values plus generalised advantages. `values` has one step more, and a discount is 0 at an episode's end."""
+    returns = [values[-1]]
+    for time in reversed(range(len(rewards))):
+        returns.append(rewards[time] + discounts[time] * torch.lerp(values[time + 1], returns[-1], tau))
+    return torch.stack(returns[:0:-1])

@@ -1,0 +1,115 @@
+"""PPO's loss and gradient step. Nothing here reads a value back from the device, so it can be compiled whole."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple, Sequence
+
+import torch
+from rl_games.algos_torch.torch_ext import policy_kl
+from torch import Tensor, nn
+
+from isaac_maskppo.contracts.errors import warn
+from isaac_maskppo.plugins.microbatches import microbatches
+
+if TYPE_CHECKING:
+    from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+
+
+class Report(NamedTuple):
+    figures: dict[str, Tensor]  # scalars, by the name under which they are logged
+    means: Tensor  # (B, actions), of the policy
+    spreads: Tensor
+
+
+class Update:
+    def __init__(self, agent: MaskPPOAgent, compiled: bool) -> None:
+        self._agent, self._on_gpu = agent, torch.device(agent.ppo_device).type == "cuda"
+        self._weights = [weight for weight in agent.model.parameters() if weight.requires_grad]
+        self._compiled = torch.compile(self.loss, fullgraph=True, dynamic=False, mode=self._mode) if compiled else None
+
+    @cached_property
+    def _gradients(self) -> list[Tensor]:
+        """Buffers of our own have their weights' strides, and a CUDA graph's next replay cannot overwrite them.
+
+        They are made at the first step, since a stored linear score changes its weight's shape as it loads.
+        """
+        return [torch.zeros_like(weight) for weight in self._weights]
+
+    @property
+    def _mode(self) -> str | None:
+        return "reduce-overhead" if self._on_gpu else None  # that is, CUDA graphs
+
+    def loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Report]:
+        agent = self._agent
+        given = {key: batch[key] for key in ("obs", "rnn_states", "dones")}
+        result = agent.model(
+            {**given, "is_train": True, "prev_actions": batch["actions"], "seq_length": agent.seq_length}
+        )
+        before, now, means, spreads = batch["old_logp_actions"], result["prev_neglogp"], result["mus"], result["sigmas"]
+        loss, actor, critic, entropy, _, _ = agent.calc_losses(
+            agent.actor_loss_func,
+            before,
+            now,
+            batch["advantages"],
+            agent.e_clip,
+            batch["old_values"],
+            result["values"],
+            batch["returns"],
+            means,
+            result["entropy"],
+            None,
+        )
+        if agent.masked.settings.discrete:
+            divergence = agent.masked.agent.head.divergence(batch["mu"], means).mean()
+        else:
+            divergence = policy_kl(means, spreads, batch["mu"], batch["sigma"])
+        figures = {
+            "losses/a_loss": actor,
+            "losses/c_loss": critic,
+            "losses/entropy": entropy,
+            "info/kl": divergence,
+            "info/clip_fraction": (((before - now).exp() - 1).abs() > agent.e_clip).float().mean(),
+            **agent.masked.noted,
+        }
+        total = loss + sum((agent.masked.get_aux_loss() or {}).values())
+        return total, Report({name: one.detach() for name, one in figures.items()}, means.detach(), spreads.detach())
+
+    def step(self, minibatch: Mapping[str, Tensor]) -> Report:
+        """One step of the optimiser, on the mean gradient of every microbatch of the minibatch on every rank."""
+        agent, means, spreads = self._agent, [], []
+        figures: dict[str, Tensor] = {}
+        torch._foreach_zero_(self._gradients)
+        for share, microbatch in microbatches(minibatch, agent.seq_length):
+            gradients, (noted, mean, spread) = self._differentiate(microbatch)
+            torch._foreach_add_(self._gradients, list(gradients), alpha=share)
+            figures = {name: figures.get(name, 0) + share * figure for name, figure in noted.items()}
+            means.append(mean.clone())
+            spreads.append(spread.clone())
+        if agent.ranks.total > 1:
+            whole = agent.ranks.average_(torch.cat([gradient.flatten() for gradient in self._gradients]))
+            for gradient, part in zip(self._gradients, whole.split([part.numel() for part in self._gradients])):
+                gradient.copy_(part.view(gradient.shape))
+        for weight, gradient in zip(self._weights, self._gradients):
+            weight.grad = gradient
+        most = agent.grad_norm if agent.truncate_grads else float("inf")
+        figures["info/grad_norm"] = nn.utils.clip_grad_norm_(self._weights, most, foreach=True)
+        agent.optimizer.step()
+        return Report(figures, torch.cat(means), torch.cat(spreads))
+
+    def _differentiate(self, microbatch: Mapping[str, Tensor]) -> tuple[Sequence[Tensor], Report]:
+        def through(
+            function: Callable[[Mapping[str, Tensor]], tuple[Tensor, Report]],
+        ) -> tuple[Sequence[Tensor], Report]:
+            loss, report = function(microbatch)
+            return torch.autograd.grad(loss, self._weights, materialize_grads=True), report
+
+        if self._compiled:
+            try:
+                torch.compiler.cudagraph_mark_step_begin()
+                return through(self._compiled)
+            except RuntimeError as error:  # what every stage of the compiler raises, for want of Triton or g++ too
+                reason = str(error).strip().partition("\n")[0][:200]
+                warn(f"The update does not compile ({reason}), so it runs uncompiled. compile=false skips the attempt.")
+                self._compiled = None
+        return through(self.loss)

@@ -1,0 +1,129 @@
+"""The checkpoint format (docs/runs.md). Reading one never runs code from it."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Iterator, Mapping
+
+import torch
+
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import write_atomically
+from isaac_maskppo.contracts.privacy import without_private_paths
+from isaac_maskppo.contracts.tree import Tree
+
+FORMAT, VERSION = "isaac_maskppo", 1
+HEADER = {"algorithm": str, "choices": dict, "config": dict, "step": int, "progress": dict}
+# Checkpoints name their learner's classes by path. These have moved since a release.
+MOVED = {
+    "isaac_maskppo.ppo.learner.PpoLearner": "isaac_maskppo.training.ppo.learner.PpoLearner",
+    "isaac_maskppo.a3c.learner.A3cLearner": "isaac_maskppo.training.a3c.learner.A3cLearner",
+    "isaac_maskppo.ddpg.learner.DdpgLearner": "isaac_maskppo.training.ddpg.learner.DdpgLearner",
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    algorithm: str
+    choices: dict[str, str]  # of task, train and recipe
+    config: dict[str, Any]
+    step: int
+    progress: dict[str, Any]  # the run's own record: recent and best scores, and time spent
+    state: dict[str, Any]  # the learner's: `model`, `optimizer` and so on
+
+    def write(self) -> None:
+        header = {key: getattr(self, key) for key in HEADER}
+        contents = {**self.state, **header, "format": FORMAT, "version": VERSION}
+        write_atomically(self.path, lambda file: torch.save(contents, file))
+
+    def anonymous(self) -> Checkpoint:
+        """For handing on: without the folders and the wandb account of whoever trained it."""
+        config = {key: value for key, value in self.config.items() if not key.startswith("wandb_")}
+        config.update(run_dir=None, checkpoint=None)
+        return replace(self, config=without_private_paths(config))
+
+    @contextmanager
+    def expecting_fit(self) -> Iterator[None]:
+        """Surrounds the loading of `state` into a network."""
+        try:
+            yield
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"{self.path} does not fit the network that this configuration builds "
+                f"({' '.join(str(error).split())[:160]}). Leave out the overrides of task and train."
+            ) from None
+
+
+class _Skipped:
+    """Stands in for part of a file, and does nothing with it."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+@contextmanager
+def _numpy_scalars_skipped() -> Iterator[None]:
+    """rl-games saves its best reward as one. We have no use for it, and so need not let a file call into numpy."""
+    names = "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype", "_codecs.encode"
+    users = list(torch.serialization.get_safe_globals())
+    torch.serialization.add_safe_globals(
+        [type(name, (_Skipped,), {"__module__": module}) for module, name in (one.rsplit(".", 1) for one in names)]
+    )
+    try:
+        yield
+    finally:
+        torch.serialization.clear_safe_globals()
+        torch.serialization.add_safe_globals(users)
+
+
+def read_tensors(path: str | Path) -> Any:
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings(), _numpy_scalars_skipped():
+            warnings.simplefilter("ignore")  # about pickle protocols, just before it refuses the file
+            try:
+                return torch.load(file, map_location="cpu", weights_only=True)
+            except Exception:  # a damaged file can raise nearly anything
+                raise UserError(
+                    f"{path} is truncated, damaged, or not a checkpoint of ours (files that hold Python objects are "
+                    "not opened). Copy it again, or use the run's other checkpoint. For Stable-Baselines3's, or a "
+                    "pickled module, give policy=sb3:FILE or policy=torch:FILE."
+                ) from None
+    except OSError as error:
+        raise UserError(
+            f"Cannot read the checkpoint {path}: {error.strerror}. Give a run's nn/last.pth or nn/best.pth, or "
+            "checkpoint=pretrained."
+        ) from None
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    return as_checkpoint(path, read_tensors(path))
+
+
+def as_checkpoint(path: Path, contents: Any) -> Checkpoint:
+    if not isinstance(contents, Mapping) or contents.get("format") != FORMAT:
+        raise UserError(
+            f"{path} was not written by isaac_maskppo. Give a run's nn/last.pth, or other agents as policy=."
+        )
+    if contents.get("version") != VERSION:
+        raise UserError(f"{path} has format version {contents.get('version')}, not {VERSION}. Upgrade isaac_maskppo.")
+    for key, kind in {**HEADER, "model": Mapping}.items():
+        if not isinstance(contents.get(key), kind):
+            raise UserError(f"{path} is damaged: it has no {key}. Use the run's other checkpoint.")
+    state = {key: value for key, value in contents.items() if key not in (*HEADER, "format", "version")}
+    header = {key: contents[key] for key in HEADER}
+    header["config"] = _with_moved_classes(header["config"])
+    return Checkpoint(path, state=state, **header)
+
+
+def _with_moved_classes(config: Tree) -> Tree:
+    migrated = {key: _with_moved_classes(one) if isinstance(one, dict) else one for key, one in config.items()}
+    if isinstance(target := migrated.get("_target_"), str):
+        migrated["_target_"] = MOVED.get(target, target)
+    return migrated

@@ -1,0 +1,125 @@
+"""Chooses and locks a run's folder. A new run never overwrites an old one."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+import shutil
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Iterator
+
+from filelock import FileLock, Timeout
+
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import replacing, unwritable, user_path, writable_folder
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
+
+DEFAULT_PARENT = Path("runs")
+LOCK = ".lock"
+UNREPORTED = ".unreported"
+EPISODES = "videos/episode_[0-3].gif"
+WRITTEN = ("config.yaml", "nn/best.pth", "metrics.jsonl", "eval.json", "report.*", EPISODES)
+
+
+class RunFolder:
+    """A run resumed from its `nn/last.pth` goes on where it is, unless it is given another folder or name."""
+
+    def __init__(self, run_dir: str | None, name: str, resumed: Checkpoint | None, renamed: bool = False) -> None:
+        file = resumed.path.resolve() if resumed else None
+        origin = file.parent.parent if file and file.parent.name == "nn" else None
+        home = home_of(resumed) if resumed else None
+        if run_dir:
+            self.path = user_path(run_dir)
+        else:
+            self.path = home if home and not renamed else unused_folder(default_folder(name))
+        self.continued = self.path.resolve() == home
+        self._check_free()
+        writable_folder(self.path)
+        self._lock = FileLock(self.path / LOCK)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"Another process is training in {self.path}. Stop it, or use another run_dir.") from None
+        self._check_free()
+        self.last, self.best = writable_folder(self.path / "nn") / "last.pth", self.path / "nn/best.pth"
+        self.metrics = self.path / "metrics.jsonl"
+        self._origin = None if self.continued else origin
+
+    def inherit(self, step: int) -> None:
+        """A new branch of a run takes along its curve, and its best checkpoint unless that came later."""
+        if self._origin and (self._origin / self.metrics.name).is_file():
+            _copy(self._origin / self.metrics.name, self.metrics)
+        best = readable(self._origin / "nn/best.pth") if self._origin else None
+        if best and best.step <= step:
+            _copy(best.path, self.best)
+
+    @contextmanager
+    def until_reported(self) -> Iterator[None]:
+        """Marks the folder, so that a run that is stopped while it writes its report can be told from a whole one."""
+        (self.path / UNREPORTED).touch()
+        yield
+        (self.path / UNREPORTED).unlink()
+
+    def remove_episodes(self) -> None:
+        """A run that goes on may film fewer than it did before."""
+        for path in self.path.glob(EPISODES):
+            path.unlink()
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _check_free(self) -> None:
+        if self.continued or not self.path.is_dir():
+            return
+        if (self.path / "nn/last.pth").exists():
+            argument = shlex.quote(f"checkpoint={self.path / 'nn/last.pth'}")
+            raise UserError(f"{self.path} already holds a run. Resume it with {argument}, or choose another run_dir.")
+        for pattern in WRITTEN:
+            for path in self.path.glob(pattern):
+                raise UserError(f"{path} exists, and would be overwritten. Choose another run_dir.")
+
+
+def home_of(checkpoint: Checkpoint) -> Path | None:
+    """The run folder, if this is the checkpoint that goes on there."""
+    file = checkpoint.path.resolve()
+    return file.parent.parent if file.parts[-2:] == ("nn", "last.pth") else None
+
+
+def is_reported(folder: Path) -> bool:
+    return (folder / "report.html").exists() and not (folder / UNREPORTED).exists()
+
+
+def default_folder(name: str) -> Path:
+    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
+        raise UserError(f"experiment={name} is a name, for a folder inside {DEFAULT_PARENT}/. For a path, use run_dir.")
+    return DEFAULT_PARENT / name
+
+
+def _copy(source: Path, path: Path) -> None:
+    with replacing(path) as partial:
+        shutil.copyfile(source, partial)
+
+
+def readable(best: Path) -> Checkpoint | None:
+    """A damaged best checkpoint must not stand in the way of resuming from a sound last one."""
+    try:
+        return read_checkpoint(best) if best.exists() else None
+    except UserError:
+        print(f"warning: {best} cannot be read, so the best score starts afresh.", file=sys.stderr)
+        return None
+
+
+def unused_folder(wanted: Path) -> Path:
+    writable_folder(wanted.parent)
+    for number in itertools.count(1):
+        path = wanted if number == 1 else wanted.with_name(f"{wanted.name}_{number}")
+        try:
+            path.mkdir()  # claims the name, against a run that starts at the same moment
+            return path
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise unwritable(path, error) from None
+    raise AssertionError

@@ -1,0 +1,183 @@
+"""A training run, as a learner sees it: it reports each update, and the run logs, saves and stops."""
+
+from __future__ import annotations
+
+import math
+import signal
+import statistics
+import time
+from collections import deque
+from pathlib import Path
+from typing import Callable, Mapping, NamedTuple, Optional, Protocol, Sequence
+
+import yaml
+
+from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.errors import Stopped
+from isaac_maskppo.contracts.files import write_text
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.contracts.tree import Tree, is_under, leaves
+from isaac_maskppo.training.config.inheritance import as_argument, code_arguments
+from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.folder import RunFolder, readable
+from isaac_maskppo.training.runs.metrics import MetricsLog
+from isaac_maskppo.training.runs.progress import Progress
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# A resumed run that changes one of these is no longer the training that its latest scores came from.
+SHAPES_TRAINING = ("task", "train", "mask_loss", "seed", "num_envs")
+OF_THE_MACHINE = ("task.sim.backend", "task.sim.num_threads", "task.sim.use_gpu_pipeline")
+StepWatcher = Callable[[object, Optional[Maps], Grid], None]  # given the task, and the first camera's masks
+
+
+class Score(NamedTuple):
+    """The figure that training is judged by: a mean over the latest `window` episodes."""
+
+    key: str
+    label: str
+    format: str
+    window: int
+
+
+class Learner(Protocol):
+    """Its constructor takes the configuration and the checkpoint to resume, if any. It fills in what the
+    configuration leaves to the machine, and refuses what cannot work, before anything is written."""
+
+    algorithm: str
+    score: Score
+    summary: str  # one line: where and at what size it runs
+
+    @staticmethod
+    def score_for(task_kind: type) -> Score: ...
+
+    def train(self, run: Run) -> None: ...
+
+    def evaluation_task(self, episodes: int) -> Task: ...
+
+
+class Run:
+    def __init__(
+        self,
+        folder: RunFolder,
+        cfg: TrainingSettings,
+        choices: dict[str, str],
+        learner: Learner,
+        resumed: Checkpoint | None,
+    ) -> None:
+        self.folder, self.cfg, self._choices, self._learner = folder, cfg, choices, learner
+        self.step = resumed.step if resumed else 0
+        self.on_step: StepWatcher | None = None  # for a learner to show one environment's steps to
+        self.on_metrics: Callable[[int, Mapping[str, float]], None] | None = None
+        earlier = resumed.progress if resumed else {}
+        is_same_run = resumed is not None and folder.continued and _terms(resumed.config) == _terms(cfg.model_dump())
+        self._recent = deque(earlier.get("recent", ()) if is_same_run else (), learner.score.window)
+        self._first_step = earlier.get("first_step", 0) if is_same_run else self.step
+        self._earlier_seconds = earlier.get("seconds", 0.0)
+        self._best = -math.inf
+        self._best_episodes = 0  # that the best score is a mean of
+        self.signal: int | None = None
+        self._open: list[Progress | MetricsLog] = []
+
+    def start(self, state: Callable[[], Tree]) -> None:
+        """`state` gives what the learner needs to go on from the latest update."""
+        self._state, self._started = state, time.monotonic()
+        self._handlers = {number: signal.signal(number, self._ask_to_stop) for number in STOP_SIGNALS}
+        self.save()  # before any other file, so that a folder with a run in it can always be resumed
+        self.folder.inherit(self.step)
+        if best := readable(self.folder.best):
+            self._best = best.progress["score"]
+            self._best_episodes = len(best.progress.get("recent", ()))
+        write_text(
+            self.folder.path / "config.yaml", yaml.safe_dump(self.cfg.model_dump(), sort_keys=False, allow_unicode=True)
+        )
+        self._log = MetricsLog(self.folder.metrics, self.step)
+        self._progress = Progress(self.step, self.cfg.last_step, self.cfg.recipe)
+        self._open = [self._progress, self._log]
+        self._updated = time.monotonic()
+
+    def begin_stage(self, name: str, last_step: int) -> None:
+        """Stages go at different speeds, so each has its own progress and estimate."""
+        self._progress.close()
+        print(f"{name}, until step {last_step:,}.", flush=True)
+        self._progress = self._open[0] = Progress(self.step, last_step, self.cfg.recipe)
+
+    def update(self, step: int, metrics: Mapping[str, float], episode_scores: Sequence[float], shown: str = "") -> None:
+        """`shown` replaces the score in the progress line. Raises `Stopped`, after saving, if the user asked."""
+        now, score = time.monotonic(), self._learner.score
+        row = {"seconds": self._seconds(), "steps_per_second": (step - self.step) / (now - self._updated), **metrics}
+        self.step, self._updated = step, now
+        self._recent.extend(episode_scores)
+        if self._recent:
+            row[score.key] = self._score()
+        self._log.add(step, row)
+        if self.on_metrics:
+            self.on_metrics(step, row)
+        latest = format(self._score(), score.format) if self._recent else "not yet known"
+        self._progress.update(step, shown or f"{score.label} {latest}")
+        finished = step >= self.cfg.last_step
+        # A run may end before its window is full, but a few lucky episodes must not displace a mean of many.
+        is_enough = len(self._recent) == score.window or (finished and len(self._recent) >= self._best_episodes)
+        if is_enough and self._score() > self._best:
+            self._best = self._score()
+            self._best_episodes = len(self._recent)
+            self._write(self.folder.best)
+        self.stop_if_asked()
+        if finished or now - self._saved >= self.cfg.save_seconds:
+            self.save()
+
+    def stop_after_update(self, number: int) -> None:
+        """For a signal that reached another rank."""
+        self.signal = number
+
+    def stop_if_asked(self) -> None:
+        if self.signal:
+            self.save()
+            raise Stopped(self.signal, f"Stopped at step {self.step:,}. Resume with {self.resuming}")
+
+    @property
+    def resuming(self) -> str:
+        """The arguments that go on from here, for a shell."""
+        own_code = code_arguments(self.cfg.model_dump(), self._choices["task"])
+        return " ".join([as_argument("checkpoint", self.folder.last), *own_code])
+
+    @property
+    def stopping(self) -> bool:
+        return self.signal is not None
+
+    def save(self) -> None:
+        self._write(self.folder.last)
+        self._saved = time.monotonic()
+
+    def close(self) -> None:
+        for number, handler in getattr(self, "_handlers", {}).items():
+            signal.signal(number, handler)
+        while self._open:
+            self._open.pop().close()
+
+    def _write(self, path: Path) -> None:
+        progress = {
+            "recent": list(self._recent),
+            "score": self._score(),
+            "seconds": self._seconds(),
+            "first_step": self._first_step,
+        }
+        config = self.cfg.model_dump()
+        Checkpoint(path, self._learner.algorithm, self._choices, config, self.step, progress, self._state()).write()
+
+    def _score(self) -> float:
+        return statistics.fmean(self._recent) if self._recent else -math.inf
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def _ask_to_stop(self, number: int, frame: object) -> None:
+        if self.signal == number == signal.SIGINT:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the update
+        self.signal = number
+
+
+def _terms(config: Tree) -> Tree:
+    shaping = {key: value for key, value in leaves(config).items() if is_under(key, SHAPES_TRAINING)}
+    return {key: value for key, value in shaping.items() if key not in OF_THE_MACHINE}
