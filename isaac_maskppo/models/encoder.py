@@ -11,6 +11,8 @@ from torch import Tensor, nn
 Layer = Tuple[int, int, int]  # kernel, stride, padding
 PAPER_LAYERS = ((3, 2, 1),) * 3
 FAST_LAYERS = ((4, 4, 0), (4, 2, 1))  # reads each pixel once
+BRIGHTNESS_CUT = 0.8  # the share of a first filter's answer to brightness that is taken away at the start
+FLAT_GAIN = 3.0  # what is added to its answer to a flat colour, as against a texture
 EDGE_CHANNELS, HALF_EDGE = 2, 0.1  # a step of this much, summed over red, green and blue, counts half
 VECTOR_CHANNELS, FARTHEST = 64, 10.0  # the second in standard deviations
 
@@ -33,6 +35,14 @@ class ConvBlock(nn.Module):
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight, bias = self.conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
         return nn.functional.conv2d(images, weight, bias, self.conv.stride, self.conv.padding).relu_()
+
+    @torch.no_grad()
+    def start_on_colour(self) -> None:
+        """For a first layer over red, green and blue. Random filters answer mostly to brightness, in which a dull
+        object is just like a shadow. A mask that starts dark on its target may then never find it."""
+        weight = self.conv.weight
+        weight -= BRIGHTNESS_CUT * weight.mean(1, keepdim=True)
+        weight += FLAT_GAIN * weight.mean((2, 3), keepdim=True)
 
     def calibrate(self, images: Tensor) -> Tensor:
         self.norm.train()(self.conv(images))

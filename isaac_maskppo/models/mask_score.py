@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .gated_memory import mix_channels
 
-DIRECTIONS = 8  # with two, a dull object can start out as dark as the background, and then nothing lights it
+DIRECTIONS = 8  # with only two, an object may well start out as dark as the background
 GAIN = 8.0  # small weights, multiplied up, learn as fast as the layers after them
 FLOOR = 1e-2  # the squared distance of a cell that is just like the reference
 FIRST_LENGTH = 0.5  # of all the directions together. Longer ones let the gaudiest object take the whole mask
@@ -21,10 +21,9 @@ LINEAR_GAIN = 4.0
 class ContrastScore(nn.Conv2d):
     """A cell at a distance r from a reference cell, along a few learned directions, has odds of r^2 exp(2r).
 
-    The first factor makes the background dark from the start, and the second sharpens the mask as the weights grow.
-
     A linear score can be bright around an object as easily as on it, since a hole locates a thing as well as a peak
-    does. A distance from the background cannot: the background's own is zero.
+    does. Here no weights can make a thing darker than a plain background that fills most of the picture. The second
+    factor sharpens the mask as the weights grow.
 
     Stored weights with one direction are those of a linear score. They load as they are, and score as they did.
     """

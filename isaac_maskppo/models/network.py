@@ -122,6 +122,11 @@ class CameraNetwork(MaskedActorCritic):
         self._add_branches(settings, depth, actions, context)
         self.head = CategoricalHead() if discrete else GaussianHead(actions, settings.initial_sigma)
         self.initialise()
+        for key, blocks in zip(seen, (self.camera_extractor, *self.other_extractors)):
+            first = blocks[0]
+            assert isinstance(first, ConvBlock)
+            if fast and _is_colour(self._cameras[key]) and first.conv.in_channels != EDGE_CHANNELS:
+                first.start_on_colour()
         if self.matching:  # the first masks lie on what has the target's colours
             self.matching.modulation.weight.data.mul_(0.2).add_(0.1)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .moments import LOCATION, location_of
-from .window_reader import pooled
+from .window_reader import pooled, softened_log
 
 
 class SealedBranch(nn.Module):
@@ -23,7 +23,8 @@ class SealedBranch(nn.Module):
 
         `cells` is (B, K, width), `powers` their `position_powers`, and `beside` the memory and the context.
         """
-        own = weights * self.attention(cells)[:, :, 0].sigmoid()
+        logits = self.attention(cells)[:, :, 0] + 2 * softened_log(weights)
+        own = (logits - logits.amax(1, keepdim=True)).exp() * (weights > 0)
         places = [location_of(pooled(powers[:, :, 1:], one)) for one in (weights, own)]
         hidden = self.linear(torch.cat([pooled(cells, own), *places, beside], 1))
         return self.output_layer(nn.functional.leaky_relu(hidden)), own

@@ -9,6 +9,7 @@ from .moments import LOCATION, location_of
 
 HEADS = 4
 NEARNESS = (0.0, 4.0, 16.0, 64.0)  # how fast each head's attention falls with the squared distance, in half pictures
+SOFTENING = 0.25
 FAINT = 1e-6  # a weight that counts as none
 
 
@@ -50,10 +51,15 @@ class WindowReader(nn.Module):
         means = pooled(powers[:, :, 1:], weights)[:, None]
         whole = location_of(means).expand(-1, places.shape[1], -1) / 2
         cells = self.embed(torch.cat([features, 2 * places, 4 * (places - means[:, :, :2]), whole], 2)).relu()
-        log_weights = weights.clamp(min=FAINT).log().masked_fill(weights == 0, -1e4)
+        log_weights = softened_log(weights)
         for layer in self.layers:
             cells = layer(cells, places, log_weights)
         return cells * (weights > 0)[:, :, None]
+
+
+def softened_log(weights: Tensor) -> Tensor:
+    """A prior for attention. At the mask's own sharpness, the clutter around its peak could not be heard."""
+    return (SOFTENING * weights.clamp(min=FAINT).log()).masked_fill(weights == 0, -1e4)
 
 
 def pooled(values: Tensor, weights: Tensor) -> Tensor:

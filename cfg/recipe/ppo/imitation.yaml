@@ -10,7 +10,7 @@ train:
     practice_until_step: 192000
     imitation_until_step: 100%
     hurry: true
-    learning_rate: 2.0e-3
+    learning_rate: 1.0e-3
     noise: 0.2
     replay_episodes: 1024
     replays: 2
