@@ -1,4 +1,4 @@
-# For Isaac Gym Preview 4, which stops at Python 3.8. docs/isaacgym.md has the steps that follow.
+# For Isaac Gym Preview 4, which stops at Python 3.8. docs/simulators.md has the steps that follow.
 name: maskppo-isaacgym
 channels: [conda-forge]
 dependencies:

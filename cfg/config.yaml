@@ -1,4 +1,4 @@
-# docs/configuration.md explains every key.
+# `maskppo COMMAND --help` explains these keys, and docs/configuration.md the others.
 defaults:
   - _self_
   - task: PandaGraspDumbbell

@@ -28,7 +28,7 @@ def test_the_gymnasium_environment_passes_its_checker_and_shows_the_episodes_end
 
 @pytest.mark.parametrize("size", ["lite", "fast"])
 def test_the_documented_rl_games_yaml_trains_and_plays_there_and_here(tmp_path, capsys, refused, size):
-    config = yaml.safe_load((ROOT / "docs/rl-games.md").read_text().split("```yaml")[1].split("```")[0])
+    config = yaml.safe_load((ROOT / "docs/mask.yaml").read_text())
     config["params"]["config"].update(train_dir=str(tmp_path), num_actors=2, minibatch_size=24, max_epochs=1)
     config["params"]["config"]["player"]["games_num"] = 1
     config["params"]["network"]["size"] = size

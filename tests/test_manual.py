@@ -44,14 +44,14 @@ EXCEPTIONS = {
     "answers=": ["episodes"],
 }
 ELSEWHERE = {
-    "maskppo bench": "it times things at full size",
     "maskppo doctor": "test_isaacgym runs it",
     "maskppo isaacgymenvs": "test_isaacgymenvs runs it, on Python 3.8",
     "sim=isaacgym": "test_isaacgym runs it, over the double",
     "sim=mjwarp": "test_mjwarp runs it, where that is installed",
-    "submitit_slurm": "it needs a cluster",
     "answers=collected": "test_pages answers a quiz in a browser, and scores it",
 }
+
+REFERENCE_FILES = {"011_banana": "objects/011_banana", "franka_description/robots": "panda"}
 
 
 def blocks(page, language):
@@ -72,7 +72,7 @@ def shrunk(line):
     return [command, *kept, *(size for size in chosen.values() if "=" in size)]
 
 
-def provide(text, folder, request):
+def provide(text, folder):
     """The files that these commands take for granted."""
     Image.new("RGB", (12, 9), "yellow").save(folder / "photo.jpg")
     Image.new("RGB", (12, 9), "blue").save(folder / "fish.png")
@@ -80,9 +80,6 @@ def provide(text, folder, request):
     for name, length in (("banana", 0.15), ("brick", 0.07), ("cube", 0.05)):
         trimesh.creation.box((length, 0.045, 0.04)).export(folder / f"scans/{name}.glb")
     write_film(folder / "robot.mp4", np.random.default_rng(0).integers(256, size=(6, 96, 128, 3), dtype=np.uint8), 0.2)
-    for name, source in (("011_banana", "objects/011_banana"), ("franka_description/robots", "panda")):
-        if name in text:
-            shutil.copytree(request.getfixturevalue("reference_data") / source, folder / name)
     for run in ("NAME", "one", "other", "sweep/a"):
         if f"runs/{run.partition('/')[0]}" in text:
             maskppo("train", "recipe=quick", "num_envs=2", "max_steps=24", *ONE, f"run_dir=runs/{run}")
@@ -102,9 +99,13 @@ def provide(text, folder, request):
 )
 def test_its_commands_run_and_every_key_in_them_has_an_effect(page, tmp_path, monkeypatch, request, capsys):
     monkeypatch.chdir(tmp_path)
-    provide("\n".join(commands(page)), tmp_path, request)
-    for line in commands(page):
+    provide("\n".join(commands(page)), tmp_path)
+    # Those that need other people's data go last, since the test skips there without it.
+    for line in sorted(commands(page), key=lambda line: any(name in line for name in ("$AGENT", *REFERENCE_FILES))):
         arguments = shrunk(line)
+        for name, source in REFERENCE_FILES.items():
+            if name in line:
+                shutil.copytree(request.getfixturevalue("reference_data") / source, name, dirs_exist_ok=True)
         if "$AGENT" in line:
             agent = str(request.getfixturevalue("released"))
             arguments = [one.replace("$AGENT", agent).replace("MsPacman", "Breakout") for one in arguments]
@@ -143,13 +144,26 @@ class Logits(torch.nn.Module):
         return self.layers(pictures / 255)
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_its_links_lead_somewhere_and_no_figure_is_left_open(page):
-    text = PAGES[page].read_text()
+    text = page.read_text()
     assert "@@" not in text
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        target = PAGES[page].parent / name if name else PAGES[page]
+        target = page.parent / name if name else page
         assert target.exists(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], (name, anchor)
+
+
+def test_the_pages_that_the_source_points_to_exist():
+    folders = [ROOT / name for name in ("isaac_maskppo", "tasks", "cfg", "tests")]
+    files = [path for folder in folders for pattern in ("*.py", "*.yaml") for path in folder.rglob(pattern)]
+    for path in (*files, ROOT / "environment-isaacgym.yml"):
+        for page in re.findall(r"docs/[\w-]+\.md", path.read_text()):
+            assert (ROOT / page).exists(), (path, page)
+
+
+def test_every_picture_is_on_a_page():
+    text = "".join(path.read_text() for path in PAGES.values())
+    assert [path.name for path in (ROOT / "docs/images").iterdir() if f"images/{path.name}" not in text] == []
