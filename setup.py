@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 
 # These sit at the top of a checkout, as in IsaacGymEnvs, but install inside our package.
 NESTED = ("assets", "cfg", "tasks")
-EXTRAS = {  # isaac_maskppo/importing.py names their modules
+EXTRAS = {  # isaac_maskppo/contracts/importing.py names their modules
     "atari": ["ale-py>=0.9"],
     # trimesh reads text that is not UTF-8, simplifies, and reads Franka's visual meshes through the last three.
     "meshes": ["coacd>=1.0.5", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],

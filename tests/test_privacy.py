@@ -19,7 +19,7 @@ from test_outputs import INTENT, masks_for_every_method
 
 from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
 from isaac_maskppo.contracts.privacy import public_names, without_private_paths
-from isaac_maskppo.sim.importer.cache import Job
+from isaac_maskppo.sim.importer.cache import Conversion
 from isaac_maskppo.sim.importer.colours import colours_at
 from isaac_maskppo.sim.importer.meshes import read_pieces
 from isaac_maskppo.sim.importer.stripping import stripped_mesh
@@ -104,7 +104,7 @@ def planted_ply(folder):
 
 def as_read(path):
     """Each piece's triangles, and its colours at their centres."""
-    pieces = read_pieces(Job(), path)
+    pieces = read_pieces(Conversion(), path)
     colours = [colours_at(one, one.triangles_center, np.arange(len(one.faces))) for one in pieces]
     return [(one.triangles.tolist(), np.array(colour).tolist()) for one, colour in zip(pieces, colours)]
 

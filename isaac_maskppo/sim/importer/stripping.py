@@ -17,8 +17,8 @@ from pathlib import Path
 import trimesh
 from PIL import Image
 
-from isaac_maskppo.sim.importer.cache import Job
-from isaac_maskppo.sim.importer.meshes import Neighbours
+from isaac_maskppo.sim.importer.cache import Conversion
+from isaac_maskppo.sim.importer.meshes import MaterialResolver
 from isaac_maskppo.sim.photographs import pixels_as_png
 
 OBJ_KEYWORDS = ("v", "vt", "vn", "f", "usemtl")
@@ -39,7 +39,7 @@ class _Files:
     """Those that a mesh names. They get new names, since theirs may be full paths."""
 
     def __init__(self, mesh: Path) -> None:
-        self._neighbours = Neighbours(Job(), mesh)
+        self._resolver = MaterialResolver(Conversion(), mesh)
         self._textures: dict[str, str] = {}
         self.added: dict[str, bytes] = {}
 
@@ -48,7 +48,7 @@ class _Files:
         if name.startswith("data:"):
             return base64.b64decode(name.partition(",")[2])
         with suppress(FileNotFoundError):
-            return self._neighbours.get(name)
+            return self._resolver.get(name)
         return b""
 
     def add_texture(self, name: str) -> str | None:

@@ -78,9 +78,8 @@ class A3cLearner:
         if run.step >= self._cfg.last_step:
             return
         context = multiprocessing.get_context("forkserver")  # workers share torch's pages, and inherit no threads
-        context.set_forkserver_preload(
-            ["isaac_maskppo.training.a3c.worker", "torch._dynamo"]
-        )  # Adam imports the second
+        preloaded = ["isaac_maskppo.training.a3c.worker", "torch._dynamo"]  # Adam imports the second
+        context.set_forkserver_preload(preloaded)
         workers = {}
         try:
             for number in range(self._workers):

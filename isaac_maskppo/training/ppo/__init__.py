@@ -1,1 +1,1 @@
-"""Mask PPO. The only package that imports rl-games."""
+"""Mask PPO. It extends rl-games' PPO."""
