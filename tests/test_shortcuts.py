@@ -70,6 +70,13 @@ def test_false_alarms_are_held_over_all_the_comparisons():
     )
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_permutation_test_takes_any_number_of_pairs():
+    assert [chance_of_drop(np.array(drops), 0) for drops in ([0.0], [0.0, 2.0], [1.0, 2.0, 0.5])] == [1, 0.5, 1 / 8]
+    many = np.array([1.0] * 530 + [-1] * 500)
+    assert chance_of_drop(many, 0) == pytest.approx(stats.binom.sf(529, 1030, 0.5), abs=0.01)
+
+
 def test_the_paired_interval_is_newcombes_and_none_leaves_its_range():
     def interval(both, first, second, neither):
         pairs = np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [both, first, second, neither], 0)

@@ -17,19 +17,8 @@ from isaac_maskppo.contracts.files import replacing
 # A palette for each frame: one for the whole film would keep all of it in memory. It lingers on the last.
 GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 FORMATS = {
-    ".gif": ("-vf", GIF_FILTER, "-final_delay", "100", "-f", "gif"),
-    ".mp4": (
-        "-vf",
-        "crop=trunc(iw/2)*2:trunc(ih/2)*2",
-        "-vcodec",
-        "libx264",
-        "-pix_fmt",
-        "yuv420p",
-        "-crf",
-        "16",
-        "-f",
-        "mp4",
-    ),
+    ".gif": f"-vf {GIF_FILTER} -final_delay 100 -f gif",
+    ".mp4": "-vf crop=trunc(iw/2)*2:trunc(ih/2)*2 -vcodec libx264 -pix_fmt yuv420p -crf 16 -f mp4",
 }
 FASTEST_GIF = 50  # frames a second. Browsers slow a faster one right down
 
@@ -39,21 +28,11 @@ def write_film(path: Path, pictures: Iterable[np.ndarray], seconds_each: float) 
     remaining = iter(pictures)
     first = next(remaining)
     rate = min(1 / seconds_each, FASTEST_GIF) if path.suffix == ".gif" else 1 / seconds_each
-    source = (
-        "-f",
-        "rawvideo",
-        "-pix_fmt",
-        "rgb24",
-        "-s",
-        f"{first.shape[1]}x{first.shape[0]}",
-        "-r",
-        f"{rate:.4f}",
-        "-i",
-        "-",
-    )
+    height, width = first.shape[:2]
+    options = f"-y -v error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate:.4f} -i - {FORMATS[path.suffix]}"
+    # Not imageio-ffmpeg's `write_frames`: it ignores how ffmpeg ended, so a full disk would leave half a film.
     with replacing(path) as partial, tempfile.TemporaryFile() as complaints:
-        target = f"file:{partial.resolve()}"
-        command = imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", *source, *FORMATS[path.suffix], target
+        command = imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), f"file:{partial.resolve()}"
         with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stderr=complaints) as ffmpeg:
             assert ffmpeg.stdin is not None
             with suppress(BrokenPipeError):  # it has given up, and says why below

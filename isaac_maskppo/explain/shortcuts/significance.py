@@ -12,14 +12,24 @@ FLIPS, FLIPS_AT_ONCE = 20_000, 1000
 
 def chance_of_drop(drops: np.ndarray, seed: int) -> float:
     """The one-sided p of a paired permutation test, which assumes nothing of the scores' distribution."""
-    differing, random = drops[drops != 0], np.random.default_rng(seed)
+    from scipy import stats  # which would add a second to the start of every command
+
+    differing = drops[drops != 0]
     if differing.sum() <= 0:
         return 1.0
-    as_large = 0
-    for _ in range(FLIPS // FLIPS_AT_ONCE):
-        totals = random.choice([-1.0, 1.0], (FLIPS_AT_ONCE, len(differing))) @ differing
-        as_large += int((totals >= differing.sum() * (1 - 1e-9)).sum())
-    return (as_large + 1) / (FLIPS + 1)
+    if len(differing) == 1:  # too few for SciPy
+        return 0.5
+    with np.errstate(over="ignore"):  # it counts the 2^n ways to flip signs in a float
+        result = stats.permutation_test(
+            (differing,),
+            np.sum,
+            permutation_type="samples",
+            alternative="greater",
+            n_resamples=FLIPS,
+            batch=FLIPS_AT_ONCE,
+            random_state=np.random.default_rng(seed),
+        )
+    return float(result.pvalue)
 
 
 def real_drops(chances: Mapping[str, float]) -> set[str]:
