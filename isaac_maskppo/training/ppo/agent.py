@@ -92,7 +92,7 @@ class MaskPPOAgent(A2CAgent):
         self.experience_buffer.tensor_dict["obses"] = each(by_environment, self.experience_buffer.tensor_dict["obses"])
 
     def play_steps_rnn(self) -> dict[str, Any]:
-        return self.rollout.play()
+        return self.rollout.play(self.true_critic)
 
     def queue_epoch(self) -> None:
         """One rollout and its updates. With a rate that is not adaptive, the host never waits for the device here."""
@@ -127,7 +127,7 @@ class MaskPPOAgent(A2CAgent):
             self.ranks.copy_from_first([self.masked.agent.seal.reference])
 
     def calc_gradients(self, input_dict: Mapping[str, Any]) -> None:
-        self.train_result = self.update.step(input_dict)
+        self.train_result = self.update.step(input_dict, self.ranks)
         self.masked.statistics.append(self.train_result.figures)
 
     def env_step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Mapping[str, Tensor]]:
@@ -147,7 +147,7 @@ class MaskPPOAgent(A2CAgent):
 
     def set_full_state_weights(self, weights: Mapping[str, Any], set_epoch: bool = True) -> None:
         super().set_full_state_weights(weights, set_epoch)
-        if not isinstance(self.last_mean_rewards, (int, float)):  # a file of stock rl-games has it in numpy's form
+        if not isinstance(self.last_mean_rewards, (int, float)):  # a file of rl-games' own PPO has it in numpy's form
             self.last_mean_rewards = -math.inf
         self._random_states = {key: weights[key] for key in ("random_state", "cuda_random_state") if key in weights}
         for weight, moments in self.optimizer.state.items():  # fused Adam wants them laid out as their weight is

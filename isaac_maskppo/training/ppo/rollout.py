@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Mapping, NamedTuple
+from typing import Mapping, NamedTuple
 
 import torch
+from rl_games.algos_torch.a2c_continuous import A2CAgent
 from rl_games.common.a2c_common import swap_and_flatten01
 from torch import Tensor
 
 from isaac_maskppo.training.ppo.observer import TrainingObserver
-
-if TYPE_CHECKING:
-    from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+from isaac_maskppo.training.ppo.true_critic import TrueCritic
 
 
 class Ending(NamedTuple):
@@ -24,18 +23,20 @@ class Ending(NamedTuple):
 
 
 class Rollout:
-    def __init__(self, agent: MaskPPOAgent) -> None:
+    def __init__(self, agent: A2CAgent) -> None:
         self._agent = agent
         self._endings: list[Ending] = []
         self.figures: dict[str, Tensor] = {}
 
     @torch.no_grad()
-    def play(self) -> dict[str, object]:
+    def play(self, critic: TrueCritic | None) -> dict[str, object]:
         """One horizon in every environment, as the batch that rl-games' `prepare_dataset` takes."""
         agent, stored = self._agent, self._agent.experience_buffer
         for time in range(agent.horizon_length):
+            if critic:
+                critic.look()
             self._step(time)
-        values, returns = self._values_and_returns()
+        values, returns = self._values_and_returns(critic)
         batch = stored.get_transformed_list(swap_and_flatten01, agent.tensor_list)
         pixel_error = returns - stored.tensor_dict["values"]
         self.figures["info/explained_variance"] = 1 - pixel_error.var() / (returns.var() + 1e-12)
@@ -63,8 +64,6 @@ class Rollout:
         if time % agent.seq_length == 0:
             for state, kept in zip(agent.rnn_states, agent.mb_rnn_states):
                 kept[time // agent.seq_length] = state
-        if agent.true_critic:
-            agent.true_critic.look()
         result = agent.get_action_values(agent.obs)
         stored.update_data("obses", time, agent.obs["obs"])
         stored.update_data("dones", time, agent.dones.byte())
@@ -84,9 +83,9 @@ class Rollout:
         if not isinstance(agent.algo_observer, TrainingObserver):  # somebody else's, who may look at the task itself
             agent.algo_observer.process_infos(infos, agent.dones.nonzero())
 
-    def _values_and_returns(self) -> tuple[Tensor, Tensor]:
+    def _values_and_returns(self, critic: TrueCritic | None) -> tuple[Tensor, Tensor]:
         """(T, N, 1) each, by the critic that judges actions."""
-        agent, stored, critic = self._agent, self._agent.experience_buffer.tensor_dict, self._agent.true_critic
+        agent, stored = self._agent, self._agent.experience_buffer.tensor_dict
         going_on = torch.cat([stored["dones"][1:] == 0, agent.dones[None] == 0])[..., None]
         if critic is None:
             values = torch.cat([stored["values"], agent.get_values(agent.obs)[None]])

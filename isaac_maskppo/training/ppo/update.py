@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import torch
+from rl_games.algos_torch.a2c_continuous import A2CAgent
 from rl_games.algos_torch.torch_ext import policy_kl
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import warn
 from isaac_maskppo.plugins.microbatches import microbatches
-
-if TYPE_CHECKING:
-    from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+from isaac_maskppo.training.runs.ranks import Ranks
 
 
 class Report(NamedTuple):
@@ -23,10 +22,12 @@ class Report(NamedTuple):
 
 
 class Update:
-    def __init__(self, agent: MaskPPOAgent, compiled: bool) -> None:
-        self._agent, self._on_gpu = agent, torch.device(agent.ppo_device).type == "cuda"
+    def __init__(self, agent: A2CAgent, compiled: bool) -> None:
+        self._agent = agent
+        self._network = agent.model.a2c_network
         self._weights = [weight for weight in agent.model.parameters() if weight.requires_grad]
-        self._compiled = torch.compile(self.loss, fullgraph=True, dynamic=False, mode=self._mode) if compiled else None
+        mode = "reduce-overhead" if torch.device(agent.ppo_device).type == "cuda" else None  # that is, CUDA graphs
+        self._compiled = torch.compile(self.loss, fullgraph=True, dynamic=False, mode=mode) if compiled else None
 
     @cached_property
     def _gradients(self) -> list[Tensor]:
@@ -35,10 +36,6 @@ class Update:
         They are made at the first step, since a stored linear score changes its weight's shape as it loads.
         """
         return [torch.zeros_like(weight) for weight in self._weights]
-
-    @property
-    def _mode(self) -> str | None:
-        return "reduce-overhead" if self._on_gpu else None  # that is, CUDA graphs
 
     def loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Report]:
         agent = self._agent
@@ -60,8 +57,8 @@ class Update:
             result["entropy"],
             None,
         )
-        if agent.masked.settings.discrete:
-            divergence = agent.masked.agent.head.divergence(batch["mu"], means).mean()
+        if self._network.settings.discrete:
+            divergence = self._network.agent.head.divergence(batch["mu"], means).mean()
         else:
             divergence = policy_kl(means, spreads, batch["mu"], batch["sigma"])
         figures = {
@@ -70,12 +67,12 @@ class Update:
             "losses/entropy": entropy,
             "info/kl": divergence,
             "info/clip_fraction": (((before - now).exp() - 1).abs() > agent.e_clip).float().mean(),
-            **agent.masked.noted,
+            **self._network.noted,
         }
-        total = loss + sum((agent.masked.get_aux_loss() or {}).values())
+        total = loss + sum((self._network.get_aux_loss() or {}).values())
         return total, Report({name: one.detach() for name, one in figures.items()}, means.detach(), spreads.detach())
 
-    def step(self, minibatch: Mapping[str, Tensor]) -> Report:
+    def step(self, minibatch: Mapping[str, Tensor], ranks: Ranks) -> Report:
         """One step of the optimiser, on the mean gradient of every microbatch of the minibatch on every rank."""
         agent, means, spreads = self._agent, [], []
         figures: dict[str, Tensor] = {}
@@ -86,8 +83,8 @@ class Update:
             figures = {name: figures.get(name, 0) + share * figure for name, figure in noted.items()}
             means.append(mean.clone())
             spreads.append(spread.clone())
-        if agent.ranks.total > 1:
-            whole = agent.ranks.average_(torch.cat([gradient.flatten() for gradient in self._gradients]))
+        if ranks.total > 1:
+            whole = ranks.average_(torch.cat([gradient.flatten() for gradient in self._gradients]))
             for gradient, part in zip(self._gradients, whole.split([part.numel() for part in self._gradients])):
                 gradient.copy_(part.view(gradient.shape))
         for weight, gradient in zip(self._weights, self._gradients):
