@@ -11,7 +11,7 @@ from toy import toy_agent
 
 from isaac_maskppo.cli.common import load_config
 from isaac_maskppo.sim.backends import is_installed
-from isaac_maskppo.sim.host import Flags, HostCopy
+from isaac_maskppo.sim.host import FaultFlags, HostCopy
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.learner import PpoLearner
 from isaac_maskppo.training.ppo.update import Update
@@ -153,5 +153,5 @@ def test_a_host_copy_notices_another_writer_and_a_flag_is_seen_once():
     mirror.write(tensor, mirror.read(tensor) + 1)
     tensor[0] = 5
     assert mirror.read(tensor).tolist() == [5, 1]
-    flags = Flags(2, torch.device("cpu"))
+    flags = FaultFlags(2, torch.device("cpu"))
     assert [flags.note(torch.tensor(found)) for found in ([False, True], [False, False])] == [[1], []]

@@ -8,7 +8,7 @@ import isaac_maskppo
 from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.tasks.grasp.layouts import stack_height
 from isaac_maskppo.training.loading import open_checkpoint
-from isaac_maskppo.training.ppo.history import how_trained
+from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.training.ppo.rollout import lambda_returns
 
 LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"

@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.models.encoder import edges_of
 from isaac_maskppo.models.matching import ColourMatching
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings, distinct_rows
-from isaac_maskppo.training.ppo.pointing import Pointing, cell_shares
+from isaac_maskppo.training.ppo.pointing import PointingHead, cell_shares
 
 
 def make(*overrides, num_envs=2):
@@ -81,7 +81,7 @@ def test_the_pointing_lesson_reaches_the_encoder_and_no_mask(network_and_obs):
     pixels[:, 8:16, 16:24] = True
     shares = cell_shares(pixels, Grid((4, 4), 8, 3.5, (32, 32)))
     assert shares[0].nonzero().tolist() == [[1, 2]]
-    pointing = Pointing(16)
+    pointing = PointingHead(16)
     torch.nn.init.normal_(pointing.cells.weight)
     pointing(network.perceive(obs)[0], shares).backward()
     assert network.camera_extractor[0].conv.weight.grad.any()

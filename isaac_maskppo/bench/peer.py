@@ -31,7 +31,7 @@ GOAL, WINDOW, MOST_STEPS = 0.6, 512, 122_880
 SETTINGS = {"num_envs": 64, "learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.7, "gae_lambda": 0.3}
 
 
-class Tray(VecEnv):
+class GraspVecEnv(VecEnv):
     def __init__(self, seed: int, num_envs: int) -> None:
         self.task = grasping(num_envs, seed=seed, overrides=["task.reward.dense_weight=1"])
         self.task.hurry()
@@ -60,25 +60,25 @@ class Tray(VecEnv):
 
 
 class UntilGoal(BaseCallback):
-    def __init__(self, tray: Tray) -> None:
+    def __init__(self, env: GraspVecEnv) -> None:
         super().__init__()
-        self._tray = tray
+        self._env = env
 
     def _on_step(self) -> bool:
-        return not (self._tray.successes and statistics.fmean(self._tray.successes) >= GOAL)
+        return not (self._env.successes and statistics.fmean(self._env.successes) >= GOAL)
 
 
 def main(seed: int, changes: Tree) -> None:
     prepare_torch(seed, False)
     settings: Tree = {**SETTINGS, **changes}
-    tray, spread = Tray(seed, settings.pop("num_envs")), {"log_std_init": math.log(0.5)}
-    model = PPO("CnnPolicy", tray, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **settings)
+    env, spread = GraspVecEnv(seed, settings.pop("num_envs")), {"log_std_init": math.log(0.5)}
+    model = PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **settings)
     model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    tray.reset()  # the camera compiles here, off the clock, as ours does
+    env.reset()  # the camera compiles here, off the clock, as ours does
     start = time.monotonic()
     with subnormals_flushed():
-        model.learn(MOST_STEPS, UntilGoal(tray))
-    reached = {"step": model.num_timesteps, "success_rate": statistics.fmean(tray.successes)}
+        model.learn(MOST_STEPS, UntilGoal(env))
+    reached = {"step": model.num_timesteps, "success_rate": statistics.fmean(env.successes)}
     print(json.dumps({"seconds": time.monotonic() - start, **reached}))
 
 

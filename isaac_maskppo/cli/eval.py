@@ -20,7 +20,7 @@ from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.staging import Source
 from isaac_maskppo.training.config.settings import FilmSettings
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
-from isaac_maskppo.training.ppo.history import how_trained
+from isaac_maskppo.training.ppo.description import how_trained
 
 MOST_FAILURES_NAMED = 12
 

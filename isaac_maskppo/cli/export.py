@@ -19,7 +19,7 @@ from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.loading import build_policy, open_checkpoint
-from isaac_maskppo.training.ppo.history import how_trained
+from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.packing import packed
 from isaac_maskppo.training.runs.unpacking import check_unpacked

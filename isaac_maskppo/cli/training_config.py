@@ -27,7 +27,7 @@ def load_training_config(arguments: Sequence[str], ranks: int) -> Invocation:
     asked = TrainingSettings.picked(config.values)
     if asked.test:
         return Invocation(config, resumed)
-    if resumed and resumed.state.get("stock"):
+    if resumed and resumed.trained_by_rl_games:
         raise UserError(
             f"{resumed.path} was written by rl-games' own PPO. Resume it there, or add test=True to play it."
         )

@@ -60,7 +60,7 @@ class RlGamesNetwork(nn.Module):
         self.settings = settings
         self.scheduled = False  # whether an algorithm tells it the step. Only ours does
         self._with_mask_loss = settings.mask_loss.active_at(0)
-        self.noted: dict[str, Tensor] = {}  # figures of the latest update
+        self.update_metrics: dict[str, Tensor] = {}  # figures of the latest update
         self.masks: tuple[Tensor | None, Tensor | None] = None, None  # from the latest rollout step
         self.statistics: list[dict[str, Tensor]] = []  # the algorithm's, for each minibatch since `set_step`
         self._num_seqs = num_seqs
@@ -138,7 +138,7 @@ class RlGamesNetwork(nn.Module):
             self._aux_loss = {"mask_attention": settings.weight * result.loss}  # rl-games adds it unweighted
             noted["losses/mask_attention"] = result.loss.detach()
             noted.update({f"mask/{name}_selected": share for name, share in result.selected_share.items()})
-        self.noted = noted
+        self.update_metrics = noted
 
 
 def _flat(state: Memory) -> list[Tensor]:

@@ -15,7 +15,7 @@ def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-class Flags:
+class FaultFlags:
     """Faults that the device finds. Once up, a flag stays up until it is seen.
 
     A CPU's are seen at once. A GPU's are seen a call or two later, when their copy has arrived.

@@ -13,7 +13,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.sim.backends import choose_backend, create_simulator
-from isaac_maskppo.sim.host import Flags, HostCopy, send
+from isaac_maskppo.sim.host import FaultFlags, HostCopy, send
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 
@@ -79,7 +79,7 @@ class VecTask(ABC):
         self.randomize_buf = torch.zeros_like(self.reset_buf)
         self.extras: dict[str, Any] = {}
         self._started = False
-        self._progress, self._not_a_number = HostCopy(), Flags(1, device)
+        self._progress, self._not_a_number = HostCopy(), FaultFlags(1, device)
         self._sent: dict[str, tuple[Tensor, Tensor]] = {}
 
     @property

@@ -15,6 +15,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
 from isaac_maskppo.contracts.validation import Settings
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.tasks.atari import results
 from isaac_maskppo.tasks.atari.baselines import BASELINES
 from isaac_maskppo.tasks.atari.commentary import AtariCommentary
@@ -84,7 +85,8 @@ class Atari:
     def step(self, actions: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, Info]:
         chosen = torch.as_tensor(actions).tolist()
         if np.shape(chosen) != (self.num_envs,) or not set(chosen) <= set(range(self.action_space.n)):
-            raise UserError(f"Give {self.num_envs} actions, each a whole number below {self.action_space.n}.")
+            wanted = counted(self.num_envs, "action")
+            raise UserError(f"Give {wanted}, each a whole number below {self.action_space.n}.")
         rewards, dones, scores = [0.0] * self.num_envs, [0] * self.num_envs, [np.nan] * self.num_envs
         for env in self._playing():
             console = self.consoles[env]

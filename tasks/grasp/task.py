@@ -15,7 +15,7 @@ from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
 from isaac_maskppo.sim.backends import choose_backend
-from isaac_maskppo.sim.host import Flags, send
+from isaac_maskppo.sim.host import FaultFlags, send
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.sim.simulator import SimState, diverged
 from isaac_maskppo.sim.vec_task import VecTask
@@ -109,7 +109,7 @@ class PandaGrasp(VecTask):
         self.on_moved: Callable[[], None] | None = None  # after each step's motion, and before any lift
         self._replaying = False
         self._rendering = True
-        self._escaped = Flags(1, self.device)
+        self._escaped = FaultFlags(1, self.device)
         self.hidden_share = torch.zeros(self.num_envs, device=self.device)
         self.commentary = GraspCommentary(self)
         self.use_layouts(settings.seed)

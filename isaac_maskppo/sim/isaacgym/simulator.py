@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.sim.isaacgym.scene import ROBOT_ACTOR, SEE_DOCTOR, create_environments, create_sim
 from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene
@@ -43,7 +44,8 @@ class IsaacGymSimulator:
             self._envs = envs = create_environments(gym, sim, scene, num_envs)
             self._colour, self._labels = map(self._wrap_images, (gymapi.IMAGE_COLOR, gymapi.IMAGE_SEGMENTATION))
             if not gym.prepare_sim(sim):
-                raise UserError(f"Isaac Gym could not prepare {num_envs} environments. Lower num_envs. {SEE_DOCTOR}")
+                environments = counted(num_envs, "environment")
+                raise UserError(f"Isaac Gym could not prepare {environments}. Lower num_envs. {SEE_DOCTOR}")
             if not placement.headless:
                 self._open_viewer()
         except UserError:

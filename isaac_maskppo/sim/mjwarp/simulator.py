@@ -16,7 +16,7 @@ from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.camera.rasteriser import SKY
-from isaac_maskppo.sim.host import Flags, send
+from isaac_maskppo.sim.host import FaultFlags, send
 from isaac_maskppo.sim.mjwarp.variation import FIELDS, OF_PROPS, set_props, vary
 from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco.model import HAND_CAMERA, VISUAL_GROUP, build_model, geom_labels
@@ -50,7 +50,7 @@ class MjwarpSimulator:
         self._scene, self._variation = scene, Variation.none(scene, num_envs)
         # The CPU camera draws these: Warp's renderer would shade them otherwise, and has one set of meshes.
         self._has_textures, self._has_prints = scene.has_textures, False
-        self._overflows = Flags(len(KINDS), self.device)
+        self._overflows = FaultFlags(len(KINDS), self.device)
         self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
         self._arrays = MujocoArrays(scene, model, self.device)

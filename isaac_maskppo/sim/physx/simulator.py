@@ -9,7 +9,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.machine import check_memory, usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
-from isaac_maskppo.sim.physx.world import Blueprint, World
+from isaac_maskppo.sim.physx.world import World, WorldBuilder
 from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose, quat_rotate
 from isaac_maskppo.sim.scene import Scene
@@ -27,8 +27,8 @@ class PhysxSimulator:
         if not placement.headless:
             raise UserError("sim=physx has no viewer. Use headless=True with capture_video=True, or sim=mujoco.")
         check_memory(num_envs * BYTES_PER_WORLD, self.device, "Lower num_envs.")
-        blueprint = Blueprint(scene, settings)
-        self._scene, self._worlds = scene, [World(blueprint, props) for props in scene.props or [()] * num_envs]
+        builder = WorldBuilder(scene, settings)
+        self._scene, self._worlds = scene, [World(builder, props) for props in scene.props or [()] * num_envs]
         self._variation = Variation.none(scene, num_envs)
         self._camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
         first = self._worlds[0]

@@ -34,7 +34,7 @@ ISAAC_GYM_ONLY = {
 ROBOT_GROUPS = [1, 1, 1, 0]  # shapes that share a bit of the third do not collide
 
 
-class Blueprint:
+class WorldBuilder:
     """Reads the URDFs once, and builds any number of `World`s."""
 
     def __init__(self, scene: Scene, settings: SimSettings) -> None:
@@ -95,15 +95,15 @@ def _build_prop(prop: Prop) -> sapien.Entity:
 class World:
     """Its poses are (7,), position then wxyz, as SAPIEN's are."""
 
-    def __init__(self, blueprint: Blueprint, props: Sequence[Prop] = ()) -> None:
-        self._scene, self._substeps = blueprint.scene, blueprint.settings.substeps
-        self._blueprint, self._placed, scene = blueprint, False, blueprint.scene
-        self._stage = stage = blueprint.empty_stage()
+    def __init__(self, builder: WorldBuilder, props: Sequence[Prop] = ()) -> None:
+        self._scene, self._substeps = builder.scene, builder.settings.substeps
+        self._builder, self._placed, scene = builder, False, builder.scene
+        self._stage = stage = builder.empty_stage()
         ground = stage.add_ground(0.0, render=False)
-        blueprint.fixture._auto_inertial = True  # a static body takes no mass
-        fixture, *objects = (one.set_scene(stage).build() for one in (blueprint.fixture, *blueprint.objects))
-        blueprint.robot.set_scene(stage).set_initial_pose(sapien.Pose(scene.robot.position))
-        self._robot = blueprint.robot.build(fix_root_link=True)
+        builder.fixture._auto_inertial = True  # a static body takes no mass
+        fixture, *objects = (one.set_scene(stage).build() for one in (builder.fixture, *builder.objects))
+        builder.robot.set_scene(stage).set_initial_pose(sapien.Pose(scene.robot.position))
+        self._robot = builder.robot.build(fix_root_link=True)
         self.links = [self._robot.find_link_by_name(name) for name in scene.robot_links]
         self.joints = self._robot.active_joints
         if [joint.name for joint in self.joints] != [dof.name for dof in scene.robot.dofs]:
@@ -114,7 +114,7 @@ class World:
             joint.set_drive_properties(drive.stiffness, drive.damping, drive.max_force)
             joint.armature, joint.friction = [drive.armature], 0.0
         for link in self.links:
-            link.max_depenetration_velocity = blueprint.solver.max_depenetration_velocity
+            link.max_depenetration_velocity = builder.solver.max_depenetration_velocity
             link.linear_damping, link.angular_damping, link.disable_gravity = 0.0, 0.0, True
             for shape in link.collision_shapes:
                 shape.set_collision_groups(ROBOT_GROUPS)
@@ -130,7 +130,7 @@ class World:
             return False
         for entity in self._objects:
             self._stage.remove_entity(entity)
-        self._blueprint.configure()
+        self._builder.configure()
         self._props = props
         self._hold([_build_prop(prop) for prop in props])
         for entity in self._objects:
@@ -144,7 +144,7 @@ class World:
         self._surfaces = [*self.links, self._ground.components[0], self._fixture.components[0], *self._bodies]
         self._masses = [(body.mass, body.inertia) for body in self._bodies]
         for body in self._bodies:
-            body.max_depenetration_velocity = self._blueprint.solver.max_depenetration_velocity
+            body.max_depenetration_velocity = self._builder.solver.max_depenetration_velocity
             body.linear_damping, body.angular_damping = 0.0, self._scene.angular_damping
 
     def vary(self, friction: float, masses: np.ndarray) -> None:
@@ -188,7 +188,7 @@ class World:
         """A scene remembers its contacts and their order. In a new one, an episode does not depend on the last."""
         for entity in self._everything:
             self._stage.remove_entity(entity)
-        self._stage = self._blueprint.empty_stage()
+        self._stage = self._builder.empty_stage()
         for entity in self._everything:
             self._stage.add_entity(entity)
         self.place(*self._state)

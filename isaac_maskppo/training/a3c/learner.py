@@ -21,7 +21,7 @@ from isaac_maskppo.models.settings import MaskLossSettings
 from isaac_maskppo.training.a3c.network import AtariNetwork
 from isaac_maskppo.training.a3c.settings import A3cSettings
 from isaac_maskppo.training.a3c.shared import SharedState
-from isaac_maskppo.training.a3c.worker import Report, work
+from isaac_maskppo.training.a3c.worker import WorkerReport, work
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
@@ -98,7 +98,7 @@ class A3cLearner:
                 pipe.close()
 
     def _follow(self, workers: dict[Any, Any], run: Run) -> None:
-        reports: list[Report] = []
+        reports: list[WorkerReport] = []
         logged = time.monotonic()
         while run.step < self._cfg.last_step:
             for pipe in wait(list(workers), timeout=1):
@@ -113,10 +113,10 @@ class A3cLearner:
                     )
                 reports.append(message)
                 self._shared.step += message.steps
-                for glimpse in message.glimpses:
+                for frame in message.video_frames:
                     assert run.on_step is not None
-                    masks = (None if mask is None else torch.from_numpy(mask) for mask in glimpse.masks)
-                    run.on_step(glimpse, Maps(*masks), self._network.grid)
+                    masks = (None if mask is None else torch.from_numpy(mask) for mask in frame.masks)
+                    run.on_step(frame, Maps(*masks), self._network.grid)
             due = run.stopping or self._shared.step >= self._cfg.last_step
             if reports and (due or time.monotonic() - logged > SECONDS_BETWEEN_LOGS):
                 self._log(reports, run)
@@ -124,7 +124,7 @@ class A3cLearner:
             elif not reports:
                 run.stop_if_asked()
 
-    def _log(self, reports: list[Report], run: Run) -> None:
+    def _log(self, reports: list[WorkerReport], run: Run) -> None:
         series: dict[str, list[float]] = {"game_score": [score for one in reports for score in one.game_scores]}
         for report in reports:
             for name, value in report.metrics.items():
@@ -140,7 +140,7 @@ class A3cLearner:
         return {"model": self._network.state_dict(), "optimizer": adam, **self._interface}
 
 
-def _receive(pipe: Any, process: Any) -> Report | str:
+def _receive(pipe: Any, process: Any) -> WorkerReport | str:
     try:
         return pipe.recv()
     except (EOFError, OSError):

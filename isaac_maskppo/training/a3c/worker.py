@@ -29,7 +29,7 @@ from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
 
 
-class Glimpse(NamedTuple):
+class VideoFrame(NamedTuple):
     """One step of the first game, for `capture_video`. It stands in for the task, which the parent does not have."""
 
     picture: Sight
@@ -41,12 +41,12 @@ class Glimpse(NamedTuple):
         return self.picture
 
 
-class Report(NamedTuple):
+class WorkerReport(NamedTuple):
     steps: int
     metrics: dict[str, float]
     life_rewards: list[float]  # clipped
     game_scores: list[float]
-    glimpses: list[Glimpse]
+    video_frames: list[VideoFrame]
 
 
 class Worker:
@@ -67,9 +67,9 @@ class Worker:
         self._life_reward = np.zeros(task.num_envs)
         self._state: Memory | None = None
 
-    def learn(self) -> Report:
+    def learn(self) -> WorkerReport:
         network, settings, mask_loss = self._network, self._settings, self._mask_loss
-        report = Report(settings.rollout_length * self._task.num_envs, {}, [], [], [])
+        report = WorkerReport(settings.rollout_length * self._task.num_envs, {}, [], [], [])
         self._shared.copy_to(network)
         rows, outputs = [], []
         # The rollout's own graph is differentiated, so there is no second pass. Autocast converts the weights once.
@@ -100,14 +100,14 @@ class Worker:
         report.metrics.update(zip(terms, torch.stack(list(terms.values())).tolist()))
         return report
 
-    def _act(self, output: NetworkOutput, report: Report) -> tuple[torch.Tensor, ...]:
+    def _act(self, output: NetworkOutput, report: WorkerReport) -> tuple[torch.Tensor, ...]:
         logits = output.policy.output.detach()
         actions = (logits - torch.empty_like(logits).exponential_().log()).argmax(1)  # a sample, by Gumbel's trick
         if self._films and isinstance(self._task, Watchable):
             masks = [
                 None if b.mask is None else b.mask[:1].detach().cpu().numpy() for b in (output.policy, output.value)
             ]
-            report.glimpses.append(Glimpse(self._task.sight(0), masks, self._task.step_seconds))
+            report.video_frames.append(VideoFrame(self._task.sight(0), masks, self._task.step_seconds))
         result, reward, self._done, info = self._task.step(actions)
         self._obs = result["obs"]
         self._life_reward += reward.cpu().numpy().clip(-1, 1)
@@ -126,7 +126,7 @@ class Worker:
 
 
 def work(number: int, cfg: TrainingSettings, settings: A3cSettings, shared: SharedState, parent: Connection) -> None:
-    """Sends a `Report` for each update until the parent closes the pipe; or, on failure, one line of text."""
+    """Sends a `WorkerReport` for each update until the parent closes the pipe; or, on failure, one line of text."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or scheduler signals the whole group; the parent decides
         signal.signal(stop, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()

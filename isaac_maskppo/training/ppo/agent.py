@@ -15,7 +15,7 @@ from isaac_maskppo.contracts.observation import Observation, each, named, replac
 from isaac_maskppo.models.sealed import SealedNetwork
 from isaac_maskppo.training.ppo.observer import PlainLogging, TrainingObserver
 from isaac_maskppo.training.ppo.rollout import Rollout
-from isaac_maskppo.training.ppo.settings import Watched, checked_config
+from isaac_maskppo.training.ppo.settings import ReadTrackingConfig, checked_config
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 from isaac_maskppo.training.ppo.update import Update
 from isaac_maskppo.training.runs.checkpoint import read_tensors
@@ -30,7 +30,7 @@ class MaskPPOAgent(A2CAgent):
     true_critic: TrueCritic | None = None
 
     def __init__(self, base_name: str, params: dict[str, Any]) -> None:
-        params["config"] = Watched(checked_config(params["config"]))
+        params["config"] = ReadTrackingConfig(checked_config(params["config"]))
         super().__init__(base_name, params)
         self.masked = self.model.a2c_network
         self.last_mean_rewards = -math.inf

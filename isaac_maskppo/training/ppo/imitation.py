@@ -13,7 +13,7 @@ from isaac_maskppo.contracts.task import Segmented, Teachable
 from isaac_maskppo.models.masked_branch import BranchOutput, MaskedBranch
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
-from isaac_maskppo.training.ppo.pointing import Pointing, cell_shares
+from isaac_maskppo.training.ppo.pointing import PointingHead, cell_shares
 from isaac_maskppo.training.ppo.settings import TeacherSettings
 from isaac_maskppo.training.runs.run import StepWatcher
 
@@ -41,7 +41,7 @@ class Episodes(NamedTuple):
     target: Tensor  # (N, H, W, 3)
     moves: Tensor  # (N, T, actions): the teacher's, not clipped
     success: Tensor  # (N,)
-    cells: Tensor  # (N, T, h, w): the target's share of each, for `Pointing`
+    cells: Tensor  # (N, T, h, w): the target's share of each, for `PointingHead`
 
     def rows(self, which: Tensor | slice) -> Episodes:
         return Episodes(*(part[which] for part in self))
@@ -54,7 +54,7 @@ class Imitation:
     """Trains the PPO agent's own network with its own optimiser, so that PPO can go on from the result."""
 
     def __init__(
-        self, agent: MaskPPOAgent, task: Teachable, teacher: Teacher, settings: TeacherSettings, pointing: Pointing
+        self, agent: MaskPPOAgent, task: Teachable, teacher: Teacher, settings: TeacherSettings, pointing: PointingHead
     ) -> None:
         self._agent, self._task, self._teacher, self._settings = agent, task, teacher, settings
         self._network = agent.masked.agent
@@ -130,7 +130,7 @@ class Imitation:
         errors = (chance.view(-1, steps) - batch.success[:, None]).square().mean(1)
         value = (errors / _emphasis(batch.success)).mean()  # undone, so that the value stays a true chance
         agent.masked.note_update(output)
-        noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.noted}
+        noted = {"losses/imitation": imitation, "losses/c_loss": value, **agent.masked.update_metrics}
         loss = imitation + VALUE_WEIGHT * value + sum((agent.masked.get_aux_loss() or {}).values())
         if self._settings.pointing_weight:
             noted["losses/pointing"] = self._pointing(seen.maps, batch.cells.flatten(0, 1))

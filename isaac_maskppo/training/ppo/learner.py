@@ -20,6 +20,7 @@ from isaac_maskppo.contracts.machine import check_memory, resolve_device
 from isaac_maskppo.contracts.observation import spaces_by_name
 from isaac_maskppo.contracts.task import Task, Teachable
 from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import budget_of, is_scored_by_success
 from isaac_maskppo.models.settings import MaskLossSettings
 from isaac_maskppo.plugins.microbatches import microbatch_size
@@ -30,7 +31,7 @@ from isaac_maskppo.training.ppo.inputs import assign_inputs, check_actions, inte
 from isaac_maskppo.training.ppo.observer import TrainingObserver, fair_scores
 from isaac_maskppo.training.ppo.registration import FlatActions, register
 from isaac_maskppo.training.ppo.settings import TeacherSettings, TrainSettings, TrueCriticSettings, checked_config
-from isaac_maskppo.training.ppo.teacher_stages import BYTES_PER_KEPT_EPISODE, TeacherStages, kept_from
+from isaac_maskppo.training.ppo.teacher_stages import BYTES_PER_KEPT_EPISODE, TeacherStages, teacher_state_of
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.ranks import Follower, Ranks
@@ -88,7 +89,8 @@ class PpoLearner(TrainingObserver):
         self._scores: list[Tensor] = []
         self._on_step: StepWatcher | None = None
         precision = "bf16" if self.agent.masked.wants_bf16(device) else "fp32"
-        self.summary = f"{envs} environments on {task.backend}, learning on {device} in {precision} from {seen}"
+        environments = counted(envs, "environment")
+        self.summary = f"{environments} on {task.backend}, learning on {device} in {precision} from {seen}"
         if self._ranks.total > 1:
             self.summary = f"{self._ranks.total} ranks, each with {self.summary}"
 
@@ -175,7 +177,7 @@ class PpoLearner(TrainingObserver):
     def _state(self) -> Tree:
         interface = interface_of(self._task.observation_space, self._task.action_space)
         earlier = self._resumed.state if self._resumed else {}
-        taught = self._teacher_stages.state() if self._teacher_stages else kept_from(earlier)
+        taught = self._teacher_stages.state() if self._teacher_stages else teacher_state_of(earlier)
         return {**self.agent.get_full_state_weights(), **interface, **taught}
 
     def _create_agent(self, device: torch.device, minibatch: int, critic: TrueCriticSettings) -> MaskPPOAgent:

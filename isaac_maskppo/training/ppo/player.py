@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from rl_games.algos_torch.players import PpoPlayerContinuous
 
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.training.runs.checkpoint import read_tensors
 
 DEFAULT_GAMES = 1000  # rl-games' is a billion
@@ -37,10 +38,10 @@ class MaskPlayer(PpoPlayerContinuous):
             obs, reward, done, _ = self.env_step(self.env, self.get_action(obs, self.is_deterministic))
             done = done.bool()
             totals += reward
-            counted = done & (owed > 0)
-            self.episode_rewards += totals[counted].tolist()
-            owed -= counted.long()
+            finished = done & (owed > 0)
+            self.episode_rewards += totals[finished].tolist()
+            owed -= finished.long()
             totals[done] = 0
             for state in self.states:
                 state[:, done] = 0
-        print(f"av reward: {sum(self.episode_rewards) / self.games_num:.4f} over {self.games_num} games")
+        print(f"av reward: {sum(self.episode_rewards) / self.games_num:.4f} over {counted(self.games_num, 'game')}")

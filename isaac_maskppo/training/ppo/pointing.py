@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.grid import Grid
 
 
-class Pointing(nn.Module):
+class PointingHead(nn.Module):
     """It reads the memory, as the branches do, so it shapes what they are given. It is not a mask, no mask's weights
     get its gradient, and it is no part of the agent."""
 

@@ -38,7 +38,7 @@ def load_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy:
 
 def final_gamma(checkpoint: Checkpoint) -> float:
     """The discount that its value was last trained with."""
-    if checkpoint.state.get("stock"):
+    if checkpoint.trained_by_rl_games:
         raise UserError(
             f"{checkpoint.path} was written by rl-games, which does not record its discount. Use one of ours."
         )

@@ -9,7 +9,7 @@ from typing import Mapping
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.checkpoint import TRAINED_BY_RL_GAMES, Checkpoint
 
 PREFIX = "a2c_network.agent."
 COMPILED = "_orig_mod."  # torch.compile puts it before every name
@@ -38,7 +38,7 @@ def from_rl_games(path: Path, contents: Mapping[str, object]) -> Checkpoint:
         config={"network": network["size"], "train": {"params": {"network": network}}},
         step=frame if isinstance(frame, int) else 0,
         progress={},
-        state={"model": model, "stock": True, **interface},
+        state={"model": model, TRAINED_BY_RL_GAMES: True, **interface},
     )
 
 

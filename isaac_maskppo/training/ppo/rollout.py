@@ -13,7 +13,7 @@ from isaac_maskppo.training.ppo.observer import TrainingObserver
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 
 
-class Ending(NamedTuple):
+class StepRecord(NamedTuple):
     """What one step leaves for the episodes' statistics."""
 
     dones: Tensor  # (N,)
@@ -25,7 +25,7 @@ class Ending(NamedTuple):
 class Rollout:
     def __init__(self, agent: A2CAgent) -> None:
         self._agent = agent
-        self._endings: list[Ending] = []
+        self._records: list[StepRecord] = []
         self.figures: dict[str, Tensor] = {}
 
     @torch.no_grad()
@@ -50,14 +50,14 @@ class Rollout:
     def count_episodes(self) -> None:
         """Reads back from the device, so it comes after the update has been queued."""
         agent = self._agent
-        for dones, returns, lengths, infos in self._endings:
+        for dones, returns, lengths, infos in self._records:
             ended = dones.nonzero()
             agent.game_rewards.update(returns[ended])
             agent.game_lengths.update(lengths[ended])
             if isinstance(agent.algo_observer, TrainingObserver):
                 agent.algo_observer.process_infos(infos, ended)
                 agent.algo_observer.process_returns(returns[ended].flatten())
-        self._endings = []
+        self._records = []
 
     def _step(self, time: int) -> None:
         agent, stored = self._agent, self._agent.experience_buffer
@@ -79,7 +79,9 @@ class Rollout:
         returns, lengths, going_on = agent.current_rewards + rewards, agent.current_lengths + 1, agent.dones == 0
         agent.current_rewards, agent.current_lengths = returns * going_on[:, None], lengths * going_on
         agent.rnn_states = [state * going_on[:, None] for state in result["rnn_states"]]
-        self._endings.append(Ending(~going_on, returns, lengths, dict(infos) if isinstance(infos, Mapping) else infos))
+        self._records.append(
+            StepRecord(~going_on, returns, lengths, dict(infos) if isinstance(infos, Mapping) else infos)
+        )
         if not isinstance(agent.algo_observer, TrainingObserver):  # somebody else's, who may look at the task itself
             agent.algo_observer.process_infos(infos, agent.dones.nonzero())
 

@@ -27,7 +27,7 @@ REFUSED = {
 OF_ITS_OWN_LOOP = ("save_frequency", "save_best_after", "score_to_win")
 
 
-class Watched(Tree):
+class ReadTrackingConfig(Tree):
     """Notes which keys are read: rl-games has no list of them, and passes over any that it does not know."""
 
     def __init__(self, values: Mapping[str, object]) -> None:

@@ -11,14 +11,14 @@ from isaac_maskppo.contracts.task import Teachable
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.ppo.imitation import Imitation, Teacher
-from isaac_maskppo.training.ppo.pointing import Pointing
+from isaac_maskppo.training.ppo.pointing import PointingHead
 from isaac_maskppo.training.ppo.settings import TeacherSettings
 from isaac_maskppo.training.runs.run import Run
 
 BYTES_PER_KEPT_EPISODE = 640_000  # 13 pictures
 
 
-def kept_from(state: Mapping[str, object]) -> dict[str, object]:
+def teacher_state_of(state: Mapping[str, object]) -> dict[str, object]:
     """What `TeacherStages.state` put in a checkpoint. A run that is resumed after imitation hands it on unchanged."""
     return {key: state[key] for key in ("teacher", "pointing") if key in state}
 
@@ -28,7 +28,7 @@ class TeacherStages:
         self._settings, self._agent, self._task = TeacherSettings.of(section), agent, task
         self._teacher: Teacher = class_named(section["_target_"])(task)
         with torch.random.fork_rng(devices=[]):
-            self._pointing = Pointing(agent.masked.agent.depth).to(agent.ppo_device)
+            self._pointing = PointingHead(agent.masked.agent.depth).to(agent.ppo_device)
 
     def state(self) -> dict[str, Any]:
         teacher = self._teacher.state_dict(self._agent.frame < self._settings.practice_until_step)

@@ -16,14 +16,14 @@ from isaac_maskppo.training.ppo.settings import TrueCriticSettings
 BATCH = 512
 
 
-class Observer(Protocol):
+class StateObserver(Protocol):
     def observe(self) -> Tensor:
         """(N, features): the task's state now."""
 
 
 class TrueCritic:
     def __init__(self, network: nn.Module, settings: TrueCriticSettings, device: torch.device) -> None:
-        """`network` is an `Observer`, and turns a batch of what it observed into values (B,)."""
+        """`network` is a `StateObserver`, and turns a batch of what it observed into values (B,)."""
         self._network, self.settings, self._device = network.to(device), settings, device
         self._optimiser = torch.optim.AdamW(network.parameters(), settings.learning_rate, weight_decay=0.05, fused=True)
         self._seen: list[Tensor] = []
@@ -31,7 +31,7 @@ class TrueCritic:
 
     def look(self) -> None:
         """Before each step of a rollout, and after the last."""
-        self._seen.append(cast(Observer, self._network).observe().to(self._device))
+        self._seen.append(cast(StateObserver, self._network).observe().to(self._device))
 
     @torch.no_grad()
     def values(self) -> Tensor:

@@ -15,7 +15,7 @@ from isaac_maskppo.plugins.microbatches import microbatches
 from isaac_maskppo.training.runs.ranks import Ranks
 
 
-class Report(NamedTuple):
+class UpdateResult(NamedTuple):
     figures: dict[str, Tensor]  # scalars, by the name under which they are logged
     means: Tensor  # (B, actions), of the policy
     spreads: Tensor
@@ -37,7 +37,7 @@ class Update:
         """
         return [torch.zeros_like(weight) for weight in self._weights]
 
-    def loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Report]:
+    def loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, UpdateResult]:
         agent = self._agent
         given = {key: batch[key] for key in ("obs", "rnn_states", "dones")}
         result = agent.model(
@@ -67,12 +67,14 @@ class Update:
             "losses/entropy": entropy,
             "info/kl": divergence,
             "info/clip_fraction": (((before - now).exp() - 1).abs() > agent.e_clip).float().mean(),
-            **self._network.noted,
+            **self._network.update_metrics,
         }
         total = loss + sum((self._network.get_aux_loss() or {}).values())
-        return total, Report({name: one.detach() for name, one in figures.items()}, means.detach(), spreads.detach())
+        return total, UpdateResult(
+            {name: one.detach() for name, one in figures.items()}, means.detach(), spreads.detach()
+        )
 
-    def step(self, minibatch: Mapping[str, Tensor], ranks: Ranks) -> Report:
+    def step(self, minibatch: Mapping[str, Tensor], ranks: Ranks) -> UpdateResult:
         """One step of the optimiser, on the mean gradient of every microbatch of the minibatch on every rank."""
         agent, means, spreads = self._agent, [], []
         figures: dict[str, Tensor] = {}
@@ -92,12 +94,12 @@ class Update:
         most = agent.grad_norm if agent.truncate_grads else float("inf")
         figures["info/grad_norm"] = nn.utils.clip_grad_norm_(self._weights, most, foreach=True)
         agent.optimizer.step()
-        return Report(figures, torch.cat(means), torch.cat(spreads))
+        return UpdateResult(figures, torch.cat(means), torch.cat(spreads))
 
-    def _differentiate(self, microbatch: Mapping[str, Tensor]) -> tuple[Sequence[Tensor], Report]:
+    def _differentiate(self, microbatch: Mapping[str, Tensor]) -> tuple[Sequence[Tensor], UpdateResult]:
         def through(
-            function: Callable[[Mapping[str, Tensor]], tuple[Tensor, Report]],
-        ) -> tuple[Sequence[Tensor], Report]:
+            function: Callable[[Mapping[str, Tensor]], tuple[Tensor, UpdateResult]],
+        ) -> tuple[Sequence[Tensor], UpdateResult]:
             loss, report = function(microbatch)
             return torch.autograd.grad(loss, self._weights, materialize_grads=True), report
 

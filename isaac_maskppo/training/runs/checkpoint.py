@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.tree import Tree
 
 FORMAT, VERSION = "isaac_maskppo", 1
 HEADER = {"algorithm": str, "choices": dict, "config": dict, "step": int, "progress": dict}
+TRAINED_BY_RL_GAMES = "stock"  # a key of `state`, as packed checkpoints have stored it
 # Checkpoints name their learner's classes by path. These have moved since a release.
 MOVED = {
     "isaac_maskppo.ppo.learner.PpoLearner": "isaac_maskppo.training.ppo.learner.PpoLearner",
@@ -34,6 +35,11 @@ class Checkpoint:
     step: int
     progress: dict[str, Any]  # the run's own record: recent and best scores, and time spent
     state: dict[str, Any]  # the learner's: `model`, `optimizer` and so on
+
+    @property
+    def trained_by_rl_games(self) -> bool:
+        """By its own PPO, which records no settings."""
+        return bool(self.state.get(TRAINED_BY_RL_GAMES))
 
     def write(self) -> None:
         header = {key: getattr(self, key) for key in HEADER}

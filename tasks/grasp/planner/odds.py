@@ -18,7 +18,7 @@ WIDTH = 256
 FLAG = 3.0  # as large as the other inputs get
 
 
-class Odds(nn.Module):
+class SuccessModel(nn.Module):
     """Sees each object as a rod along its own x axis. `half_lengths` is (O,), and `candidates` may be the target."""
 
     half_lengths: Tensor

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.tasks.grasp.planner.grasps import grasp_grid, hand_poses, mirrored, moves_to
-from isaac_maskppo.tasks.grasp.planner.odds import Odds, rod_half_lengths
+from isaac_maskppo.tasks.grasp.planner.odds import SuccessModel, rod_half_lengths
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, MAX_YAW
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class GraspPlanner:
     def __init__(self, task: PandaGrasp) -> None:
         self._task = task
         half_lengths = rod_half_lengths(task.scene)
-        self._odds = Odds(torch.tensor(half_lengths), task.candidates).to(task.device)
+        self._odds = SuccessModel(torch.tensor(half_lengths), task.candidates).to(task.device)
         self._optimiser = torch.optim.AdamW(self._odds.parameters(), RATE, weight_decay=0.05)
         self._grids = torch.stack([grasp_grid(half) for half in half_lengths]).to(task.device)  # (O, K, 3)
         self._oddness = COST_OF_LEAVING_THE_MIDDLE * (self._grids[0] / self._grids[0].amax(0)).abs().sum(1)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.tasks.grasp.planner.odds import FLAG, Odds, rod_half_lengths
+from isaac_maskppo.tasks.grasp.planner.odds import FLAG, SuccessModel, rod_half_lengths
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class TrueValue(nn.Module):
     def __init__(self, task: PandaGrasp) -> None:
         super().__init__()
         self._task = task
-        self.odds = Odds(torch.tensor(rod_half_lengths(task.scene)), task.candidates, more_inputs=EPISODE_STEPS)
+        self.odds = SuccessModel(torch.tensor(rod_half_lengths(task.scene)), task.candidates, more_inputs=EPISODE_STEPS)
 
     def observe(self) -> Tensor:
         """(N, 7 * O + 5): the objects' poses, the target, the hand's x, y and yaw, and the step."""

@@ -9,7 +9,7 @@ def how_trained(checkpoint: Checkpoint) -> str | None:
     """None for the other algorithms' agents."""
     if checkpoint.algorithm != "ppo":
         return None
-    if checkpoint.state.get("stock"):
+    if checkpoint.trained_by_rl_games:
         return f"Trained by rl-games' own PPO for {checkpoint.step:,} steps."
     train, steps = checkpoint.config["train"], checkpoint.step
     teacher = train.get("teacher") or {}
