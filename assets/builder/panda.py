@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from isaac_maskppo.sim.shapes import Solid, Vector, ball, box, cylinder, hull
-from isaac_maskppo.sim.urdf_writer import Joint, Link
+from isaac_maskppo.sim.urdf import Joint, transform
+from isaac_maskppo.sim.urdf_writer import Link
 
 RIGHT_ANGLE = math.pi / 2
 
@@ -50,23 +51,24 @@ def links() -> list[Link]:
 
 
 def joints() -> list[Joint]:
-    arm = [
-        Joint(f"panda_joint{i + 1}", "revolute", f"panda_link{i}", f"panda_link{i + 1}", xyz, (roll, 0, 0), limit=limit)
-        for i, (xyz, roll, limit) in enumerate(ARM_JOINTS)
-    ]
-    flange = Joint("panda_hand_joint", "fixed", "panda_link7", "panda_hand", (0, 0, 0.107), (0, 0, -math.pi / 4))
+    arm = []
+    for index, (xyz, roll, limit) in enumerate(ARM_JOINTS, 1):
+        parent, child = f"panda_link{index - 1}", f"panda_link{index}"
+        arm.append(Joint(f"panda_joint{index}", "revolute", parent, child, transform(xyz, (roll, 0, 0)), limit=limit))
+    mount = transform((0, 0, 0.107), (0, 0, -math.pi / 4))
+    flange = Joint("panda_hand_joint", "fixed", "panda_link7", "panda_hand", mount)
     fingers = [
         Joint(
             f"panda_finger_joint{number}",
             "prismatic",
             "panda_hand",
             f"panda_{side}finger",
-            (0, 0, 0.0584),
+            transform((0, 0, 0.0584)),
             axis=(0, sign, 0),
             limit=(0, 0.04, 100, 0.2),
             mimic=mimic,
         )
-        for number, side, sign, mimic in ((1, "left", 1, ""), (2, "right", -1, "panda_finger_joint1"))
+        for number, side, sign, mimic in ((1, "left", 1, None), (2, "right", -1, "panda_finger_joint1"))
     ]
     return [*arm, flange, *fingers]
 

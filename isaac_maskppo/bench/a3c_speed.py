@@ -5,26 +5,17 @@ Both have one worker for each core. They take turns, so that a change in the mac
 
 from __future__ import annotations
 
-import contextlib
-import io
 import statistics
-import tempfile
-from pathlib import Path
 
-from isaac_maskppo.cli.main import main
+from isaac_maskppo.bench.subjects import training_rate
 from isaac_maskppo.contracts.machine import usable_cores
-from isaac_maskppo.training.runs.metrics import read_metrics
 
 ROUNDS = 3
 
 
 def steps_per_second(steps_each: int, *overrides: str) -> float:
     sizes = f"train.workers={usable_cores()}", f"max_steps={steps_each * usable_cores()}"
-    with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
-        command = "train", "task=Atari", "train=MaskA3C", "rl_device=cpu", "episodes=1", f"run_dir={run}"
-        assert main([*command, *sizes, *overrides]) == 0
-        first, *_, last = read_metrics(Path(run, "metrics.jsonl"))[1:]  # leaves out the start-up
-    return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+    return training_rate("task=Atari", "train=MaskA3C", "rl_device=cpu", *sizes, *overrides, warm_up_rows=1)
 
 
 def benchmark() -> None:

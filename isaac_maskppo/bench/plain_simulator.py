@@ -14,7 +14,7 @@ from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState
 
 
-class PlainSimulator:
+class PlainSimulator(MujocoArrays):
     """It draws what ours does, colour and segmentation, and is spared what ours does not: shadows and anti-aliasing."""
 
     device = torch.device("cpu")
@@ -25,15 +25,12 @@ class PlainSimulator:
         model.vis.quality.offsamples = 0
         model.vis.global_.offwidth = model.vis.global_.offheight = scene.lens.size
         self._renderer = mujoco.Renderer(model, scene.lens.size, scene.lens.size)
-        self._arrays = MujocoArrays(scene, model, self.device)
+        super().__init__(scene, model, self.device)
         self._labels = geom_labels(scene, model)
         self._envs = [mujoco.MjData(model) for _ in range(num_envs)]
 
-    def get_state(self) -> SimState:
-        return self._arrays.state(*self._fields("qpos", "qvel"))
-
     def set_state(self, env_ids: Tensor, state: SimState) -> None:
-        for env, qpos, qvel in zip(env_ids.tolist(), *self._arrays.qpos_and_qvel(state)):
+        for env, qpos, qvel in zip(env_ids.tolist(), *self.qpos_and_qvel(state)):
             data = self._envs[env]
             data.qpos, data.qvel, data.qacc_warmstart = qpos.numpy(), qvel.numpy(), 0
             mujoco.mj_kinematics(self._model, data)
@@ -44,12 +41,6 @@ class PlainSimulator:
                 data.ctrl = control
                 mujoco.mj_step(self._model, data)
             mujoco.mj_kinematics(self._model, data)
-
-    def body_poses(self) -> Tensor:
-        return self._arrays.body_poses(*self._fields("xpos", "xquat"))
-
-    def hand_jacobian(self) -> Tensor:
-        return self._arrays.hand_jacobian(*self._fields("xpos", "xanchor", "xaxis"))
 
     def render(self) -> Frame:
         colours = torch.from_numpy(self._pictures())

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import json
-import tempfile
-from pathlib import Path
-
 import psutil
 
-from isaac_maskppo.bench.subjects import grasping
+from isaac_maskppo.bench.subjects import grasping, training_rate
 from isaac_maskppo.bench.timing import stage, take_turns
-from isaac_maskppo.cli import train
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 ENVS, CAMERA_ROUNDS, TRAINING_ROUNDS = 64, 9, 3
@@ -30,7 +23,8 @@ def benchmark(pool: str = "procedural") -> None:
         _report(f"camera, after {steps} steps", seconds["pool"], seconds["plain"], "frames/s", ENVS)
 
     tasks = ["task=PandaGraspNovel", f"task.pool={pool}"], ["task=PandaGraspDumbbell"]
-    rounds = [[_seconds_a_step(task) for task in tasks] for _ in range(TRAINING_ROUNDS)]
+    recipe = "train=MaskPPO_MaskattL", "recipe=quick", f"num_envs={ENVS}", f"max_iterations={EPOCHS + 1}"
+    rounds = [[1 / training_rate(*task, *recipe) for task in tasks] for _ in range(TRAINING_ROUNDS)]
     _report("training, recipe=quick", [one[0] for one in rounds], [one[1] for one in rounds], "steps/s", 1)
 
     for reset in range(1, MEMORY_RESETS[-1] + 1):
@@ -44,14 +38,6 @@ def _descend(task: PandaGrasp, steps: int) -> None:
     teacher, obs = task.scripted_policy("teacher"), task.reset()["obs"]
     for _ in range(steps):
         task.step(teacher.act(obs).action)
-
-
-def _seconds_a_step(task: list[str]) -> float:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        sizes = f"num_envs={ENVS}", f"max_iterations={EPOCHS + 1}", "episodes=1"
-        train.main([*task, "train=MaskPPO_MaskattL", "recipe=quick", *sizes, f"run_dir={folder}"])
-        first, *_, last = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-    return float((last["seconds"] - first["seconds"]) / (last["step"] - first["step"]))
 
 
 def _report(name: str, ours: list[float], plain: list[float], unit: str, amount: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Dict, List, Mapping, NamedTuple, Sequence, Tuple, Union
+from typing import Callable, Dict, List, Mapping, NamedTuple, Tuple, Union
 
 import numpy as np
 import torch
@@ -118,7 +118,3 @@ def cameras_of(space: spaces.Space) -> list[Camera]:
             if min(camera.size) >= LEAST_SIDE and not stacked_vectors:
                 found.append(camera)
     return found
-
-
-def camera_named(cameras: Sequence[Camera], name: str) -> Camera:
-    return next(camera for camera in cameras if camera.name == name)

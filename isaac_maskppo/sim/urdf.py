@@ -36,15 +36,15 @@ class LinkEntry(NamedTuple):
     collisions: list[Shape]
 
 
-class JointEntry(NamedTuple):
+class Joint(NamedTuple):
     name: str
     kind: str
     parent: str
     child: str
     origin: np.ndarray  # (4, 4)
-    axis: list[float]
-    limit: list[float]  # lower, upper, effort and velocity; empty for a joint without
-    mimic: str | None
+    axis: Sequence[float] = (0, 0, 1)
+    limit: Sequence[float] = ()  # lower, upper, effort and velocity; empty for a joint without
+    mimic: str | None = None
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,15 @@ def visuals_of(path: Path, links: Sequence[LinkEntry]) -> list[Visual]:
     return [read_visual(path.parent / one.file, link, one.colour) for link, one in shapes if one.file and one.colour]
 
 
-def parse_urdf(path: Path) -> tuple[list[LinkEntry], list[JointEntry]]:
+def parse_urdf(path: Path) -> tuple[list[LinkEntry], list[Joint]]:
     """Raises ParseError, KeyError, IndexError or ValueError for a file that is not a URDF."""
     robot = ElementTree.parse(path).getroot()
     return [_link(one) for one in robot.findall("link")], [_joint(one) for one in robot.findall("joint")]
+
+
+def transform(xyz: Sequence[float], rpy: Sequence[float] = (0, 0, 0)) -> np.ndarray:
+    """(4, 4), from a URDF's `origin`."""
+    return translation_matrix(xyz) @ euler_matrix(*rpy)
 
 
 def _link(element: Element) -> LinkEntry:
@@ -110,9 +115,9 @@ def _shape(element: Element) -> Shape:
     return Shape(geometry.tag, geometry.get("filename"), sizes, _origin(element), colour or None)
 
 
-def _joint(element: Element) -> JointEntry:
+def _joint(element: Element) -> Joint:
     limit = _attributes(element, "limit")
-    return JointEntry(
+    return Joint(
         name=element.attrib["name"],
         kind=element.attrib["type"],
         parent=_attributes(element, "parent")["link"],
@@ -126,7 +131,7 @@ def _joint(element: Element) -> JointEntry:
 
 def _origin(element: Element) -> np.ndarray:
     xyz, rpy = (_numbers(_attributes(element, "origin").get(key, "0 0 0")) for key in ("xyz", "rpy"))
-    return translation_matrix(xyz) @ euler_matrix(*rpy)
+    return transform(xyz, rpy)
 
 
 def _attributes(element: Element, tag: str) -> dict[str, str]:

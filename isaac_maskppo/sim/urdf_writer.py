@@ -12,6 +12,7 @@ import trimesh
 from trimesh.transformations import euler_from_matrix
 
 from isaac_maskppo.sim.shapes import Solid, Vector, joined
+from isaac_maskppo.sim.urdf import Joint
 from isaac_maskppo.sim.visuals import Visual, write_textured
 
 COLOURS = {
@@ -38,19 +39,6 @@ class Link:
     visuals: dict[str, list[Solid]]  # flat, by the name of their colour
     collisions: list[Solid]
     textured: Sequence[Visual] = ()
-
-
-@dataclass
-class Joint:
-    name: str
-    kind: str
-    parent: str
-    child: str
-    xyz: Vector
-    rpy: Vector = (0, 0, 0)
-    axis: Vector = (0, 0, 1)
-    limit: Vector = ()  # lower, upper, effort, velocity
-    mimic: str = ""
 
 
 def write_urdf(root: Path, name: str, links: list[Link], joints: list[Joint]) -> None:
@@ -108,7 +96,7 @@ def _add_joint(robot: Element, joint: Joint) -> None:
     element = SubElement(robot, "joint", name=joint.name, type=joint.kind)
     SubElement(element, "parent", link=joint.parent)
     SubElement(element, "child", link=joint.child)
-    SubElement(element, "origin", xyz=_numbers(*joint.xyz), rpy=_numbers(*joint.rpy))
+    SubElement(element, "origin", xyz=_numbers(*joint.origin[:3, 3]), rpy=_numbers(*euler_from_matrix(joint.origin)))
     if joint.limit:
         SubElement(element, "axis", xyz=_numbers(*joint.axis))
         keys = ("lower", "upper", "effort", "velocity")

@@ -17,12 +17,12 @@ from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result
 from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.tasks.atari import results
-from isaac_maskppo.tasks.atari.baselines import BASELINES
 from isaac_maskppo.tasks.atari.commentary import AtariCommentary
 from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, Console
 from isaac_maskppo.tasks.atari.edits import pasting
 from isaac_maskppo.tasks.atari.frames import SIZE, Resizer, Standardiser
 from isaac_maskppo.tasks.atari.games import rom_id
+from isaac_maskppo.tasks.scripted import ScriptedPolicy
 
 MAX_GAMES = 1024
 
@@ -115,9 +115,11 @@ class Atari:
         return results.record(score, int(self._starts[self.episode_numbers[env] - self.num_envs]))
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
-        if name not in BASELINES:
-            raise UserError(f"Atari has no policy={name}. Use policy={'|'.join(BASELINES)}, or a checkpoint.")
-        return BASELINES[name](self, seed)
+        if name == "still":
+            return ScriptedPolicy(lambda: torch.zeros(self.num_envs, dtype=torch.long))
+        if name != "random":
+            raise UserError(f"Atari has no policy={name}. Use policy=random|still, or a checkpoint.")
+        return ScriptedPolicy(lambda: self._random_actions(seed))
 
     def sight(self, env: int) -> Sight:
         screen, grey = self.consoles[env].screen.copy(), (self._grey[env] * 255).round().astype(np.uint8)
@@ -128,6 +130,11 @@ class Atari:
 
     def edit(self, request: EditRequest) -> Edit:
         return pasting(self, request)
+
+    def _random_actions(self, seed: int) -> Tensor:
+        """Uniform. They depend on the episode and the step, so not on the number of consoles."""
+        moments = zip(self.episode_numbers.tolist(), (console.steps for console in self.consoles))
+        return torch.tensor([np.random.default_rng([seed, *at]).integers(self.action_space.n) for at in moments])
 
     def _playing(self) -> Sequence[int]:
         """In evaluation, a console with no more games to play is left alone."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -36,6 +37,7 @@ from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSetti
 from isaac_maskppo.tasks.grasp.snapshot import restore_snapshot, take_snapshot
 from isaac_maskppo.tasks.grasp.targets import Targets
 from isaac_maskppo.tasks.grasp.views import Views
+from isaac_maskppo.tasks.scripted import ScriptedPolicy
 
 FARTHEST_OBJECT = 20.0  # m: only a blown-up simulation throws anything farther
 
@@ -162,7 +164,7 @@ class PandaGrasp(VecTask):
         return {**results.summarise(records), "randomize": self.randomiser.settings.active}
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
-        return BASELINES[name](self, seed)
+        return ScriptedPolicy(partial(BASELINES[name], self, seed))
 
     def segment(self) -> dict[str, Tensor]:
         return {"camera": self.target_pixels()}

@@ -11,14 +11,13 @@ from gymnasium import spaces
 from pydantic import Field
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.contracts.task import Budget, Info, Result
 from isaac_maskppo.contracts.validation import MAX_ENVS, Settings
 from isaac_maskppo.explain.evaluation import ScoredByReturn
 from isaac_maskppo.tasks.outage.exact import PROBABILITIES, exact_q_by_type
 from isaac_maskppo.tasks.outage.rules import ACCIDENTS, ALLOCATIONS, AREAS, STEPS, Allocation, allocation_of
+from isaac_maskppo.tasks.scripted import ScriptedPolicy
 
 DAMAGE_SCALE, VEHICLE_SCALE = 200, 20  # bring observations near 1, in like units
 ACTIONS_PER_ALLOCATION = 256
@@ -92,10 +91,12 @@ class Outage(ScoredByReturn):
     def episode_record(self, info: Info, env: int) -> Result:
         return {"score": float(info["return"][env])}
 
-    def scripted_policy(self, name: str, seed: int = 0) -> Scripted:
+    def scripted_policy(self, name: str, seed: int = 0) -> ScriptedPolicy:
         if name not in self.baselines:
             raise UserError(f"Outage has no policy={name}. Use policy={'|'.join(self.baselines)}, or a checkpoint.")
-        return Scripted(self, seed if name == "random" else None)
+        if name == "still":  # all zeros share the vehicles equally
+            return ScriptedPolicy(lambda: torch.zeros(self.num_envs, AREAS))
+        return ScriptedPolicy(lambda: self._random_actions(seed))
 
     def first_observation(self) -> Tensor:
         return torch.zeros(2 * AREAS)
@@ -110,6 +111,10 @@ class Outage(ScoredByReturn):
     def exact_q(self, allocation: Allocation, gamma: float) -> list[float]:
         return exact_q_by_type(gamma)[tuple(allocation)].tolist()
 
+    def _random_actions(self, seed: int) -> Tensor:
+        randoms = (np.random.default_rng([seed, number, self.time]) for number in self.episode_numbers.tolist())
+        return torch.from_numpy(np.array([random.uniform(-1, 1, AREAS) for random in randoms]))
+
     def _start(self) -> None:
         seed, stream = self._stream
         sequences = (np.random.SeedSequence(seed, spawn_key=(stream, int(number))) for number in self.episode_numbers)
@@ -120,25 +125,6 @@ class Outage(ScoredByReturn):
     def _observe(self) -> dict[str, Tensor]:
         scaled = np.concatenate([self._damage / DAMAGE_SCALE, self._vehicles / VEHICLE_SCALE], 1)
         return {"obs": torch.from_numpy(scaled.astype(np.float32))}
-
-
-class Scripted:
-    """Uniform actions; or, without a seed, all zeros, which share the vehicles equally."""
-
-    def __init__(self, task: Outage, seed: int | None) -> None:
-        self._task, self._seed = task, seed
-
-    def act(self, obs: Observation) -> PolicyOutput:
-        if self._seed is None:
-            return PolicyOutput(torch.zeros(self._task.num_envs, AREAS))
-        randoms = (
-            np.random.default_rng([self._seed, number, self._task.time])
-            for number in self._task.episode_numbers.tolist()
-        )
-        return PolicyOutput(torch.from_numpy(np.array([random.uniform(-1, 1, AREAS) for random in randoms])))
-
-    def reset(self, done: Tensor | None = None) -> None:
-        """It remembers nothing."""
 
 
 @lru_cache(maxsize=None)

@@ -13,7 +13,7 @@ import platformdirs
 from filelock import FileLock
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import writable_folder, write_json
+from isaac_maskppo.contracts.files import digest_of, writable_folder, write_json
 from isaac_maskppo.contracts.importing import EXTRAS, require
 
 VERSION = 3  # raise it when a conversion's result changes
@@ -76,7 +76,7 @@ def _digest(path: Path) -> str | None:
             raise UserError(
                 f"{path} has {size / 1e6:,.0f} MB, and the limit is {MOST_BYTES // 10**6}. Decimate it first."
             )
-        return hashlib.sha256(path.read_bytes()).hexdigest()
+        return digest_of(path)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check its name and permissions.") from None
 

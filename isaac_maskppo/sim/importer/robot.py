@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import trimesh
-from trimesh.transformations import euler_from_matrix
 
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.contracts.errors import UserError
@@ -18,8 +17,8 @@ from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
 from isaac_maskppo.sim.shapes import Solid
-from isaac_maskppo.sim.urdf import JointEntry, LinkEntry, Shape, parse_urdf
-from isaac_maskppo.sim.urdf_writer import COLOURS, Joint, Link, write_urdf
+from isaac_maskppo.sim.urdf import Joint, LinkEntry, Shape, parse_urdf
+from isaac_maskppo.sim.urdf_writer import COLOURS, Link, write_urdf
 
 FACES = 400  # of each visual
 LIKE_A_PANDA = 0.02  # m, and about as many rad: the arm's home pose and the camera's place rest on this
@@ -77,23 +76,21 @@ class Description:
         inertia = list(inertial.inertia[np.triu_indices(3)])
         return Link(ours.name, inertial.mass, list(inertial.centre), inertia, {}, collisions, visuals)
 
-    def joint(self, ours: JointEntry) -> Joint:
+    def joint(self, ours: Joint) -> Joint:
         """Links in between, such as the flange, are folded into it."""
         theirs = above = self._joint_above[self._links[ours.child].name]
         origin, remaining = theirs.origin, dict(self._joint_above)
         while above.parent != self._links[ours.parent].name:
             above = remaining.pop(above.parent)
             origin = above.origin @ origin
-        joint = Joint(ours.name, ours.kind, ours.parent, ours.child, list(origin[:3, 3]), euler_from_matrix(origin))
         errors = [np.abs(origin - ours.origin).max()]
-        if joint.kind != "fixed":
+        if ours.kind != "fixed":
             if not theirs.limit:
                 raise UserError(f"{self._path} gives {theirs.name} no limits. Give Franka's whole description.")
-            joint.axis, joint.limit, joint.mimic = theirs.axis, theirs.limit, ours.mimic or ""
             errors.append(np.abs(np.subtract(theirs.axis, ours.axis)).max())
         if max(errors) > LIKE_A_PANDA:
             raise UserError(f"In {self._path}, {theirs.name} is not where a Panda has it. Give a Panda.")
-        return joint
+        return ours._replace(origin=origin, axis=theirs.axis, limit=theirs.limit if ours.limit else ())
 
     def _collision(self, shape: Shape) -> list[Solid]:
         if shape.kind != "mesh":

@@ -40,7 +40,7 @@ INEXACT = {  # the step is still usable after these
 }
 
 
-class MjwarpSimulator:
+class MjwarpSimulator(MujocoArrays):
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
         self.device, self._size, self._limits = placement.sim_device, scene.lens.size, settings.mjwarp
         props = PropModels(scene, settings, faces=()) if scene.props else None
@@ -53,7 +53,7 @@ class MjwarpSimulator:
         self._overflows = FaultFlags(len(KINDS), self.device)
         self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
-        self._arrays = MujocoArrays(scene, model, self.device)
+        super().__init__(scene, model, self.device)
         self._labels = torch.from_numpy(geom_labels(scene, model)).to(self.device)
 
         wp.config.log_level = wp.LOG_WARNING
@@ -82,12 +82,9 @@ class MjwarpSimulator:
             self._data.overflow.zero_()
             self._place()
 
-    def get_state(self) -> SimState:
-        return self._arrays.state(*self._fields("qpos", "qvel"))
-
     def set_state(self, env_ids: Tensor, state: SimState) -> None:
         qpos, qvel, warm_start = self._fields("qpos", "qvel", "qacc_warmstart")
-        qpos[env_ids], qvel[env_ids] = self._arrays.qpos_and_qvel(state)
+        qpos[env_ids], qvel[env_ids] = self.qpos_and_qvel(state)
         warm_start.index_fill_(0, env_ids, 0)  # so that an episode does not depend on the one before
         with self._in_warp():
             self._place()
@@ -112,12 +109,6 @@ class MjwarpSimulator:
         self._check()
         if self._viewer:
             self._viewer.play(np.array(path))
-
-    def body_poses(self) -> Tensor:
-        return self._arrays.body_poses(*self._fields("xpos", "xquat"))
-
-    def hand_jacobian(self) -> Tensor:
-        return self._arrays.hand_jacobian(*self._fields("xpos", "xanchor", "xaxis"))
 
     def render(self) -> Frame:
         if self._has_textures or self._has_prints:

@@ -24,7 +24,7 @@ from isaac_maskppo.sim.variation import Variation
 POSITIONS_ONLY = mujoco.mjtStage.mjSTAGE_POS
 
 
-class MujocoSimulator:
+class MujocoSimulator(MujocoArrays):
     device = torch.device("cpu")
 
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
@@ -35,7 +35,7 @@ class MujocoSimulator:
         self._props = PropModels(scene, settings) if scene.props else None
         model = self._props.models[0] if self._props else build_model(scene, settings)
         self._scene, self._model, self._variation = scene, model, Variation.none(scene, num_envs)
-        self._arrays = MujocoArrays(scene, model, self.device)
+        super().__init__(scene, model, self.device)
         self._camera = HandCamera(scene, threads)
         self._batch = Batch(model, num_envs, threads)
         if self._props:
@@ -44,14 +44,11 @@ class MujocoSimulator:
             self._batch.bind(field)
         self._batch.forward(stage=POSITIONS_ONLY)
 
-    def get_state(self) -> SimState:
-        return self._arrays.state(*self._fields("qpos", "qvel"))
-
     def set_state(self, env_ids: Tensor, state: SimState) -> None:
         ids = env_ids.numpy()
         if self._props and self._props.catch_up(self._variation):
             self._batch.set_models(self._props.models)
-        self._batch.qpos[ids], self._batch.qvel[ids] = (part.numpy() for part in self._arrays.qpos_and_qvel(state))
+        self._batch.qpos[ids], self._batch.qvel[ids] = (part.numpy() for part in self.qpos_and_qvel(state))
         self._batch.qacc_warmstart[ids] = 0  # so that an episode does not depend on the one before
         self._batch.forward(np.sort(ids), stage=POSITIONS_ONLY)
 
@@ -89,12 +86,6 @@ class MujocoSimulator:
             raise diverged(f"MuJoCo flagged environment {warned[0]}")
         if self._viewer:
             self._viewer.play(path["qpos"][0])
-
-    def body_poses(self) -> Tensor:
-        return self._arrays.body_poses(*self._fields("xpos", "xquat"))
-
-    def hand_jacobian(self) -> Tensor:
-        return self._arrays.hand_jacobian(*self._fields("xpos", "xanchor", "xaxis"))
 
     def render(self) -> Frame:
         return self._camera.render(self.body_poses(), self._variation)

@@ -33,9 +33,6 @@ class RlGamesEnv(IVecEnv):
     def reset(self) -> Mapping[str, Observation]:
         return self.env.reset()
 
-    def get_number_of_agents(self) -> int:
-        return 1
-
     def get_env_info(self) -> dict[str, spaces.Space]:
         return {"observation_space": self.env.observation_space, "action_space": self.env.action_space}
 

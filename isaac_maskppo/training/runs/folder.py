@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import shlex
 import shutil
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
 from filelock import FileLock, Timeout
 
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import replacing, unwritable, user_path, writable_folder
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
 
@@ -107,7 +106,7 @@ def readable(best: Path) -> Checkpoint | None:
     try:
         return read_checkpoint(best) if best.exists() else None
     except UserError:
-        print(f"warning: {best} cannot be read, so the best score starts afresh.", file=sys.stderr)
+        warn(f"{best} cannot be read, so the best score starts afresh.")
         return None
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator, Mapping
 
+from isaac_maskppo.contracts.errors import warn
 from isaac_maskppo.contracts.tree import leaves
 from isaac_maskppo.training.config.settings import TrainingSettings
 
@@ -65,5 +65,5 @@ class WandbLog:
             yield
         except Exception as error:
             if not self._warned:
-                print(f"warning: wandb failed ({error}). Training goes on, and logs to its folder.", file=sys.stderr)
+                warn(f"wandb failed ({error}). Training goes on, and logs to its folder.")
             self._warned = True
