@@ -113,6 +113,14 @@ class VecTask(ABC):
         """Puts a new tensor in `obs_buf` for each entry that has changed."""
 
     def step(self, actions: Tensor) -> tuple[Observations, Tensor, Tensor, dict[str, Any]]:
+        """Plays one step, and starts a new episode wherever one ends.
+
+        Args:
+            actions: (N, num_actions). They are clipped to [-1, 1].
+
+        Returns:
+            `{"obs": {name: (N, ...)}}`, rewards (N,) and dones (N,), all on `rl_device`; and `extras`.
+        """
         actions = torch.as_tensor(actions).detach().to(self.device, torch.float32)
         if actions.shape != (self.num_envs, self.num_actions):
             raise UserError(f"Actions must have shape {(self.num_envs, self.num_actions)}, not {tuple(actions.shape)}.")
@@ -131,7 +139,7 @@ class VecTask(ABC):
         return self._observations(), reward, done, self.extras
 
     def reset_idx(self, env_ids: Tensor | np.ndarray) -> None:
-        """Starts new episodes in these environments, and refreshes every observation."""
+        """Starts new episodes in the environments `env_ids` (K,), and refreshes every observation in `obs_buf`."""
         envs = np.asarray(env_ids.cpu() if isinstance(env_ids, Tensor) else env_ids, np.int64).flatten()
         if not self._started:
             envs = np.arange(self.num_envs)  # the others have no episode to keep
@@ -146,11 +154,12 @@ class VecTask(ABC):
         self.compute_observations()
 
     def reset(self) -> Observations:
+        """Starts new episodes everywhere, and returns `{"obs": {name: (N, ...)}}` on `rl_device`."""
         self.reset_idx(np.arange(self.num_envs))
         return self._observations()
 
     def reset_done(self) -> tuple[Observations, Tensor]:
-        """Resets wherever `reset_buf` is set: at the start, or by the caller."""
+        """Resets wherever `reset_buf` is set. Returns the observations, as `reset` does, and those ids (K,)."""
         env_ids = self.reset_buf.nonzero().flatten()
         self.reset_idx(env_ids)
         return self._observations(), env_ids
@@ -161,6 +170,7 @@ class VecTask(ABC):
         return self._observations()
 
     def zero_actions(self) -> Tensor:
+        """(N, num_actions), on `rl_device`."""
         return torch.zeros(self.num_envs, self.num_actions, device=self.rl_device)
 
     def get_state(self) -> Tensor:
@@ -170,6 +180,7 @@ class VecTask(ABC):
         return self.num_agents
 
     def close(self) -> None:
+        """Frees the simulator, and closes its viewer."""
         self.sim.close()
 
     def _observations(self) -> Observations:

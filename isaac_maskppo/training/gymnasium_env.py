@@ -15,6 +15,13 @@ from isaac_maskppo.training.config.building import make
 
 
 class GraspEnv(gymnasium.Env):
+    """One grasping environment. Observations are as `PandaGrasp`'s without the batch, and an action is (3,).
+
+    Args:
+        render_mode: With `rgb_array`, `render` gives an onlooker's view, uint8 (512, 512, 3).
+        sim, overrides, task: As for `make`.
+    """
+
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / STEP_SECONDS)}
 
     def __init__(

@@ -49,5 +49,14 @@ def build_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy 
 
 
 def load_policy(checkpoint: str | Path, device: str = "auto") -> NetworkPolicy | ddpg.DdpgAgent:
-    """`checkpoint` is a file, a run folder or `pretrained`."""
+    """Opens a trained agent, to play or inspect it. No code in the file is run.
+
+    Args:
+        checkpoint: A file of ours or of rl-games', a run folder, or a shipped policy's name such as `pretrained`.
+        device: `auto`, `cpu` or `cuda:0`. A DDPG agent stays on the CPU.
+
+    Returns:
+        A policy. `act(obs)` gives `.action` with a row for each of N environments, `.value` (N,), and `.policy_mask`
+        and `.value_mask` (N, h, w) or None. `reset(done)` clears its memory where `done` (N,) is set.
+    """
     return build_policy(open_checkpoint(checkpoint), resolve_device(device, "device"))

@@ -45,8 +45,15 @@ FARTHEST_OBJECT = 20.0  # m: only a blown-up simulation throws anything farther
 class PandaGrasp(VecTask):
     """The hand descends by itself for 12 steps while the agent steers it; then it closes and lifts.
 
-    An action is forward, left and anticlockwise yaw, each in [-1, 1]. With a done, `extras` has one entry per
-    environment for `success`, `outcome`, `target` and, on held-out layouts, `hidden_share`.
+    Observations are `camera` and `target`, uint8 (N, 128, 128, 3) by default, and any that `task.sensors` adds.
+    Actions (N, 3) are forward, left and anticlockwise yaw, each in [-1, 1]. With a done, `extras` has (N,) tensors
+    `success`, `outcome`, `target` and, on held-out layouts, `hidden_share`. `contracts/task.py` describes the methods
+    that evaluation and the analyses call.
+
+    Args:
+        cfg: The task's settings, as in `cfg/task/PandaGraspDumbbell.yaml`, with `env.numEnvs` set.
+        rl_device, sim_device, graphics_device_id, headless: As for `make`.
+        virtual_screen_capture, force_render: IsaacGymEnvs passes these. Cameras always render, so they do nothing.
     """
 
     max_episode_length = scene.EPISODE_STEPS
@@ -131,7 +138,7 @@ class PandaGrasp(VecTask):
         self.randomiser.use(RandomizeSettings())
 
     def use_layouts(self, seed: int, held_out: bool = False, first: int = 0) -> None:
-        """From the next reset on."""
+        """From the next reset on, environment i plays layouts `first` + i, + N and so on, of this seed's stream."""
         self.schedule = LayoutSchedule(self.num_envs, seed, held_out, first)
         self.layout_numbers = torch.from_numpy(self.schedule.current)  # the same memory
         self.glide_steps = 0  # the first of an episode, in which the hand moves without physics
@@ -164,6 +171,7 @@ class PandaGrasp(VecTask):
         return {**results.summarise(records), "randomize": self.randomiser.settings.active}
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
+        """`teacher`, `still`, or `random` with this seed. It reads this task, and so plays only here."""
         return ScriptedPolicy(partial(BASELINES[name], self, seed))
 
     def segment(self) -> dict[str, Tensor]:
@@ -239,9 +247,11 @@ class PandaGrasp(VecTask):
             self._saved_cache = env_state.get("hurry")
 
     def target_pose(self) -> Tensor:
+        """(N, 7): position in metres from the tray's centre, then a quaternion, xyzw."""
         return self.sim.body_poses()[self.all_envs, self.scene.first_object_body + self.targets]
 
     def target_pixels(self) -> Tensor:
+        """bool (N, H, W): where the latest `camera` picture shows the target."""
         return self.segmentation == FIRST_OBJECT + self.targets[:, None, None]
 
     def start_episodes(self, env_ids: Tensor) -> None:

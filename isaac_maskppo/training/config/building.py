@@ -59,6 +59,23 @@ def make(
     headless: bool = True,
     overrides: Sequence[str] = (),
 ) -> Task:
+    """Builds a task, with its sparse reward.
+
+    Args:
+        task: A name as for `task=`, such as `Atari`, or one given to `register_task`.
+        num_envs: N, the environments side by side.
+        seed: Of the training episodes.
+        sim: `mujoco`, `mjwarp`, `physx` or `isaacgym`. `auto` is Isaac Gym if it is installed, and else MuJoCo.
+        sim_device: Where the physics runs: `auto`, `cpu` or `cuda:0`.
+        rl_device: Where observations, rewards and dones are put.
+        graphics_device_id: The GPU that Isaac Gym draws on. With -1 it is the one that simulates.
+        headless: False opens a viewer.
+        overrides: Settings as on the command line, such as `["task.game=Pong"]`.
+
+    Returns:
+        The task. `reset()` gives `{"obs": ...}` with N rows; `step(actions)` gives that, rewards (N,), dones (N,)
+        and an info dictionary.
+    """
     config = compose([f"task={task}", *([] if sim == "auto" else [f"sim={sim}"]), *overrides])
     warn_of_unused(config, "make", ("task", "sim", "objects", "pipeline", "game_steps", "recipe", "train"))
     given = {"seed": seed, "sim_device": sim_device, "rl_device": rl_device, "headless": headless}

@@ -23,7 +23,14 @@ _classes: dict[str, type] = {}  # by `_target_`, for a class that cannot be impo
 def register_task(
     name: str, task_class: type, like: str | None = None, settings: Mapping[str, object] | None = None
 ) -> None:
-    """Makes `task=NAME` build `task_class`, with the settings and learners of the task `like`, and then `settings`."""
+    """Makes `task=NAME` and `make(NAME)` build a class of your own.
+
+    Args:
+        name: Letters, digits, _ and -. It may not be one of ours.
+        task_class: Called with the keywords `cfg`, `rl_device`, `sim_device`, `graphics_device_id` and `headless`.
+        like: A task whose settings and learners it starts from.
+        settings: Changes to those, nested as in a task's YAML file. They reach the class in `cfg`.
+    """
     if not re.fullmatch(r"\w[\w-]*", name):
         raise UserError(f"{name!r} will not do as a task's name. Use letters, digits, _ and -.")
     if name.casefold() in map(str.casefold, _files("task")):

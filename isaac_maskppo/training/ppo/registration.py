@@ -67,7 +67,11 @@ class FlatActions(RlGamesEnv):
 
 
 def register(runner: Runner | None = None) -> None:
-    """Makes our network, model and environment known to rl-games; with a `Runner`, our algorithm and player too."""
+    """Gives rl-games the network `mask_actor_critic`, the model `mask_continuous` and the environment `maskppo`.
+
+    Args:
+        runner: rl-games' Runner. If given, it also gets the algorithm and player `mask_ppo`.
+    """
     model_builder.register_network("mask_actor_critic", MaskNetworkBuilder)
     model_builder.register_model("mask_continuous", MaskModel)
     vecenv.register("MASKPPO", _create_env)
