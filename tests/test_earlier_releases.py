@@ -1,4 +1,7 @@
-"""What commit 1a34378 wrote still opens and resumes. It kept no ledger, so its files are replaced only when told."""
+"""What commits 1a34378 and a7f385c wrote still opens and resumes.
+
+The first kept no ledger, so its files are replaced only when told. The second had its learners in other packages.
+"""
 
 import io
 import subprocess
@@ -7,11 +10,14 @@ import tarfile
 
 import pytest
 import torch
+import yaml
 from helpers import ROOT, logged, maskppo, read_json
+from PIL import Image
+
+from isaac_maskppo.training.config.registry import class_named
 
 pytestmark = pytest.mark.system
 
-RELEASE = "1a34378"
 TINY_INTENT = "episodes=1", "num_envs=2", "intent.fit_episodes=2", "intent.check_episodes=0", "intent.branch_states=0"
 COMMANDS = [
     (
@@ -36,22 +42,45 @@ pictures = [
     isaac_maskppo.make("PandaGraspAny", 6, rl_device="cpu", overrides=[f"task.randomize.all={all}"]).reset()["obs"]
     for all in (0, 1)
 ]"""
+PACKING = "export", "checkpoint=grasp", "task.target_picture=photo.png", "out=packed.pth"
+ACTIONS = """import isaac_maskppo, torch
+random, actions = torch.Generator().manual_seed(0), {}
+seen = {name: torch.randint(256, (2, 128, 128, 3), generator=random).byte() for name in ("camera", "target")}
+frames, states = torch.randn(2, 1, 80, 80, generator=random), torch.rand(2, 6, generator=random)
+for name, obs in {"grasp": seen, "packed.pth": seen, "atari": frames, "outage": states}.items():
+    policy = isaac_maskppo.load_policy(name, "cpu")
+    actions[name] = [tuple(policy.act(obs))[:4] for _ in range(2)]  # with values and masks, and then with memory
+"""
+RUNS = [("grasp", []), ("atari", ["game_steps=10"]), ("outage", [])]
 
 
-@pytest.fixture(scope="module")
-def written(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+def run_release(release, folder, commands, afterwards):
+    archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"commit {RELEASE} is not in this clone")
+        pytest.skip(f"commit {release} is not in this clone")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     for name in ("assets", "cfg", "tasks"):  # as installed, or an editable install would supply today's
         (folder / name).rename(folder / "isaac_maskppo" / name)
-    script = "from isaac_maskppo.cli import main\nassert not hasattr(main, 'VERSION')\n"
-    script += f"for one in {COMMANDS}: assert not main.main(one)\n"
-    script += f"{FIRST_PICTURES}\ntorch.save(pictures, 'pictures.pt')"
+    script = "import os\nfrom isaac_maskppo.cli import main\nassert main.__file__.startswith(os.getcwd())\n"
+    script += f"for one in {commands}: assert not main.main(one)\n{afterwards}"
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    saving = f"{FIRST_PICTURES}\ntorch.save(pictures, 'pictures.pt')"
+    return run_release("1a34378", tmp_path_factory.mktemp("release"), COMMANDS, saving)
+
+
+@pytest.fixture(scope="module")
+def before_the_move(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    Image.new("RGB", (32, 32), "teal").save(folder / "photo.png")
+    commands = [tuple(word for word in command if word != "network=lite") for command in COMMANDS[:4]]
+    run_release("a7f385c", folder, [*commands, PACKING], f"{ACTIONS}torch.save(actions, 'actions.pt')")
+    (folder / "photo.png").unlink()
     return folder
 
 
@@ -67,14 +96,33 @@ def test_its_critics_open_and_its_outputs_are_replaced_only_when_told(written, m
     )
 
 
-@pytest.mark.parametrize(("run", "more"), [("grasp", []), ("atari", ["game_steps=10"]), ("outage", [])])
-def test_its_runs_resume_with_their_own_settings(written, run, more, tmp_path):
+@pytest.mark.parametrize("release", ["written", "before_the_move"])
+@pytest.mark.parametrize(("run", "more"), RUNS)
+def test_its_runs_resume_with_their_own_settings(release, run, more, tmp_path, request):
+    written = request.getfixturevalue(release)
     before = torch.load(written / run / "nn/last.pth")
     maskppo("train", f"checkpoint={written / run}", f"max_steps={2 * before['step']}", f"run_dir={tmp_path}", *more)
     after = torch.load(tmp_path / "nn/last.pth")
     assert after["step"] >= 2 * before["step"] and logged(tmp_path)[0] == logged(written / run)[0]
     assert after["model"].keys() == before["model"].keys() and after["config"]["network"] == before["config"]["network"]
     assert all((after["model"][key] - value).abs().max() < 0.1 for key, value in before["model"].items())
+    assert class_named(yaml.safe_load((tmp_path / "config.yaml").read_text())["train"]["_target_"]).algorithm
+
+
+def test_agents_from_before_the_move_play_the_same_actions(before_the_move, monkeypatch):
+    monkeypatch.chdir(before_the_move)
+    assert torch.load("grasp/nn/last.pth")["config"]["network"] == "fast"
+    today = {}
+    exec(ACTIONS, today)
+    torch.testing.assert_close(today["actions"], torch.load("actions.pt"), atol=1e-6, rtol=0)
+
+
+def test_critics_and_a_packed_checkpoint_from_before_the_move_open(before_the_move, monkeypatch, tmp_path):
+    monkeypatch.chdir(before_the_move)
+    maskppo("explain", "checkpoint=grasp", "critics=out", "episodes=1", "methods=mask", "out=out")
+    assert "By final outcome" in (before_the_move / "out/index.html").read_text()
+    maskppo("train", "checkpoint=packed.pth", "max_steps=48", f"run_dir={tmp_path}")
+    assert logged(tmp_path)[-1]["step"] == 48 and list(tmp_path.glob("packed/*/target/photo.png"))
 
 
 def test_the_benchmark_scene_looks_as_it_did(written):

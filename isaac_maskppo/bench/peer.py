@@ -1,7 +1,7 @@
 """Stable-Baselines3's PPO on our scene, as the peer of `recipe=quick`. It prints a line of JSON on reaching the goal.
 
 It gets what ours does: the dense reward, the hurried physics, batched environments and every core. It is spared the
-target's picture, which never changes. `python -m isaac_maskppo.bench.peer SEED [key=value ...]` changes `SETTINGS`.
+target's picture, which never changes. `time_to_grasp` runs it, with a seed as its argument.
 """
 
 from __future__ import annotations
@@ -28,7 +28,8 @@ from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
 from isaac_maskppo.contracts.tree import Tree
 
 GOAL, WINDOW, MOST_STEPS = 0.6, 512, 122_880
-SETTINGS = {"num_envs": 64, "learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.7, "gae_lambda": 0.3}
+ENVS = 64
+SETTINGS: Tree = {"learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.7, "gae_lambda": 0.3}
 
 
 class GraspVecEnv(VecEnv):
@@ -68,11 +69,11 @@ class UntilGoal(BaseCallback):
         return not (self._env.successes and statistics.fmean(self._env.successes) >= GOAL)
 
 
-def main(seed: int, changes: Tree) -> None:
+def main(seed: int) -> None:
     prepare_torch(seed, False)
-    settings: Tree = {**SETTINGS, **changes}
-    env, spread = GraspVecEnv(seed, settings.pop("num_envs")), {"log_std_init": math.log(0.5)}
-    model = PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **settings)
+    env = GraspVecEnv(seed, ENVS)
+    spread = {"log_std_init": math.log(0.5)}
+    model = PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **SETTINGS)
     model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     env.reset()  # the camera compiles here, off the clock, as ours does
     start = time.monotonic()
@@ -83,4 +84,4 @@ def main(seed: int, changes: Tree) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), {key: json.loads(value) for key, value in (one.split("=") for one in sys.argv[2:])})
+    main(int(sys.argv[1]))

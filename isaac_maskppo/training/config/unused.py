@@ -11,7 +11,7 @@ from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.registry import class_named
 
 
-class Precondition(NamedTuple):
+class Need(NamedTuple):
     """Keys that act only where a condition holds."""
 
     keys: tuple[str, ...]
@@ -33,28 +33,26 @@ def _drawn_on_gpu(values: Tree) -> bool:
 
 
 WANDB = tuple(f"wandb_{key}" for key in ("project", "entity", "group", "name", "tags", "logcode_dir", "id"))
-PRECONDITIONS = (
-    Precondition(("edit.step",), lambda v: v["edit"]["kind"], "Add edit.kind"),
-    Precondition(("edit.object",), lambda v: _edits(v, "add", "remove", "move"), "Add edit.kind=add, remove or move"),
-    Precondition(("edit.offset",), lambda v: _edits(v, "move"), "It is for edit.kind=move"),
-    Precondition(("edit.box", "edit.to", "edit.image"), lambda v: _edits(v, "paste"), "It is for edit.kind=paste"),
-    Precondition(("capture_video_freq", "capture_video_len"), lambda v: v["capture_video"], "Add capture_video=True"),
-    Precondition(WANDB, lambda v: v["wandb_activate"], "Add wandb_activate=True"),
-    Precondition(("game_steps",), lambda v: "step_limit" in v["task"], "This task's episodes have a fixed length"),
-    Precondition(("sim", "sim_device"), lambda v: "sim" in v["task"], "This task brings its own simulator"),
-    Precondition(("pipeline", "graphics_device_id", "task.sim.use_gpu_pipeline"), _drawn_on_gpu, "It is Isaac Gym's"),
-    Precondition(
-        ("task.sim.physx", "task.sim.substeps"), lambda v: _backend(v) in ("physx", "isaacgym"), "Add sim=physx"
-    ),
-    Precondition(("task.sim.mjwarp",), lambda v: _backend(v) == "mjwarp", "Add sim=mjwarp"),
-    Precondition(("task.seed",), lambda v: False, "Use seed"),
-    Precondition(("force_render",), lambda v: False, "Cameras always render"),
-    Precondition(
+NEEDS = (
+    Need(("edit.step",), lambda v: v["edit"]["kind"], "Add edit.kind"),
+    Need(("edit.object",), lambda v: _edits(v, "add", "remove", "move"), "Add edit.kind=add, remove or move"),
+    Need(("edit.offset",), lambda v: _edits(v, "move"), "It is for edit.kind=move"),
+    Need(("edit.box", "edit.to", "edit.image"), lambda v: _edits(v, "paste"), "It is for edit.kind=paste"),
+    Need(("capture_video_freq", "capture_video_len"), lambda v: v["capture_video"], "Add capture_video=True"),
+    Need(WANDB, lambda v: v["wandb_activate"], "Add wandb_activate=True"),
+    Need(("game_steps",), lambda v: "step_limit" in v["task"], "This task's episodes have a fixed length"),
+    Need(("sim", "sim_device"), lambda v: "sim" in v["task"], "This task brings its own simulator"),
+    Need(("pipeline", "graphics_device_id", "task.sim.use_gpu_pipeline"), _drawn_on_gpu, "It is Isaac Gym's"),
+    Need(("task.sim.physx", "task.sim.substeps"), lambda v: _backend(v) in ("physx", "isaacgym"), "Add sim=physx"),
+    Need(("task.sim.mjwarp",), lambda v: _backend(v) == "mjwarp", "Add sim=mjwarp"),
+    Need(("task.seed",), lambda v: False, "Use seed"),
+    Need(("force_render",), lambda v: False, "Cameras always render"),
+    Need(
         tuple(f"mask_loss.{key}" for key in ("threshold", "reference", "start_step", "every")),
         lambda v: v["mask_loss"]["weight"],
         "The mask loss is off: set mask_loss.weight",
     ),
-    Precondition(
+    Need(
         tuple(
             f"train.true_critic.{key}"
             for key in ("learning_rate", "tau", "replay_steps", "replays", "alone_until_step")
@@ -62,9 +60,7 @@ PRECONDITIONS = (
         lambda v: v["train"]["true_critic"]["enabled"],
         "Add train.true_critic.enabled=true",
     ),
-    Precondition(
-        ("mask_loss", "precision"), lambda v: "statewise" not in v["train"], "DDPG has no masks, and learns in fp32"
-    ),
+    Need(("mask_loss", "precision"), lambda v: "statewise" not in v["train"], "DDPG has no masks, and learns in fp32"),
 )
 
 
@@ -79,9 +75,9 @@ def warn_of_unused(config: Config, command: str, used: Collection[str]) -> None:
 
 def _advice_on(key: str, values: Tree) -> str | None:
     """A task's class may know more of its own keys, through `unused_settings`."""
-    for precondition in PRECONDITIONS:
-        if is_under(key, precondition.keys) and not precondition.holds(values):
-            return precondition.advice
+    for need in NEEDS:
+        if is_under(key, need.keys) and not need.holds(values):
+            return need.advice
     if not key.startswith("task."):
         return None
     unused_settings = getattr(class_named(values["task"]["_target_"]), "unused_settings", None)

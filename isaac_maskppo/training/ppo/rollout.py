@@ -79,9 +79,8 @@ class Rollout:
         returns, lengths, going_on = agent.current_rewards + rewards, agent.current_lengths + 1, agent.dones == 0
         agent.current_rewards, agent.current_lengths = returns * going_on[:, None], lengths * going_on
         agent.rnn_states = [state * going_on[:, None] for state in result["rnn_states"]]
-        self._records.append(
-            StepRecord(~going_on, returns, lengths, dict(infos) if isinstance(infos, Mapping) else infos)
-        )
+        kept_infos = dict(infos) if isinstance(infos, Mapping) else infos
+        self._records.append(StepRecord(~going_on, returns, lengths, kept_infos))
         if not isinstance(agent.algo_observer, TrainingObserver):  # somebody else's, who may look at the task itself
             agent.algo_observer.process_infos(infos, agent.dones.nonzero())
 

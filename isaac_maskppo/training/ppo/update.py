@@ -70,9 +70,8 @@ class Update:
             **self._network.update_metrics,
         }
         total = loss + sum((self._network.get_aux_loss() or {}).values())
-        return total, UpdateResult(
-            {name: one.detach() for name, one in figures.items()}, means.detach(), spreads.detach()
-        )
+        detached = {name: one.detach() for name, one in figures.items()}
+        return total, UpdateResult(detached, means.detach(), spreads.detach())
 
     def step(self, minibatch: Mapping[str, Tensor], ranks: Ranks) -> UpdateResult:
         """One step of the optimiser, on the mean gradient of every microbatch of the minibatch on every rank."""
