@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import torch
+from rl_games.algos_torch.a2c_continuous import A2CAgent
 from rl_games.algos_torch.torch_ext import policy_kl
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import warn
 from isaac_maskppo.plugins.microbatches import microbatches
-
-if TYPE_CHECKING:
-    from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+from isaac_maskppo.training.runs.ranks import Ranks
 
 
-class Report(NamedTuple):
+class UpdateResult(NamedTuple):
     figures: dict[str, Tensor]  # scalars, by the name under which they are logged
     means: Tensor  # (B, actions), of the policy
     spreads: Tensor
 
 
 class Update:
-    def __init__(self, agent: MaskPPOAgent, compiled: bool) -> None:
-        self._agent, self._on_gpu = agent, torch.device(agent.ppo_device).type == "cuda"
+    def __init__(self, agent: A2CAgent, compiled: bool) -> None:
+        self._agent = agent
+        self._network = agent.model.a2c_network
         self._weights = [weight for weight in agent.model.parameters() if weight.requires_grad]
-        self._compiled = torch.compile(self.loss, fullgraph=True, dynamic=False, mode=self._mode) if compiled else None
+        mode = "reduce-overhead" if torch.device(agent.ppo_device).type == "cuda" else None  # that is, CUDA graphs
+        self._compiled = torch.compile(self.loss, fullgraph=True, dynamic=False, mode=mode) if compiled else None
 
     @cached_property
     def _gradients(self) -> list[Tensor]:
@@ -36,11 +37,7 @@ class Update:
         """
         return [torch.zeros_like(weight) for weight in self._weights]
 
-    @property
-    def _mode(self) -> str | None:
-        return "reduce-overhead" if self._on_gpu else None  # that is, CUDA graphs
-
-    def loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Report]:
+    def loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, UpdateResult]:
         agent = self._agent
         given = {key: batch[key] for key in ("obs", "rnn_states", "dones")}
         result = agent.model(
@@ -60,8 +57,8 @@ class Update:
             result["entropy"],
             None,
         )
-        if agent.masked.settings.discrete:
-            divergence = agent.masked.agent.head.divergence(batch["mu"], means).mean()
+        if self._network.settings.discrete:
+            divergence = self._network.agent.head.divergence(batch["mu"], means).mean()
         else:
             divergence = policy_kl(means, spreads, batch["mu"], batch["sigma"])
         figures = {
@@ -70,12 +67,13 @@ class Update:
             "losses/entropy": entropy,
             "info/kl": divergence,
             "info/clip_fraction": (((before - now).exp() - 1).abs() > agent.e_clip).float().mean(),
-            **agent.masked.noted,
+            **self._network.update_metrics,
         }
-        total = loss + sum((agent.masked.get_aux_loss() or {}).values())
-        return total, Report({name: one.detach() for name, one in figures.items()}, means.detach(), spreads.detach())
+        total = loss + sum((self._network.get_aux_loss() or {}).values())
+        detached = {name: one.detach() for name, one in figures.items()}
+        return total, UpdateResult(detached, means.detach(), spreads.detach())
 
-    def step(self, minibatch: Mapping[str, Tensor]) -> Report:
+    def step(self, minibatch: Mapping[str, Tensor], ranks: Ranks) -> UpdateResult:
         """One step of the optimiser, on the mean gradient of every microbatch of the minibatch on every rank."""
         agent, means, spreads = self._agent, [], []
         figures: dict[str, Tensor] = {}
@@ -86,8 +84,8 @@ class Update:
             figures = {name: figures.get(name, 0) + share * figure for name, figure in noted.items()}
             means.append(mean.clone())
             spreads.append(spread.clone())
-        if agent.ranks.total > 1:
-            whole = agent.ranks.average_(torch.cat([gradient.flatten() for gradient in self._gradients]))
+        if ranks.total > 1:
+            whole = ranks.average_(torch.cat([gradient.flatten() for gradient in self._gradients]))
             for gradient, part in zip(self._gradients, whole.split([part.numel() for part in self._gradients])):
                 gradient.copy_(part.view(gradient.shape))
         for weight, gradient in zip(self._weights, self._gradients):
@@ -95,12 +93,12 @@ class Update:
         most = agent.grad_norm if agent.truncate_grads else float("inf")
         figures["info/grad_norm"] = nn.utils.clip_grad_norm_(self._weights, most, foreach=True)
         agent.optimizer.step()
-        return Report(figures, torch.cat(means), torch.cat(spreads))
+        return UpdateResult(figures, torch.cat(means), torch.cat(spreads))
 
-    def _differentiate(self, microbatch: Mapping[str, Tensor]) -> tuple[Sequence[Tensor], Report]:
+    def _differentiate(self, microbatch: Mapping[str, Tensor]) -> tuple[Sequence[Tensor], UpdateResult]:
         def through(
-            function: Callable[[Mapping[str, Tensor]], tuple[Tensor, Report]],
-        ) -> tuple[Sequence[Tensor], Report]:
+            function: Callable[[Mapping[str, Tensor]], tuple[Tensor, UpdateResult]],
+        ) -> tuple[Sequence[Tensor], UpdateResult]:
             loss, report = function(microbatch)
             return torch.autograd.grad(loss, self._weights, materialize_grads=True), report
 
