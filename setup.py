@@ -20,7 +20,7 @@ EXTRAS = {  # isaac_maskppo/importing.py names their modules
 
 setup(
     name="isaac_maskppo",
-    version=runpy.run_path("isaac_maskppo/version.py")["VERSION"],
+    version=runpy.run_path("isaac_maskppo/contracts/version.py")["VERSION"],
     description="Deep RL agents that show what they look at and what they expect",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -15,9 +15,9 @@ if not (Path(__file__).parent / "cfg").is_dir():  # a checkout keeps tasks/, cfg
     __path__.append(str(Path(__file__).resolve().parent.parent))
 
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.sim.backends import preload_isaacgym
 from isaac_maskppo.tasks import GRASP_TASKS
-from isaac_maskppo.version import VERSION
 
 if TYPE_CHECKING:
     from isaac_maskppo.contracts.method import Method

@@ -1,52 +1,87 @@
-"""`Inspector`: the maps, pages, audit and shortcuts of any policy on any environment."""
+"""`Inspector`, and the steps that it shares with the commands: claim the output, analyse, and write."""
 
 from __future__ import annotations
 
+import tempfile
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Sequence
+from typing import ContextManager, Sequence
 
 import numpy as np
 
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import user_path
-from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.task import Recorded, Task
 from isaac_maskppo.explain.adapters.arrays import as_observation
 from isaac_maskppo.explain.adapters.environments import Segmentation
-from isaac_maskppo.explain.adapters.opening import open_task
+from isaac_maskppo.explain.adapters.policies import is_policy_name
 from isaac_maskppo.explain.adapters.recordings import is_recording
-from isaac_maskppo.explain.audit.procedure import AuditOptions, run_audit
-from isaac_maskppo.explain.evaluation import budget_of
+from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
+from isaac_maskppo.explain.audit.result import AuditResult
+from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explain_episodes, plan_episodes
+from isaac_maskppo.explain.frames import Intent
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps_by
-from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, run_shortcuts
-from isaac_maskppo.explain.showing import ExplainOptions, explain
-from isaac_maskppo.explain.subject import PlayOptions, Stage, Subject
-from isaac_maskppo.staging import Source, departures_of
+from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
+from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, find_shortcuts
+from isaac_maskppo.reports import audit as audit_report
+from isaac_maskppo.reports import shortcuts as shortcuts_report
+from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
+from isaac_maskppo.reports.outputs import check_folder, output_folder
 
 
 class Inspector:
-    """docs/inspect.md lists the kinds of policy and environment. The methods take their command's keys."""
+    """The maps, pages, audit and shortcuts of any policy. docs/inspect.md lists the kinds of policy and environment.
+
+    Args:
+        policy: A torch module, a function of numpy batches, a Stable-Baselines3 model, an rl-games player, one of
+            ours, or a text as for `checkpoint=` or `policy=`.
+        env: A Gymnasium id, environment or vector environment, a function that makes one, a task from `make`, or the
+            path of a recording.
+        segmentation: Where the target is, so that pointing can be scored. A key of `info`, or a function of a batch of
+            observations. Either gives booleans of the picture's size, or a dictionary of them by camera.
+
+    Raises:
+        UserError: At once, if the policy and the environment do not go together.
+    """
 
     def __init__(self, policy: object, env: object, segmentation: Segmentation | None = None) -> None:
-        self._source, self._env, self._segmentation = Source.of(policy), env, segmentation
-        if is_recording(env) and segmentation is not None:
-            raise UserError("A recording's segmentation goes in its .npz, as an array of that name.")
-        self._stage = self._source.watching(user_path(str(env))) if is_recording(env) else self._playing()
-        with self._stage.opened(PlayOptions(), 1) as subject:  # so that a mismatch shows now
-            self._subject = Subject(subject.task, subject.agent)
-            self.cameras = [camera.name for camera in self._subject.grids]
+        inspection = replace(load_inspection(policy), env=env, segmentation=segmentation)
+        if is_recording(env):
+            if segmentation is not None:
+                raise UserError("A recording's segmentation goes in its .npz, as an array of that name.")
+            inspection = inspection.watching(user_path(str(env)))
+        elif isinstance(env, Task) and (section := getattr(env, "cfg", None)):
+            from isaac_maskppo.training.inspecting import departures_of  # only our own tasks need Hydra
+
+            inspection.departures = departures_of(section, section["name"])
+        self._inspection = inspection
+        with inspection.opened(PlayOptions(), 1) as self._opened:  # so that a mismatch shows now
+            self.cameras = [camera.name for camera in self._opened.grids]
 
     def maps(
         self, obs: object, methods: Sequence[Named] | None = None, branch: str = "policy"
     ) -> dict[str, dict[str, np.ndarray]]:
-        """By method and camera: (N, H, W). A policy with a memory sees each observation as an episode's first."""
+        """Saliency maps of some observations. A policy with a memory sees each one as an episode's first.
+
+        Args:
+            obs: A batch of N, in the environment's own layout.
+            methods: Names, `Method`s or their functions. By default, all that the policy allows.
+            branch: `policy` for the maps of the action, or `value`.
+
+        Returns:
+            By method and then by camera, floats (N, H, W) at the picture's size.
+        """
         if branch not in ("policy", "value"):
             raise UserError(f"branch={branch!r} will not do. Give policy or value.")
-        subject, found = self._subject, {}
-        batch = obs["obs"] if isinstance(obs, dict) and list(obs) == ["obs"] and isinstance(self._env, Task) else obs
-        probes = subject.probes(as_observation(batch, subject.task.observation_space), None)
-        for method in choose_methods([methods] if isinstance(methods, str) else methods, subject.agent, False).methods:
+        opened = self._opened
+        if isinstance(obs, dict) and list(obs) == ["obs"] and isinstance(opened.env, Task):
+            obs = obs["obs"]
+        probes = opened.probes(as_observation(obs, opened.task.observation_space), None)
+        found = {}
+        for method in choose_methods([methods] if isinstance(methods, str) else methods, opened.agent, False).methods:
             maps = {probe.camera.name: getattr(pixel_maps_by(method, probe), branch) for probe in probes}
             if all(one is not None for one in maps.values()):
                 found[method.name] = {camera: one.numpy() for camera, one in maps.items()}
@@ -55,35 +90,119 @@ class Inspector:
         return found
 
     def explain(
-        self, out: str | Path, recording: str | Path | None = None, against: object = None, **keys: object
-    ) -> Record:
-        options, stage = ExplainOptions.parse(keys), self._staged(recording)
-        other = (
-            None if against is None else Source.of(against).stage(stage.task_name, stage.budget, stage.open_task, None)
-        )
-        with stage.opened(options, options.sizes(stage)[1]) as subject:
-            return explain(stage, subject, out, options, other)
+        self, out: str | Path | None = None, recording: str | Path | None = None, against: object = None, **keys: object
+    ) -> ExplainResult:
+        """Plays episodes, and shows them with their maps on an offline page.
 
-    def audit(self, out: str | Path, recording: str | Path | None = None, **keys: object) -> Tree:
-        return run_audit(self._staged(recording), out, AuditOptions.parse(keys))
+        Args:
+            out: The folder for `index.html`, and each episode's video, strip and arrays. None writes nothing.
+            recording: A video, folder of frames or `.npz` to watch in place of the environment.
+            against: A second policy, to show on the same episodes.
+            **keys: Those of `maskppo explain`, such as `episodes`, `methods`, `outcome` and `seed`.
 
-    def shortcuts(self, out: str | Path, **keys: object) -> Tree:
-        """With `fail_under`, the result's `passed` says what the command's exit status would."""
-        return run_shortcuts(self._stage, out, ShortcutOptions.parse(keys))
+        Returns:
+            What `explain.json` holds: the methods, and how each episode ended.
+        """
+        options = ExplainOptions.parse(_for_output(out, keys))
+        inspection = self._on(recording)
+        other = None if against is None else load_inspection(against)
+        with inspection.opened(options, options.sizes(inspection.budget)[1]) as opened:
+            return run_explain(opened, options, out, other)
 
-    def _staged(self, recording: str | Path | None) -> Stage:
+    def audit(self, out: str | Path | None = None, recording: str | Path | None = None, **keys: object) -> AuditResult:
+        """Tests which maps tell the truth about the policy.
+
+        Args:
+            out: The folder for `audit.html`, and its figures and tables. None writes nothing.
+            recording: A video, folder of frames or `.npz` to watch in place of the environment.
+            **keys: Those of `maskppo audit`, such as `episodes`, `methods`, `checks` and `seed`.
+
+        Returns:
+            What `audit.json` holds. Its `verdict` has the conclusion, and the methods' ranking.
+        """
+        return run_audit(self._on(recording), AuditOptions.parse(_for_output(out, keys)), out)
+
+    def shortcuts(self, out: str | Path | None = None, **keys: object) -> ShortcutsResult:
+        """Finds what will break the policy, by playing the same episodes with one change at a time.
+
+        Args:
+            out: The folder for `shortcuts.html`, and its chart and tables. None writes nothing.
+            **keys: Those of `maskppo shortcuts`, such as `episodes`, `factors`, `fail_under` and `seed`.
+
+        Returns:
+            What `shortcuts.json` holds. With `fail_under`, `passed` says what the command's exit status would.
+        """
+        return run_shortcuts(self._inspection, ShortcutOptions.parse(_for_output(out, keys)), out)
+
+    def _on(self, recording: str | Path | None) -> Inspection:
         if recording is None:
-            return self._stage
-        return self._source.watching(user_path(recording), self._subject.task.observation_space)
+            return self._inspection
+        return self._inspection.watching(user_path(recording), self._opened.task.observation_space)
 
-    def _playing(self) -> Stage:
-        env, departures = self._env, None
 
-        def opened(num_envs: int, steps: int | None) -> Task:
-            return open_task(env, num_envs, steps, self._segmentation)
+def load_inspection(policy: object, device: str = "auto") -> Inspection:
+    """As `Inspection.of`, but it also takes the name of a checkpoint of ours, which it puts on `device`."""
+    if not isinstance(policy, (str, Path)) or is_policy_name(str(policy)):
+        return Inspection.of(policy)
+    from isaac_maskppo.training.inspecting import inspect_checkpoint  # only our own checkpoints need the learners
+    from isaac_maskppo.training.loading import open_checkpoint
 
-        own_name = getattr(env, "__name__", type(env).__name__)  # a class or a function has one of its own
-        name = env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", own_name)
-        if isinstance(env, Task) and (section := getattr(env, "cfg", None)):
-            name, departures = section["name"], departures_of(section, section["name"])
-        return self._source.stage(name, budget_of(env), opened, departures)._replace(borrowed=isinstance(env, Task))
+    return inspect_checkpoint(open_checkpoint(policy), str(policy), device)
+
+
+def run_explain(
+    opened: Inspection,
+    options: ExplainOptions,
+    out: str | Path | None,
+    against: Inspection | None = None,
+    intent: Intent | None = None,
+) -> ExplainResult:
+    """`explain_episodes` of an opened inspection, written into `out` unless that is None."""
+    if out is not None and options.outcome:  # the search for those episodes is long too
+        check_folder(out, explanation_files((), options.video), options.overwrite)
+    plan = plan_episodes(opened, options, intent)
+    if out is None:
+        with tempfile.TemporaryDirectory() as scratch:  # nothing would show the slow methods' maps
+            return explain_episodes(opened, plan._replace(slow_frames=0), Path(scratch), against).result
+    inputs = [Path(opened.task.source)] if isinstance(opened.task, Recorded) else []
+    draft = output_folder(out, explanation_files(plan.numbers, options.video), options.overwrite, EPISODE_FILES, inputs)
+    with draft as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
+        found = explain_episodes(opened, plan, Path(scratch), against)
+        write_explanation(folder, found, options.video)
+    print(f"Open {out}/index.html")
+    return found.result
+
+
+def run_audit(inspection: Inspection, options: AuditOptions, out: str | Path | None) -> AuditResult:
+    """`audit`, printed, and written into `out` unless that is None."""
+    with _draft(out, audit_report.FILES, options) as folder:
+        result = audit(inspection, options)
+        if folder:
+            audit_report.write_audit(folder, inspection.name, result)
+    if out:
+        print(f"\nWrote {out}/audit.html and audit.json")
+    print(f"\n{audit_report.audit_as_text(result)}")
+    return result
+
+
+def run_shortcuts(inspection: Inspection, options: ShortcutOptions, out: str | Path | None) -> ShortcutsResult:
+    """`find_shortcuts`, printed, and written into `out` unless that is None."""
+    with _draft(out, shortcuts_report.FILES, options) as folder:
+        found = find_shortcuts(inspection, options)
+        if folder:
+            shortcuts_report.write_shortcuts(folder, inspection.name, found)
+    if out:
+        print(f"\nWrote {out}/shortcuts.html and shortcuts.json")
+    print(f"\n{shortcuts_report.shortcuts_as_text(found.result)}")
+    return found.result
+
+
+def _draft(out: str | Path | None, names: Sequence[str], options: PlayOptions) -> ContextManager[Path | None]:
+    return nullcontext() if out is None else output_folder(out, names, options.overwrite)
+
+
+def _for_output(out: str | Path | None, keys: dict[str, object]) -> dict[str, object]:
+    for key in ("overwrite", "video"):
+        if out is None and keys.get(key):
+            warn(f"{key} has no effect without out.")
+    return keys

@@ -7,13 +7,13 @@ from helpers import TINY, maskppo, read_json
 from isaac_maskppo.cli.compare import _training_log
 from isaac_maskppo.contracts.privacy import public_names
 from isaac_maskppo.contracts.tree import put
+from isaac_maskppo.explain.comparison import summarise_variants
 from isaac_maskppo.explain.intervals import score_estimate
-from isaac_maskppo.reports.compare.figures import summarise_variants
 from isaac_maskppo.reports.compare.names import variant_labels
 from isaac_maskppo.reports.compare.presentation import conclusion, learning_curves
-from isaac_maskppo.reports.compare.variants import variant_names
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.learner import SUCCESS
+from isaac_maskppo.training.runs.variants import variant_names
 
 
 @pytest.fixture(scope="module")

@@ -133,7 +133,7 @@ def test_a_saved_model_plays_as_its_own_library_plays_it(algorithm, tmp_path):
     small = {"features_extractor_kwargs": {"features_dim": 8}}
     model = algorithm("CnnLstmPolicy" if recurrent else "CnnPolicy", env, policy_kwargs=small, device="cpu", **sizes)
     model.save(tmp_path / "model.zip")
-    player, state = Player(Inspector(f"sb3:{tmp_path}/model", env)._subject.agent), None
+    player, state = Player(Inspector(f"sb3:{tmp_path}/model", env)._opened.agent), None
     for batch in np.random.default_rng(0).integers(256, size=(3, 4, 84, 84, 3), dtype=np.uint8):
         theirs, state = model.predict(batch, state, deterministic=True)
         np.testing.assert_allclose(player.act(torch.from_numpy(batch)).action, theirs, atol=1e-5)
@@ -146,7 +146,7 @@ def test_a_recurrent_normalising_rl_games_player_acts_as_it_does_itself():
     theirs = as_rl_games(env, None, rnn=True)
     theirs.model.running_mean_std.running_mean += 0.3
     inspector, theirs.has_batch_dimension, theirs.batch_size = Inspector(theirs, env), True, 4
-    ours = Player(inspector._subject.agent)
+    ours = Player(inspector._opened.agent)
     theirs.init_rnn()
     for batch in torch.randint(256, (3, 4, 84, 84, 3), dtype=torch.uint8):
         assert ours.act(batch).action.tolist() == theirs.get_action(batch, True).tolist()
@@ -157,7 +157,7 @@ def test_a_recurrent_normalising_rl_games_player_acts_as_it_does_itself():
 def test_a_nature_cnns_cells_are_placed_by_its_receptive_field_and_its_mode_is_left_alone():
     model = sb3.PPO("CnnPolicy", Patch(), n_steps=64, device="cpu")
     model.policy.train()
-    grid = Inspector(model, Patch())._subject.agent.sites["image"].grid
+    grid = Inspector(model, Patch())._opened.agent.sites["image"].grid
     assert (grid.shape, grid.stride, grid.offset) == ((7, 7), 8, 17.5) and model.policy.training
 
 
@@ -199,7 +199,7 @@ class Uneven(Patch):
 @pytest.mark.parametrize("vector", [False, True])
 def test_episodes_of_uneven_length_are_counted_from_their_own_starts_and_repeat_exactly(vector):
     task = open_task(gymnasium.vector.SyncVectorEnv([Uneven] * 3) if vector else Uneven, 3, None, None)
-    policy, times = Player(Inspector(as_module(Patch(), None), Patch())._subject.agent), {}
+    policy, times = Player(Inspector(as_module(Patch(), None), Patch())._opened.agent), {}
 
     def watch(moment):
         for episode, time in zip(moment.episode.tolist(), moment.time.tolist()):

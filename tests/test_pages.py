@@ -18,11 +18,12 @@ from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.audit.survey import localisation
-from isaac_maskppo.explain.frames import Plan, record_episodes
+from isaac_maskppo.explain.episodes import ExplainedEpisodes, PolicyEpisodes
+from isaac_maskppo.explain.frames import EpisodePlan, record_episodes
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.reports.episode_files import write_arrays, write_video
-from isaac_maskppo.reports.explorer import Take, write_explorer
+from isaac_maskppo.reports.explorer import write_explorer
 from isaac_maskppo.reports.quiz_scores import score_answers
 
 
@@ -260,9 +261,12 @@ def test_memory_does_not_grow_with_an_episode(released, tmp_path):
         task = isaac_maskppo.make("Atari", 1, overrides=[f"task.step_limit={steps}"])
         out = tmp_path / str(steps)
         out.mkdir()
+        inspection = Inspection(policy).on(task)
         tracemalloc.start()
-        (episode,) = record_episodes(Subject(task, policy), Plan([0], 1, [METHODS["mask"]], 0), out)
-        write_explorer(out / "index.html", [Take("", [episode])], {}, [], 0.1, {})
+        (episode,) = record_episodes(inspection, EpisodePlan([0], 1, [METHODS["mask"]], 0), out)
+        write_explorer(
+            out / "index.html", ExplainedEpisodes({"provenance": {}}, [PolicyEpisodes("", [episode])], {}, [], 0.1)
+        )
         write_arrays(out / "arrays.npz", episode)
         write_video(out / "video.mp4", episode, {}, 0.1)
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -11,7 +11,6 @@ from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.reports.run_report import Training, _updates, write_report
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.learner import SUCCESS
-from isaac_maskppo.training.runs.folder import RunFolder
 
 OUTAGE = ("task=Outage", "train=DDPG", "episodes=1")
 
@@ -62,9 +61,7 @@ def test_the_check_of_the_mask_stands_under_the_conclusion(run, tmp_path, open_p
     summary = {key: value for key, value in read_json(run / "eval.json").items() if key != "mask_check"}
     if supported != "no check":
         summary["mask_check"] = {"supported": supported, "text": "It is <b>so</b>."}
-    folder = RunFolder(str(tmp_path), "run", None)
-    write_report(folder, "run", Training({"train": "MaskPPO"}, {}, 0), SUCCESS, summary, [])
-    folder.release()
+    write_report(tmp_path, "run", Training({"train": "MaskPPO"}, {}, 0), SUCCESS, summary, [], [])
     page = open_page(tmp_path / "report.html")
     expected = {False: ["Warning: It is <b>so</b>."], "no check": []}.get(supported, ["It is <b>so</b>."])
     assert page.locator(".conclusion + #mask-check").all_inner_texts() == expected

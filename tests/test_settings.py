@@ -17,8 +17,8 @@ from isaac_maskppo.cli import help as help_text
 from isaac_maskppo.cli.common import settings_for
 from isaac_maskppo.contracts.tree import leaves
 from isaac_maskppo.explain.audit.procedure import AuditOptions
+from isaac_maskppo.explain.episodes import ExplainOptions
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions
-from isaac_maskppo.explain.showing import ExplainOptions
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.objects import edit_objects
 

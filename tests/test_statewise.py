@@ -9,11 +9,11 @@ import isaac_maskppo
 from isaac_maskppo import UserError
 from isaac_maskppo.bench.failures import by_ending
 from isaac_maskppo.explain.statewise import StateWiseCritics, Transitions
-from isaac_maskppo.explain.statewise.effect import ActionEffect
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future, contrast
-from isaac_maskppo.explain.statewise.fitted import FittedCritics
 from isaac_maskppo.explain.statewise.transitions import check_ranges, membership, read_groups
-from isaac_maskppo.explain.statewise.validation import calibration_error
+from isaac_maskppo.training.intent.effect import ActionEffect
+from isaac_maskppo.training.intent.fitted import FittedCritics
+from isaac_maskppo.training.intent.validation import calibration_error
 
 STATE = torch.zeros(1)
 

@@ -8,9 +8,9 @@ from isaac_maskppo.bench.subjects import network_policy
 from isaac_maskppo.contracts.machine import prepare_torch
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.explain.audit.timing import median_seconds, time_per_map
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.maps.saliency import SPOTS, greydanus
-from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.training.config.building import make
 
 
@@ -23,9 +23,10 @@ def one_at_a_time(probe: Probe) -> None:
 def benchmark(checkpoint: str = "pretrained", task: str = "PandaGraspDumbbell") -> None:
     prepare_torch(0, deterministic=False)
     policy, made = network_policy(checkpoint), make(task, 1)
+    inspection = Inspection(policy).on(made)
     obs = made.reset()["obs"]
     policy.act(obs)
-    probes = Subject(made, policy).probes(obs, policy.state)
+    probes = inspection.probes(obs, policy.state)
     for _ in range(3):
         times = time_per_map([METHODS["mask"]], probes)
         times.update(

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import secrets
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Optional, Sequence, TypeVar
 
 from pydantic import Field
 
-from isaac_maskppo.contracts.agent import has_policy_mask
+from isaac_maskppo.contracts.agent import Masked, has_policy_mask, invert
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.machine import prepare_torch, resolve_device
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.contracts.validation import SettingsT
+from isaac_maskppo.explain.adapters.opening import TaskFactory
 from isaac_maskppo.explain.evaluation import budget_of
-from isaac_maskppo.explain.subject import PlayOptions, Stage
-from isaac_maskppo.models.policy import NetworkPolicy, invert
-from isaac_maskppo.staging import Source, departures_of
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.compose import Config, compose
 from isaac_maskppo.training.config.inheritance import TO_PLAY
@@ -24,6 +27,7 @@ from isaac_maskppo.training.config.overrides import read_overrides
 from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.config.unused import warn_of_unused
+from isaac_maskppo.training.inspecting import departures_of, inspect_checkpoint
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.unpacking import check_unpacked
@@ -38,6 +42,11 @@ class PlaySettings(PlayOptions, SetupSettings):
     seed: int = Field(ge=0, lt=2**32)
     checkpoint: Optional[str]
     out: Optional[str]
+
+    @property
+    def needed_out(self) -> str:
+        """For a command that is run for its files. An empty one is refused, where None would write nothing."""
+        return self.out or ""
 
 
 class AnyPolicySettings(PlaySettings):
@@ -95,42 +104,52 @@ def read_command(
     return settings_for(command, kind, config, [*also, "network"] if invocation.checkpoint else also), invocation
 
 
-def source_of(settings: PlaySettings, invocation: Invocation) -> Source:
+def inspection_of(
+    settings: PlaySettings, invocation: Invocation, recording: str | None = None, needs_pictures: bool = True
+) -> Inspection:
+    """The command's checkpoint or policy, on its task or on `recording`."""
     policy = settings.policy if isinstance(settings, AnyPolicySettings) else None
     if policy and invocation.checkpoint:
         raise UserError("Give one of checkpoint= and policy=.")
     if policy and policy.lower() in SCRIPTS:
         raise UserError(f"policy={policy} is a script, with nothing to explain. Give a checkpoint.")
     if policy:
-        return Source.of_foreign(policy)
-    if invocation.checkpoint is None:
+        inspection = Inspection.of(policy)
+    elif invocation.checkpoint:
+        given = str(settings.checkpoint)
+        inspection = inspect_checkpoint(invocation.checkpoint, given, settings.rl_device, needs_pictures)
+    else:
         raise UserError("Say which agent: checkpoint=FILE or checkpoint=pretrained.")
-    return Source.of_checkpoint(invocation.checkpoint, str(settings.checkpoint), settings.rl_device)
+    if not recording:
+        return with_task(inspection, settings, invocation)
+    for key in invocation.config.typed:
+        if key.partition(".")[0] in FOR_A_RECORDING and key != "task.target_picture":
+            warn(f"{key} has no effect on a recording.")
+    photograph = settings.task.get("target_picture")
+    return inspection.watching(
+        user_path(recording), target=partial(read_photograph, photograph) if photograph else None
+    )
 
 
-def inverted(source: Source) -> Source:
-    if not isinstance(source.policy, NetworkPolicy) or not has_policy_mask(source.policy):
-        raise UserError(f"invert_mask needs a policy mask, and {source.given} has none.")
-    return source._replace(policy=source.policy.with_policy_mask(invert))
+def with_task(inspection: Inspection, settings: PlaySettings, invocation: Invocation) -> Inspection:
+    """The same policy on the command's task."""
 
-
-def stage_of(source: Source, settings: PlaySettings, invocation: Invocation, recording: str | None = None) -> Stage:
-    if recording:
-        for key in (key for key in invocation.config.typed if key.partition(".")[0] in FOR_A_RECORDING):
-            if key != "task.target_picture":
-                warn(f"{key} has no effect on a recording.")
-        return source.watching(user_path(recording), photograph=settings.task.get("target_picture"))
-
-    def open_task(num_envs: int, steps: int | None) -> Task:
+    def build(num_envs: int, steps: int | None) -> Task:
         typed_limit = "task.step_limit" in invocation.config.typed and not settings.game_steps
-        return build_task(
-            settings.model_copy(update={"game_steps": None if typed_limit else steps}), num_envs, to_evaluate=True
-        )
+        limited = settings.model_copy(update={"game_steps": None if typed_limit else steps})
+        return build_task(limited, num_envs, to_evaluate=True)
 
     name = settings.task.get("game") or settings.task.get("id") or invocation.task_name
-    return source.stage(
-        name, budget_of(task_class(settings)), open_task, departures_of(settings.task, invocation.task_name)
-    )
+    factory = TaskFactory(name, budget_of(task_class(settings)), build)
+    return replace(inspection, env=factory, departures=departures_of(settings.task, invocation.task_name))
+
+
+def inverted(inspection: Inspection) -> Inspection:
+    """With its policy mask inverted."""
+    policy = inspection.policy
+    if not isinstance(policy, Masked) or not has_policy_mask(policy):
+        raise UserError(f"invert_mask needs a policy mask, and {inspection.given} has none.")
+    return replace(inspection, policy=policy.with_policy_mask(invert))
 
 
 def _same_family(chosen: str, checkpoint: Checkpoint) -> bool:

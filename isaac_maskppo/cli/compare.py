@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Sequence
 
-from isaac_maskppo.cli.common import PlaySettings, read_command, stage_of
+from isaac_maskppo.cli.common import PlaySettings, read_command, with_task
 from isaac_maskppo.cli.eval import policy_on
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import user_path, write_json
@@ -15,24 +15,24 @@ from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.procedure import CheckOptions
+from isaac_maskppo.explain.comparison import audit_figures, summarise_variants
 from isaac_maskppo.explain.evaluation import are_successes, play
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import score_estimate
-from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.policy import NetworkPolicy
-from isaac_maskppo.reports.compare.figures import audit_figures, summarise_variants
 from isaac_maskppo.reports.compare.names import variant_labels
 from isaac_maskppo.reports.compare.presentation import FILES, conclusion, tables, write_comparison
-from isaac_maskppo.reports.compare.variants import variant_names
 from isaac_maskppo.reports.outputs import output_folder
 from isaac_maskppo.reports.tables import as_text
-from isaac_maskppo.staging import Source
 from isaac_maskppo.training.config.building import task_class
 from isaac_maskppo.training.config.compose import Config, compose
 from isaac_maskppo.training.config.overrides import check_text, read_overrides
 from isaac_maskppo.training.config.registry import class_named
+from isaac_maskppo.training.inspecting import inspect_checkpoint
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.metrics import read_thinned
+from isaac_maskppo.training.runs.variants import variant_names
 
 MOST_RUNS, AUDITED_EPISODES = 200, 16  # the second where the task names no number
 
@@ -52,18 +52,20 @@ def main(arguments: Sequence[str]) -> None:
     variants = variant_names(list(runs.values()))
     labels = variant_labels(variants, [names[path] for path in runs], [names[word] for _, word in typed])
     settings, invocation = read_command("compare", CompareSettings, [f"checkpoint={next(iter(runs))}", *overrides])
-    sources = [Source.of_checkpoint(checkpoint, name, settings.rl_device) for name, checkpoint in runs.items()]
-    stage, checkpoints = stage_of(sources[0], settings, invocation), list(runs.values())
-    episodes, sees = settings.episodes or stage.budget.evaluated, isinstance(sources[0].policy, NetworkPolicy)
-    audited = min(episodes, stage.budget.audited or AUDITED_EPISODES) if sees else 0
+    inspections = [
+        inspect_checkpoint(checkpoint, name, settings.rl_device, needs_pictures=False)
+        for name, checkpoint in runs.items()
+    ]
+    first = with_task(inspections[0], settings, invocation)
+    episodes = settings.episodes or first.budget.evaluated
+    sees = isinstance(first.policy, NetworkPolicy)
+    audited = min(episodes, first.budget.audited or AUDITED_EPISODES) if sees else 0
     with ExitStack() as stack:
         out = stack.enter_context(output_folder(settings.out, FILES, settings.overwrite)) if settings.out else None
-        task = stack.enter_context(
-            closing(stage.open_task(settings.envs_for(episodes, stage.budget), settings.game_steps))
-        )
+        task = stack.enter_context(first.built_task(settings, episodes))
         figures = []
-        for path, source, checkpoint, variant in zip(runs, sources, checkpoints, variants):
-            print(f"Playing {counted(episodes, 'held-out episode')} with {source.given}.", flush=True)
+        for (path, checkpoint), inspection, variant in zip(runs.items(), inspections, variants):
+            print(f"Playing {counted(episodes, 'held-out episode')} with {inspection.given}.", flush=True)
             run = {
                 "run": names[path],
                 "name": names[path],
@@ -71,7 +73,7 @@ def main(arguments: Sequence[str]) -> None:
                 "seed": checkpoint.config.get("seed"),
                 "step": checkpoint.step,
             }
-            figures.append({**run, **_measure(task, source, episodes, audited, settings)})
+            figures.append({**run, **_measure(task, inspection, episodes, audited, settings)})
         kinds = [run.pop("binary") for run in figures]
         binary = all(kinds)
         result: Tree = {
@@ -84,25 +86,25 @@ def main(arguments: Sequence[str]) -> None:
         result.update(summarise_variants(figures, binary))
         for variant, label in labels.items():
             result["variants"][variant]["label"] = label
-        policies = [{"policy": names[path], "sha256": source.sha256} for path, source in zip(runs, sources)]
+        policies = [{"policy": names[path], "sha256": one.sha256} for path, one in zip(runs, inspections)]
         result.update(
-            conclusion=conclusion(result), provenance={**stage.provenance(task, settings.seed), "policies": policies}
+            conclusion=conclusion(result), provenance={**first.provenance(task, settings.seed), "policies": policies}
         )
         print(f"\n{as_text(tables(result))}\n\n{result['conclusion']}")
         if out:
             score = class_named(invocation.config.values["train"]["_target_"]).score_for(task_class(settings))  # type: ignore[attr-defined]
             write_json(out / "compare.json", result)
-            write_comparison(out, result, score, [_training_log(checkpoint) for checkpoint in checkpoints])
+            write_comparison(out, result, score, [_training_log(checkpoint) for checkpoint in runs.values()])
     if out:
         print(f"\nWrote {settings.out}/compare.html, curves.png and compare.json")
 
 
-def _measure(task: Task, source: Source, episodes: int, audited: int, settings: CompareSettings) -> Tree:
-    records = play(task, policy_on(task, source, settings.seed), episodes, settings.seed)
+def _measure(task: Task, inspection: Inspection, episodes: int, audited: int, settings: CompareSettings) -> Tree:
+    records = play(task, policy_on(task, inspection, settings.seed), episodes, settings.seed)
     scores, binary, audit = [record["score"] for record in records], are_successes(records), None
     if audited:
-        subject = Subject(task, source.agent_for(task), settings.seed)
-        audit = audit_figures(subject, audited, settings.checks or ("localisation", "deletion"), settings.fill)
+        checks = settings.checks or ("localisation", "deletion")
+        audit = audit_figures(inspection.on(task, settings.seed), audited, checks, settings.fill)
     return {"score": score_estimate(scores, binary), "scores": scores, "audit": audit, "binary": binary}
 
 

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from pathlib import Path
 from typing import Sequence
 
-from isaac_maskppo.cli.common import SCRIPTS, AnyPolicySettings, Invocation, inverted, read_command, source_of, stage_of
+from isaac_maskppo.cli.common import (
+    SCRIPTS,
+    AnyPolicySettings,
+    Invocation,
+    inspection_of,
+    inverted,
+    read_command,
+    with_task,
+)
 from isaac_maskppo.contracts.agent import Gridded, Policy
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import user_path, write_json
@@ -14,10 +21,11 @@ from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import Moment, play, summarise
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.reports.video import VideoCapture
-from isaac_maskppo.staging import Source
 from isaac_maskppo.training.config.settings import FilmSettings
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.ppo.history import how_trained
@@ -48,16 +56,22 @@ def main(arguments: Sequence[str]) -> None:
 
 def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> Record:
     checkpoint, script = invocation.checkpoint, (settings.policy or "").lower()
-    source = Source(script, script, script, None) if script in SCRIPTS else source_of(settings, invocation)
-    source = inverted(source) if settings.invert_mask else source
-    stage, training = stage_of(source, settings, invocation), how_trained(checkpoint) if checkpoint else None
-    episodes = settings.episodes or stage.budget.evaluated
-    video = VideoCapture(settings, videos) if settings.capture_video else None
-    with closing(stage.open_task(settings.envs_for(episodes, stage.budget), settings.game_steps)) as task:
+    if script in SCRIPTS:
+        inspection = with_task(Inspection(script, given=script), settings, invocation)
+    else:
+        inspection = inspection_of(settings, invocation, needs_pictures=False)
+    if settings.invert_mask:
+        inspection = inverted(inspection)
+    training = how_trained(checkpoint) if checkpoint else None
+    episodes = settings.episodes or inspection.budget.evaluated
+    video = None
+    if settings.capture_video:
+        video = VideoCapture(settings.capture_video_freq, settings.capture_video_len, videos)
+    with inspection.built_task(settings, episodes) as task:
         if video and not isinstance(task, Watchable):
             raise UserError(f"task={invocation.task_name} has no pictures. Leave out capture_video.")
-        policy = policy_on(task, source, settings.seed)
-        grid = next(iter(source.policy.grids.values())) if isinstance(source.policy, Gridded) else None
+        policy = policy_on(task, inspection, settings.seed)
+        grid = next(iter(inspection.policy.grids.values())) if isinstance(inspection.policy, Gridded) else None
 
         def film(moment: Moment) -> None:
             if video:
@@ -65,14 +79,15 @@ def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> R
 
         if training:
             print(training)
-        print(f"Playing {episodes:,} held-out episodes of {stage.task_name} on {task.backend}.", flush=True)
+        played = f"{counted(episodes, 'held-out episode')} of {inspection.task_name}"
+        print(f"Playing {played} on {task.backend}.", flush=True)
         records = play(task, policy, episodes, settings.seed, film)
         summary = {**summarise(task, records, settings.seed), "simulator": task.backend}
         if failed := [str(number) for number, record in enumerate(records) if record.get("success") is False]:
             more = ", ..." if len(failed) > MOST_FAILURES_NAMED else ""
             print(f"Failed: {', '.join(failed[:MOST_FAILURES_NAMED])}{more}")
-        print(f"{source.given}: {task.describe(summary)}")
-        provenance = stage.provenance(task, settings.seed)
+        print(f"{inspection.given}: {task.describe(summary)}")
+        provenance = inspection.provenance(task, settings.seed)
     if video:
         video.close()
     return {
@@ -87,11 +102,12 @@ def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> R
     }
 
 
-def policy_on(task: Task, source: Source, seed: int) -> Policy:
-    if isinstance(source.policy, DdpgAgent):
-        return source.policy
-    if not isinstance(source.policy, str):
-        return Player(source.agent_for(task))
+def policy_on(task: Task, inspection: Inspection, seed: int) -> Policy:
+    """What plays on `task`: an agent that sees, the outage planner, or a script by its name."""
+    if isinstance(inspection.policy, DdpgAgent):
+        return inspection.policy
+    if not isinstance(inspection.policy, str):
+        return Player(inspection.on(task).agent)
     if not isinstance(task, Scripted):
-        raise UserError(f"This task has no policy={source.policy}. Give a checkpoint.")
-    return task.scripted_policy(source.policy, seed)
+        raise UserError(f"This task has no policy={inspection.policy}. Give a checkpoint.")
+    return task.scripted_policy(inspection.policy, seed)

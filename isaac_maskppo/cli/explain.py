@@ -5,15 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import List, Optional, Sequence, Union
 
-from isaac_maskppo.cli.common import AnyPolicySettings, inverted, read_command, source_of, stage_of
+from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, inverted, read_command
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.task import Branchable
+from isaac_maskppo.explain.episodes import ExplainOptions
 from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.showing import ExplainOptions, explain
-from isaac_maskppo.explain.statewise.fitted import FittedCritics
+from isaac_maskppo.inspector import load_inspection, run_explain
 from isaac_maskppo.models.policy import NetworkPolicy
-from isaac_maskppo.staging import Source
+from isaac_maskppo.training.intent.fitted import FittedCritics
 
 
 class CriticOptions(ExplainOptions):
@@ -29,27 +29,22 @@ class ExplainSettings(AnyPolicySettings, CriticOptions):
 
 def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("explain", ExplainSettings, arguments)
-    source = source_of(settings, invocation)
+    inspection = inspection_of(settings, invocation, settings.recording)
     if settings.invert_mask:
         if settings.critics or settings.methods not in (None, [METHODS["mask"]]):
             raise UserError("Other methods and critics describe the agent uninverted. Leave them out, or invert_mask.")
-        source = inverted(source)._replace(name=f"{source.name}, with its policy mask inverted")
+        inspection = inverted(inspection)
+        inspection.name += ", with its policy mask inverted"
         settings = settings.model_copy(update={"methods": [METHODS["mask"]]})
     if settings.alternative and not settings.critics:
         warn("alternative has no effect here. Add critics=, from `maskppo intent`.")
-    stage = stage_of(source, settings, invocation, settings.recording)
-    against = None
-    if settings.against:
-        against = Source.of(settings.against, settings.rl_device).stage(
-            stage.task_name, stage.budget, stage.open_task, None
-        )
-    with stage.opened(settings, settings.sizes(stage)[1]) as subject:
+    against = load_inspection(settings.against, settings.rl_device) if settings.against else None
+    with inspection.opened(settings, settings.sizes(inspection.budget)[1]) as opened:
         intent = None
         if settings.critics:
-            if not isinstance(source.policy, NetworkPolicy) or not isinstance(subject.task, Branchable):
+            policy = opened.policy
+            if not isinstance(policy, NetworkPolicy) or not isinstance(opened.task, Branchable):
                 raise UserError("critics are for a grasping checkpoint on its task. Leave them out.")
-            critics = FittedCritics.load(user_path(settings.critics), source.policy.network)
-            intent = partial(
-                critics.for_page, source.policy.network, subject.task.alternatives_with(settings.alternative)
-            )
-        explain(stage, subject, settings.out, settings, against, intent)
+            critics = FittedCritics.load(user_path(settings.critics), policy.network)
+            intent = partial(critics.for_page, policy.network, opened.task.alternatives_with(settings.alternative))
+        run_explain(opened, settings, settings.needed_out, against, intent)

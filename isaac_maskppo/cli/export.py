@@ -14,6 +14,7 @@ from isaac_maskppo.contracts.files import digest_of
 from isaac_maskppo.contracts.observation import BARE, Record
 from isaac_maskppo.contracts.tree import Tree, is_under
 from isaac_maskppo.contracts.validation import Settings
+from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
@@ -23,7 +24,6 @@ from isaac_maskppo.training.ppo.history import how_trained
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.packing import packed
 from isaac_maskppo.training.runs.unpacking import check_unpacked
-from isaac_maskppo.version import VERSION
 
 OF_THE_TARGET = ("task.target", "task.target_picture", "task.objects", "task.pool")  # the task's keys that it uses
 

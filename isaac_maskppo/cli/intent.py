@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Literal, NamedTuple, Optional, Sequence
 import torch
 from pydantic import Field, field_validator
 
-from isaac_maskppo.cli.common import PlaySettings, read_command, source_of, stage_of
+from isaac_maskppo.cli.common import PlaySettings, inspection_of, read_command
 from isaac_maskppo.cli.explain import CriticOptions
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
@@ -21,24 +22,25 @@ from isaac_maskppo.contracts.task import Branchable, Planning, Teachable
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.validation import Settings, any_case
 from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.episodes import explain_episodes, plan_episodes
 from isaac_maskppo.explain.evaluation import Moment
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.showing import EPISODE_FILES, files_of, write_explanation
 from isaac_maskppo.explain.statewise.alongside import explain_choice
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
-from isaac_maskppo.explain.statewise.experience import Reading, collect, read
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
-from isaac_maskppo.explain.statewise.fitted import OUTCOME, FittedCritics, critics_file
 from isaac_maskppo.explain.statewise.transitions import check_ranges, read_groups
-from isaac_maskppo.explain.statewise.validation import REPLAYS, check_calibration, check_contrasts, find_clear_pairs
-from isaac_maskppo.explain.subject import Stage, Subject
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
 from isaac_maskppo.reports.outputs import output_folder
 from isaac_maskppo.reports.pages import figure_files, save_figure
 from isaac_maskppo.reports.statewise import bar_charts
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
+from isaac_maskppo.training.intent.experience import Reading, collect, read
+from isaac_maskppo.training.intent.fitted import OUTCOME, FittedCritics, critics_file
+from isaac_maskppo.training.intent.validation import REPLAYS, check_calibration, check_contrasts, find_clear_pairs
 from isaac_maskppo.training.ppo.policy import final_gamma, had_dense_reward
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 
@@ -73,18 +75,18 @@ def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("intent", IntentSettings, arguments)
     if settings.policy or settings.invert_mask:
         raise UserError("intent explains a checkpoint as it was trained. Leave out policy and invert_mask.")
-    source, checkpoint = source_of(settings, invocation), invocation.checkpoint
+    inspection = inspection_of(settings, invocation, needs_pictures=False)
+    checkpoint = invocation.checkpoint
     assert checkpoint is not None
-    stage = stage_of(source, settings, invocation)
-    if isinstance(source.policy, DdpgAgent):
-        _of_planner(settings, stage, checkpoint, source.policy)
-    elif isinstance(source.policy, NetworkPolicy) and "target" in settings.task:
-        _of_grasper(settings, stage, checkpoint, source.policy)
+    if isinstance(inspection.policy, DdpgAgent):
+        _of_planner(settings, inspection, checkpoint, inspection.policy)
+    elif isinstance(inspection.policy, NetworkPolicy) and "target" in settings.task:
+        _of_grasper(settings, inspection, checkpoint, inspection.policy)
     else:
         raise UserError("intent takes a grasping or outage agent. For others, see the library in docs/statewise.md.")
 
 
-def _of_planner(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, agent: DdpgAgent) -> None:
+def _of_planner(settings: IntentSettings, inspection: Inspection, checkpoint: Checkpoint, agent: DdpgAgent) -> None:
     if not checkpoint.state["statewise"]:
         raise UserError(f"{checkpoint.path} has no state-wise critics. Train with train=DDPG_StateWise.")
     if settings.groups or settings.critics or isinstance(settings.alternative, str):
@@ -103,25 +105,29 @@ def _of_planner(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
             action["exact"] = task.exact_q(allocation, train["gamma"])
     with output_folder(settings.out, ["intent.json", *figure_files("intent")], settings.overwrite, FIGURES) as out:
         _present(out / "intent", result)
-        write_json(out / "intent.json", {**result, "provenance": stage.provenance(task, settings.seed)})
+        write_json(out / "intent.json", {**result, "provenance": inspection.provenance(task, settings.seed)})
     print(f"Wrote {settings.out}/intent.png and intent.json")
 
 
-def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, policy: NetworkPolicy) -> None:
-    network, sizes, (shown, among) = policy.network, settings.intent, settings.sizes(stage)
+def _of_grasper(
+    settings: IntentSettings, inspection: Inspection, checkpoint: Checkpoint, policy: NetworkPolicy
+) -> None:
+    network = policy.network
+    sizes = settings.intent
+    shown, among = settings.sizes(inspection.budget)
     envs = settings.num_envs or 4 * REPLAYS
     if sizes.branch_states and envs % (2 * REPLAYS):
         raise UserError(f"Each action is replayed {REPLAYS} times side by side. Use num_envs=32, 64, 96 and so on.")
     methods = settings.methods or [METHODS["mask" if has_policy_mask(policy) else "gradcam"]]
     settings = settings.model_copy(update={"num_envs": envs, "methods": methods})
-    with stage.opened(settings, envs) as subject:
-        task = subject.task
+    with inspection.opened(settings, envs) as opened:
+        task = opened.task
         assert isinstance(task, Branchable)
         alternatives, groups = task.alternatives_with(settings.alternative), _groupings(settings, task)
         critics = FittedCritics.load(user_path(settings.critics), network) if settings.critics else None
         stems = {name: f"intent_{name.replace(' ', '_')}" for name in (critics.groupings if critics else groups)}
         files = ["intent.json", *([] if critics else ["critics.pth"]), *figure_files(*stems.values())]
-        page_files = files_of(settings.episode or range(shown), settings)  # so that one in the way shows before fitting
+        page_files = explanation_files(settings.episode or range(shown), settings.video)
         patterns = ["critics.pth", *FIGURES, *EPISODE_FILES]
         inputs = [critics_file(user_path(settings.critics))] if settings.critics else []
         with output_folder(settings.out, [*page_files, *files], settings.overwrite, patterns, inputs) as out:
@@ -132,7 +138,7 @@ def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
                 checks["fitting_seconds"] = time.monotonic() - started
                 critics.save(out / "critics.pth")
             checks.update(_check(task, network, critics, sizes, settings.seed))
-            reading = _in_first_episode(subject, network, among, sizes.step, critics.length)
+            reading = _in_first_episode(opened, network, among, sizes.step, critics.length)
             name, other = next(iter(alternatives.items()))
             print(f"\nEpisode 0, step {sizes.step}: why not {name}?")
             results = {}
@@ -147,11 +153,13 @@ def _of_grasper(settings: IntentSettings, stage: Stage, checkpoint: Checkpoint, 
                 "step": sizes.step,
                 "groupings": results,
                 **checks,
-                "provenance": stage.provenance(task, settings.seed),
+                "provenance": inspection.provenance(task, settings.seed),
             }
             write_json(out / "intent.json", {**results[OUTCOME], **details})
             _report_checks(checks)
-            write_explanation(stage, subject, out, settings, None, partial(critics.for_page, network, alternatives))
+            plan = plan_episodes(opened, settings, partial(critics.for_page, network, alternatives))
+            with tempfile.TemporaryDirectory(dir=out) as scratch:
+                write_explanation(out, explain_episodes(opened, plan, Path(scratch)), settings.video)
     print(f"Open {settings.out}/index.html")
 
 
@@ -169,11 +177,13 @@ def _groupings(settings: IntentSettings, task: Branchable) -> Tree:
     return {**task.event_groups, OWN_GROUPS: own}
 
 
-def _in_first_episode(subject: Subject, network: MaskedActorCritic, among: int, step: int, length: int) -> Reading:
+def _in_first_episode(
+    inspection: Inspection, network: MaskedActorCritic, among: int, step: int, length: int
+) -> Reading:
     """Plays it beside the same episodes as the page does: another batch would round differently, and drift apart."""
     moments: list[Moment] = []
-    subject.play(min(among, subject.task.num_envs), watch=moments.append)
-    probe = subject.probes(moments[step].obs, moments[step].state)[0].rows([0])
+    inspection.play(min(among, inspection.task.num_envs), watch=moments.append)
+    probe = inspection.probes(moments[step].obs, moments[step].state)[0].rows([0])
     return read(network, probe.obs, probe.state, step, length)
 
 

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Optional, Sequence
 
-from isaac_maskppo.cli.common import PlaySettings, read_command, settings_for, source_of, stage_of
+from isaac_maskppo.cli.common import PlaySettings, inspection_of, read_command, settings_for
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import user_path
@@ -41,16 +41,16 @@ def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("quiz", QuizSettings, arguments)
     if settings.invert_mask:
         raise UserError("The quiz shows the agent as it was trained. Leave out invert_mask.")
-    stage = stage_of(source_of(settings, invocation), settings, invocation)
-    episodes = settings.episodes or EPISODES_FOR_EACH_EXPLAINED * stage.budget.explained
+    inspection = inspection_of(settings, invocation)
+    episodes = settings.episodes or EPISODES_FOR_EACH_EXPLAINED * inspection.budget.explained
     folder = output_folder(settings.out, ["key.json", *CONDITIONS.values()], settings.overwrite)
-    with folder as out, stage.opened(settings, episodes, GAME_STEPS) as subject:
-        if not has_policy_mask(subject.agent):
+    with folder as out, inspection.opened(settings, episodes, GAME_STEPS) as opened:
+        if not has_policy_mask(opened.agent):
             raise UserError("The quiz shows the policy mask, and this agent has none. Give a masked one.")
-        provenance = stage.provenance(subject.task, subject.seed)
+        provenance = inspection.provenance(opened.task, opened.seed)
         _spare_another_quiz(settings, {"provenance": provenance})  # most are told apart now, without playing
-        print(f"Playing {counted(episodes, 'held-out episode')} on {subject.task.backend}.", flush=True)
-        write_quiz(out, settings.experiment or TITLE, subject, episodes, provenance)
+        print(f"Playing {counted(episodes, 'held-out episode')} on {opened.task.backend}.", flush=True)
+        write_quiz(out, settings.experiment or TITLE, opened, episodes, provenance)
         _spare_another_quiz(settings, _key_in(out))
     pages = ", ".join(f"{page} ({condition})" for condition, page in CONDITIONS.items())
     print(f"Give each participant one page from {settings.out}: {pages}. Keep key.json to yourself.")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from isaac_maskppo.cli.common import AnyPolicySettings, read_command, source_of, stage_of
-from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, run_shortcuts
+from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
+from isaac_maskppo.explain.shortcuts.search import ShortcutOptions
+from isaac_maskppo.inspector import run_shortcuts
 
 FAILED = 2  # the exit status under `fail_under`. A mistake has 1
 
@@ -16,5 +17,5 @@ class ShortcutSettings(ShortcutOptions, AnyPolicySettings):
 
 def main(arguments: Sequence[str]) -> int:
     settings, invocation = read_command("shortcuts", ShortcutSettings, arguments)
-    result = run_shortcuts(stage_of(source_of(settings, invocation), settings, invocation), settings.out, settings)
+    result = run_shortcuts(inspection_of(settings, invocation), settings, settings.needed_out)
     return 0 if result["passed"] else FAILED

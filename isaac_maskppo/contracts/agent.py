@@ -146,6 +146,11 @@ class Weighted(Agent, Protocol):
         """A copy with one more layer made random each time, from the output down, and that layer's name."""
 
 
+def invert(mask: Tensor) -> Tensor:
+    """The `MaskEdit` of the paper's equation 8."""
+    return 1 - mask
+
+
 def is_sealed(agent: Agent) -> bool:
     return isinstance(agent, Sealed) and agent.windows is not None
 

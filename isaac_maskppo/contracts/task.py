@@ -83,6 +83,15 @@ class Budget(NamedTuple):
     watched_steps: int | None = 200  # where an episode is cut short for a page or an audit; None: nowhere
 
 
+class Score(NamedTuple):
+    """The figure that training is judged by: a mean over the latest `window` episodes."""
+
+    key: str
+    label: str
+    format: str
+    window: int
+
+
 @runtime_checkable
 class Scripted(Protocol):
     baselines: Sequence[str]  # the policies to show beside a result

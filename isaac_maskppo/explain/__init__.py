@@ -1,1 +1,1 @@
-"""Overlays, animations and reports, all through the `Policy` interface."""
+"""Any policy in, typed results out. It imports only the contracts, and `reports` draws what it finds."""

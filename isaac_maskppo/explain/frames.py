@@ -18,8 +18,8 @@ from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Remark, Result, Sight, Watchable
 from isaac_maskppo.explain.evaluation import Moment, episodes_of
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import maps_by
-from isaac_maskppo.explain.subject import Subject
 
 BRANCHES = ("policy", "value")
 LEAST_SLOW_FRAMES = 12  # of an episode that gets any
@@ -69,13 +69,15 @@ class Episode:
                 yield pickle.loads(zlib.decompress(pickle.load(file)))
 
 
-class Plan(NamedTuple):
+class EpisodePlan(NamedTuple):
     numbers: Sequence[int]  # the episodes to record
     among: int  # how many are played. The batch decides a network's rounding, so it must be as in evaluation
     methods: Sequence[Method]
     slow_frames: int  # the slow methods get this many, from the starts of episodes
     edit: Intervention | None = None
     intent: Intent | None = None
+    skipped: Mapping[str, str] = {}  # why, by method
+    notes: Sequence[str] = ()  # for a reader, on how the episodes were chosen
 
 
 def succeeded(record: Result) -> bool | None:
@@ -83,8 +85,9 @@ def succeeded(record: Result) -> bool | None:
     return None if record.get("outcome") == CUT_SHORT else record.get("success")
 
 
-def record_episodes(subject: Subject, plan: Plan, scratch: Path) -> list[Episode]:
-    task, grids = subject.task, {camera.name: grid for camera, grid in subject.grids.items()}
+def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) -> list[Episode]:
+    """Plays an opened `inspection`, and returns the episodes of `plan`, whose frames go in the folder `scratch`."""
+    task, grids = inspection.task, {camera.name: grid for camera, grid in inspection.grids.items()}
     episodes = {number: Episode(number, grids, scratch / f"{number}.frames") for number in plan.numbers}
     each = max(LEAST_SLOW_FRAMES, plan.slow_frames // len(episodes))
     slow_frames = {number: min(each, plan.slow_frames - place * each) for place, number in enumerate(episodes)}
@@ -96,7 +99,7 @@ def record_episodes(subject: Subject, plan: Plan, scratch: Path) -> list[Episode
         for env, episode in live.items():
             in_budget = episode.length < slow_frames[episode.number]
             methods = [method for method in plan.methods if in_budget or not method.slow]
-            episode.append(_frame(subject, moment, env, methods, plan.intent))
+            episode.append(_frame(inspection, moment, env, methods, plan.intent))
 
     def see_ending() -> None:
         assert isinstance(task, Watchable)
@@ -106,7 +109,9 @@ def record_episodes(subject: Subject, plan: Plan, scratch: Path) -> list[Episode
     if isinstance(task, Watchable):
         task.on_ending = see_ending
     try:
-        for number, record in episodes_of(task, Player(subject.agent), plan.among, subject.seed, watch, plan.edit):
+        for number, record in episodes_of(
+            task, Player(inspection.agent), plan.among, inspection.seed, watch, plan.edit
+        ):
             if number in episodes:
                 episodes[number].record = record
                 if all(episode.record for episode in episodes.values()):
@@ -117,9 +122,9 @@ def record_episodes(subject: Subject, plan: Plan, scratch: Path) -> list[Episode
     return list(episodes.values())
 
 
-def _frame(subject: Subject, moment: Moment, env: int, methods: Sequence[Method], intent: Intent | None) -> Frame:
-    task, output = subject.task, moment.output
-    probes = [probe.rows([env]) for probe in subject.probes(moment.obs, moment.state)]
+def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[Method], intent: Intent | None) -> Frame:
+    task, output = inspection.task, moment.output
+    probes = [probe.rows([env]) for probe in inspection.probes(moment.obs, moment.state)]
     sights, maps = {}, {}
     for probe in probes:
         camera = probe.camera.name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Optional, Sequence, Tuple, TypedDict, Union
+from typing import List, Optional, Sequence, Tuple, TypedDict, Union
 
 import numpy as np
 from scipy import special  # scipy.stats would add a second to the start of every command
@@ -15,7 +15,7 @@ SHARE, SIGNED_SHARE, ANYTHING = (0.0, 1.0), (-1.0, 1.0), (-math.inf, math.inf)
 
 class Estimate(TypedDict):
     mean: Optional[float]  # None where there was nothing to measure
-    ci95: Optional[list[float]]  # None for a single observation
+    ci95: Optional[List[float]]  # None for a single observation
     count: int
 
 
@@ -90,6 +90,18 @@ def paired_difference(ours: Values, theirs: Values, binary: bool) -> Estimate:
 
     interval = [difference - reach(below[0], above[1]), difference + reach(above[0], below[1])]
     return {"mean": difference, "ci95": interval, "count": count}
+
+
+def mean_of(found: Estimate | None) -> float:
+    """Of something that is known to have been measured."""
+    assert found is not None and found["mean"] is not None
+    return found["mean"]
+
+
+def interval_of(found: Estimate) -> list[float]:
+    """Of something that is known to have been measured more than once."""
+    assert found["ci95"] is not None
+    return found["ci95"]
 
 
 def is_above(found: Estimate, level: float = 0.0) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import cast
+from typing import Mapping, cast
 
+from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import PERCENTS, Cut, point_at
+from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.intervals import Estimate
 from isaac_maskppo.reports.audit_curves import CURVES
 from isaac_maskppo.reports.pages import figure_files, save_figure, write_page
@@ -27,7 +29,7 @@ TABLES = ("ranking", "pointing", "maps", "removed", "kept", "seal", "edits")
 FILES = ("audit.html", "audit.json", *figure_files(*CURVES), *table_files(*(f"audit_{stem}" for stem in TABLES)))
 
 
-def tables(result: Tree) -> list[Table]:
+def tables(result: AuditResult) -> list[Table]:
     found = [
         _ranking(result),
         _pointing(result),
@@ -40,7 +42,7 @@ def tables(result: Tree) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def audit_as_text(result: Tree) -> str:
+def audit_as_text(result: AuditResult) -> str:
     verdict = result["verdict"]
     lines = [
         *verdict["findings"],
@@ -53,7 +55,9 @@ def audit_as_text(result: Tree) -> str:
     )
 
 
-def write_audit_page(out: Path, name: str, result: Tree) -> None:
+def write_audit(out: Path, name: str, result: AuditResult) -> None:
+    """Writes the JSON, page, figures and tables into the folder `out`. `name` is the policy's."""
+    write_json(out / "audit.json", result)
     figures = {key: save_figure(out / key, draw(result)) for key, draw in CURVES.items() if result.get(key)}
     write_tables(out, tables(result))
     shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
@@ -61,11 +65,11 @@ def write_audit_page(out: Path, name: str, result: Tree) -> None:
     write_page(out / "audit.html", "audit.html", result["provenance"], name=name, has_shortcuts=has_shortcuts, **shown)
 
 
-def _skipped(result: Tree) -> list[str]:
+def _skipped(result: AuditResult) -> list[str]:
     return [f"Skipped {result['titles'].get(name, name)}: {reason}." for name, reason in result["skipped"].items()]
 
 
-def _cell(figure: Tree, signed: bool = False) -> str:
+def _cell(figure: Mapping[str, object] | None, signed: bool = False) -> str:
     return with_interval(cast(Estimate, figure), signed) if figure else "-"
 
 
@@ -73,7 +77,7 @@ def _figure(method: Tree, key: str) -> str:
     return _cell({"mean": method.get(key), "ci95": method["ci95"].get(key)})
 
 
-def _ranking(result: Tree) -> Table:
+def _ranking(result: AuditResult) -> Table:
     recorded = "open_loop" in result
     rows = [
         {
@@ -90,7 +94,7 @@ def _ranking(result: Tree) -> Table:
     return Table("audit_ranking", "Methods, the most faithful first", rows, note)
 
 
-def _pointing(result: Tree) -> Table:
+def _pointing(result: AuditResult) -> Table:
     methods = result["methods"]
     columns = {
         key: title for key, title in POINTING.items() if any(one.get(key) is not None for one in methods.values())
@@ -108,7 +112,7 @@ def _pointing(result: Tree) -> Table:
     return Table("audit_pointing", "Where the maps point", rows if columns else [], note)
 
 
-def _maps(result: Tree) -> Table:
+def _maps(result: AuditResult) -> Table:
     rows = []
     for name, one in result["methods"].items():
         shares = {
@@ -121,7 +125,7 @@ def _maps(result: Tree) -> Table:
     return Table("audit_maps", "Their shape and cost", rows, note)
 
 
-def _cuts(result: Tree, mode: str) -> Table:
+def _cuts(result: AuditResult, mode: str) -> Table:
     what = "removed" if mode == "drop" else "kept"
     tested = {"pixels": result["open_loop"]} if "open_loop" in result else result.get("deletion", {})
     rows = [
@@ -144,7 +148,7 @@ def _cuts(result: Tree, mode: str) -> Table:
     return Table(f"audit_{what}", heading, rows, note)
 
 
-def _seal(result: Tree) -> Table:
+def _seal(result: AuditResult) -> Table:
     seal, measure = result.get("seal", {}), result["measure"].capitalize()
     moved = seal.get("choice_moved", {})
     figures = {
@@ -159,7 +163,7 @@ def _seal(result: Tree) -> Table:
     return Table("audit_seal", "The seal", rows, note)
 
 
-def _edits(result: Tree) -> Table:
+def _edits(result: AuditResult) -> Table:
     rows = [
         {
             "edit": f"{edit['edit']}, step {edit['step']}",

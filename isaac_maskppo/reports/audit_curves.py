@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.explain.audit.result import AuditResult
+from isaac_maskppo.explain.intervals import mean_of
 from isaac_maskppo.reports.pages import literal
 
 # Okabe and Ito's colours, and more markers than those.
@@ -15,14 +17,14 @@ COLOURS = ("#d55e00", "#cc79a7", "#56b4e9", "#0072b2", "#000000", "#009e73", "#8
 MARKERS = "ov<sD^x+P*h"
 
 
-def _deletion(result: Tree) -> Figure:
+def _deletion(result: AuditResult) -> Figure:
     figure = Figure((9, 0.6 + 3 * len(result["deletion"])), layout="constrained")
     axes = figure.subplots(len(result["deletion"]), 2, squeeze=False, sharey=True)
     for row, (where, methods) in zip(axes, result["deletion"].items()):
         for panel, (mode, what) in zip(row, (("drop", "removed"), ("keep", "kept"))):
             for method, curves in methods.items():
                 _curve(panel, [point["percent"] for point in curves[mode]], curves[mode], _look(result, method))
-            panel.axhline(result["undisturbed"]["mean"], color="black", linestyle=":", label="undisturbed")
+            panel.axhline(mean_of(result["undisturbed"]), color="black", linestyle=":", label="undisturbed")
             better = "lower" if mode == "drop" else "higher"
             title = f"{'Mask cells' if where == 'cells' else 'Input pixels'} {what} ({better} is better)"
             panel.set(title=title, xlabel=f"top regions {what} (%)")
@@ -33,7 +35,7 @@ def _deletion(result: Tree) -> Figure:
     return figure
 
 
-def _randomisation(result: Tree) -> Figure:
+def _randomisation(result: AuditResult) -> Figure:
     figure = Figure((9, 3.8), layout="constrained")
     panel = figure.subplots()
     for method, layers in result["randomisation"].items():
@@ -46,7 +48,7 @@ def _randomisation(result: Tree) -> Figure:
     return figure
 
 
-def _counterfactual(result: Tree) -> Figure:
+def _counterfactual(result: AuditResult) -> Figure:
     figure = Figure((9, 2.9), layout="constrained")
     axes = figure.subplots(1, 4)
     for panel, name in zip(axes, ("policy_mask", "value_mask", "action", "value")):
@@ -71,7 +73,7 @@ def _curve(panel: Axes, positions: Sequence[int] | Sequence[str], points: Sequen
     panel.grid(alpha=0.3)
 
 
-def _look(result: Tree, method: str) -> Tree:
+def _look(result: AuditResult, method: str) -> Tree:
     place = list(result["titles"]).index(method)
     colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
     return {"label": literal(result["titles"][method]), "color": colour, "marker": marker}

@@ -16,7 +16,6 @@ from matplotlib.transforms import Bbox
 
 from isaac_maskppo.contracts.files import unwritable, write_atomically
 from isaac_maskppo.explain.frames import Episode, Frame, MapKey
-from isaac_maskppo.reports.explorer import map_title
 from isaac_maskppo.reports.film import write_film
 from isaac_maskppo.reports.overlay import COLOUR_MAP, overlay
 from isaac_maskppo.reports.pages import literal, save_figure
@@ -25,6 +24,11 @@ from isaac_maskppo.reports.panels import labelled_row, views_of
 STRIP_COLUMNS = 6
 # Inches. Matplotlib's own layout engines take longer over a strip than drawing it does.
 PANEL, LEFT, RIGHT, TOP, BOTTOM = 1.25, 0.45, 0.7, 0.25, 0.15
+
+
+def map_title(key: MapKey, titles: Mapping[str, str], cameras: int) -> str:
+    title = f"{key.branch} mask" if key.method == "mask" else f"{titles[key.method]}, {key.branch}"
+    return title if cameras == 1 else f"{title}, {key.camera}"
 
 
 def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_seconds: float) -> None:

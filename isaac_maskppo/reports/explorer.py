@@ -1,62 +1,69 @@
-"""The page of `maskppo explain`."""
+"""Explained episodes as an offline page, with their files."""
 
 from __future__ import annotations
 
 import base64
 from pathlib import Path
-from typing import Mapping, NamedTuple, Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 
+from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.explain.episodes import ExplainedEpisodes, PolicyEpisodes
 from isaac_maskppo.explain.frames import Episode, Frame, MapKey, succeeded
+from isaac_maskppo.reports.episode_files import map_title, write_arrays, write_strip, write_video
 from isaac_maskppo.reports.overlay import OPACITY, PALETTE
 from isaac_maskppo.reports.pages import picture_uri, write_page
 
-
-class Take(NamedTuple):
-    """One agent's episodes."""
-
-    name: str
-    episodes: Sequence[Episode]
+EPISODE_FILES = [f"episode_*.{kind}" for kind in ("npz", "png", "pdf", "mp4", "gif")]
 
 
-def write_explorer(
-    path: Path,
-    takes: Sequence[Take],
-    titles: Mapping[str, str],
-    notes: Sequence[str],
-    step_seconds: float,
-    provenance: Record,
-) -> None:
-    """A second take is another agent on the same episodes. `titles` has each method's."""
-    if len(takes) > 1 and takes[0].name == takes[1].name:
-        takes = [take._replace(name=f"{take.name} ({place})") for take, place in zip(takes, ("first", "second"))]
+def explanation_files(numbers: Sequence[int], video: str | None) -> list[str]:
+    """The names of all that `write_explanation` writes for those episodes."""
+    kinds = ("npz", "png", "pdf", *filter(None, [video]))
+    return ["index.html", "explain.json", *(f"episode_{number}.{kind}" for number in numbers for kind in kinds)]
+
+
+def write_explanation(folder: Path, found: ExplainedEpisodes, video: str | None) -> None:
+    """Writes the page and the JSON, and each episode as arrays, a strip and any `video`: mp4 or gif."""
+    write_explorer(folder / "index.html", found)
+    for episode in found.played[0].episodes:
+        stem = folder / f"episode_{episode.number}"
+        write_arrays(stem.with_suffix(".npz"), episode)
+        write_strip(stem, episode, found.titles)
+        if video:
+            write_video(stem.with_suffix(f".{video}"), episode, found.titles, found.step_seconds)
+    write_json(folder / "explain.json", found.result)
+
+
+def write_explorer(path: Path, found: ExplainedEpisodes) -> None:
+    """The page alone."""
+    played = found.played
+    if len(played) > 1 and played[0].name == played[1].name:
+        played = [one._replace(name=f"{one.name} ({place})") for one, place in zip(played, ("first", "second"))]
     setup = {
         "palette": PALETTE.tolist(),
         "opacity": OPACITY,
-        "stepSeconds": step_seconds,
-        "takes": [_layout(take, titles) for take in takes],
+        "stepSeconds": found.step_seconds,
+        "takes": [_layout(one, found.titles) for one in played],
     }
     shown = (
         {"take": number, "header": _header(episode), "frames": map(_for_page, episode)}
-        for number, take in enumerate(takes)
-        for episode in take.episodes
+        for number, one in enumerate(played)
+        for episode in one.episodes
     )
-    name = " against ".join(take.name for take in takes)
-    write_page(path, "explorer.html", provenance, name=name, notes=notes, setup=setup, episodes=shown)
+    name = " against ".join(one.name for one in played)
+    write_page(
+        path, "explorer.html", found.result["provenance"], name=name, notes=found.notes, setup=setup, episodes=shown
+    )
 
 
-def map_title(key: MapKey, titles: Mapping[str, str], cameras: int) -> str:
-    title = f"{key.branch} mask" if key.method == "mask" else f"{titles[key.method]}, {key.branch}"
-    return title if cameras == 1 else f"{title}, {key.camera}"
-
-
-def _layout(take: Take, titles: Mapping[str, str]) -> Record:
-    grids, first = take.episodes[0].grids, next(iter(take.episodes[0]))
+def _layout(played: PolicyEpisodes, titles: Mapping[str, str]) -> Record:
+    grids, first = played.episodes[0].grids, next(iter(played.episodes[0]))
     cameras = list(grids)
     return {
-        "name": take.name,
+        "name": played.name,
         "cameras": [
             {
                 "name": name,

@@ -53,9 +53,7 @@ def output_folder(
     `names` are the files that may be written. The first stands for the command, and appears last. `patterns` match
     those that it writes under other settings. An earlier run's files are removed, unless edited or among `inputs`.
     """
-    if not out:
-        raise UserError("Say where to write: out=DIR.")
-    folder = writable_folder(user_path(out))
+    folder = check_folder(out, (), overwrite)
     with _draft_of(folder / names[0]) as draft:
         _check_replaceable(folder, names, overwrite)
         try:
@@ -67,6 +65,15 @@ def output_folder(
         read = {path.resolve() for path in inputs}
         unread = [path for path in earlier if path.resolve() not in read]
         _publish(draft, folder, names[0], unread, overwrite)
+
+
+def check_folder(out: str | Path | None, names: Sequence[str], overwrite: bool) -> Path:
+    """Creates the folder `out`, and refuses one in which those files could not be written."""
+    if not out:
+        raise UserError("Say where to write: out=DIR.")
+    folder = writable_folder(user_path(out))
+    _check_replaceable(folder, names, overwrite)
+    return folder
 
 
 @contextmanager

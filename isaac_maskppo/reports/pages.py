@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from pathlib import Path
+from typing import Mapping
 
 import jinja2
 import numpy as np
@@ -12,7 +13,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from isaac_maskppo.contracts.files import write_atomically, write_bytes
-from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.wording import counted
 
 _templates = jinja2.Environment(
@@ -26,7 +26,7 @@ _templates.filters["counted"] = counted
 LARGEST_EXACT = 256  # pixels
 
 
-def write_page(path: Path, template: str, provenance: Record | None, **values: object) -> None:
+def write_page(path: Path, template: str, provenance: Mapping[str, object] | None, **values: object) -> None:
     stream = _templates.get_template(template).stream({**values, "provenance": provenance})
     write_atomically(path, lambda file: stream.dump(file, "utf-8"))
 

@@ -18,9 +18,9 @@ from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Narrated, Scripted, Sight, Watchable
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import Moment, play
+from isaac_maskppo.explain.inspection import Inspection, Provenance
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
 from isaac_maskppo.explain.sampling import Reservoir
-from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.reports.overlay import overlay
 from isaac_maskppo.reports.pages import data_uri, picture_uri, write_page
 from isaac_maskppo.reports.recorder import EpisodeRecorder
@@ -29,17 +29,17 @@ CONDITIONS = {"none": "quiz_a.html", "greydanus": "quiz_b.html", "mask": "quiz_c
 ACTION_QUESTIONS, TARGET_PICTURES = 10, 3
 
 
-class Still(NamedTuple):
+class QuizFrame(NamedTuple):
     sight: Sight
     probe: Probe
 
 
-def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenance: Record) -> None:
+def write_quiz(out: Path, title: str, inspection: Inspection, episodes: int, provenance: Provenance) -> None:
     """The pages say nothing of the agent: its task's name would give the target away. The key does."""
-    if not isinstance(subject.task, Narrated):
+    if not isinstance(inspection.task, Narrated):
         raise UserError("The quiz asks about actions by name, which only grasping and Atari have.")
-    commentary, seed = subject.task.commentary, subject.seed
-    by_choice, target, openings = _collect(subject, episodes)
+    commentary, seed = inspection.task.commentary, inspection.seed
+    by_choice, target, openings = _collect(inspection, episodes)
     # Takes each action in turn, so that always giving the commonest answer does not pay.
     turns = [
         (rank, choice) for rank in range(ACTION_QUESTIONS) for choice in by_choice if rank < len(by_choice[choice])
@@ -63,7 +63,7 @@ def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenanc
 
     pictures = {condition: [[_picture(condition, one) for one in many] for many in shown] for condition in CONDITIONS}
     identity = hashlib.sha256(json.dumps(pictures["mask"]).encode()).hexdigest()[:12]
-    demonstration = _demonstration(subject)
+    demonstration = _demonstration(inspection)
     for condition, file in CONDITIONS.items():
         write_page(
             out / file,
@@ -82,43 +82,43 @@ def write_quiz(out: Path, title: str, subject: Subject, episodes: int, provenanc
     )
 
 
-def _collect(subject: Subject, episodes: int) -> tuple[dict[str, list[Still]], str | None, list[Still]]:
+def _collect(inspection: Inspection, episodes: int) -> tuple[dict[str, list[QuizFrame]], str | None, list[QuizFrame]]:
     """Frames by the action taken, the first episode's target, and first frames of episodes with that target."""
-    task, seed = subject.task, subject.seed
+    task, seed = inspection.task, inspection.seed
     assert isinstance(task, Narrated) and isinstance(task, Watchable)
-    samples: dict[str, Reservoir[Still]] = {
+    samples: dict[str, Reservoir[QuizFrame]] = {
         choice: Reservoir(ACTION_QUESTIONS, seed) for choice in task.commentary.choices
     }
-    openings: dict[str | None, Reservoir[Still]] = defaultdict(lambda: Reservoir(TARGET_PICTURES, seed))
+    openings: dict[str | None, Reservoir[QuizFrame]] = defaultdict(lambda: Reservoir(TARGET_PICTURES, seed))
 
     def watch(moment: Moment) -> None:
-        probe = subject.probes(moment.obs, moment.state)[0]
+        probe = inspection.probes(moment.obs, moment.state)[0]
         for env in (moment.episode >= 0).nonzero().flatten().tolist():
             choice = task.commentary.remark(env, moment.output, probe.grid).choice
             opening = openings[task.commentary.target_name(env)] if moment.time[env] == 0 else None
             for reservoir in filter(None, (samples.get(choice or ""), opening)):
                 if reservoir.wants_next():
-                    reservoir.keep(Still(task.sight(env), probe.rows([env])))
+                    reservoir.keep(QuizFrame(task.sight(env), probe.rows([env])))
 
-    subject.play(episodes, watch=watch)
+    inspection.play(episodes, watch=watch)
     target = next(iter(openings))
     return {choice: reservoir.items for choice, reservoir in samples.items()}, target, openings[target].items
 
 
-def _picture(condition: str, still: Still) -> list[str]:
+def _picture(condition: str, frame: QuizFrame) -> list[str]:
     """The plain picture and, unless the condition is `none`, the policy's map over it."""
-    sight, pictures = still.sight, [still.sight.backdrop]
+    sight, pictures = frame.sight, [frame.sight.backdrop]
     if condition != "none":
-        found = maps_by(METHODS[condition], still.probe).policy
+        found = maps_by(METHODS[condition], frame.probe).policy
         assert found is not None
         values = found[0].numpy()
-        pictures.append(overlay(sight.backdrop, values / (values.max() or 1), sight.rows, still.probe.grid))
+        pictures.append(overlay(sight.backdrop, values / (values.max() or 1), sight.rows, frame.probe.grid))
     return [picture_uri(picture) for picture in pictures]
 
 
-def _demonstration(subject: Subject) -> str:
+def _demonstration(inspection: Inspection) -> str:
     """Random play, which shows the task and teaches nothing about the agent."""
-    task, seed = subject.task, subject.seed + 1
+    task, seed = inspection.task, inspection.seed + 1
     assert isinstance(task, Scripted) and isinstance(task, Watchable)
     with EpisodeRecorder(task, 1) as recorder, tempfile.TemporaryDirectory() as folder:
         play(task, task.scripted_policy("random", seed), 1, seed, recorder)

@@ -7,7 +7,7 @@ from typing import Mapping, NamedTuple, Sequence
 
 from matplotlib.figure import Figure
 
-from isaac_maskppo.contracts.task import Result
+from isaac_maskppo.contracts.task import Result, Score
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future
@@ -15,9 +15,6 @@ from isaac_maskppo.reports.axes import over_steps
 from isaac_maskppo.reports.pages import data_uri, save_figure, write_page
 from isaac_maskppo.reports.statewise import bar_charts
 from isaac_maskppo.reports.tables import Table, write_tables
-from isaac_maskppo.training.runs.folder import RunFolder
-from isaac_maskppo.training.runs.metrics import read_thinned
-from isaac_maskppo.training.runs.run import Score
 
 MASK_CURVES = {
     "mask/policy_mean": ("policy mask, mean", "C0", "-"),
@@ -39,25 +36,26 @@ class Training(NamedTuple):
 
 
 def write_report(
-    folder: RunFolder,
+    folder: Path,
     name: str,
     training: Training,
     score: Score,
     summary: Tree,
     episodes: Sequence[tuple[Result, Path]],
+    rows: Sequence[Mapping[str, float]],
 ) -> None:
+    """Into a run's `folder`. `summary` is its eval.json, `episodes` have their GIFs, and `rows` are its metrics."""
     results = {training.choices["train"]: summary, **summary["baselines"]}
-    rows = read_thinned(folder.metrics)
     cells = [{"policy": policy, **_cells(result)} for policy, result in results.items()]
     table = Table("report", f"Result over {counted(summary['episodes'], 'held-out episode')}", cells, _note(summary))
-    write_tables(folder.path, [table])
+    write_tables(folder, [table])
     figures = {
         "learning": _curves(rows, score, training.first_step),
         "updates": _updates(rows, training.first_step),
         "intent": _intent_through_training(rows),
     }
     write_page(
-        folder.path / "report.html",
+        folder / "report.html",
         "report.html",
         summary["provenance"],
         name=name,
@@ -66,7 +64,7 @@ def write_report(
         summary=summary,
         conclusion=_conclusion(summary),
         tables=[table],
-        figures={key: save_figure(folder.path / f"report.{key}", figure) for key, figure in figures.items() if figure},
+        figures={key: save_figure(folder / f"report.{key}", figure) for key, figure in figures.items() if figure},
         episodes=[
             {
                 "outcome": record.get("outcome", "ended").replace("_", " "),

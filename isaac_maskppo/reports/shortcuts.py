@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.files import write_json
+from isaac_maskppo.explain.shortcuts.result import Comparison, ShortcutsResult
+from isaac_maskppo.explain.shortcuts.search import Shortcuts
 from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, as_text, number, table_files, with_interval, write_tables
 
@@ -16,7 +17,7 @@ TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs")
 FILES = ("shortcuts.html", "shortcuts.json", *figure_files("shortcuts"), *table_files(*TABLES))
 
 
-def tables(result: Tree) -> list[Table]:
+def tables(result: ShortcutsResult) -> list[Table]:
     measure = result["measure"]
     factors = [
         {
@@ -62,11 +63,14 @@ def tables(result: Tree) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def shortcuts_as_text(result: Tree) -> str:
+def shortcuts_as_text(result: ShortcutsResult) -> str:
     return f"{as_text(tables(result))}\n\nVerdict: {result['verdict']}"
 
 
-def write_shortcuts_page(out: Path, name: str, result: Tree, pictures: Mapping[str, np.ndarray]) -> None:
+def write_shortcuts(out: Path, name: str, found: Shortcuts) -> None:
+    """Writes the JSON, page, chart and tables into the folder `out`. `name` is the policy's."""
+    result, pictures = found
+    write_json(out / "shortcuts.json", result)
     write_tables(out, tables(result))
     shown = [
         {
@@ -82,11 +86,11 @@ def write_shortcuts_page(out: Path, name: str, result: Tree, pictures: Mapping[s
     write_page(out / "shortcuts.html", "shortcuts.html", result["provenance"], name=name, **values)
 
 
-def _drop(one: Tree) -> str:
+def _drop(one: Comparison) -> str:
     return with_interval({"mean": one["drop"], "ci95": one["ci95"], "count": 0}, signed=True)
 
 
-def _chart(result: Tree) -> Figure:
+def _chart(result: ShortcutsResult) -> Figure:
     factors = result["factors"]
     figure = Figure((6, 1.2 + 0.26 * len(factors)), layout="constrained")
     panel = figure.subplots()

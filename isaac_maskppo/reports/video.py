@@ -15,14 +15,16 @@ from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.reports.film import write_film
 from isaac_maskppo.reports.panels import mask_row
-from isaac_maskppo.training.config.settings import FilmSettings
 
 
 class VideoCapture:
     """Call it before each step of the task."""
 
-    def __init__(self, settings: FilmSettings, folder: Path, on_clip: Callable[[Path], None] | None = None) -> None:
-        self._every, self._length, self._folder = settings.capture_video_freq, settings.capture_video_len, folder
+    def __init__(self, every: int, length: int, folder: Path, on_clip: Callable[[Path], None] | None = None) -> None:
+        """A clip of `length` steps begins at `every` steps. `on_clip` is given each file."""
+        self._every = every
+        self._length = length
+        self._folder = folder
         self._on_clip = on_clip
         self._steps = 0
         self._rows: list[np.ndarray] = []

@@ -119,7 +119,9 @@ class EnvironmentTask(ScoredByReturn, ABC):
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
         if name not in ("random", "still"):
             raise UserError(f"This task has no policy={name}. Use policy=random|still, or a checkpoint.")
-        return Random(self, seed) if name == "random" else Still(self)
+        if name == "still":
+            return Still(self)
+        return Random(self, seed, lambda: zip(self.episode_numbers.tolist(), self.steps.tolist()))
 
     def sight(self, env: int) -> Sight:
         view = self.cameras[0].shown(self._obs, env)

@@ -63,7 +63,7 @@ class OnnxAgent:
         self._inputs = [port for port in ports if port not in self._memory]
 
     @property
-    def wanted_shapes(self) -> dict[str, tuple[int | None, ...]]:
+    def input_shapes(self) -> dict[str, tuple[int | None, ...]]:
         return {port.name: port.shape for port in self._inputs}
 
     def own_pictures(self) -> dict[str, Tensor]:
@@ -77,11 +77,11 @@ class OnnxAgent:
     def respond(self, obs: Observation, state: Memory | None) -> Response:
         count = count_of(obs)
         size = self._inputs[0].batch or count  # a file with a fixed batch is called again and again
-        pieces = []
+        batches = []
         for first in range(0, count, size):
             rows = torch.arange(first, first + size).clamp(max=count - 1)
-            pieces.append(self._run(observation_rows(obs, rows), memory_rows(state, rows)))
-        found = {name: torch.cat(parts)[:count] for name, parts in zip(self._outputs, zip(*pieces))}
+            batches.append(self._run(observation_rows(obs, rows), memory_rows(state, rows)))
+        found = {name: torch.cat(parts)[:count] for name, parts in zip(self._outputs, zip(*batches))}
         value = next((found[name].flatten() for name in VALUE_NAMES if name in found), None)
         memory = tuple(found[f"next_{port.name}"] for port in self._memory) or None
         return interpret(found[self._outputs[0]], self.action_space, value, memory)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from typing import Callable, Mapping, Sequence, cast
+from typing import Callable, Mapping, NamedTuple, Optional, Sequence, cast
 
 import gymnasium
 from gymnasium.utils.env_checker import data_equivalence
 
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.importing import import_module, import_name
-from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.contracts.task import Budget, Task
 from isaac_maskppo.explain.adapters.environments import (
     GymnasiumVector,
     Sb3VecEnv,
@@ -22,7 +22,26 @@ from isaac_maskppo.explain.adapters.environments import (
 STEP_LIMIT = 10_000  # for an environment that would never end
 
 
+class TaskFactory(NamedTuple):
+    """A task that is not built yet, such as one of a command's settings, or a recording."""
+
+    name: str
+    budget: Budget
+    build: Callable[[int, Optional[int]], Task]  # given the number of environments, and the most steps of an episode
+
+
+def name_of(env: object) -> str:
+    """For pages, of anything that `open_task` takes."""
+    if isinstance(env, TaskFactory):
+        return env.name
+    if isinstance(env, Task) and (section := getattr(env, "cfg", None)):
+        return section["name"]
+    own_name = getattr(env, "__name__", type(env).__name__)  # a class or a function has one of its own
+    return env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", own_name)
+
+
 def make_env(name: str, kwargs: Mapping[str, object] | None = None, wrappers: Sequence[str] = ()) -> gymnasium.Env:
+    """Makes the id `name`, or `MODULE:ID`, with `kwargs`, inside `wrappers`, each of which is `MODULE:NAME`."""
     module, _, name = name.rpartition(":")
     if module or name.startswith("ALE/") or "NoFrameskip" in name:
         import_module(module or "ale_py")
@@ -38,7 +57,12 @@ def make_env(name: str, kwargs: Mapping[str, object] | None = None, wrappers: Se
 
 
 def open_task(env: object, num_envs: int, step_limit: int | None, segmentation: Segmentation | None) -> Task:
-    """A vector environment, or a task of ours, has its own number of environments."""
+    """`env` as a task of `num_envs` environments, whose episodes end after `step_limit` steps at most.
+
+    A vector environment, or a task of ours, has its own number of environments. A new kind is one more case here.
+    """
+    if isinstance(env, TaskFactory):
+        return env.build(num_envs, step_limit)
     terms = 0, step_limit or STEP_LIMIT, segmentation
     if isinstance(env, Task):
         if segmentation is not None:

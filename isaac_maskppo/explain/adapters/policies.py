@@ -2,33 +2,43 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import pickle
 import warnings
 from pathlib import Path
-from typing import Callable, Mapping, NamedTuple, cast
+from typing import Callable, Mapping, NamedTuple, Protocol, cast
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import nn
 
-from isaac_maskppo.contracts.agent import Agent, Response
+from isaac_maskppo.contracts.agent import Agent, Masked, Response
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.importing import import_name
-from isaac_maskppo.contracts.observation import Memory, Observation, count_of, spaces_by_name
+from isaac_maskppo.contracts.observation import Memory, Observation, count_of, observation_rows, spaces_by_name
+from isaac_maskppo.contracts.task import Recorded, Task
 from isaac_maskppo.explain.adapters.arrays import Arrays, as_arrays
 from isaac_maskppo.explain.adapters.onnx_agent import OnnxAgent
 from isaac_maskppo.explain.adapters.outputs import read_output
 from isaac_maskppo.explain.adapters.rl_games import PlayerCaller, is_player
 from isaac_maskppo.explain.adapters.sb3 import Sb3Caller, load_sb3, sb3_policy
 from isaac_maskppo.explain.adapters.torch_agent import Caller, torch_agent
-from isaac_maskppo.models.policy import NetworkPolicy
 
 PREFIXES = ("sb3:", "torch:")  # these formats hold pickles, and so can run any code
 
 
-class Fit(NamedTuple):
+class Interface(Protocol):
+    """What our own networks state of their inputs."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+
+    def checked(self, obs: object) -> object: ...
+
+
+class PolicySpaces(NamedTuple):
     """What the policy will be given, and what it must return."""
 
     example: Observation
@@ -47,54 +57,63 @@ class FunctionAgent:
         return read_output(self._function(copies), count_of(obs), self._action_space)
 
 
-def _ours(policy: object, fit: Fit) -> Agent | None:
-    if isinstance(policy, NetworkPolicy) and policy.network.interface:
-        policy.network.interface.checked(fit.example)
+def _ours(policy: object, given: PolicySpaces) -> Agent | None:
+    if interface := _interface_of(policy):
+        interface.checked(given.example)
     if isinstance(policy, OnnxAgent):
-        policy.action_space = fit.action_space
+        policy.action_space = given.action_space
     return policy if isinstance(policy, Agent) else None
 
 
-def _sb3(policy: object, fit: Fit) -> Agent | None:
+def _sb3(policy: object, given: PolicySpaces) -> Agent | None:
     module = sb3_policy(policy)
     if module is None:
         return None
-    return torch_agent(module, Sb3Caller(fit.action_space), fit.example, fit.observation_space)
+    return torch_agent(module, Sb3Caller(given.action_space), given.example, given.observation_space)
 
 
-def _rl_games(policy: object, fit: Fit) -> Agent | None:
+def _rl_games(policy: object, given: PolicySpaces) -> Agent | None:
     if not is_player(policy):
         return None
-    caller = PlayerCaller(policy, fit.observation_space, fit.action_space)
-    return torch_agent(vars(policy)["model"], caller, fit.example, fit.observation_space)
+    caller = PlayerCaller(policy, given.observation_space, given.action_space)
+    return torch_agent(vars(policy)["model"], caller, given.example, given.observation_space)
 
 
-def _module(policy: object, fit: Fit) -> Agent | None:
+def _module(policy: object, given: PolicySpaces) -> Agent | None:
     if not isinstance(policy, nn.Module):
         return None
-    return torch_agent(policy, Caller(fit.action_space), fit.example, fit.observation_space)
+    return torch_agent(policy, Caller(given.action_space), given.example, given.observation_space)
 
 
-def _function(policy: object, fit: Fit) -> Agent | None:
-    return FunctionAgent(policy, fit.action_space) if callable(policy) else None
+def _function(policy: object, given: PolicySpaces) -> Agent | None:
+    return FunctionAgent(policy, given.action_space) if callable(policy) else None
 
 
 ADAPTERS = (_ours, _sb3, _rl_games, _module, _function)  # the first that knows the policy takes it
 
 
-def adapt(policy: object, fit: Fit) -> Agent:
-    """Tries it once, so that a policy and an environment that do not go together are found out at the start."""
+def adapt(policy: object, task: Task, name: str) -> Agent:
+    """`policy` as an agent for `task`, which this resets. Errors call it `name`.
+
+    It is tried once, so that a policy and an environment that do not go together are found out at the start.
+    """
+    action_space = None if isinstance(task, Recorded) else task.action_space
+    if action_space is not None and (network := _own_network(policy)):
+        _check_actions(cast(nn.Linear, network.get_submodule("policy.output_layer")).out_features, action_space, name)
+    task.begin_evaluation(0, task.num_envs)
+    example = observation_rows(task.reset()["obs"], [0, task.num_envs - 1])  # one row could hide that it takes no batch
+    given = PolicySpaces(example, task.observation_space, action_space)
     try:
         for adapter in ADAPTERS:
-            if agent := adapter(policy, fit):
-                agent.respond(fit.example, None)
+            if agent := adapter(policy, given):
+                agent.respond(given.example, None)
                 return agent
     except (RuntimeError, ValueError, TypeError, IndexError, KeyError, AttributeError, AssertionError) as error:
-        given = {
+        parts = {
             name: f"{part.dtype} (N, {str(part.shape)[1:]}"
-            for name, part in spaces_by_name(fit.observation_space).items()
+            for name, part in spaces_by_name(given.observation_space).items()
         }
-        raise UserError(f"The policy fails on a batch of {given}: {shortened(repr(error), 300)}") from error
+        raise UserError(f"The policy fails on a batch of {parts}: {shortened(repr(error), 300)}") from error
     raise UserError(f"A {type(policy).__name__} is not a policy. docs/inspect.md lists the kinds that are.")
 
 
@@ -104,6 +123,7 @@ def is_policy_name(name: str) -> bool:
 
 
 def policy_file(name: str) -> Path | None:
+    """The file in a name that `open_policy` takes, if there is one."""
     if name.lower().startswith(PREFIXES):
         return user_path(name.partition(":")[2])
     return user_path(name) if name.lower().endswith(".onnx") else None
@@ -125,15 +145,44 @@ def open_policy(name: str) -> object:
     return cast(Callable[[], object], found)() if is_maker else found
 
 
-def wanted_shapes(policy: object) -> Mapping[str, tuple[int | None, ...]] | None:
+def input_shapes(policy: object) -> Mapping[str, tuple[int | None, ...]] | None:
     """Of its inputs, where the policy knows them."""
-    if isinstance(policy, NetworkPolicy) and policy.network.interface:
-        return policy.network.interface.shapes
+    if interface := _interface_of(policy):
+        return interface.shapes
     if isinstance(policy, OnnxAgent):
-        return policy.wanted_shapes
+        return policy.input_shapes
     owner = sb3_policy(policy) or (policy if is_player(policy) else None)
     space = getattr(owner, "observation_space", None)
     return None if space is None else {name: part.shape or () for name, part in spaces_by_name(space).items()}
+
+
+def digest_of_weights(policy: object) -> str | None:
+    """SHA-256 of its torch module's parameters, if it has one."""
+    holders = (policy, *(getattr(policy, name, None) for name in ("network", "policy", "model")))
+    module = next((one for one in holders if isinstance(one, nn.Module)), None)
+    if module is None:
+        return None
+    digest = hashlib.sha256()
+    for weight in module.parameters():
+        digest.update(np.ascontiguousarray(weight.detach().to("cpu", torch.float32)).tobytes())
+    return digest.hexdigest()
+
+
+def _own_network(policy: object) -> nn.Module | None:
+    network = getattr(policy, "network", None)
+    return network if isinstance(policy, Masked) and hasattr(network, "interface") else None
+
+
+def _interface_of(policy: object) -> Interface | None:
+    return getattr(_own_network(policy), "interface", None)
+
+
+def _check_actions(count: int, space: spaces.Space, name: str) -> None:
+    if count != (actions := spaces.flatdim(space)):
+        raise UserError(
+            f"{name} chooses among {count} actions, and this task has {actions}. Give it the task that it was trained "
+            "on, and for Atari name the game with task.game."
+        )
 
 
 def _needs_arguments(function: Callable[..., object]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING
+from typing import Callable, Iterable
 
 import numpy as np
 import torch
@@ -11,13 +11,11 @@ from gymnasium import spaces
 
 from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.observation import Observation
-
-if TYPE_CHECKING:
-    from isaac_maskppo.explain.adapters.environments import EnvironmentTask
+from isaac_maskppo.contracts.task import Task
 
 
 class Still:
-    def __init__(self, task: EnvironmentTask) -> None:
+    def __init__(self, task: Task) -> None:
         self._task = task
 
     def act(self, obs: Observation) -> PolicyOutput:
@@ -32,13 +30,16 @@ class Still:
 class Random(Still):
     """Its actions depend on the episode and the step, so not on the number of environments."""
 
-    def __init__(self, task: EnvironmentTask, seed: int) -> None:
+    def __init__(self, task: Task, seed: int, moments: Callable[[], Iterable[tuple[int, int]]]) -> None:
+        """`moments` gives each environment's episode and step."""
         super().__init__(task)
-        self._seed, self._space = seed, copy.deepcopy(task.action_space)
+        self._seed = seed
+        self._moments = moments
+        self._space = copy.deepcopy(task.action_space)
 
     def act(self, obs: Observation) -> PolicyOutput:
         actions = []
-        for moment in zip(self._task.episode_numbers.tolist(), self._task.steps.tolist()):
+        for moment in self._moments():
             self._space.seed(int(np.random.SeedSequence([self._seed, *moment]).generate_state(1)[0]))
             actions.append(self._space.sample())
         return PolicyOutput(torch.from_numpy(np.array(actions)))

@@ -11,8 +11,8 @@ from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.task import Edit, Intervention
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.evaluation import Moment
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import ANYTHING, SHARE, estimate, score_estimate
-from isaac_maskppo.explain.subject import Subject
 
 MOST_EPISODES, STEPS_FOLLOWED = 50, 8
 CHANGED = 0.05  # mean change of a cell's pixels, as a share of the picture's range
@@ -26,9 +26,9 @@ class Seen(NamedTuple):
 Trace = Dict[Tuple[int, int], Seen]  # by episode, and steps since the edit
 
 
-def counterfactual(subject: Subject, episodes: int, edit: Edit, binary: bool) -> Tree:
-    control, control_scores = _trace(subject, min(episodes, MOST_EPISODES), edit.step, edit.control)
-    edited, scores = _trace(subject, min(episodes, MOST_EPISODES), edit.step, edit.apply)
+def counterfactual(inspection: Inspection, episodes: int, edit: Edit, binary: bool) -> Tree:
+    control, control_scores = _trace(inspection, min(episodes, MOST_EPISODES), edit.step, edit.control)
+    edited, scores = _trace(inspection, min(episodes, MOST_EPISODES), edit.step, edit.apply)
     pairs = {key: (control[key], edited[key]) for key in control if key in edited}  # a game may end before the edit
     result: Tree = {
         "edit": edit.name,
@@ -44,7 +44,7 @@ def counterfactual(subject: Subject, episodes: int, edit: Edit, binary: bool) ->
             result["after"].append(
                 {name: estimate([one[name] for one in changes], within=ranges[name]) for name in ranges}
             )
-    grid = next(iter(subject.grids.values()))
+    grid = next(iter(inspection.grids.values()))
     for field in ("policy_mask", "value_mask"):
         without, with_edit = [], []
         for old, new in pairs.values():
@@ -62,19 +62,19 @@ def counterfactual(subject: Subject, episodes: int, edit: Edit, binary: bool) ->
     return result
 
 
-def _trace(subject: Subject, episodes: int, step: int, edit: Intervention) -> tuple[Trace, list[float]]:
+def _trace(inspection: Inspection, episodes: int, step: int, edit: Intervention) -> tuple[Trace, list[float]]:
     trace: Trace = {}
 
     def watch(moment: Moment) -> None:
         for env, (episode, lag) in enumerate(zip(moment.episode.tolist(), (moment.time - step).tolist())):
             if episode >= 0 and 0 <= lag < STEPS_FOLLOWED:
-                picture = subject.probes(moment.obs, None)[0].rows([env]).image[0] if lag == 0 else None
+                picture = inspection.probes(moment.obs, None)[0].rows([env]).image[0] if lag == 0 else None
                 action, others = moment.output.action[env], moment.output[1:]
                 trace[episode, lag] = Seen(
                     picture, PolicyOutput(action, *(None if one is None else one[env] for one in others))
                 )
 
-    return trace, [record["score"] for record in subject.play(episodes, watch=watch, edit=edit)]
+    return trace, [record["score"] for record in inspection.play(episodes, watch=watch, edit=edit)]
 
 
 def _changes(old: PolicyOutput, new: PolicyOutput) -> dict[str, float]:

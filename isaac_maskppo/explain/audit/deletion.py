@@ -13,10 +13,11 @@ from isaac_maskppo.contracts.agent import Agent, Masked, Response
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Memory, Observation
 from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.filters import blurred
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
-from isaac_maskppo.explain.subject import Subject
 
 Fill = Literal["mean", "blur", "zero"]
 PERCENTS = (5, 10, 20, 50)
@@ -37,7 +38,7 @@ CUTS = [Cut(*one) for one in itertools.product(MODES, PERCENTS)]
 TOP_FIFTH = Cut("drop", 20)  # the one that every method gets
 
 
-class Terms(NamedTuple):
+class DeletionPlan(NamedTuple):
     episodes: int
     slow_episodes: int | None  # for the slow methods, which then get only the top fifth. None: as the others
     fill: Fill
@@ -73,14 +74,14 @@ def painted_over(probes: Sequence[Probe], maps: Sequence[Tensor], cut: Cut, fill
 class Occluded:
     """Sees pictures with cells painted over. The maps come from a twin that sees, and remembers, whole pictures."""
 
-    def __init__(self, subject: Subject, method: Method, cut: Cut, fill: Fill) -> None:
-        self._subject, self._method, self._cut, self._fill = subject, method, cut, fill
+    def __init__(self, inspection: Inspection, method: Method, cut: Cut, fill: Fill) -> None:
+        self._inspection, self._method, self._cut, self._fill = inspection, method, cut, fill
 
     def respond(self, obs: Observation, state: Memory | None) -> Response:
         """Its memory is its own, and then the twin's."""
-        agent, method = self._subject.agent, self._method
+        agent, method = self._inspection.agent, self._method
         own, twins = (state[: len(state) // 2], state[len(state) // 2 :]) if state else (None, None)
-        probes = self._subject.probes(obs, twins)
+        probes = self._inspection.probes(obs, twins)
         twin = agent.respond(obs, twins) if method.name == "mask" else None
         masks = [found.policy for found in twin.masks.values() if found.policy is not None] if twin else None
         response = agent.respond(painted_over(probes, masks or policy_maps(method, probes), self._cut, self._fill), own)
@@ -90,30 +91,30 @@ class Occluded:
         return response._replace(state=(*response.state, *(twin.state or ())))
 
 
-def deletion(subject: Subject, methods: Sequence[Method], terms: Terms, say: Callable[[str], None]) -> Tree:
+def deletion(inspection: Inspection, methods: Sequence[Method], plan: DeletionPlan, say: Callable[[str], None]) -> Tree:
     """Points as [where][method][mode]. `where` is `cells` of the policy mask, or `pixels` of the input."""
 
     def on_cells(method: Method, cut: Cut) -> Agent:
-        assert isinstance(subject.agent, Masked)
+        assert isinstance(inspection.agent, Masked)
         ranking = torch.rand_like if method.name == "random" else torch.clone
-        return subject.agent.with_policy_mask(lambda mask: mask * surviving(ranking(mask), *cut))
+        return inspection.agent.with_policy_mask(lambda mask: mask * surviving(ranking(mask), *cut))
 
     def on_pixels(method: Method, cut: Cut) -> Agent:
-        return Occluded(subject, method, cut, terms.fill)
+        return Occluded(inspection, method, cut, plan.fill)
 
     masks = [method for method in methods if method.name == "mask"]
     result: Tree = {}
     for where, tested, hampered in (("cells", masks, on_cells), ("pixels", methods, on_pixels)):
         by_chance: dict[Cut, np.ndarray] = {}
         for method in dict.fromkeys([METHODS["random"], *tested]) if tested else ():
-            in_brief = method.slow and terms.slow_episodes
-            episodes = in_brief or terms.episodes
-            say(f"deletion: {where}, {method.label}, {episodes} episodes")
+            in_brief = method.slow and plan.slow_episodes
+            episodes = in_brief or plan.episodes
+            say(f"deletion: {where}, {method.label}, {counted(episodes, 'episode')}")
             scores = {
-                cut: subject.scores(episodes, hampered(method, cut)) for cut in ([TOP_FIFTH] if in_brief else CUTS)
+                cut: inspection.scores(episodes, hampered(method, cut)) for cut in ([TOP_FIFTH] if in_brief else CUTS)
             }
             by_chance = by_chance or scores
-            result.setdefault(where, {})[method.name] = _curves(scores, by_chance, terms.binary)
+            result.setdefault(where, {})[method.name] = _curves(scores, by_chance, plan.binary)
     return result
 
 

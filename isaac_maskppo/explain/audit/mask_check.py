@@ -10,9 +10,9 @@ from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Cut, Occluded
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.evaluation import is_scored_by_success
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import Estimate, estimate, is_above, paired_difference, score_estimate
 from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.subject import Subject
 
 EVERYTHING = Cut("drop", 100)
 WORTHWHILE = 1 / 3  # of what the picture is worth to the agent. A mask whose lead is shown to be less is rejected
@@ -28,21 +28,21 @@ class MaskCheck(TypedDict, total=False):
     lead_over_random: Estimate
 
 
-def check_mask(subject: Subject, episodes: int) -> MaskCheck:
+def check_mask(inspection: Inspection, episodes: int) -> MaskCheck:
     """Plays the same episodes without the policy mask's top fifth of the picture, a random fifth, and all of it."""
-    if not has_policy_mask(subject.agent):
+    if not has_policy_mask(inspection.agent):
         return {"supported": None, "text": "The mask is not tested: only the policy's can change how the agent plays."}
     if episodes < LEAST_TO_JUDGE:
         text = f"The policy mask is not tested: that needs {LEAST_TO_JUDGE} episodes or more. Run maskppo audit."
         return {"supported": None, "text": text}
 
     def scores(method: str, cut: Cut) -> np.ndarray:
-        return subject.scores(episodes, Occluded(subject, METHODS[method], cut, "mean"))
+        return inspection.scores(episodes, Occluded(inspection, METHODS[method], cut, "mean"))
 
     top = scores("mask", TOP_FIFTH)
     chance = scores("random", TOP_FIFTH)
     blind = scores("random", EVERYTHING)
-    return judge_mask(top, chance, blind, is_scored_by_success(subject.task))
+    return judge_mask(top, chance, blind, is_scored_by_success(inspection.task))
 
 
 def judge_mask(top: np.ndarray, chance: np.ndarray, blind: np.ndarray, binary: bool) -> MaskCheck:

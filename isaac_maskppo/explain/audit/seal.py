@@ -14,22 +14,22 @@ from isaac_maskppo.contracts.observation import Memory, Observation
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import FILLS, Fill
 from isaac_maskppo.explain.audit.survey import Sample
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import SHARE, estimate, paired_difference, score_estimate
-from isaac_maskppo.explain.subject import Subject
 
 
 class Blanked:
     """Gets pictures with all that it was not shown painted over, and chooses its windows again from those."""
 
-    def __init__(self, subject: Subject, fill: Fill) -> None:
-        self._subject = subject
+    def __init__(self, inspection: Inspection, fill: Fill) -> None:
+        self._inspection = inspection
         self._fill = fill
 
     def respond(self, obs: Observation, state: Memory | None) -> Response:
-        probes = self._subject.probes(obs, state)
-        shown = self._subject.agent.respond(obs, state).shown
+        probes = self._inspection.probes(obs, state)
+        shown = self._inspection.agent.respond(obs, state).shown
         blanks = [FILLS[self._fill](probe.image) for probe in probes]
-        return self._subject.agent.respond(_with_outside(probes, shown, blanks), state)
+        return self._inspection.agent.respond(_with_outside(probes, shown, blanks), state)
 
 
 def changes_outside(samples: Sequence[Sample], fill: Fill) -> Tree:
@@ -64,9 +64,9 @@ def changes_outside(samples: Sequence[Sample], fill: Fill) -> Tree:
     }
 
 
-def blanked_play(subject: Subject, undisturbed: np.ndarray, fill: Fill, binary: bool) -> Tree:
+def blanked_play(inspection: Inspection, undisturbed: np.ndarray, fill: Fill, binary: bool) -> Tree:
     """The same episodes as `undisturbed`, with all but the shown pixels painted over."""
-    scores = subject.scores(len(undisturbed), Blanked(subject, fill))
+    scores = inspection.scores(len(undisturbed), Blanked(inspection, fill))
     return {"blanked": score_estimate(scores, binary), "lost": paired_difference(undisturbed, scores, binary)}
 
 

@@ -13,10 +13,10 @@ from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.task import Recorded, Result, Segmented
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.evaluation import Moment
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import SHARE, estimate
 from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.explain.sampling import Reservoir
-from isaac_maskppo.explain.subject import Subject
 
 STRETCH = 5  # frames of a recording that count as one observation
 
@@ -100,19 +100,21 @@ class Tally:
             self._groups[prefix + name + suffix] += groups[rows].tolist()
 
 
-def survey(subject: Subject, methods: Sequence[Method], episodes: int, slow_frames: int, localise: bool) -> Survey:
+def survey(
+    inspection: Inspection, methods: Sequence[Method], episodes: int, slow_frames: int, localise: bool
+) -> Survey:
     """Fast methods see every frame. Slow ones see a sample, a third of it first frames if there is a target."""
-    task = subject.task
+    task = inspection.task
     segmented = task if localise and isinstance(task, Segmented) else None
     firsts = slow_frames // 3 if segmented else 0
     samples: dict[str, Reservoir[Sample]] = {
-        "": Reservoir(slow_frames - firsts, subject.seed),
-        "_first_frame": Reservoir(firsts, subject.seed),
+        "": Reservoir(slow_frames - firsts, inspection.seed),
+        "_first_frame": Reservoir(firsts, inspection.seed),
     }
     tallies, counts = {method: Tally() for method in methods}, []
 
     def watch(moment: Moment) -> None:
-        probes, counted = subject.probes(moment.obs, moment.state), moment.episode >= 0
+        probes, counted = inspection.probes(moment.obs, moment.state), moment.episode >= 0
         groups = moment.time // STRETCH if isinstance(task, Recorded) else moment.episode
         pixels = segmented.segment() if segmented else {}
         covers = {
@@ -130,7 +132,7 @@ def survey(subject: Subject, methods: Sequence[Method], episodes: int, slow_fram
                     own_covers = {camera: cover[[env]] for camera, cover in covers.items()}
                     samples[suffix].keep(Sample([probe.rows([env]) for probe in probes], own_covers, int(groups[env])))
 
-    records = subject.play(episodes, watch=watch)
+    records = inspection.play(episodes, watch=watch)
     for method in (method for method in methods if method.slow):
         for suffix, reservoir in samples.items():
             for sample in reservoir.items:

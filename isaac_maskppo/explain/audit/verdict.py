@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, cast
 
 from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, point_at
-from isaac_maskppo.explain.intervals import is_above
+from isaac_maskppo.explain.audit.result import AuditResult, RankedMethod, Verdict
+from isaac_maskppo.explain.intervals import is_above, mean_of
 
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random
@@ -22,8 +24,8 @@ class Finding(NamedTuple):
     text: str
 
 
-def judge(result: Tree) -> Tree:
-    """`supported` is True or False for the policy mask, or None where deletion was not run on one."""
+def judge(result: AuditResult) -> Verdict:
+    """From the figures of whichever checks `result` has."""
     findings = [*_of_masks(result), *_of_deletion(result), *_of_randomisation(result), *_of_seal(result)]
     findings += _remarks(result)
     ranking, supported = _ranking(result), None
@@ -40,7 +42,7 @@ def judge(result: Tree) -> Tree:
     }
 
 
-def _tested(result: Tree) -> Tree:
+def _tested(result: AuditResult) -> Tree:
     return result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
 
 
@@ -48,17 +50,17 @@ def _beats_random(curves: Tree) -> bool:
     return curves["lead_over_random"]["count"] >= LEAST_TO_JUDGE and is_above(curves["lead_over_random"])
 
 
-def _ranking(result: Tree) -> list[Tree]:
+def _ranking(result: AuditResult) -> list[RankedMethod]:
     """By the one test that every method gets."""
     rows = [
-        {"method": name, **curves["lead_at_top_fifth"], "beats_random": _beats_random(curves)}
+        cast(RankedMethod, {"method": name, **curves["lead_at_top_fifth"], "beats_random": _beats_random(curves)})
         for name, curves in _tested(result).items()
         if name != "random"
     ]
-    return sorted(rows, key=lambda row: -row["mean"])
+    return sorted(rows, key=lambda row: -(row["mean"] or 0))
 
 
-def _summary(result: Tree, supported: bool | None, ranking: list[Tree]) -> str:
+def _summary(result: AuditResult, supported: bool | None, ranking: list[RankedMethod]) -> str:
     if supported is False:
         return "This audit does not support the policy mask as an explanation."
     if supported:
@@ -77,7 +79,7 @@ def _summary(result: Tree, supported: bool | None, ranking: list[Tree]) -> str:
     return f"These maps show what this agent's {what} on: {passed}.{more}"
 
 
-def _caveat(result: Tree) -> str:
+def _caveat(result: AuditResult) -> str:
     centre = result["methods"].get("centre", {})
     if "open_loop" in result:
         return "A recording cannot show whether a change in the outputs would have mattered to the task."
@@ -87,11 +89,12 @@ def _caveat(result: Tree) -> str:
             f"frame is the fair test of pointing. There the blob has {centre['pointing_first_frame'] or 0:.0%}."
         )
     if result["episodes"] < FEW_EPISODES:
-        return f"With only {result['episodes']} episodes, a method that fails here may merely lack the evidence."
+        few = counted(result["episodes"], "episode")
+        return f"With only {few}, a method that fails here may merely lack the evidence."
     return "Painted-over pictures are new to the agent, which is why every map is set against random regions."
 
 
-def _of_masks(result: Tree) -> Iterator[Finding]:
+def _of_masks(result: AuditResult) -> Iterator[Finding]:
     mask = result["methods"].get("mask", {})
     for prefix, branch in (("", "policy"), ("value_", "value")):
         about, name = f"{branch}_mask", f"The {branch} mask"
@@ -106,7 +109,7 @@ def _of_masks(result: Tree) -> Iterator[Finding]:
             yield Finding(about, "localisation", good, f"{name} peaks at the target in {rate:.0%} of frames; {ending}.")
 
 
-def _of_deletion(result: Tree) -> Iterator[Finding]:
+def _of_deletion(result: AuditResult) -> Iterator[Finding]:
     for where, methods in result.get("deletion", {}).items():
         if "mask" not in methods:
             continue
@@ -120,7 +123,7 @@ def _of_deletion(result: Tree) -> Iterator[Finding]:
             yield Finding("policy_mask", "deletion", False, f"{subject} matter no more than random ones.{few}")
 
 
-def _of_randomisation(result: Tree) -> Iterator[Finding]:
+def _of_randomisation(result: AuditResult) -> Iterator[Finding]:
     for method, layers in result.get("randomisation", {}).items():
         if layers and layers[-1]["mean"] > STILL_ALIKE:
             about, name = (
@@ -129,7 +132,7 @@ def _of_randomisation(result: Tree) -> Iterator[Finding]:
             yield Finding(about, "randomisation", False, f"The {name} hardly changes when every weight is random.")
 
 
-def _of_seal(result: Tree) -> Iterator[Finding]:
+def _of_seal(result: AuditResult) -> Iterator[Finding]:
     seal = result.get("seal")
     if not seal:
         return
@@ -145,11 +148,14 @@ def _of_seal(result: Tree) -> Iterator[Finding]:
         f"{moved['swapped']:.0%} when the rest is another frame's.",
     )
     if seal["leaks"]:
-        yield finding(False, f"The seal leaks: {seal['leaks']} changes outside the same windows moved the action.")
+        yield finding(
+            False, f"The seal leaks: {counted(seal['leaks'], 'change')} outside the same windows moved the action."
+        )
     elif seal["unmoved"]:
-        yield finding(True, f"Wherever the windows stayed ({seal['unmoved']} changes), so did the action, bit for bit.")
+        changes = counted(seal["unmoved"], "change")
+        yield finding(True, f"Wherever the windows stayed ({changes}), so did the action, bit for bit.")
     if "blanked" in seal:
-        usual = result["undisturbed"]["mean"]
+        usual = mean_of(result["undisturbed"])
         text = f"With all else blanked, {result['measure']} goes from {usual:.2f} to {seal['blanked']['mean']:.2f}."
         if is_above(seal["lost"], SEAL_TOLERANCE * abs(usual)):
             yield finding(False, f"{text} So the rest of the picture matters, through the choice of windows.")
@@ -157,7 +163,7 @@ def _of_seal(result: Tree) -> Iterator[Finding]:
             yield finding(None, text)
 
 
-def _remarks(result: Tree) -> Iterator[Finding]:
+def _remarks(result: AuditResult) -> Iterator[Finding]:
     """Where the mask loses, or a check says less than it seems to."""
     methods, titles, mask = result["methods"], result["titles"], result["methods"].get("mask")
     if not mask:
@@ -189,7 +195,8 @@ def _remarks(result: Tree) -> Iterator[Finding]:
             "randomisation", f"The mask is computed before {', '.join(blind)}, so it cannot reflect what they do."
         )
     if "inversion" in result:
-        inverted, usual = result["inversion"]["mean"], result["undisturbed"]["mean"]
+        inverted = mean_of(result["inversion"])
+        usual = mean_of(result["undisturbed"])
         text = f"Inverting the policy mask takes {result['measure']} from {usual:.2f} to {inverted:.2f}."
         if inverted > usual / 2:
             text += " A soft mask inverted still passes its signal, so this is no evidence against it."

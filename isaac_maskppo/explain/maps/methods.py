@@ -27,7 +27,7 @@ LACKING: dict[type, str] = {
 
 
 def register_method(method: Method) -> None:
-    """From then on it is among the defaults of `explain` and `audit`."""
+    """Adds `method` to the defaults of `explain` and `audit`. Its name is of small letters, digits and _."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", method.name):
         raise UserError(f"{method.name!r} will not do as a method's name. Use small letters, digits and _.")
     if method.name in METHODS and METHODS[method.name].maps.__module__ == saliency.__name__:
@@ -81,8 +81,13 @@ def choose_methods(wanted: Sequence[Named] | None, agent: Agent, baselines: bool
     return choice
 
 
+def method_titles(own: Sequence[Method]) -> dict[str, str]:
+    """By name: of every registered method, and of `own`."""
+    return {method.name: method.label for method in (*METHODS.values(), *own)}
+
+
 def maps_by(method: Method, probe: Probe) -> Maps:
-    """On the probe's grid, so that methods can be compared."""
+    """(N, h, w) each: on the probe's grid, so that methods can be compared."""
 
     def on_grid(found: Tensor) -> Tensor:
         return found if found.shape[1:] == probe.grid.shape else probe.grid.pool(_stretched(found, probe))
@@ -91,7 +96,7 @@ def maps_by(method: Method, probe: Probe) -> Maps:
 
 
 def pixel_maps_by(method: Method, probe: Probe) -> Maps:
-    """At the picture's own size."""
+    """(N, H, W) each: at the picture's own size."""
 
     def on_pixels(found: Tensor) -> Tensor:
         return probe.grid.smooth(found) if found.shape[1:] == probe.grid.shape else _stretched(found, probe)

@@ -14,7 +14,7 @@ from isaac_maskppo.explain.sampling import Reservoir
 DONORS, DONOR_STEPS, SAMPLES = 16, 32, 64
 
 
-class Donors:
+class InputSwapper:
     """Watches undisturbed play. It keeps the starts of the first episodes, and a sample of all frames."""
 
     def __init__(self, seed: int) -> None:

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Callable, ContextManager, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 from pydantic import Field, field_validator
 
+from isaac_maskppo.contracts.agent import Agent
 from isaac_maskppo.contracts.errors import UserError, suggestion
-from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.observation import cameras_of, spaces_by_name
 from isaac_maskppo.contracts.task import Intervention, Recorded, Scripted, Varied
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.validation import one_or_many
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import Moment, are_successes
-from isaac_maskppo.explain.intervals import paired_difference, score_estimate
+from isaac_maskppo.explain.inspection import Inspection, progress_printer
+from isaac_maskppo.explain.intervals import interval_of, mean_of, paired_difference, score_estimate
+from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES, REMEDIES, Delay, blanking
-from isaac_maskppo.explain.shortcuts.inputs import Donors
+from isaac_maskppo.explain.shortcuts.inputs import InputSwapper
+from isaac_maskppo.explain.shortcuts.result import Comparison, InputUse, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.significance import FALSE_ALARMS, chance_of_drop, real_drops
 from isaac_maskppo.explain.shortcuts.verdict import conclude
-from isaac_maskppo.explain.subject import PlayOptions, Stage, Subject
-from isaac_maskppo.reports.outputs import output_folder
-from isaac_maskppo.reports.shortcuts import FILES, shortcuts_as_text, write_shortcuts_page
 
 STEPS, LEAST_EPISODES, MOST_EPISODES = 3000, 16, 128  # of each comparison
 GAME_STEPS = 400
@@ -54,78 +51,70 @@ class Played(NamedTuple):
     picture: np.ndarray  # of the first episode's first frame
 
 
-def run_shortcuts(stage: Stage, out: str | Path | None, options: ShortcutOptions) -> Tree:
-    budget, started = stage.budget, time.monotonic()
-    most = min(MOST_EPISODES, budget.distinct or MOST_EPISODES)
-    if budget.distinct and budget.distinct > 1 and (options.episodes or 0) > budget.distinct:
-        raise UserError(
-            f"Only {budget.distinct} of this task's episodes differ, and more would repeat. Lower episodes."
-        )
-
-    def say(text: str) -> None:
-        print(f"[{time.monotonic() - started:4.0f} s] {text}", flush=True)
-
-    with output_folder(out, FILES, options.overwrite) as folder:
-        with stage.opened(options, options.episodes or most, GAME_STEPS if budget.distinct else None) as subject:
-            if isinstance(subject.task, Recorded):
-                raise UserError("Shortcuts are found by playing, and a recording cannot be played. Give a task.")
-            episodes = options.episodes or subject.episodes_within(STEPS, LEAST_EPISODES, most)
-            result, pictures = find_shortcuts(subject, episodes, options, say)
-            result["provenance"] = stage.provenance(subject.task, subject.seed)
-        write_json(folder / "shortcuts.json", result)
-        write_shortcuts_page(folder, stage.name, result, pictures)
-    print(f"\nWrote {out}/shortcuts.html and shortcuts.json\n\n{shortcuts_as_text(result)}")
-    return result
+class Shortcuts(NamedTuple):
+    result: ShortcutsResult
+    pictures: dict[str, np.ndarray]  # (H, W, 3) uint8: a first frame `unchanged`, and under each change
 
 
-def find_shortcuts(
-    subject: Subject, episodes: int, options: ShortcutOptions, say: Callable[[str], None] = print
-) -> tuple[Tree, dict[str, np.ndarray]]:
-    """The figures, and a picture of each change."""
-    task, donors = subject.task, Donors(subject.seed)
-    factors, skipped = _factors(subject)
+def find_shortcuts(inspection: Inspection, options: ShortcutOptions) -> Shortcuts:
+    """Opens `inspection`, and plays its policy with each of the changes of `options`. It prints its progress."""
+    say = progress_printer()
+    distinct = inspection.budget.distinct
+    if distinct != 1:  # a recording has a better reason to be refused
+        inspection.check_distinct(options.episodes)
+    most = min(MOST_EPISODES, distinct or MOST_EPISODES)
+    with inspection.opened(options, options.episodes or most, GAME_STEPS if distinct else None) as opened:
+        if isinstance(opened.task, Recorded):
+            raise UserError("Shortcuts are found by playing, and a recording cannot be played. Give a task.")
+        return _search(opened, options.episodes or opened.episodes_within(STEPS, LEAST_EPISODES, most), options, say)
+
+
+def _search(inspection: Inspection, episodes: int, options: ShortcutOptions, say: Callable[[str], None]) -> Shortcuts:
+    task = inspection.task
+    swapper = InputSwapper(inspection.seed)
+    factors, skipped = _factors(inspection)
     factors = _chosen(factors, options.factors)
     inputs = list(spaces_by_name(task.observation_space))
     say(f"Playing {counted(episodes, 'held-out episode')} on {task.backend}, and again with each change.")
-    records = subject.play(episodes, watch=donors)
+    records = inspection.play(episodes, watch=swapper)
     usual, binary = np.array([record["score"] for record in records]), are_successes(records)
     trials = dict(factors)
     for name in inputs:
         trials[f"blank {name}"] = Trial("blanked", "", partial(blanking, name))
-        if not donors.is_constant(name):  # or a swap is no change
-            trials[f"swap {name}"] = Trial("another episode's", "", partial(donors.swapping, name, task.num_envs))
+        if not swapper.is_constant(name):  # or a swap is no change
+            trials[f"swap {name}"] = Trial("another episode's", "", partial(swapper.swapping, name, task.num_envs))
     played = {}
     for name, trial in trials.items():
-        played[name] = _play(subject, episodes, trial, name.partition(" ")[2])
+        played[name] = _play(inspection, episodes, trial, name.partition(" ")[2])
         say(f"{name}: {played[name].scores.mean():.2f}, from {usual.mean():.2f}")
-    chances = {name: chance_of_drop(usual - one.scores, subject.seed) for name, one in played.items()}
+    chances = {name: chance_of_drop(usual - one.scores, inspection.seed) for name, one in played.items()}
     flagged = real_drops(chances)
 
-    def compared(scores: np.ndarray) -> Tree:
+    def compared(scores: np.ndarray) -> Comparison:
         drop = paired_difference(usual, scores, binary)
-        return {"score": float(scores.mean()), "drop": drop["mean"], "ci95": drop["ci95"]}
+        return {"score": float(scores.mean()), "drop": mean_of(drop), "ci95": interval_of(drop)}
 
-    found = {
+    found: dict[str, Comparison] = {
         name: {**compared(one.scores), "flagged": name in flagged, "p": chances[name]} for name, one in played.items()
     }
     for name, trial in factors.items():
-        found[name].update(description=trial.description, advice=trial.advice)
+        found[name].update({"description": trial.description, "advice": trial.advice})
         if isinstance(task, Varied) and name in task.factors() and name in flagged:
             say(f"{name}, at lower strengths")
             weaker = {strength: trial._replace(setting=partial(task.varying, name, strength)) for strength in WEAKER}
             scores = {
-                **{strength: _play(subject, episodes, one).scores for strength, one in weaker.items()},
+                **{strength: _play(inspection, episodes, one).scores for strength, one in weaker.items()},
                 1.0: played[name].scores,
             }
             found[name]["strengths"] = [{"strength": strength, **compared(one)} for strength, one in scores.items()]
-    by_input = {name: _of_input(name, found, donors, subject) for name in inputs}
-    result = {
+    by_input = {name: _of_input(name, found, swapper, inspection.agent) for name in inputs}
+    result: ShortcutsResult = {
         "episodes": episodes,
-        "seed": subject.seed,
+        "seed": inspection.seed,
         "measure": "success" if binary else "score",
         "baseline": float(usual.mean()),
-        "baseline_ci95": score_estimate(usual, binary)["ci95"],
-        "random_play": _random_play(subject, episodes),
+        "baseline_ci95": interval_of(score_estimate(usual, binary)),
+        "random_play": _random_play(inspection, episodes),
         "false_alarm_rate": FALSE_ALARMS,
         "factors": {name: found[name] for name in sorted(factors, key=lambda name: -found[name]["drop"])},
         "inputs": by_input,
@@ -133,15 +122,17 @@ def find_shortcuts(
         "skipped": skipped,
     }
     pictures = {
-        "unchanged": _play(subject, 1, Trial("", "")).picture,
+        "unchanged": _play(inspection, 1, Trial("", "")).picture,
         **{name: one.picture for name, one in played.items()},
     }
-    return conclude(result, options.fail_under), pictures
+    result = conclude(result, options.fail_under)
+    result["provenance"] = inspection.provenance(task, inspection.seed)
+    return Shortcuts(result, pictures)
 
 
-def _factors(subject: Subject) -> tuple[dict[str, Trial], dict[str, str]]:
+def _factors(inspection: Inspection) -> tuple[dict[str, Trial], dict[str, str]]:
     """Those that apply, and why the others do not."""
-    task, cameras = subject.task, list(subject.grids)
+    task, cameras = inspection.task, list(inspection.grids)
     own = task.factors() if isinstance(task, Varied) else {}
 
     def advice(name: str, general: str) -> str:
@@ -170,10 +161,10 @@ def _chosen(factors: dict[str, Trial], wanted: Sequence[str] | None) -> dict[str
     return {name: factors[name] for name in names or factors}
 
 
-def _play(subject: Subject, episodes: int, trial: Trial, shown: str = "") -> Played:
+def _play(inspection: Inspection, episodes: int, trial: Trial, shown: str = "") -> Played:
     """`shown` names the input to take the picture of, if it is one."""
-    cameras = [camera for camera in cameras_of(subject.task.observation_space) if camera.name == shown]
-    camera = (cameras or list(subject.grids))[0]
+    cameras = [camera for camera in cameras_of(inspection.task.observation_space) if camera.name == shown]
+    camera = (cameras or list(inspection.grids))[0]
     pictures: list[np.ndarray] = []
 
     def look(moment: Moment) -> None:
@@ -181,21 +172,22 @@ def _play(subject: Subject, episodes: int, trial: Trial, shown: str = "") -> Pla
             pictures.append(camera.shown(moment.obs, 0))
 
     with trial.setting():
-        records = subject.play(episodes, watch=look, edit=trial.intervention())
+        records = inspection.play(episodes, watch=look, edit=trial.intervention())
     return Played(np.array([record["score"] for record in records]), pictures[0])
 
 
-def _of_input(name: str, found: Tree, donors: Donors, subject: Subject) -> Tree:
+def _of_input(name: str, found: dict[str, Comparison], swapper: InputSwapper, agent: Agent) -> InputUse:
     """A score that does not drop is too little: a poor policy's never does. The outputs must not move either."""
-    blank, swap, influence = found[f"blank {name}"], found.get(f"swap {name}"), donors.influence(subject.agent, name)
+    blank = found[f"blank {name}"]
+    swap = found.get(f"swap {name}")
+    influence = swapper.influence(agent, name)
     matters = blank["flagged"] or (swap and swap["flagged"]) or influence > NO_INFLUENCE
     return {"blank": blank, "swap": swap, "constant": swap is None, "influence": influence, "unused": not matters}
 
 
-def _random_play(subject: Subject, episodes: int) -> float | None:
-    task = subject.task
+def _random_play(inspection: Inspection, episodes: int) -> float | None:
+    task = inspection.task
     if not isinstance(task, Scripted) or "random" not in task.baselines:
         return None
-    return float(
-        np.mean([record["score"] for record in subject.play(episodes, task.scripted_policy("random", subject.seed))])
-    )
+    records = inspection.play(episodes, task.scripted_policy("random", inspection.seed))
+    return float(np.mean([record["score"] for record in records]))

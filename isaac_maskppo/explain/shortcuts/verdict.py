@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 
 MOST_NAMED = 6
 
 
-def conclude(result: Tree, fail_under: float | None) -> Tree:
+def conclude(result: ShortcutsResult, fail_under: float | None) -> ShortcutsResult:
+    """`result` with its verdict, and the share of the score that each factor keeps."""
     factors, baseline, by_chance = result["factors"], result["baseline"], result["random_play"]
     lowest = min(baseline, *(factor["score"] for factor in factors.values()))
     floor = 0.0 if lowest >= 0 or by_chance is None else by_chance  # shares of a negative score would mean nothing
@@ -31,7 +32,7 @@ def conclude(result: Tree, fail_under: float | None) -> Tree:
     return {**result, "verdict": " ".join(sentences), "fail_under": fail_under, "passed": not failed}
 
 
-def _of_factors(result: Tree, flagged: list[str]) -> str:
+def _of_factors(result: ShortcutsResult, flagged: list[str]) -> str:
     factors, measure = result["factors"], result["measure"]
     if not flagged:
         largest = max(factor["ci95"][1] for factor in factors.values())

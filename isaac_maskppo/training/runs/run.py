@@ -8,7 +8,7 @@ import statistics
 import time
 from collections import deque
 from pathlib import Path
-from typing import Callable, Mapping, NamedTuple, Optional, Protocol, Sequence
+from typing import Callable, Mapping, Optional, Protocol, Sequence
 
 import yaml
 
@@ -16,7 +16,7 @@ from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import Stopped
 from isaac_maskppo.contracts.files import write_text
 from isaac_maskppo.contracts.grid import Grid
-from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.contracts.task import Score, Task
 from isaac_maskppo.contracts.tree import Tree, is_under, leaves
 from isaac_maskppo.training.config.inheritance import as_argument, code_arguments
 from isaac_maskppo.training.config.settings import TrainingSettings
@@ -30,15 +30,6 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SHAPES_TRAINING = ("task", "train", "mask_loss", "seed", "num_envs")
 OF_THE_MACHINE = ("task.sim.backend", "task.sim.num_threads", "task.sim.use_gpu_pipeline")
 StepWatcher = Callable[[object, Optional[Maps], Grid], None]  # given the task, and the first camera's masks
-
-
-class Score(NamedTuple):
-    """The figure that training is judged by: a mean over the latest `window` episodes."""
-
-    key: str
-    label: str
-    format: str
-    window: int
 
 
 class Learner(Protocol):

@@ -15,11 +15,11 @@ from isaac_maskppo.contracts.files import write_atomically
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
-from isaac_maskppo.explain.statewise.effect import ActionEffect
-from isaac_maskppo.explain.statewise.experience import Experience, Reading, read
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
 from isaac_maskppo.explain.statewise.transitions import Group, Transitions
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
+from isaac_maskppo.training.intent.effect import ActionEffect
+from isaac_maskppo.training.intent.experience import Experience, Reading, read
 from isaac_maskppo.training.runs.checkpoint import read_tensors
 
 FORMAT, VERSION = "isaac_maskppo critics", 1

@@ -12,6 +12,7 @@ from isaac_maskppo.contracts.tree import Tree as Figures
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Fill, Occluded
 from isaac_maskppo.explain.audit.survey import survey
 from isaac_maskppo.explain.evaluation import are_successes
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import (
     ANYTHING,
     SHARE,
@@ -24,21 +25,20 @@ from isaac_maskppo.explain.intervals import (
     wilson_interval,
 )
 from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.subject import Subject
 
 SURVEYED = ("pointing", "pointing_first_frame", "strict_pointing_first_frame", "mass", "sparseness")
 
 
-def audit_figures(subject: Subject, episodes: int, checks: Collection[str], fill: Fill) -> Figures:
+def audit_figures(inspection: Inspection, episodes: int, checks: Collection[str], fill: Fill) -> Figures:
     """Of the policy mask, or of Grad-CAM where there is none. Deletion is of pixels, which every agent has."""
-    method = METHODS["mask" if has_policy_mask(subject.agent) else "gradcam"]
-    seen = survey(subject, [method], episodes, 0, "localisation" in checks)
+    method = METHODS["mask" if has_policy_mask(inspection.agent) else "gradcam"]
+    seen = survey(inspection, [method], episodes, 0, "localisation" in checks)
     found = seen.methods[method.name]
     figures: Figures = {
         key: {"mean": found[key], "ci95": found["ci95"][key]} for key in SURVEYED if found.get(key) is not None
     }
     for key, ranking in (("drop_top20", method), ("drop_random20", METHODS["random"])) if "deletion" in checks else ():
-        scores = subject.scores(episodes, Occluded(subject, ranking, TOP_FIFTH, fill))
+        scores = inspection.scores(episodes, Occluded(inspection, ranking, TOP_FIFTH, fill))
         figures[key] = score_estimate(scores, are_successes(seen.records))
     return {"method": method.name, "figures": figures}
 

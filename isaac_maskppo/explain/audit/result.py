@@ -1,0 +1,53 @@
+"""What an audit finds, which is also what `audit.json` holds."""
+
+from __future__ import annotations
+
+from typing import Dict, List, Optional, TypedDict
+
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.explain.inspection import Provenance
+from isaac_maskppo.explain.intervals import Estimate
+
+
+class RankedMethod(Estimate):
+    """Its lead over random regions, when the top fifth of the picture is removed."""
+
+    method: str
+    beats_random: bool
+
+
+class Verdict(TypedDict):
+    supported: Optional[bool]  # of the policy mask. None where deletion was not run on one
+    summary: str
+    caveat: str
+    ranking: List[RankedMethod]  # the most faithful first
+    warnings: List[str]
+    findings: List[str]
+    tests: List[Record]  # the fields of each `Finding`
+
+
+class AuditResult(TypedDict, total=False):
+    checkpoint: str
+    simulator: str
+    episodes: int  # of each condition
+    frames: int
+    seed: int
+    checks: List[str]  # those that ran
+    skipped: Dict[str, str]  # why, by check or method
+    measure: str  # success or score
+    undisturbed: Optional[Estimate]  # None for a recording
+    seconds_per_plain_forward: float
+    titles: Dict[str, str]  # by method
+    baselines: List[str]
+    methods: Dict[str, Tree]  # pointing, sparseness and cost, by method
+    verdict: Verdict
+    provenance: Provenance
+    # Each of these is there only if its check ran.
+    fill: str
+    deletion: Dict[str, Tree]  # curves by `cells` or `pixels`, then by method
+    open_loop: Dict[str, Tree]  # curves by method, for a recording
+    inversion: Estimate
+    randomisation: Dict[str, List[Tree]]  # by method, for each layer
+    seal: Tree
+    counterfactual: List[Tree]  # for each edit

@@ -1,0 +1,196 @@
+"""The analysis behind `explain`: chooses episodes, and plays them with their maps."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Dict, List, Literal, NamedTuple, Optional, Sequence, TypedDict, cast
+
+from pydantic import Field, NonNegativeInt, field_validator
+
+from isaac_maskppo.contracts.agent import is_sealed
+from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.contracts.privacy import without_private_paths
+from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Editable, Recorded, Result, Watchable
+from isaac_maskppo.contracts.validation import MAX_EPISODES, one_or_many
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.evaluation import episodes_of
+from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
+from isaac_maskppo.explain.inspection import Inspection, Provenance
+from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
+from isaac_maskppo.explain.options import MapOptions
+
+MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
+USUAL_STEP_SECONDS = 0.1
+CUT_SHORT_NOTE = (
+    "An episode that is “cut short” met a limit on its steps, the environment's own or game_steps, so how it would "
+    "have ended is not known."
+)
+
+
+class ExplainOptions(MapOptions):
+    video: Optional[Literal["mp4", "gif"]] = "mp4"
+    episode: Optional[List[NonNegativeInt]] = Field(None, min_length=1, max_length=MOST_EPISODES)
+    outcome: Optional[str] = None
+
+    _many_episodes = field_validator("episode", mode="before")(one_or_many)
+
+    @field_validator("video", mode="before")
+    @classmethod
+    def _none_in_words(cls, value: object) -> object:
+        word = str(value).lower()
+        return None if word in ("none", "false", "no", "") else word
+
+    def sizes(self, budget: Budget) -> tuple[int, int]:
+        """How many episodes are shown at most, and how many they are among."""
+        count = len(self.episode) if self.episode else self.episodes or budget.explained
+        if count > MOST_EPISODES:
+            raise UserError(f"episodes={count} would make a page too large to open. The limit is {MOST_EPISODES}.")
+        if self.episode and (self.outcome or self.episodes):
+            raise UserError("episode names the episodes to show. Leave it out, or leave out episodes and outcome.")
+        if budget.distinct == 1 and (count > 1 or self.outcome or any(self.episode or ())):
+            raise UserError("A recording is one episode. Leave out episodes, episode and outcome.")
+        if self.episode and max(self.episode) >= MAX_EPISODES:
+            raise UserError(f"Episodes are numbered from 0 to {MAX_EPISODES - 1:,}. Give one of those.")
+        if self.episode or self.outcome:
+            return count, max(budget.evaluated, count, 1 + max(self.episode or [0]))
+        return count, count
+
+
+class EpisodeSummary(TypedDict, total=False):
+    """It also has whatever else the task's `Result` does."""
+
+    episode: int
+    steps: int
+    score: float
+    outcome: str
+    success: Optional[bool]  # None: it was cut short
+
+
+class ExplainResult(TypedDict, total=False):
+    """What `explain.json` holds."""
+
+    methods: List[str]
+    skipped: Dict[str, str]  # why, by method
+    episodes: List[EpisodeSummary]
+    against: List[EpisodeSummary]  # the second policy's, if there is one
+    provenance: Provenance
+
+
+class PolicyEpisodes(NamedTuple):
+    name: str  # of the policy
+    episodes: Sequence[Episode]
+
+
+class ExplainedEpisodes(NamedTuple):
+    result: ExplainResult
+    played: list[PolicyEpisodes]  # by the policy, and then by any that it is set against
+    titles: dict[str, str]  # by method
+    notes: list[str]  # what a reader must know of them
+    step_seconds: float
+
+
+def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Intent | None = None) -> EpisodePlan:
+    """Which episodes of an opened `inspection` to explain, and how. Under `options.outcome` it plays to find them."""
+    task = inspection.task
+    count, among = options.sizes(inspection.budget)
+    methods, skipped = choose_methods(options.methods, inspection.agent, baselines=False)
+    edit = None
+    if request := options.edit.request:
+        if not isinstance(task, Editable):
+            raise UserError("This task cannot be edited. Leave out edit.")
+        edit = task.edit(request)
+    numbers = sorted(set(options.episode or range(count)))
+    plan = EpisodePlan(numbers, among, methods, options.frames, edit and edit.apply, intent, skipped)
+    if isinstance(task, Recorded):
+        notes = [f"The agent watches {without_private_paths(task.source)}, and its actions change nothing in it."]
+    else:
+        notes = [f"Held-out episodes of {inspection.task_name}."]
+    if options.outcome:
+        numbers, played = _find(inspection, plan, options.outcome.lower().replace(" ", "_"), count)
+        notes.append(f"Of {counted(played, 'episode')} played, outcome={options.outcome} picked {len(numbers)}.")
+    if is_sealed(inspection.agent):
+        notes.append(
+            "This policy is sealed: its action comes from the windows that it is shown, and from no other pixel of "
+            "the camera. The choice of windows does look at the whole picture."
+        )
+    if edit:
+        notes.append(f"Edited at step {edit.step}: {edit.name}.")
+    notes += [f"There is no {METHODS[name].label} map: {reason}." for name, reason in skipped.items()]
+    return plan._replace(numbers=numbers, notes=notes)
+
+
+def explain_episodes(
+    inspection: Inspection, plan: EpisodePlan, scratch: Path, against: Inspection | None = None
+) -> ExplainedEpisodes:
+    """Plays `plan` with an opened `inspection`, and with the policy of `against` on the same episodes.
+
+    Their frames are kept in the empty folder `scratch`, and can be read for as long as that lasts.
+    """
+    task = inspection.task
+    names = [method.name for method in plan.methods]
+    held_out = f"{counted(len(plan.numbers), 'held-out episode')} on {task.backend}"
+    print(f"Explaining {task.source if isinstance(task, Recorded) else held_out} with {', '.join(names)}.", flush=True)
+    episodes = record_episodes(inspection, plan, scratch)
+    played = [PolicyEpisodes(inspection.name, episodes)]
+    provenance = inspection.provenance(task, inspection.seed)
+    result = ExplainResult(methods=names, skipped=dict(plan.skipped), episodes=_listed(episodes))
+    if against:
+        other = against.on(task, inspection.seed)
+        allowed = choose_methods(None, other.agent, baselines=False).methods
+        # A quick method, which has every frame; and of those, one that the first policy is shown with too.
+        shared = min(allowed, key=lambda method: (method.slow, method not in plan.methods))
+        (scratch / "other").mkdir()
+        theirs = record_episodes(other, plan._replace(methods=[shared], intent=None), scratch / "other")
+        played.append(PolicyEpisodes(other.name, theirs))
+        provenance["against"] = {"policy": without_private_paths(other.given), "sha256": other.sha256}
+        result["against"] = _listed(theirs)
+    result["provenance"] = provenance
+    notes = list(plan.notes)
+    if any(episode.record.get("outcome") == CUT_SHORT for one in played for episode in one.episodes):
+        notes.append(CUT_SHORT_NOTE)
+    seconds = task.step_seconds if isinstance(task, Watchable) else USUAL_STEP_SECONDS
+    return ExplainedEpisodes(result, played, method_titles(plan.methods), notes, seconds)
+
+
+def _find(inspection: Inspection, plan: EpisodePlan, outcome: str, count: int) -> tuple[list[int], int]:
+    """The first `count` episodes with that outcome, and how many had to be played."""
+    print(f"Looking for {counted(count, 'episode')} with outcome={outcome} among {plan.among:,}.", flush=True)
+    records: dict[int, Result] = {}
+    found: list[int] = []
+    settled = 0  # all before this one have ended
+    for number, record in episodes_of(
+        inspection.task, Player(inspection.agent), plan.among, inspection.seed, None, plan.edit
+    ):
+        records[number] = record
+        while settled in records and len(found) < count:
+            if outcome in _words(records[settled]):
+                found.append(settled)
+            settled += 1
+        if len(found) == count:
+            break
+    if not found:
+        seen = Counter(word for record in records.values() for word in _words(record))
+        counts = ", ".join(f"{word} ({times})" for word, times in seen.most_common(8))
+        raise UserError(
+            f"None of {settled:,} episodes has outcome={outcome}.{suggestion(outcome, seen)} They have: {counts}."
+        )
+    return found, settled
+
+
+def _words(record: Result) -> set[str]:
+    words = {record.get("outcome", "ended").replace(" ", "_")}
+    success = succeeded(record)
+    return words if success is None else words | {"succeeded" if success else "failed"}
+
+
+def _listed(episodes: Sequence[Episode]) -> list[EpisodeSummary]:
+    listed = []
+    for episode in episodes:
+        entry: Record = {"episode": episode.number, "steps": episode.length, **episode.record}
+        if "success" in entry:
+            entry["success"] = succeeded(episode.record)
+        listed.append(entry)
+    return cast(List[EpisodeSummary], listed)

@@ -1,0 +1,58 @@
+"""The settings that several analyses share. cfg/config.yaml says what each one means."""
+
+from __future__ import annotations
+
+import math
+from typing import List, Literal, Optional
+
+from pydantic import Field, InstanceOf, field_validator
+
+from isaac_maskppo.contracts.method import Method
+from isaac_maskppo.contracts.task import Budget, EditRequest
+from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
+from isaac_maskppo.explain.maps.methods import method_named
+
+
+class PlayOptions(Settings):
+    episodes: Optional[int] = Field(None, ge=1, le=MAX_EPISODES)
+    seed: int = Field(42, ge=0, lt=2**32)
+    num_envs: Optional[int] = Field(None, ge=1, le=MAX_ENVS)
+    game_steps: Optional[int] = Field(None, ge=10, le=1_000_000)
+    overwrite: bool = False
+
+    _unset = field_validator("episodes", "num_envs", mode="before")(unset_if_empty)
+
+    def envs_for(self, episodes: int, budget: Budget) -> int:
+        """As many as split `episodes` evenly."""
+        even = math.ceil(episodes / math.ceil(episodes / budget.side_by_side))
+        return min(episodes, self.num_envs or even)
+
+
+class EditOptions(Settings):
+    """A change to the scene or the screen, from `step` on."""
+
+    kind: Optional[Literal["add", "remove", "move", "paste"]] = None
+    step: Optional[int] = Field(None, ge=0)
+    object: Optional[str] = None
+    offset: List[float] = Field([0.08, 0.0], min_length=2, max_length=2)
+    box: Optional[List[int]] = Field(None, min_length=4, max_length=4)
+    to: Optional[List[int]] = Field(None, min_length=2, max_length=2)
+    image: Optional[str] = None
+
+    _lower_kind = field_validator("kind", mode="before")(any_case)
+
+    @property
+    def request(self) -> EditRequest | None:
+        return EditRequest(**self.model_dump()) if self.kind else None
+
+
+class MapOptions(PlayOptions):
+    methods: Optional[List[InstanceOf[Method]]] = Field(None, min_length=1)
+    frames: int = Field(100, ge=3, le=10_000)
+    edit: EditOptions = EditOptions()
+
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _looked_up(cls, value: object) -> object:
+        names = one_or_many(value)
+        return [method_named(name) for name in names] if isinstance(names, list) else names

@@ -1,0 +1,58 @@
+"""What an inspection needs to know of our own checkpoints and tasks' settings."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from functools import partial
+from typing import Mapping
+
+from torch import Tensor
+
+from isaac_maskppo.contracts.agent import Agent
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.files import digest_of
+from isaac_maskppo.contracts.machine import resolve_device
+from isaac_maskppo.contracts.observation import Record, named
+from isaac_maskppo.contracts.privacy import without_private_paths
+from isaac_maskppo.contracts.tree import Tree, is_under, leaves
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.training.config.building import build_task
+from isaac_maskppo.training.config.compose import Config, compose
+from isaac_maskppo.training.config.registry import task_defaults
+from isaac_maskppo.training.config.settings import SetupSettings
+from isaac_maskppo.training.loading import build_policy
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+
+# These change how a task is run or trained on, and not what an agent meets in evaluation.
+NO_DEPARTURE = ("name", "seed", "env", "reward", "sim.backend", "sim.num_threads", "sim.use_gpu_pipeline", "sim.mjwarp")
+
+
+def inspect_checkpoint(checkpoint: Checkpoint, given: str, device: str, needs_pictures: bool = True) -> Inspection:
+    """Its policy on `device`, with no `env` yet. `given` is how the user named it.
+
+    Its name is the experiment's, or else the run folder's or the file's.
+    """
+    path = checkpoint.path.resolve()
+    policy = build_policy(checkpoint, resolve_device(device, "rl_device"))
+    if needs_pictures and not isinstance(policy, Agent):
+        raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")
+    name = checkpoint.config.get("experiment") or (path.parent.parent.name if path.parent.name == "nn" else path.stem)
+    pictures = partial(_target_picture, checkpoint)
+    return Inspection(policy, name=name, given=given, sha256=digest_of(path), own_pictures=pictures)
+
+
+def departures_of(section: Tree, task: str) -> Record:
+    """Where a task's settings differ from its defaults, which for grasping are the benchmark scene."""
+    now, usual = leaves(section), leaves(task_defaults(task))
+    differing = [key for key in {**usual, **now} if now.get(key) != usual.get(key) and not is_under(key, NO_DEPARTURE)]
+    departures = {f"task.{key}": now.get(key) for key in differing if key == "_target_" or not key.startswith("_")}
+    return without_private_paths(departures)
+
+
+def _target_picture(checkpoint: Checkpoint) -> Mapping[str, Tensor]:
+    """Where a grasper only ever had one."""
+    saved = Config(checkpoint.config, checkpoint.choices)
+    if "target" not in saved.values.get("task", {"target": None}):
+        return {}
+    with closing(build_task(SetupSettings.picked(compose([], saved).values), 1)) as task:
+        return {name: named(task.reset()["obs"])[name][0].cpu() for name in getattr(task, "fixed_observations", ())}
