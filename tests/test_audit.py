@@ -25,6 +25,7 @@ class Cues:
 
     num_envs, backend = 100, "toy"
     observation_space = spaces.Box(0, 1, (3, 4 * CELLS, 4 * CELLS), np.float32)
+    action_space = spaces.Discrete(2)
 
     def begin_evaluation(self, seed, episodes):
         self.random = torch.Generator().manual_seed(seed)

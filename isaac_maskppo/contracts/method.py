@@ -49,11 +49,18 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
+    """A saliency method, for `register_method` or for `methods=`.
+
+    `maps` is given a `Probe` of N frames, and returns (N, h, w) of any size: the policy's map, or `Maps` of both the
+    policy and the value. `needs` has abilities of the agent, such as `Differentiable`. A `slow` method gets only a
+    sample of frames, and a `baseline` knows nothing of the agent. Pages show `title` in place of `name`.
+    """
+
     name: str
-    maps: Callable[[Probe], Maps | Tensor]  # (N, h, w) of any size; a lone tensor is the policy's
-    needs: tuple[type, ...] = ()  # abilities of the agent
-    slow: bool = False  # then it gets a sample of frames
-    baseline: bool = False  # it knows nothing of the agent
+    maps: Callable[[Probe], Maps | Tensor]
+    needs: tuple[type, ...] = ()
+    slow: bool = False
+    baseline: bool = False
     title: str = ""
 
     @property

@@ -174,9 +174,8 @@ def _find(inspection: Inspection, plan: EpisodePlan, outcome: str, count: int) -
     if not found:
         seen = Counter(word for record in records.values() for word in _words(record))
         counts = ", ".join(f"{word} ({times})" for word, times in seen.most_common(8))
-        raise UserError(
-            f"None of {settled:,} episodes has outcome={outcome}.{suggestion(outcome, seen)} They have: {counts}."
-        )
+        played = counted(settled, "episode")
+        raise UserError(f"None of {played} has outcome={outcome}.{suggestion(outcome, seen)} They have: {counts}.")
     return found, settled
 
 

@@ -26,7 +26,10 @@ MOST_STEPS = 10_000
 
 
 def check_task(task: object) -> list[str]:
-    """Takes a task, or anything that `Inspector` takes as an environment. Returns the names of its abilities."""
+    """Plays two episodes of `task`, which may be anything that `Inspector` takes as an environment.
+
+    Returns the names of its abilities, such as `Segmented`. The first fault that it finds is a `UserError`.
+    """
     if not isinstance(task, (str, gymnasium.Env, gymnasium.vector.VectorEnv)) and not hasattr(task, "step_wait"):
         missing = [name for name in MEMBERS if not hasattr(task, name)]
         if missing and not callable(task):

@@ -18,7 +18,11 @@ REMEMBERED, NEIGHBOURS, UNUSUAL = 2048, 200, 0.99  # for judging whether an acti
 
 
 class StateWiseCritics:
-    """They only read from the agent, and have their own random numbers, so they cannot change it."""
+    """One critic for each of `groups`, of states (B, state_size) and actions (B, action_size), `hidden` units wide.
+
+    A group is a predicate over `Transitions`, or `{field: value or [low, high]}`. They only read from the agent, and
+    have their own random numbers, from `seed`, so they cannot change it.
+    """
 
     def __init__(
         self, groups: Mapping[str, Group], state_size: int, action_size: int, hidden: int = 64, seed: int = 0
@@ -90,7 +94,7 @@ class StateWiseCritics:
         batch: int = 128,
         weight_decay: float = 0.0,
     ) -> StateWiseCritics:
-        """Trains from stored transitions, with a rate that falls to zero."""
+        """Takes `steps` of `update` on `data`, with a `rate` that falls to zero. Returns the critics themselves."""
         self.observe(data)
         with torch.enable_grad():
             for step in range(steps):
@@ -109,7 +113,10 @@ class StateWiseCritics:
         return q, probability
 
     def explain(self, state: Tensor, action: Tensor, agent_q: float | None = None) -> Explanation:
-        """`action` is (A,); or (n, A), for one choice that many actions amount to, and is then averaged over."""
+        """Each group's Q and probability in `state` (S,), beside the agent's own Q if that is given.
+
+        `action` is (A,); or (n, A), for one choice that many actions amount to, and is then averaged over.
+        """
         if self._seen is None:
             raise UserError("Fit the critics before asking them.")
         state = state.detach().cpu().flatten()
@@ -122,6 +129,7 @@ class StateWiseCritics:
         return Explanation(futures, agent_q, self._is_far_from_data(state, actions))
 
     def contrast(self, state: Tensor, action: Tensor, alternative: Tensor) -> Contrast:
+        """Which groups make `alternative` (A,) better or worse than `action` (A,), in `state` (S,)."""
         return contrast(self.explain(state, action), self.explain(state, alternative))
 
     def state_dict(self) -> dict[str, Any]:
