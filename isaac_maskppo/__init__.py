@@ -54,7 +54,7 @@ _HOMES = {
 
 preload_isaacgym()
 for _task in GRASP_TASKS:
-    gymnasium.register(f"{_task}-v0", "isaac_maskppo.training.gymnasium_env:GraspEnv", kwargs={"task": _task})
+    gymnasium.register(f"{_task}-v0", "isaac_maskppo.gymnasium_env:GraspEnv", kwargs={"task": _task})
 
 
 def __getattr__(name: str) -> object:

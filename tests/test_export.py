@@ -20,7 +20,7 @@ from isaac_maskppo.sim.rotations import compose, quat_conjugate, quat_rotate
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("name", ["pretrained", "pretrained-novel", "pretrained-robust", "Atari"])
+@pytest.mark.parametrize("name", ["pretrained", "pretrained-novel", "pretrained-robust", "pretrained-sealed", "Atari"])
 def test_onnxruntime_matches_torch_over_a_whole_episode(name, request, tmp_path):
     task_name = "Atari" if name == "Atari" else "PandaGraspDumbbell"
     checkpoint = request.getfixturevalue("released") if name == "Atari" else name
@@ -34,7 +34,7 @@ def test_onnxruntime_matches_torch_over_a_whole_episode(name, request, tmp_path)
     count = 1 if task_name == "Atari" else 3  # neither is the size that it was traced with
     task = isaac_maskppo.make(task_name, count, rl_device="cpu", overrides=["task.step_limit=150"] * (count == 1))
     obs, done = task.reset()["obs"], torch.zeros(1)
-    hidden = cell = np.zeros((count, policy.network.memory.hidden_channels, *policy.network.mask_shape), np.float32)
+    hidden = cell = np.zeros((count, *policy.network.state_shape), np.float32)
     while not done.any():
         images = {key: value.numpy() for key, value in (obs if isinstance(obs, dict) else {"obs": obs}).items()}
         *found, hidden, cell = session.run(None, {**images, "hidden": hidden, "cell": cell})

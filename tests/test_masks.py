@@ -1,5 +1,7 @@
 """The fast network's masks lie on what they use, and every run tests its own."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +10,13 @@ from test_audit import Cues, Wired
 from toy import toy_agent
 
 import isaac_maskppo
+from isaac_maskppo.cli.main import main
 from isaac_maskppo.explain.audit.mask_check import check_mask, judge_mask
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.models.mask_score import ContrastScore
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 
 
 def test_no_weights_make_a_thing_darker_than_its_plain_background():
@@ -95,3 +99,12 @@ def test_the_quick_recipe_learns_to_grasp_with_its_mask_on_the_dumbbell(tmp_path
     inspector = isaac_maskppo.Inspector(tmp_path, isaac_maskppo.make(num_envs=32, rl_device="cpu"))
     audit = inspector.audit(tmp_path / "audit", methods=["mask"], checks=["localisation"], episodes=32)
     assert audit["methods"]["mask"]["strict_pointing"] >= 0.85
+
+
+def test_the_central_command_says_how_long_it_will_take_before_its_first_update(tmp_path, capsys, monkeypatch):
+    def stop(agent):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(MaskPPOAgent, "queue_epoch", stop)
+    main(["train", "task=PandaGraspDumbbell", "train=MaskPPO_MaskattL", "num_envs=2", f"run_dir={tmp_path}"])
+    assert re.search(r"steps will take roughly [\d.]+ (hours|days).*recipe=quick", capsys.readouterr().out)

@@ -79,6 +79,7 @@ def test_the_policy_waits_while_the_true_critic_learns_alone(tmp_path):
     [
         ("pretrained", "imitating a teacher that reads true poses, then 1,152,000 steps of Mask PPO", "no teacher"),
         ("pretrained-ppo", "It had no teacher", "imitating"),
+        ("pretrained-sealed", "It is sealed, and reads 28 windows", "Mask PPO"),
         ("pretrained-any", "no reinforcement learning", "Mask PPO"),
         ("pretrained-novel", "A head beside the masks was taught the target's pixels", "Mask PPO"),
         ("pretrained-robust", "307,200 steps of imitating a teacher", "Mask PPO"),

@@ -87,11 +87,12 @@ def test_imitation_learns(tmp_path):
         "train.teacher.replay_episodes=32",
         "train.teacher.learning_rate=2e-3",
     )
-    common = "recipe=best", "network=fast", "num_envs=32", "episodes=1", "rl_device=cpu", f"run_dir={tmp_path}"
+    common = "recipe=best", "network=fast", "num_envs=32", "episodes=64", "rl_device=cpu", f"run_dir={tmp_path}"
     with mock.patch.object(GraspPlanner, "__init__", with_the_shipped_odds(GraspPlanner.__init__)):
-        maskppo("train", *common, *taught, "train.teacher.imitation_until_step=100%", "max_steps=3840")
+        maskppo("train", *common, *taught, "train.teacher.imitation_until_step=100%", "max_steps=5760")
     first, *_, last = logged(tmp_path)
     assert last["losses/imitation"] < 0.6 * first["losses/imitation"]
+    assert read_json(tmp_path / "eval.json")["success_rate"] >= 0.45  # random play has 0.04
 
 
 def with_the_shipped_odds(start):

@@ -28,7 +28,7 @@ COMMANDS = {  # its arguments, and what it does
 PLAYING = ("eval", "explain", "audit", "shortcuts", "compare", "intent", "quiz")
 MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("train", "eval", "explain", "audit", "shortcuts", "intent", "quiz", "export", "bench"): {
-        "checkpoint": "A file, a run folder, or pretrained[-ppo|-robust|-any|-novel]",
+        "checkpoint": "A file, a run folder, or pretrained[-ppo|-sealed|-robust|-any|-novel]",
     },
     ("eval", "explain", "audit", "shortcuts"): {
         "policy": "In place of a checkpoint: sb3:FILE, torch:FILE, FILE.onnx or MODULE:FUNCTION. To score a script: "

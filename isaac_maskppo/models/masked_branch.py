@@ -15,6 +15,7 @@ class BranchOutput(NamedTuple):
     mask: Tensor | None  # (B, h, w)
     features: Tensor  # (B, h * w, channels), before the mask
     context: Tensor | None  # (B, width): what the first linear layer gets from elsewhere
+    hidden: Tensor | None = None  # (B, width): a sealed branch's first layer
 
     def rows(self, which: slice) -> BranchOutput:
         mask, context = (None if part is None else part[which] for part in (self.mask, self.context))

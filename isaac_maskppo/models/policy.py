@@ -6,7 +6,6 @@ import copy
 from typing import Iterator, Mapping
 
 import torch
-from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Layer, Maps, MaskEdit, PolicyOutput, Response, SealedOutput
 from isaac_maskppo.contracts.grid import Grid
@@ -17,10 +16,6 @@ from isaac_maskppo.contracts.scrambling import scramble
 from .actor_critic import MaskedActorCritic, NetworkOutput
 
 NOT_FROM_PICTURE_TO_ACTION = ("value.", "target_", "vector_", "policy.context")
-
-
-def invert(mask: Tensor) -> Tensor:
-    return 1 - mask  # equation 8
 
 
 class NetworkPolicy(Player):

@@ -74,11 +74,11 @@ class SealedNetwork(CameraNetwork):
             beside = remembered.reshape(-1, MEMORY_CHANNELS)
             if seen.context is not None:
                 beside = torch.cat([beside, seen.context], 1)
-            action, _ = self.policy(cells, powers, weights, beside)
-            value, value_weights = self.value(cells, powers, weights, beside)
+            action, _, policy_hidden = self.policy(cells, powers, weights, beside)
+            value, value_weights, value_hidden = self.value(cells, powers, weights, beside)
         return NetworkOutput(
-            policy=BranchOutput(action, choice.on_grid(weights, self.mask_shape), cells, None),
-            value=BranchOutput(value, choice.on_grid(value_weights, self.mask_shape), cells, None),
+            policy=BranchOutput(action, choice.on_grid(weights, self.mask_shape), cells, None, policy_hidden),
+            value=BranchOutput(value, choice.on_grid(value_weights, self.mask_shape), cells, None, value_hidden),
             state=state,
             chosen=choice.on_grid(torch.ones_like(weights), self.mask_shape) > 0,
         )

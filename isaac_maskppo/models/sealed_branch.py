@@ -18,8 +18,8 @@ class SealedBranch(nn.Module):
         self.linear = nn.Linear(width + 2 * LOCATION + remembered + context, hidden)
         self.output_layer = nn.Linear(hidden, outputs)
 
-    def forward(self, cells: Tensor, powers: Tensor, weights: Tensor, beside: Tensor) -> tuple[Tensor, Tensor]:
-        """The output (B, outputs), and its own weights (B, K), which are at most 1.
+    def forward(self, cells: Tensor, powers: Tensor, weights: Tensor, beside: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The output (B, outputs), its own weights (B, K), which are at most 1, and its first layer (B, hidden).
 
         `cells` is (B, K, width), `powers` their `position_powers`, and `beside` the memory and the context.
         """
@@ -27,4 +27,4 @@ class SealedBranch(nn.Module):
         own = (logits - logits.amax(1, keepdim=True)).exp() * (weights > 0)
         places = [location_of(pooled(powers[:, :, 1:], one)) for one in (weights, own)]
         hidden = self.linear(torch.cat([pooled(cells, own), *places, beside], 1))
-        return self.output_layer(nn.functional.leaky_relu(hidden)), own
+        return self.output_layer(nn.functional.leaky_relu(hidden)), own, hidden

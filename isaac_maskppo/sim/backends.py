@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.importing import how_to_install
@@ -15,21 +15,26 @@ if TYPE_CHECKING:
     from isaac_maskppo.sim.settings import Placement, SimSettings
     from isaac_maskppo.sim.simulator import Simulator
 
+
+class Backend(NamedTuple):
+    simulator: str  # its class, in the `simulator` module of the folder that has the back end's name
+    library: str  # that it imports
+
+
 BACKENDS = {
-    "isaacgym": ("isaac_maskppo.sim.isaacgym.simulator", "IsaacGymSimulator"),
-    "mujoco": ("isaac_maskppo.sim.mujoco.simulator", "MujocoSimulator"),
-    "physx": ("isaac_maskppo.sim.physx.simulator", "PhysxSimulator"),
-    "mjwarp": ("isaac_maskppo.sim.mjwarp.simulator", "MjwarpSimulator"),
+    "isaacgym": Backend("IsaacGymSimulator", "isaacgym"),
+    "mujoco": Backend("MujocoSimulator", "mujoco"),
+    "physx": Backend("PhysxSimulator", "sapien"),
+    "mjwarp": Backend("MjwarpSimulator", "mujoco_warp"),
 }
-EXTRA_MODULES = {"physx": "sapien", "mjwarp": "mujoco_warp"}
 GET_ISAACGYM = "Download Preview 4 from https://developer.nvidia.com/isaac-gym (it needs Python 3.8 and an NVIDIA GPU)"
 
 
 def is_installed(backend: str) -> bool:
     if backend == "mujoco":
         return bool(find_spec("mujoco") and find_spec("mujoco.batch"))
-    if backend in EXTRA_MODULES:
-        return bool(find_spec(EXTRA_MODULES[backend]))
+    if backend != "isaacgym":
+        return bool(find_spec(BACKENDS[backend].library))
     spec = find_spec("isaacgym")
     # The unpacked download, or a package of type stubs, is a folder of that name with nothing to run.
     return spec is not None and spec.origin is not None
@@ -62,9 +67,9 @@ def choose_backend(requested: str) -> str:
                 "The MuJoCo back end needs MuJoCo 4.2, which needs Python 3.11 or later. On older Pythons, use "
                 f"Isaac Gym. {GET_ISAACGYM}."
             )
-    elif backend in EXTRA_MODULES:
+    elif backend != "isaacgym":
         if not is_installed(backend):
-            raise UserError(f"{how_to_install(EXTRA_MODULES[backend])} (Python 3.11 or later), or use sim=mujoco.")
+            raise UserError(f"{how_to_install(BACKENDS[backend].library)} (Python 3.11 or later), or use sim=mujoco.")
     elif not is_installed("isaacgym"):
         raise UserError(f"Isaac Gym is not installed. {GET_ISAACGYM}, or use sim=mujoco.")
     elif isaacgym_failure():
@@ -78,5 +83,5 @@ def choose_backend(requested: str) -> str:
 def create_simulator(
     backend: str, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement
 ) -> Simulator:
-    module, name = BACKENDS[backend]
-    return getattr(importlib.import_module(module), name)(scene, settings, num_envs, placement)
+    module = importlib.import_module(f"{__package__}.{backend}.simulator")
+    return getattr(module, BACKENDS[backend].simulator)(scene, settings, num_envs, placement)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Dict, Literal, NamedTuple, Tuple, Union
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from isaac_maskppo.contracts.validation import Settings
+from isaac_maskppo.sim.backends import BACKENDS
 
 
 class WarpBuffers(Settings):
@@ -16,7 +17,7 @@ class WarpBuffers(Settings):
 
 
 class SimSettings(Settings):
-    backend: Literal["auto", "isaacgym", "mujoco", "physx", "mjwarp"] = "auto"
+    backend: str = "auto"
     dt: float = Field(ge=0.001, le=0.02)  # s
     up_axis: Literal["z"] = "z"
     gravity: Tuple[float, float, float] = (0.0, 0.0, -9.81)
@@ -25,6 +26,13 @@ class SimSettings(Settings):
     use_gpu_pipeline: bool = True  # Isaac Gym's
     substeps: int = Field(2, ge=1)  # this and the next are for both PhysX back ends
     physx: Dict[str, Union[bool, int, float]] = {}
+
+    @field_validator("backend")
+    @classmethod
+    def _registered(cls, name: str) -> str:
+        if name not in ("auto", *BACKENDS):
+            raise ValueError(f"choose from auto, {', '.join(BACKENDS)}")
+        return name
 
 
 class Placement(NamedTuple):

@@ -17,5 +17,5 @@ train:
     batch_episodes: 8
     sigma_after: 0.2
   params:
-    network: {width: 32, surround_layers: 3, pooling: true}
+    network: {width: 32, surround_layers: 3}
     config: {learning_rate: 2.0e-4, lr_schedule: linear, gamma: 1.0, tau: 0.8, mini_epochs: 1, critic_coef: 4.0}

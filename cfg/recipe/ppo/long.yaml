@@ -9,8 +9,12 @@ train:
   hurry: true
   retry_failures: true
   true_critic: {enabled: true, replay_steps: 150000}
+  _pooled_: {fast: true}  # the other networks cannot
   params:
-    network: {width: 32, surround_layers: 3}
+    network:
+      width: 32
+      surround_layers: 3
+      pooling: ${oc.select:train._pooled_.${network},false}
     config:
       learning_rate: 6.0e-4
       lr_schedule: linear

@@ -11,6 +11,7 @@ from isaac_maskppo.contracts.observation import Memory, Observation, named
 from isaac_maskppo.contracts.task import Branchable, Snapshot
 from isaac_maskppo.explain.statewise.transitions import Transitions
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
+from isaac_maskppo.models.masked_branch import BranchOutput, MaskedBranch
 
 # Other actions tried from each of an episode's last steps, the very last first, and one from any step before those.
 # One action seldom changes the ending, least of all an early one, which is also the dearest to play out.
@@ -44,15 +45,19 @@ class Experience(NamedTuple):
 @torch.no_grad()
 def read(network: MaskedActorCritic, obs: Observation, state: Memory | None, time: int, length: int) -> Reading:
     output, image = network(obs, state), named(obs)[next(iter(network.grids))].permute(0, 3, 1, 2) / 255
-    hidden = [
-        branch.first_layer(result.features, result.mask, result.context)
-        for branch, result in ((network.policy, output.policy), (network.value, output.value))
-    ]
+    hidden = [_first_layer(network.policy, output.policy), _first_layer(network.value, output.value)]
     action = network.head.mode(output.policy.output)
     thumbnail = nn.functional.adaptive_avg_pool2d(image, THUMBNAIL).flatten(1).to(action.device)
     clock = nn.functional.one_hot(torch.full_like(action[:, 0], time).long(), length)
     features = torch.cat([thumbnail, *hidden, clock, action, output.value.output], 1)
     return Reading(features.cpu(), action.cpu(), output.state)
+
+
+def _first_layer(branch: nn.Module, result: BranchOutput) -> Tensor:
+    if isinstance(branch, MaskedBranch):
+        return branch.first_layer(result.features, result.mask, result.context)
+    assert result.hidden is not None
+    return result.hidden
 
 
 def play_through(task: Branchable, network: MaskedActorCritic) -> tuple[list[Turn], dict[str, Tensor], Tensor]:

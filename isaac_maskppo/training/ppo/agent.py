@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import Any, Mapping, Sequence
 
 import torch
@@ -26,6 +27,7 @@ FINAL_RATE = 1e-6  # where rl-games' linear schedule ends
 
 class MaskPPOAgent(A2CAgent):
     last_lr: float
+    rollout_seconds: float | None = None  # of the one that calibrated a new network
     ranks = Ranks()
     true_critic: TrueCritic | None = None
 
@@ -184,7 +186,10 @@ class MaskPPOAgent(A2CAgent):
 
     def _calibrate(self) -> None:
         """Sets BatchNorm's statistics once, from a rollout of the untrained policy."""
-        self.masked.agent.calibrate(self._by_name(self.play_steps_rnn()["obses"]))
+        start = time.monotonic()
+        obs = self._by_name(self.play_steps_rnn()["obses"])
+        self.rollout_seconds = time.monotonic() - start
+        self.masked.agent.calibrate(obs)
         self.rollout.count_episodes()
 
     def _follow_schedules(self) -> None:

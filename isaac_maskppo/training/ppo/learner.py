@@ -27,6 +27,7 @@ from isaac_maskppo.plugins.microbatches import microbatch_size
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
+from isaac_maskppo.training.ppo.estimate import learning_seconds
 from isaac_maskppo.training.ppo.inputs import assign_inputs, check_actions, interface_of
 from isaac_maskppo.training.ppo.observer import TrainingObserver, fair_scores
 from isaac_maskppo.training.ppo.registration import FlatActions, register
@@ -34,6 +35,7 @@ from isaac_maskppo.training.ppo.settings import TeacherSettings, TrainSettings, 
 from isaac_maskppo.training.ppo.teacher_stages import BYTES_PER_KEPT_EPISODE, TeacherStages, teacher_state_of
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.progress import LONG_RUN_SECONDS, duration
 from isaac_maskppo.training.runs.ranks import Follower, Ranks
 from isaac_maskppo.training.runs.run import Run, Score, StepWatcher
 
@@ -119,6 +121,7 @@ class PpoLearner(TrainingObserver):
     def before_training(self, agent: MaskPPOAgent) -> None:
         self._scores.clear()  # of the rollout that calibrated BatchNorm
         if not self._teacher_stages:
+            self._warn_of_a_long_run(agent)
             self._run.start(self._state)
         elif isinstance(self._run, Run) and agent.frame < agent.max_frames:
             self._run.begin_stage("PPO takes over", agent.max_frames)
@@ -148,6 +151,20 @@ class PpoLearner(TrainingObserver):
         if self._teachable:
             means["info/dense_weight"] = self._teachable.dense_weight
         self._run.update(agent.frame, means, [score for scores in scored for score in scores])
+
+    def _warn_of_a_long_run(self, agent: MaskPPOAgent) -> None:
+        if self._cfg.recipe != "paper" or agent.rollout_seconds is None or self._ranks.own:
+            return
+        steps = self._cfg.last_step / self._ranks.total
+        seconds = steps * agent.rollout_seconds / agent.batch_size
+        if seconds > LONG_RUN_SECONDS / 100:  # or the whole cannot be long, and is not worth timing
+            seconds += steps * agent.mini_epochs_num * learning_seconds(agent.masked.agent, agent.obs["obs"])
+        if seconds > LONG_RUN_SECONDS:
+            print(
+                f"All {self._cfg.last_step:,} steps will take roughly {duration(seconds)} on this machine. "
+                "recipe=quick gives a working agent in minutes.",
+                flush=True,
+            )
 
     def _teacher_section(self) -> Tree | None:
         teacher, resumed = self._cfg.train.get("teacher"), self._resumed
