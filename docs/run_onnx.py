@@ -6,5 +6,5 @@ inputs = {"target": np.array(PIL.Image.open(io.BytesIO(base64.b64decode(next(ite
 inputs["hidden"] = inputs["cell"] = np.zeros((1, *agent.get_inputs()[-1].shape[1:]), np.float32)  # for each episode
 for step in range(12):
     inputs["camera"] = np.zeros((1, 128, 128, 3), np.uint8)  # your RGB frame goes here
-    action, value, policy_mask, value_mask, inputs["hidden"], inputs["cell"] = agent.run(None, inputs)
+    action, value, policy_mask, *_, inputs["hidden"], inputs["cell"] = agent.run(None, inputs)
     print(step, action[0], value[0], policy_mask[0].max())

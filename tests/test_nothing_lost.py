@@ -106,7 +106,7 @@ def test_with_nothing_to_train_nothing_is_touched(tmp_path, refused, capsys):
 def test_a_run_stopped_before_its_report_gets_it_and_keeps_its_checkpoint(tmp_path, monkeypatch):
     maskppo("train", *OUTAGE, f"run_dir={tmp_path}")
     with monkeypatch.context() as patch:
-        patch.setattr("isaac_maskppo.cli.train.read_checkpoint", lambda path: signal.raise_signal(signal.SIGINT))
+        patch.setattr("isaac_maskppo.cli.run_ending.read_checkpoint", lambda path: signal.raise_signal(signal.SIGINT))
         assert main(["train", f"checkpoint={tmp_path}", "max_steps=120"]) == 130
     before = snapshot(tmp_path / "nn")
     assert read_json(tmp_path / "eval.json")["step"] == 60

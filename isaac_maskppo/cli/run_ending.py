@@ -1,0 +1,99 @@
+"""What ends a training run: held-out episodes, the test of its mask, and the report."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+
+import torch
+
+from isaac_maskppo.cli import eval as eval_command
+from isaac_maskppo.contracts.agent import Gridded, Masked
+from isaac_maskppo.contracts.files import write_json
+from isaac_maskppo.contracts.task import Scripted, Task, Watchable
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
+from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
+from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.reports.recorder import EpisodeRecorder
+from isaac_maskppo.reports.run_report import Training, write_report
+from isaac_maskppo.training.config.building import build_task, task_class
+from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.training.inspecting import departures_of, inspect_checkpoint
+from isaac_maskppo.training.runs.checkpoint import read_checkpoint
+from isaac_maskppo.training.runs.folder import RunFolder
+from isaac_maskppo.training.runs.metrics import read_thinned
+from isaac_maskppo.training.runs.recipe_changes import recipe_changes
+from isaac_maskppo.training.runs.run import Learner
+from isaac_maskppo.training.runs.wandb_log import WandbLog
+
+EPISODES_SHOWN = 4
+CHECKED_EPISODES = 128  # of each condition of the mask's test
+CHECKED_STEPS = 8000  # likewise, where episodes have no fixed length
+CHECKED_EPISODE_STEPS = 300
+
+
+def conclude(
+    settings: TrainingSettings,
+    choices: dict[str, str],
+    learner: Learner,
+    folder: RunFolder,
+    name: str,
+    wandb: WandbLog | None,
+) -> None:
+    episodes, seed = settings.episodes or budget_of(task_class(settings)).evaluated, EVALUATION_SEED
+    checkpoint = read_checkpoint(folder.last)
+    given = f"{folder.path.name}/nn/last.pth"
+    inspection = inspect_checkpoint(checkpoint, given, settings.rl_device, needs_pictures=False)
+    grid = next(iter(inspection.policy.grids.values())) if isinstance(inspection.policy, Gridded) else None
+    print(f"Playing {counted(episodes, 'held-out episode')}.", flush=True)
+    with ExitStack() as stack:
+        task = stack.enter_context(closing(learner.evaluation_task(episodes)))
+        policy = eval_command.policy_on(task, inspection, seed)
+        with ExitStack() as filming:
+            recorder = None
+            if isinstance(task, Watchable):
+                recorder = filming.enter_context(EpisodeRecorder(task, min(EPISODES_SHOWN, episodes), grid))
+            records = play(task, policy, episodes, seed, recorder)
+        summary = {**summarise(task, records, seed), "simulator": task.backend, "step": checkpoint.step}
+        print(f"{choices['train']}: {task.describe(summary)}", flush=True)
+        if isinstance(inspection.policy, Masked) and inspection.policy.masked_branches:
+            summary["mask_check"] = checked = _check_mask(settings, task, inspection, episodes)
+            print(checked["text"], flush=True)
+        departures = departures_of(settings.task, choices["task"])
+        evaluated = {key: value for key, value in departures.items() if not key.startswith("task.randomize")}
+        own = {"task": choices["task"], "training_seed": settings.seed, "departures_in_training": departures}
+        details = {"provenance": {**inspection.provenance(task, seed), "departures": evaluated, **own}}
+        listed = {"results": [{"episode": number, **record} for number, record in enumerate(records)]}
+        write_json(folder.path / "eval.json", {**summary, **details, **listed})
+        scripts = (
+            {name: task.scripted_policy(name, seed) for name in task.baselines} if isinstance(task, Scripted) else {}
+        )
+        summary["baselines"] = {name: evaluate(task, script, episodes, seed) for name, script in scripts.items()}
+    write_json(folder.path / "eval.json", {**summary, **details, **listed})
+    folder.remove_episodes()
+    animations = recorder.write(folder.path / "videos") if recorder else []
+    training = Training(choices, recipe_changes(checkpoint), checkpoint.progress.get("first_step", 0))
+    filmed = list(zip(records, animations))
+    write_report(
+        folder.path, name, training, learner.score, {**summary, **details}, filmed, read_thinned(folder.metrics)
+    )
+    print(f"Report: {folder.path / 'report.html'}")
+    if wandb:
+        wandb.evaluation(summary)
+        for path in animations:
+            wandb.video(path, f"masks/{path.stem}")
+
+
+def _check_mask(settings: TrainingSettings, task: Task, inspection: Inspection, episodes: int) -> MaskCheck:
+    episodes = min(episodes, CHECKED_EPISODES, budget_of(task).distinct or episodes)
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        if "step_limit" not in settings.task:
+            return check_mask(inspection.on(task, EVALUATION_SEED), episodes)
+        limit = min(settings.game_steps or settings.task["step_limit"], CHECKED_EPISODE_STEPS)
+        shortened_task = build_task(settings.model_copy(update={"game_steps": limit}), min(episodes, task.num_envs))
+        inspection = inspection.on(stack.enter_context(closing(shortened_task)), EVALUATION_SEED)
+        if episodes * limit > CHECKED_STEPS:
+            episodes = inspection.episodes_within(CHECKED_STEPS, LEAST_TO_JUDGE, episodes)
+        return check_mask(inspection, episodes)
