@@ -36,7 +36,7 @@ def test_the_network_matches_the_authors_recorded_forward_pass(released, referen
         isaac_maskppo.load_policy(released, "cpu").network,
     )
     with torch.no_grad():
-        policy, value, _ = network(torch.from_numpy(recorded["inputs"]), steps=24)
+        policy, value, *_ = network(torch.from_numpy(recorded["inputs"]), steps=24)
     ours = {"logits": policy.output, "value": value.output[:, 0], "policy_mask": policy.mask, "value_mask": value.mask}
     for name, found in ours.items():
         np.testing.assert_allclose(found, recorded[name], atol=1e-4, rtol=0)

@@ -88,7 +88,7 @@ def test_a_heading_does_not_depend_on_its_batch():
 
 
 def test_training_never_draws_a_held_out_layout():
-    half_heights = make(1).stock.half_sizes([0] * 50)[..., 2]
+    half_heights = make(1).objects.half_sizes([0] * 50)[..., 2]
     held_out = drop_poses(half_heights, LayoutIds(range(50), 42, True))
     assert held_out[..., :2].abs().max() <= 0.13
     for seed in (0, 1, 42, 43):
