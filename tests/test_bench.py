@@ -10,11 +10,11 @@ from isaac_maskppo.bench.timing import stage
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
 
 
-@pytest.fixture(params=["paper", "fast"])
+@pytest.fixture(params=[{"size": "paper"}, {"size": "fast"}, {"size": "fast", "pooling": True}])
 def network_and_obs(request):
     obs = {key: torch.randint(256, (6, 32, 32, 3), dtype=torch.uint8) for key in ("camera", "target")}
     obs["target"][:] = obs["target"][0].clone()
-    network = GraspNetwork(NetworkSettings(size=request.param), dict.fromkeys(obs, (32, 32, 3)), 3)
+    network = GraspNetwork(NetworkSettings(**request.param), dict.fromkeys(obs, (32, 32, 3)), 3)
     network.calibrate(obs)
     return network, obs
 

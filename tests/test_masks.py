@@ -47,7 +47,9 @@ def test_a_run_with_a_linear_score_trains_on_with_it(tmp_path):
 
 def test_rl_games_own_agent_restores_a_linear_score_with_its_optimiser(tmp_path):
     def agent_of(linear):
-        agent = toy_agent(tmp_path, network={"size": "fast"}, algo="a2c_continuous", max_epochs=1 + (not linear))
+        needed = {"lr_schedule": None, "normalize_input": False, "normalize_advantage": True, "clip_value": False}
+        needed.update(entropy_coef=0, bounds_loss_coef=0, max_epochs=1 if linear else 2)
+        agent = toy_agent(tmp_path, network={"size": "fast"}, algo="a2c_continuous", **needed)
         for module in agent.model.modules():
             if linear and isinstance(module, ContrastScore):
                 module.weight.data = module.weight.data[:1].clone()

@@ -169,19 +169,54 @@ def test_the_page_shows_the_picture_as_the_policy_got_it(tmp_path, open_page):
     assert np.abs(np.reshape(drawn, (128, 128, 4))[..., :3] - expected).max() <= 1
 
 
-@pytest.mark.parametrize("task", ["PandaGraspDumbbell", "PandaGraspAny", "PandaGraspNovel"])
-def test_it_trains_on_each_grasping_task(task, tmp_path):
-    common = "train", *TINY, f"task={task}", "train=MaskPPO_Sealed"
+@pytest.mark.parametrize(
+    ("task", "modulated"),
+    [
+        ("task=PandaGraspDumbbell", False),
+        ("task.target=[dumbbell,wrap]", True),
+        ("task=PandaGraspAny", True),
+        ("task=PandaGraspNovel", True),
+    ],
+)
+def test_it_trains_on_each_grasping_task_and_a_changing_target_steers_its_choice(task, modulated, tmp_path):
+    maskppo("train", *TINY, task, "train=MaskPPO_Sealed", "max_iterations=2", f"run_dir={tmp_path}")
+    policy = isaac_maskppo.load_policy(tmp_path, "cpu")
+    assert policy.windows == 24 and (policy.network.target_modulation is not None) == modulated
+
+
+def test_it_resumes_exactly_and_keeps_its_layers_on_another_task(tmp_path):
+    common = (
+        "train",
+        *TINY,
+        "train=MaskPPO_Sealed",
+        "train.params.config.lr_schedule=null",
+        "task.reward.dense_weight=0",
+    )
+    common += ("train.params.config.discount_ramp=null",)
     maskppo(*common, "max_iterations=2", f"run_dir={tmp_path}/whole")
-    whole = open_checkpoint(tmp_path / "whole")
-    assert whole.config["train"]["params"]["network"]["modulation"] == (task != "PandaGraspDumbbell")
-    assert isaac_maskppo.load_policy(tmp_path / "whole", "cpu").windows == 24
+    for iterations in (1, 2):
+        maskppo(*common, f"max_iterations={iterations}", f"run_dir={tmp_path}/parts", "resume=true")
+    whole, parts = (open_checkpoint(tmp_path / name).state["model"] for name in ("whole", "parts"))
+    assert all(weight.equal(parts[name]) for name, weight in whole.items())
+    maskppo("train", f"checkpoint={tmp_path}/whole", "task=PandaGraspAny", "max_steps=72", f"run_dir={tmp_path}/any")
+    assert open_checkpoint(tmp_path / "any").state["model"].keys() == whole.keys()
 
 
-def test_a_mask_loss_or_no_mask_is_refused(refused):
+def test_what_cannot_work_with_a_seal_is_refused(refused):
     sealed = "train", *TINY, "train=MaskPPO_Sealed"
     assert "sealed" in refused(*sealed, "mask_loss.weight=0.1")
     assert "masks=false" in refused(*sealed, "train.params.network.masks=false")
+    assert "always pools" in refused(*sealed, "train.params.network.pooling=true")
+    assert "soft masks" in refused("bench", "train=MaskPPO_Sealed")
+
+
+@pytest.mark.system
+def test_the_other_commands_take_it(tmp_path):
+    sizes = "episodes=1", "num_envs=2", "intent.fit_episodes=2", "intent.check_episodes=0", "intent.branch_states=0"
+    maskppo("intent", "checkpoint=pretrained-sealed", *sizes, f"out={tmp_path}")
+    maskppo("shortcuts", "checkpoint=pretrained-sealed", "episodes=2", "factors=[grey]", f"out={tmp_path}")
+    maskppo("compare", "pretrained-sealed", "pretrained-ppo", "episodes=2", f"out={tmp_path}")
+    assert all(read_json(tmp_path / f"{name}.json")["provenance"] for name in ("intent", "shortcuts", "compare"))
 
 
 @pytest.mark.system

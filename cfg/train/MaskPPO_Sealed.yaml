@@ -5,8 +5,8 @@ defaults:
   - _self_
 
 train:
-  _modulated_: {any: true}  # where the target changes, its picture must have a say in the choice of windows
   params:
     network:
       windows: 24
-      modulation: ${oc.select:train._modulated_.${oc.select:task.target,none},false}
+      modulation: null  # null: wherever the target's picture changes, so that it has a say in the choice of windows
+      pooling: false  # a soft mask's

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.models.gated_memory import GatedMemory
 from isaac_maskppo.models.locating_branch import LocatingBranch, rationed
+from isaac_maskppo.models.pooling_branch import PoolingBranch
 
 
 class PlainNetwork(nn.Module):
@@ -66,7 +67,10 @@ def _extract(blocks: Any, images: Tensor) -> Tensor:
 def _branch(branch: Any, maps: Tensor, context: Tensor) -> Tensor:
     if isinstance(branch, LocatingBranch) and branch.attention and branch.context:
         mask = rationed(branch.attention(maps.flatten(2).transpose(0, 1))).sigmoid().view_as(maps[:, :1])
-        first = branch.linear((branch.features(maps).relu() * mask).flatten(1))
+        masked = branch.features(maps).relu() * mask
+        first = branch.linear(masked.flatten(1))
+        if isinstance(branch, PoolingBranch) and branch.pooled:
+            first = first + branch.pooled(masked.sum((2, 3)) / (mask.sum((2, 3)) + 1))
         return branch.tail(first + branch.beside_features(mask, branch.context(context)))
     masked = branch.features(maps).relu() * branch.attention(maps).sigmoid()
     return branch.tail(branch.linear(masked.permute(0, 2, 3, 1).flatten(1)) + branch.context(context))

@@ -45,8 +45,8 @@ class StageSettings(SetupSettings):
 def benchmark(*arguments: str) -> None:
     cfg = settings_for("bench", StageSettings, load_config(arguments).config, also=["recipe"])
     section = cfg.train.get("params", {}).get("network", {})
-    if not section.get("masks") or "target" not in cfg.task:
-        raise UserError("bench times Mask PPO on the grasping task. Leave out task and train.")
+    if not section.get("masks") or section.get("windows") or "target" not in cfg.task:
+        raise UserError("bench times Mask PPO, with soft masks, on the grasping task. Leave out task and train.")
     if not cfg.out:
         _measure(cfg, section)
         return

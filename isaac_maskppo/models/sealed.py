@@ -37,6 +37,8 @@ class SealedNetwork(CameraNetwork):
     ) -> None:
         if not settings.masks:
             raise UserError("The network's windows are chosen by its mask. Leave out windows, or masks=false.")
+        if settings.pooling:
+            raise UserError("The network's pooling is for soft masks: a sealed one always pools. Leave it out.")
         super().__init__(settings, shapes, actions, discrete)
         self._layers = FAST_LAYERS if settings.size == "fast" else PAPER_LAYERS
         self.register_buffer("powers", position_powers(self.mask_shape), persistent=False)

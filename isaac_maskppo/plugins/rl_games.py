@@ -128,6 +128,8 @@ class RlGamesNetwork(nn.Module):
 
     def note_update(self, output: NetworkOutput) -> None:
         settings = self.settings.mask_loss
+        if not self.scheduled and self.settings.windows:  # only ours moves the seal's reference
+            raise UserError("The network's windows need `algo: {name: mask_ppo}`. Use that, or leave them out.")
         if not self.scheduled and settings.weight and settings.start_step:
             raise UserError("mask_loss.start_step needs `algo: {name: mask_ppo}`. With other algorithms, set it to 0.")
         branches = {"policy": output.policy, "value": output.value}

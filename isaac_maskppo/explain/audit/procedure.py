@@ -127,10 +127,11 @@ def run_checks(inspection: Inspection, episodes: int, options: AuditOptions, say
         result["randomisation"] = randomisation(agent, seen.samples, of_policy, inspection.seed)
     if "seal" in checks:
         say("the seal")
-        result["seal"] = {"fill": options.fill, **changes_outside(seen.samples, options.fill)}
+        blank: Fill = "mean" if options.fill == "blur" else options.fill  # a blurred picture still shows the rest
+        result["seal"] = {"fill": blank, **changes_outside(seen.samples, blank)}
         if not recorded:
             undisturbed = np.array([record["score"] for record in seen.records])
-            result["seal"].update(blanked_play(inspection, undisturbed, options.fill, binary))
+            result["seal"].update(blanked_play(inspection, undisturbed, blank, binary))
     if edits:
         say("counterfactual edits")
         result["counterfactual"] = [counterfactual(inspection, episodes, edit, binary) for edit in edits]

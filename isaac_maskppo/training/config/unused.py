@@ -50,7 +50,7 @@ NEEDS = (
     Need(
         tuple(f"mask_loss.{key}" for key in ("threshold", "reference", "start_step", "every")),
         lambda v: v["mask_loss"]["weight"],
-        "The mask loss is off: set mask_loss.weight",
+        "The mask loss is off: for a soft mask, set mask_loss.weight",
     ),
     Need(
         tuple(

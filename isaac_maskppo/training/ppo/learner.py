@@ -73,6 +73,9 @@ class PpoLearner(TrainingObserver):
             raise UserError("train.hurry, train.teacher and train.true_critic are for grasping. Leave them out.")
         seen = assign_inputs(params["network"], task.observation_space)
         parts = spaces_by_name(task.observation_space)
+        if params["network"].get("modulation", False) is None:
+            target = params["network"].get("target_key", "target")
+            params["network"]["modulation"] = target in parts and target not in getattr(task, "fixed_observations", ())
         self._check_memory(sized, teacher, device, sum(map(spaces.flatdim, parts.values())))
         if check_actions(task.action_space):
             params["network"]["discrete"] = True

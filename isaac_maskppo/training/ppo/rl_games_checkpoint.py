@@ -26,6 +26,11 @@ def from_rl_games(path: Path, contents: Mapping[str, object]) -> Checkpoint:
     assert isinstance(saved, Mapping)
     model = {str(key).replace(COMPILED, ""): value for key, value in saved.items()}
     weights = {key[len(PREFIX) :]: value for key, value in model.items() if key.startswith(PREFIX)}
+    if "seal.reference" in weights:
+        raise UserError(
+            f"{path} is a sealed network, and rl-games does not record how many windows it reads. Open it with "
+            "rl-games' player, or train with `maskppo train train=MaskPPO_Sealed`."
+        )
     try:
         network, interface = _network(weights), _interface(weights)
     except (KeyError, AttributeError, IndexError) as error:

@@ -8,6 +8,7 @@ from isaac_maskppo.training.config.settings import shares_to_steps
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 
 OF_LEARNING = ("network", "max_steps", "num_envs", "sigma", "game_steps", "mask_loss", "train", "task.reward")
+MODULATION = "train.params.network.modulation"
 # What PPO fills in for a task with one camera and nothing else, where the recipe leaves it open.
 FILLED_IN: Tree = {
     "train.params.network.camera_key": "camera",
@@ -27,4 +28,5 @@ def recipe_changes(run: Checkpoint) -> Tree:
     shares_to_steps(recipe, run.config["max_steps"])
     usual = {**FILLED_IN, **{key: value for key, value in leaves(recipe).items() if value is not None}}
     used = {key: value for key, value in leaves(run.config).items() if is_under(key, OF_LEARNING)}
+    usual.setdefault(MODULATION, used.get(MODULATION))  # where the recipe leaves it to the task
     return {key: value for key, value in used.items() if value != usual.get(key)}
