@@ -1,5 +1,6 @@
 """A command's output appears whole, whatever else writes in its folder and whenever it is killed."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -52,6 +53,7 @@ def in_a_child(work, folder, stop_at=None, stop=signal.SIGKILL):
                 os.kill(os.getpid(), stop)
 
     def watched():
+        gc.freeze()  # collecting an earlier test's garbage would wait for threads that a fork does not have
         sys.addaudithook(watch)
         work()
 
