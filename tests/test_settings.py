@@ -23,7 +23,7 @@ from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.objects import edit_objects
 
 COMMANDS = {
-    "train": "config.settings.TrainingSettings",
+    "train": "training.config.settings.TrainingSettings",
     "bench": "bench.stages.StageSettings",
     "shortcuts": "cli.shortcuts.ShortcutSettings",
     **{
@@ -52,7 +52,7 @@ def test_each_key_of_each_command_is_read_by_it_or_warned_of(command, capsys):
     kind, config = settings_class(command), compose([])
     roots = [
         f"cli.{command}" if command != "bench" else "bench.stages",
-        *(["ppo.learner"] if command == "train" else []),
+        *(["training.ppo.learner"] if command == "train" else []),
     ]
     seen = {}
     for root in roots:
