@@ -9,12 +9,12 @@ from isaac_maskppo.explain.evaluation import evaluate
 EPISODES = 200
 # The task, its overrides, and the successes in the first 200 held-out episodes.
 MEASURED = {
-    "pretrained": ("PandaGraspDumbbell", [], 0),
-    "pretrained-ppo": ("PandaGraspDumbbell", [], 0),
-    "pretrained-sealed": ("PandaGraspDumbbell", [], 0),
-    "pretrained-robust": ("PandaGraspDumbbell", ["task.randomize.all=1"], 0),
-    "pretrained-any": ("PandaGraspAny", [], 0),
-    "pretrained-novel": ("PandaGraspNovel", [], 0),
+    "pretrained": ("PandaGraspDumbbell", [], 192),
+    "pretrained-ppo": ("PandaGraspDumbbell", [], 174),
+    "pretrained-sealed": ("PandaGraspDumbbell", [], 178),
+    "pretrained-robust": ("PandaGraspDumbbell", ["task.randomize.all=1"], 170),
+    "pretrained-any": ("PandaGraspAny", [], 182),
+    "pretrained-novel": ("PandaGraspNovel", [], 181),
 }
 SLACK = 7  # episodes. Another processor rounds differently, and contacts amplify that
 
@@ -25,5 +25,4 @@ def test_it_keeps_its_rate(name):
     task_name, overrides, successes = MEASURED[name]
     task = isaac_maskppo.make(task_name, 50, overrides=overrides)
     rate = evaluate(task, isaac_maskppo.load_policy(name), EPISODES, 42)["success_rate"]
-    print("MEASURED", name, round(rate * EPISODES))
     assert round(rate * EPISODES) >= successes - SLACK

@@ -81,18 +81,13 @@ def test_a_teacher_needs_its_recipe(refused):
 
 @pytest.mark.system
 def test_imitation_learns(tmp_path):
-    """From the shipped teacher, with an untrained network."""
-    taught = (
-        "train.teacher.practice_until_step=0",
-        "train.teacher.replay_episodes=32",
-        "train.teacher.learning_rate=2e-3",
-    )
-    common = "recipe=best", "network=fast", "num_envs=32", "episodes=64", "rl_device=cpu", f"run_dir={tmp_path}"
+    """The first steps of `recipe=imitation`, from the shipped teacher."""
+    start = "recipe=imitation", "train.teacher.practice_until_step=0", "max_steps=11520", "mask_loss.weight=0"
     with mock.patch.object(GraspPlanner, "__init__", with_the_shipped_odds(GraspPlanner.__init__)):
-        maskppo("train", *common, *taught, "train.teacher.imitation_until_step=100%", "max_steps=5760")
+        maskppo("train", *start, "episodes=64", "rl_device=cpu", f"run_dir={tmp_path}")
     first, *_, last = logged(tmp_path)
     assert last["losses/imitation"] < 0.6 * first["losses/imitation"]
-    assert read_json(tmp_path / "eval.json")["success_rate"] >= 0.45  # random play has 0.04
+    assert read_json(tmp_path / "eval.json")["success_rate"] >= 0.5  # random play has 0.04
 
 
 def with_the_shipped_odds(start):
