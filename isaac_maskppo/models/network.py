@@ -94,6 +94,7 @@ class CameraNetwork(MaskedActorCritic):
         self._grids = {key: _grid(self._cameras[key], self._zooms[key], layers) for key in seen}
         self.grid = self._grids[self.camera_key]
         self.inputs = [*self._cameras, *settings.vectors]
+        self._layers = layers
         self.depth = depth  # of the feature map
         self._edges = settings.edges
         channels = EDGE_CHANNELS if settings.edges else self._cameras[self.camera_key].channels
@@ -231,7 +232,7 @@ class GraspNetwork(CameraNetwork):
 
     @torch.no_grad()
     def _start_on_what_stands_out(self, memory: GatedMemory) -> None:
-        """Makes the first masks bright where the encoder is most active, which after BatchNorm is on anything rare."""
+        """Passes the encoder's features on almost unchanged, so that the first masks lie on what is rare in them."""
         for weight in self.surround.parameters():
             weight.mul_(0.1)
         memory.pass_inputs_through()

@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.agent import MaskEdit
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Memory, Observation
 from isaac_maskppo.models.actor_critic import NetworkOutput, Perception
-from isaac_maskppo.models.encoder import FAST_LAYERS, PAPER_LAYERS, Layer
+from isaac_maskppo.models.encoder import Layer
 from isaac_maskppo.models.gated_memory import GatedMemory
 from isaac_maskppo.models.masked_branch import BranchOutput
 from isaac_maskppo.models.moments import LOCATION, location_of, position_powers
@@ -40,7 +40,6 @@ class SealedNetwork(CameraNetwork):
         if settings.pooling:
             raise UserError("The network's pooling is for soft masks: a sealed one always pools. Leave it out.")
         super().__init__(settings, shapes, actions, discrete)
-        self._layers = FAST_LAYERS if settings.size == "fast" else PAPER_LAYERS
         self.register_buffer("powers", position_powers(self.mask_shape), persistent=False)
         with torch.no_grad():
             self.seal.attention.start_evenly()

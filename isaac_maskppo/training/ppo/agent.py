@@ -104,7 +104,8 @@ class MaskPPOAgent(A2CAgent):
         if self.true_critic and self.frame < self.true_critic.settings.alone_until_step:
             return
         self.set_train()
-        self.prepare_dataset({**batch, "obses": self._preproc_obs(batch["obses"])})
+        obs = self._preproc_obs(batch["obses"])
+        self.prepare_dataset({**batch, "obses": obs})
         advantages = batch["advantages"]  # rl-games would take them from the pixel critic, whichever judged
         if self.normalize_advantage:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
@@ -120,7 +121,7 @@ class MaskPPOAgent(A2CAgent):
             if self.schedule_type == "standard":
                 self._adapt_rate(count)
         self.dataset.update_values_dict(None)
-        self.after_update(self._by_name(self._preproc_obs(batch["obses"])))
+        self.after_update(self._by_name(obs))
 
     def after_update(self, obs: Mapping[str, Tensor]) -> None:
         """A seal's reference moves only between rollouts, so that an update sees the policy that acted."""

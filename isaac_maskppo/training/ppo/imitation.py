@@ -79,7 +79,8 @@ class Imitation:
         updates = max(1, round(settings.replays * len(episodes.success) / settings.batch_episodes))
         drawn = _emphasis(replay.success).multinomial(updates * settings.batch_episodes, True).view(updates, -1)
         noted = [self._learn(replay.rows(rows)) for rows in drawn]
-        agent.after_update(episodes.observations())
+        if self._network.windows:  # or nothing needs these pictures, whose targets are copied for every step
+            agent.after_update(episodes.observations())
         metrics = {name: statistics.fmean(one[name] for one in noted) for name in noted[0]}
         agent.check_finite(metrics, "train.teacher.learning_rate")
         return {**metrics, "info/last_lr": rate}, episodes.success.tolist()
