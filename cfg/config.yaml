@@ -56,6 +56,8 @@ invert_mask: false
 out: null
 overwrite: false  # replace files that the command did not write
 recording: null  # a video, a folder of frames or an .npz, in place of a task
+fit: null  # for one of another shape. null: crop
+channels: null  # null: read from the pictures
 
 methods: null  # this and the rest are for explain, audit, shortcuts and quiz. null: all that apply
 checks: null

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import ContextManager, Sequence
+from typing import ContextManager, Mapping, Sequence
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explai
 from isaac_maskppo.explain.frames import Intent
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps_by
-from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.options import PictureOptions, PlayOptions
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, find_shortcuts
 from isaac_maskppo.reports import audit as audit_report
@@ -42,13 +42,26 @@ class Inspector:
             path of a recording.
         segmentation: Where the target is, so that pointing can be scored. A key of `info`, or a function of a batch of
             observations. Either gives booleans of the picture's size, or a dictionary of them by camera.
+        channels: What one frame's channels are, if the pictures do not show it: `rgb`, `bgr`, `rgba`, `rgbd`, `grey`
+            or `depth`. Or a dictionary of those, by camera.
+        fit: How a recording of another shape is fitted to the policy: `crop` (the default), `pad` or `stretch`.
 
     Raises:
         UserError: At once, if the policy and the environment do not go together.
     """
 
-    def __init__(self, policy: object, env: object, segmentation: Segmentation | None = None) -> None:
+    def __init__(
+        self,
+        policy: object,
+        env: object,
+        segmentation: Segmentation | None = None,
+        channels: str | Mapping[str, str] | None = None,
+        fit: str | None = None,
+    ) -> None:
+        pictures = PictureOptions.parse({"channels": channels, "fit": fit})
         inspection = replace(load_inspection(policy), env=env, segmentation=segmentation)
+        inspection = replace(inspection, channels=pictures.channels, fit=pictures.fit)
+        self._unwatched = inspection
         if is_recording(env):
             if segmentation is not None:
                 raise UserError("A recording's segmentation goes in its .npz, as an array of that name.")
@@ -130,14 +143,14 @@ class Inspector:
             **keys: Those of `maskppo shortcuts`, such as `episodes`, `factors`, `fail_under` and `seed`.
 
         Returns:
-            What `shortcuts.json` holds. With `fail_under`, `passed` says what the command's exit status would.
+            What `shortcuts.json` holds. Its `outcome` is `holds`, `fails` or `undecided`.
         """
         return run_shortcuts(self._inspection, ShortcutOptions.parse(_for_output(out, keys)), out)
 
     def _on(self, recording: str | Path | None) -> Inspection:
         if recording is None:
             return self._inspection
-        return self._inspection.watching(user_path(recording), self._opened.task.observation_space)
+        return self._unwatched.watching(user_path(recording), self._opened)
 
 
 def load_inspection(policy: object, device: str = "auto") -> Inspection:

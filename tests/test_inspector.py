@@ -14,6 +14,7 @@ import isaac_maskppo
 from isaac_maskppo import Inspector, Method, UserError
 from isaac_maskppo.contracts.observation import Camera, cameras_of
 from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.explain.adapters.fitting import Input
 from isaac_maskppo.explain.adapters.opening import open_task
 from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.evaluation import play
@@ -157,8 +158,11 @@ def test_a_recurrent_normalising_rl_games_player_acts_as_it_does_itself():
 def test_a_nature_cnns_cells_are_placed_by_its_receptive_field_and_its_mode_is_left_alone():
     model = sb3.PPO("CnnPolicy", Patch(), n_steps=64, device="cpu")
     model.policy.train()
-    grid = Inspector(model, Patch())._opened.agent.sites["image"].grid
-    assert (grid.shape, grid.stride, grid.offset) == ((7, 7), 8, 17.5) and model.policy.training
+    placement = Inspector(model, Patch())._opened.agent.anatomy.sites[0]["image"].placement
+    for axis in (placement.down, placement.across):
+        assert axis.cells == slice(0, 7) and axis.seen == (0, 83)
+        assert axis.stride == pytest.approx(8, abs=0.2) and axis.offset == pytest.approx(17.5, abs=1)
+    assert model.policy.training
 
 
 def as_vector_of_sb3():
@@ -301,7 +305,7 @@ def test_a_recording_is_stacked_and_made_grey_for_a_policy_that_wants_that(tmp_p
         tmp_path / "a.npz",
         frames=np.arange(10, 60, 10, np.uint8)[:, None, None, None].repeat(3, 3) + np.zeros((9, 9, 1), np.uint8),
     )
-    recording = Recording(tmp_path / "a.npz", {"image": (4, 6, 6)}, None, {})
+    recording = Recording(tmp_path / "a.npz", {"image": Input((4, 6, 6))}, None, {})
     seen = [recording.reset()["obs"], *(recording.step(None)[0]["obs"] for _ in range(4))]
     assert [Camera("image", (4, 6, 6)).read(obs)[0, :, 0, 0].tolist() for obs in seen[1::3]] == [
         [10, 10, 10, 20],

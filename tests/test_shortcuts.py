@@ -7,9 +7,9 @@ from scipy import stats
 
 import isaac_maskppo
 from isaac_maskppo.cli.main import main
+from isaac_maskppo.explain.evidence import chance_of_drop, real_drops
 from isaac_maskppo.explain.intervals import estimate, paired_difference
 from isaac_maskppo.explain.shortcuts.disturbances import Delay
-from isaac_maskppo.explain.shortcuts.significance import chance_of_drop, real_drops
 
 
 def shortcuts(policy, out, **keys):
@@ -32,7 +32,7 @@ def test_a_background_tint_is_found_and_shown(tmp_path, open_page):
 
 
 def test_a_sound_policy_raises_no_alarm_but_its_ignored_camera_is_named(tmp_path):
-    result, flagged = shortcuts(toy_envs.by_shape, tmp_path, fail_under=1)
+    result, flagged = shortcuts(toy_envs.by_shape, tmp_path, fail_under=0.9)
     assert not flagged and result["passed"] and result["verdict"].startswith("No shortcut was found")
     assert result["unused_inputs"] == ["spare"] and result["inputs"]["main"]["swap"]["flagged"]
 
@@ -42,7 +42,7 @@ def test_an_input_that_a_useless_policy_reacts_to_is_not_called_unused(tmp_path)
     assert result["unused_inputs"] == ["main"] and "no better than at random" in result["verdict"]
 
 
-@pytest.mark.parametrize(("share", "status"), [(0.9, 2), (0.2, 0)])
+@pytest.mark.parametrize(("share", "status"), [(0.9, 2), (0.5, 3), (0.2, 0)])
 def test_fail_under_sets_the_exit_status(share, status, tmp_path):
     task = "task=Gym", "task.id=toy_envs:ToyBars-v0", "policy=toy_envs:by_marker", "factors=[corners,Gray]"
     assert main(["shortcuts", *task, "episodes=48", f"fail_under={share}", f"out={tmp_path}"]) == status

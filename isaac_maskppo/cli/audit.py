@@ -7,10 +7,11 @@ from typing import Optional, Sequence
 from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.audit.procedure import AuditOptions
+from isaac_maskppo.explain.options import PictureOptions
 from isaac_maskppo.inspector import run_audit
 
 
-class AuditSettings(AnyPolicySettings, AuditOptions):
+class AuditSettings(AnyPolicySettings, AuditOptions, PictureOptions):
     recording: Optional[str]
     invert_mask: bool
 

@@ -18,7 +18,7 @@ from isaac_maskppo.contracts.validation import SettingsT
 from isaac_maskppo.explain.adapters.opening import TaskFactory
 from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.options import ChannelOptions, PictureOptions, PlayOptions
 from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.compose import Config, compose
@@ -120,6 +120,10 @@ def inspection_of(
         inspection = inspect_checkpoint(invocation.checkpoint, given, settings.rl_device, needs_pictures)
     else:
         raise UserError("Say which agent: checkpoint=FILE or checkpoint=pretrained.")
+    if isinstance(settings, ChannelOptions):
+        inspection.channels = settings.channels
+    if isinstance(settings, PictureOptions):
+        inspection.fit = settings.fit
     if not recording:
         return with_task(inspection, settings, invocation)
     for key in invocation.config.typed:

@@ -11,6 +11,7 @@ from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.task import Branchable
 from isaac_maskppo.explain.episodes import ExplainOptions
 from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.options import PictureOptions
 from isaac_maskppo.inspector import load_inspection, run_explain
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.intent.fitted import FittedCritics
@@ -21,7 +22,7 @@ class CriticOptions(ExplainOptions):
     alternative: Union[List[float], str, None]
 
 
-class ExplainSettings(AnyPolicySettings, CriticOptions):
+class ExplainSettings(AnyPolicySettings, CriticOptions, PictureOptions):
     recording: Optional[str]
     against: Optional[str]
     invert_mask: bool

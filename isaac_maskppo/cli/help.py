@@ -38,8 +38,16 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "out": "Where to write",
         "overwrite": "Replace files that the command did not write",
     },
-    ("train", *PLAYING): {"episodes": "Held-out episodes to play. null: a number that suits the task"},
-    ("explain", "audit"): {"recording": "A video, a folder of frames or an .npz, in place of a task"},
+    ("train", *PLAYING): {
+        "episodes": "Held-out episodes to play. null: as many as it takes to decide, or suit the task"
+    },
+    ("explain", "audit"): {
+        "recording": "A video, a folder of frames or an .npz, in place of a task",
+        "fit": "How a recording of another shape is fitted to the policy: crop, pad or stretch. null: crop",
+    },
+    ("explain", "audit", "shortcuts"): {
+        "channels": "What a frame has: rgb, bgr, rgba, rgbd, grey or depth. null: read from the pictures",
+    },
     ("explain", "audit", "intent"): {
         "methods": "Saliency methods, as in [mask,gradcam]. null: all that apply",
         "frames": "How many frames the slow methods get",
@@ -67,7 +75,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("audit",): {"slow_deletion": "Test the slow methods like the others, which takes hours on a CPU"},
     ("shortcuts",): {
         "factors": "The changes to try, as in [grey,blur]. null: all",
-        "fail_under": "Exit with 2 if a flagged factor leaves less than this share of the score",
+        "fail_under": "Exit with 0 if every change is shown to keep this share of the score, 2 if one does not, else 3",
     },
     ("intent",): {
         "intent.fit_episodes": "Training episodes to fit the critics on, at 0.4 MB each",

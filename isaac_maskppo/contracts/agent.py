@@ -72,7 +72,11 @@ class Response(NamedTuple):
 
     def commitment(self) -> Tensor:
         """(N,): what gradient methods explain of the action."""
-        return (self.scores * self.direction).sum(1)
+        return (self.scores * self.direction.detach()).sum(1)
+
+    def explained(self) -> list[Tensor]:
+        """(N,) each: that, and the value if there is one."""
+        return [self.commitment(), *([] if self.value is None else [self.value])]
 
 
 class Policy(Protocol):
@@ -102,15 +106,31 @@ class Differentiable(Agent, Protocol):
 
 
 class Layer(NamedTuple):
-    features: Tensor  # in the graph of a response
-    grid: Grid
-    as_map: Callable[[Tensor], Tensor]  # turns it, or its gradient, into one camera's (N, C, h, w)
+    """The last feature map that keeps a camera's layout, and through which all that it shows reaches an output."""
+
+    features: Tensor  # (N, C, h, w)
+    slope: Tensor  # the output's gradient there
+    placed: Callable[[Tensor], Tensor]  # turns (N, h, w) into a map of the picture, or of the agent's own grid
 
 
 @runtime_checkable
 class Layered(Agent, Protocol):
-    def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> tuple[Response, Layer | None]:
-        """The response, and the last feature map that keeps this camera's layout. None for one that it ignores."""
+    def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> list[Layer | None]:
+        """For each of `Response.explained`. None where that output has no such layer."""
+
+
+@runtime_checkable
+class Sampling(Agent, Protocol):
+    def with_seed(self, seed: int) -> Agent:
+        """The same agent, but it draws the same random numbers for every row of every call."""
+
+
+@runtime_checkable
+class Tested(Agent, Protocol):
+    """Which of its abilities really work is found by trying them."""
+
+    def lacks(self, ability: type) -> str | None:
+        """Why it does not work, if it does not. `Agent` stands for giving the same response to the same input."""
 
 
 @runtime_checkable
@@ -149,6 +169,12 @@ class Weighted(Agent, Protocol):
 def invert(mask: Tensor) -> Tensor:
     """The `MaskEdit` of the paper's equation 8."""
     return 1 - mask
+
+
+def has_ability(agent: Agent, ability: type) -> bool:
+    if ability is Masked:
+        return isinstance(agent, Masked) and bool(agent.masked_branches)
+    return isinstance(agent, ability) and not (isinstance(agent, Tested) and agent.lacks(ability))
 
 
 def is_sealed(agent: Agent) -> bool:

@@ -25,6 +25,10 @@ class UserError(Exception):
     """Something the user can put right. The text names the cause and the fix."""
 
 
+class NotFinite(UserError):
+    """A policy gave NaN or infinity. On a picture of our own making, that need not be its fault."""
+
+
 class Stopped(BaseException):
     """A signal asked the command to stop. Training has saved by then."""
 

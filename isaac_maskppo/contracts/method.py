@@ -21,11 +21,12 @@ class Probe(NamedTuple):
     state: Memory | None  # what it remembered before this observation
     camera: Camera
     grid: Grid
+    policy_only: bool = False  # nobody will look at the value's map
 
     @property
     def image(self) -> Tensor:
-        """(N, C, H, W) floats, in the observation's own range."""
-        return self.camera.read(self.obs).float()
+        """(N, C, H, W) finite floats, in the observation's own range."""
+        return self.camera.floats(self.obs)
 
     def rows(self, rows: Rows) -> Probe:
         return self._replace(obs=observation_rows(self.obs, rows), state=memory_rows(self.state, rows))

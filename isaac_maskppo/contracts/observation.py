@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Dict, List, Mapping, NamedTuple, Tuple, Union
+from typing import Callable, Dict, List, Literal, Mapping, NamedTuple, Tuple, Union
 
 import numpy as np
 import torch
@@ -16,7 +16,10 @@ Rows = Union[Tensor, slice, List[int]]
 Record = Dict[str, object]  # as it goes into JSON
 
 BARE = "image"  # the name of an observation that is no dictionary
+ACTION_MASKS = "<action masks>"  # in an observation but not in its space, for an agent that asks for them
 LEAST_SIDE = 5  # pixels
+LEAST_DEPTH_SIDE = 32  # of an array with two axes and no usual range, which could as well be a stack of vectors
+Channels = Literal["rgb", "bgr", "rgba", "rgbd", "grey", "depth"]  # of one frame
 
 
 def named(obs: Observation) -> Mapping[str, Tensor]:
@@ -50,6 +53,7 @@ class Camera(NamedTuple):
     shape: tuple[int, ...]  # without the batch
     low: float = 0.0
     high: float = 255.0  # infinite where the environment states no range
+    known_channels: Channels | None = None
 
     @property
     def channels_last(self) -> bool:
@@ -66,38 +70,68 @@ class Camera(NamedTuple):
         return math.prod(self.shape) // math.prod(self.size)
 
     @property
+    def own_axis(self) -> int:
+        """The length of its axis of channels, which may hold several frames."""
+        return 1 if len(self.shape) == 2 else self.shape[-1 if self.channels_last else -3]
+
+    @property
+    def kind(self) -> Channels:
+        """What a frame's channels are. Until that is known, a guess from their number."""
+        return self.known_channels or ("rgb" if self.own_axis % 3 == 0 else "grey")
+
+    @property
+    def depth(self) -> int:
+        """The number of channels in one frame."""
+        return 1 if self.kind in ("grey", "depth") else len(self.kind)
+
+    @property
     def in_colour(self) -> bool:
-        """Whether its channels go red, green, blue, red and so on. Three stacked grey frames would pass for that."""
-        own = 1 if len(self.shape) == 2 else self.shape[-1 if self.channels_last else -3]
-        return own % 3 == 0
+        return self.depth > 1
 
     def read(self, obs: Observation) -> Tensor:
         """(N, channels, H, W), in the observation's own type and range."""
         pictures = named(obs)[self.name]
         return (pictures.movedim(-1, -3) if self.channels_last else pictures).reshape(-1, self.channels, *self.size)
 
+    def floats(self, obs: Observation) -> Tensor:
+        """As `read`, in finite floats. Infinite depth becomes the picture's farthest, and a missing one its nearest."""
+        images = self.read(obs)
+        if not images.is_floating_point() or images.isfinite().all():
+            return images.float()
+        images = images.float()
+        finite = images.isfinite()
+        nearest = images.where(finite, math.inf).amin((2, 3), keepdim=True).nan_to_num(posinf=0.0)
+        farthest = images.where(finite, -math.inf).amax((2, 3), keepdim=True).nan_to_num(neginf=0.0)
+        return images.where(finite, torch.where(images > 0, farthest, nearest))
+
     def laid_out(self, images: Tensor, dtype: torch.dtype) -> Tensor:
         """The reverse of `read`."""
         if images.is_floating_point() and not dtype.is_floating_point:
-            images = images.round().clamp_(self.low, self.high)
+            limits = torch.iinfo(torch.uint8 if dtype == torch.bool else dtype)
+            images = images.round().clamp_(limits.min, limits.max)
         if self.channels_last:
             return images.to(dtype).reshape(-1, *self.shape[:-3], self.shape[-1], *self.size).movedim(-3, -1)
         return images.to(dtype).reshape(-1, *self.shape)
 
     def write(self, obs: Observation, images: Tensor) -> Observation:
-        return replaced(obs, {self.name: self.laid_out(images, named(obs)[self.name].dtype)})
+        """A pixel that was not finite, and is still as `floats` gave it, gets its own value back."""
+        dtype = named(obs)[self.name].dtype
+        if dtype.is_floating_point and not (own := self.read(obs)).isfinite().all():
+            images = images.where(own.isfinite() | (images != self.floats(obs)), own)
+        return replaced(obs, {self.name: self.laid_out(images, dtype)})
 
     def range_of(self, images: Tensor) -> tuple[float, float]:
-        """Black and white. Without a stated range, the darkest and the brightest that these pictures hold."""
+        """Black and white: its stated range, or failing that the darkest and the brightest of these finite pictures."""
+        low, high = (float(end) for end in images.detach().aminmax())
         if math.isfinite(self.high - self.low):
-            return self.low, self.high
-        low, high = float(images.min()), float(images.max())
+            return min(low, self.low), max(high, self.high)
         return low, high if high > low else low + 1
 
     def shown(self, obs: Observation, env: int) -> np.ndarray:
         """(H, W, 3) uint8: its newest frame."""
-        images = self.read(observation_rows(obs, [env]))[0].float().cpu()
-        newest = images[-3:] if self.in_colour else images[-1:].expand(3, -1, -1)
+        newest = self.floats(observation_rows(obs, slice(env, env + 1)))[0, -self.depth :].cpu()
+        newest = newest[:3] if self.in_colour else newest.expand(3, -1, -1)
+        newest = newest.flip(0) if self.kind == "bgr" else newest
         low, high = self.range_of(newest)
         if self.channels == 3 and high == 255 and max(self.size) < 16:  # a grid of small codes, as in MiniGrid
             high = max(1.0, float(newest.max()))
@@ -114,7 +148,9 @@ def cameras_of(space: spaces.Space) -> list[Camera]:
     for name, part in spaces_by_name(space).items():
         if isinstance(part, spaces.Box) and 2 <= len(part.shape) <= 4:
             camera = Camera(name, part.shape, float(part.low.min()), float(part.high.max()))
-            stacked_vectors = len(part.shape) == 2 and (camera.low != 0 or camera.high not in (1, 255))
+            like_light = camera.low == 0 and camera.high in (1, 255, 65535)
+            like_depth = camera.low >= 0 and min(camera.size) >= LEAST_DEPTH_SIDE
+            stacked_vectors = len(part.shape) == 2 and not (like_light or like_depth)
             if min(camera.size) >= LEAST_SIDE and not stacked_vectors:
                 found.append(camera)
     return found

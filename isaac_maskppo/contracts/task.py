@@ -38,6 +38,7 @@ class Result(TypedDict, total=False):
     covered: bool
     target: str
     start: int
+    at_step_limit: bool  # it was our limit that stopped it, and not the task's own
 
 
 @runtime_checkable
@@ -181,6 +182,13 @@ class Varied(Protocol):
 
     def varying(self, factor: str, strength: float) -> ContextManager[None]:
         """From the next reset, with the same layouts. The strength goes from 0 to 1."""
+
+
+@runtime_checkable
+class Numbered(Protocol):
+    """It has few different episodes, so more are had by going on, where other tasks get another seed."""
+
+    first_episode: int  # where `begin_evaluation` starts
 
 
 @runtime_checkable

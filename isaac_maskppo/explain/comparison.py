@@ -25,6 +25,7 @@ from isaac_maskppo.explain.intervals import (
     wilson_interval,
 )
 from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.trials import Trials
 
 SURVEYED = ("pointing", "pointing_first_frame", "strict_pointing_first_frame", "mass", "sparseness")
 
@@ -32,7 +33,7 @@ SURVEYED = ("pointing", "pointing_first_frame", "strict_pointing_first_frame", "
 def audit_figures(inspection: Inspection, episodes: int, checks: Collection[str], fill: Fill) -> Figures:
     """Of the policy mask, or of Grad-CAM where there is none. Deletion is of pixels, which every agent has."""
     method = METHODS["mask" if has_policy_mask(inspection.agent) else "gradcam"]
-    seen = survey(inspection, [method], episodes, 0, "localisation" in checks)
+    seen = survey(Trials(inspection, episodes), [method], episodes, 0, "localisation" in checks)
     found = seen.methods[method.name]
     figures: Figures = {
         key: {"mean": found[key], "ci95": found["ci95"][key]} for key in SURVEYED if found.get(key) is not None

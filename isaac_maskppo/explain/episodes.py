@@ -9,6 +9,7 @@ from typing import Dict, List, Literal, NamedTuple, Optional, Sequence, TypedDic
 from pydantic import Field, NonNegativeInt, field_validator
 
 from isaac_maskppo.contracts.agent import is_sealed
+from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.player import Player
@@ -21,6 +22,7 @@ from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_ep
 from isaac_maskppo.explain.inspection import Inspection, Provenance
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions
+from isaac_maskppo.explain.trials import Trials
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
 USUAL_STEP_SECONDS = 0.1
@@ -28,6 +30,7 @@ CUT_SHORT_NOTE = (
     "An episode that is “cut short” met a limit on its steps, the environment's own or game_steps, so how it would "
     "have ended is not known."
 )
+UNPAIRED_NOTE = "A seed does not repeat its episode here, so episodes of one number are not the same."
 
 
 class ExplainOptions(MapOptions):
@@ -76,6 +79,7 @@ class ExplainResult(TypedDict, total=False):
     skipped: Dict[str, str]  # why, by method
     episodes: List[EpisodeSummary]
     against: List[EpisodeSummary]  # the second policy's, if there is one
+    checked: List[Check]
     provenance: Provenance
 
 
@@ -119,7 +123,7 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
     if edit:
         notes.append(f"Edited at step {edit.step}: {edit.name}.")
     notes += [f"There is no {METHODS[name].label} map: {reason}." for name, reason in skipped.items()]
-    return plan._replace(numbers=numbers, notes=notes)
+    return plan._replace(numbers=numbers, notes=notes, were_sought=bool(options.outcome or options.episode))
 
 
 def explain_episodes(
@@ -137,6 +141,8 @@ def explain_episodes(
     played = [PolicyEpisodes(inspection.name, episodes)]
     provenance = inspection.provenance(task, inspection.seed)
     result = ExplainResult(methods=names, skipped=dict(plan.skipped), episodes=_listed(episodes))
+    result["checked"] = inspection.checked(plan.methods, plan.skipped)
+    notes = list(plan.notes)
     if against:
         other = against.on(task, inspection.seed)
         allowed = choose_methods(None, other.agent, baselines=False).methods
@@ -147,8 +153,13 @@ def explain_episodes(
         played.append(PolicyEpisodes(other.name, theirs))
         provenance["against"] = {"policy": without_private_paths(other.given), "sha256": other.sha256}
         result["against"] = _listed(theirs)
+    if (against or plan.were_sought) and not isinstance(task, Recorded):
+        if Trials(inspection, None).are_paired:
+            result["checked"].append(check(PAIRED, "holds", "Some episodes were replayed, and repeated exactly."))
+        else:
+            notes.append(UNPAIRED_NOTE)
+            result["checked"].append(check(PAIRED, "left out", UNPAIRED_NOTE))
     result["provenance"] = provenance
-    notes = list(plan.notes)
     if any(episode.record.get("outcome") == CUT_SHORT for one in played for episode in one.episodes):
         notes.append(CUT_SHORT_NOTE)
     seconds = task.step_seconds if isinstance(task, Watchable) else USUAL_STEP_SECONDS

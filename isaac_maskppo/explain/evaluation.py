@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from contextlib import nullcontext
 from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
@@ -12,7 +13,7 @@ from tqdm import tqdm
 from isaac_maskppo.contracts.agent import Maps, Policy, PolicyOutput
 from isaac_maskppo.contracts.observation import Memory, Observation, Record
 from isaac_maskppo.contracts.player import Player
-from isaac_maskppo.contracts.task import Budget, Intervention, Result, Task
+from isaac_maskppo.contracts.task import Branchable, Budget, Intervention, Result, Task
 from isaac_maskppo.explain.intervals import score_estimate, wilson_interval
 
 EVALUATION_SEED = 42  # at the end of training, whatever the run's own seed, so that runs can be compared
@@ -46,6 +47,8 @@ def episodes_of(
     player = policy if isinstance(policy, Player) else None
     episode, time = torch.arange(task.num_envs), torch.zeros(task.num_envs, dtype=torch.long)
     waiting = torch.zeros(task.num_envs, dtype=torch.bool)
+    # Laying out episodes that nobody will play would take a good part of a short comparison's time.
+    last_round = task.replaying if episodes <= task.num_envs and isinstance(task, Branchable) else nullcontext
     while episode.min() < episodes:
         counted = (episode < episodes) & ~waiting
         if player:  # one long game should not cost a hundred
@@ -57,7 +60,8 @@ def episodes_of(
             masks = player.masks if player else {}
             shown = player.shown if player else {}
             watch(Moment(obs, output, episode.where(counted, -1), time.clone(), state, masks, shown))
-        result, _, done, info = task.step(output.action)
+        with last_round():
+            result, _, done, info = task.step(output.action)
         obs = result["obs"]
         policy.reset(done)
         time += ~waiting

@@ -78,6 +78,7 @@ class EpisodePlan(NamedTuple):
     intent: Intent | None = None
     skipped: Mapping[str, str] = {}  # why, by method
     notes: Sequence[str] = ()  # for a reader, on how the episodes were chosen
+    were_sought: bool = False  # by their numbers or outcomes, in an earlier play
 
 
 def succeeded(record: Result) -> bool | None:

@@ -3,36 +3,50 @@
 from __future__ import annotations
 
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Callable, Iterator, Mapping, Optional, TypedDict
+from typing import Callable, Collection, Iterator, Mapping, Optional, Sequence, TypedDict
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Gridded, Policy
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.agent import Agent, Differentiable, Gridded, Layered, Policy, Sampling
+from isaac_maskppo.contracts.checks import Check
+from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.files import digest_of
 from isaac_maskppo.contracts.grid import Grid
-from isaac_maskppo.contracts.method import Probe
-from isaac_maskppo.contracts.observation import Camera, Memory, Observation, Record, cameras_of, spaces_by_name
+from isaac_maskppo.contracts.method import Method, Probe
+from isaac_maskppo.contracts.observation import Camera, Channels, Memory, Observation, Record, cameras_of
 from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.privacy import without_private_paths
-from isaac_maskppo.contracts.task import Budget, Intervention, Result, Task
+from isaac_maskppo.contracts.task import Budget, Intervention, Numbered, Recorded, Result, Task
 from isaac_maskppo.contracts.version import VERSION
+from isaac_maskppo.explain.adapters.arrays import usable_space
+from isaac_maskppo.explain.adapters.channels import Footage, Reading, read_camera
 from isaac_maskppo.explain.adapters.environments import Segmentation
+from isaac_maskppo.explain.adapters.fitting import Fit
+from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
 from isaac_maskppo.explain.adapters.opening import TaskFactory, name_of, open_task
-from isaac_maskppo.explain.adapters.policies import adapt, digest_of_weights, input_shapes, open_policy, policy_file
+from isaac_maskppo.explain.adapters.policies import (
+    adapt,
+    digest_of_weights,
+    inputs_in,
+    inputs_of,
+    open_policy,
+    policy_file,
+)
 from isaac_maskppo.explain.adapters.recordings import Recording
+from isaac_maskppo.explain.adapters.wrappers import kept_as_they_are, unstacked_space, what_is_kept
 from isaac_maskppo.explain.evaluation import Moment, Watcher, budget_of, play
+from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.random_numbers import seeded
 
 CELLS = 16  # along a picture's longer side, for an agent with no grid of its own
-PILOT_EPISODES = 8
+PILOT_EPISODES = 4
 TARGET_SIDE = 128  # pixels, for an ONNX file that takes any size
 
 
@@ -65,9 +79,13 @@ class Inspection:
     given: str = "The policy"  # as the user named it
     sha256: str | None = None  # of its file, or else of its weights
     own_pictures: Callable[[], Mapping[str, Tensor]] = dict  # inputs that it always had, and that a recording lacks
+    channels: Channels | Mapping[str, Channels] | None = None  # the user's word for them, for all cameras or by name
+    fit: Fit | None = None  # for a recording
     seed: int = 0
     task: Task = field(init=False, repr=False, compare=False)
     agent: Agent = field(init=False, repr=False, compare=False)
+    readings: list[Reading] = field(init=False, repr=False, compare=False)
+    _policy_checks: list[Check] = field(init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, policy: object) -> Inspection:
@@ -88,48 +106,83 @@ class Inspection:
         )
 
     def watching(
-        self, path: Path, space: spaces.Space | None = None, target: Callable[[int], Tensor] | None = None
+        self, path: Path, like: Inspection | None = None, target: Callable[[int], Tensor] | None = None
     ) -> Inspection:
-        """The same policy on the recording at `path`, fitted to `space` or else to what the policy is known to take.
+        """The same policy on the recording at `path`.
 
-        `target` gives a grasper's target picture, (side, side, 3) uint8, in place of its own.
+        It is fitted to the task of the opened `like`, or else to what the policy is known to take. `target` gives a
+        grasper's target picture, (side, side, 3) uint8, in place of its own.
         """
-        shapes = input_shapes(self.policy)
-        if space is not None:
-            shapes = {name: part.shape or () for name, part in spaces_by_name(space).items()}
+        if like and isinstance(like.task, Recorded):
+            like = None
+        inputs = inputs_in(like.task.observation_space, like.cameras) if like else inputs_of(self.policy)
+        if inputs and self.channels:
+            inputs = {name: one.read_as(name, self._told(name)) for name, one in inputs.items()}
+        kinds = {name: one.camera.kind for name, one in (inputs or {}).items() if one.camera}
 
         def build(num_envs: int, steps: int | None) -> Task:
             fixed: Mapping[str, Tensor] = {}
-            if shapes and "target" in shapes:
-                fixed = {"target": target(shapes["target"][0] or TARGET_SIDE)} if target else self.own_pictures()
-            return Recording(path, shapes, steps, fixed)
+            if inputs and "target" in inputs:
+                fixed = {"target": target(inputs["target"].shape[0] or TARGET_SIDE)} if target else self.own_pictures()
+            recording = Recording(path, inputs, steps, fixed, self.fit)
+            recording.native_space = getattr(like and like.task, "native_space", recording.observation_space)
+            return recording
 
-        return replace(self, env=TaskFactory(path.name, Recording.budget, build), segmentation=None, departures=None)
+        factory = TaskFactory(path.name, Recording.budget, build)
+        return replace(self, env=factory, segmentation=None, departures=None, channels=kinds or self.channels)
 
     def on(self, task: Task, seed: int = 0) -> Inspection:
         """A copy that plays the held-out episodes of `seed` on a task that is already built, and stays the caller's."""
         ready = replace(self, seed=seed)
         ready.task = task
-        ready.agent = adapt(self.policy, task, self.given)
+        ready.agent, ready._policy_checks, example = adapt(self.policy, task, self.given)
+        ready.read_cameras(Footage([example]))
         return ready
 
     @contextmanager
     def built_task(self, options: PlayOptions, episodes: int, steps: int | None = None) -> Iterator[Task]:
         """`env`, sized for `episodes` of at most `options.game_steps`, or else `steps`. It closes what it builds."""
         num_envs = options.envs_for(episodes, self.budget)
-        task = open_task(self.env, num_envs, options.game_steps or steps, self.segmentation)
-        try:
-            yield task
-        finally:
+        with ExitStack() as stack:
+            stack.enter_context(kept_as_they_are(self.env))
+            task = open_task(self.env, num_envs, options.game_steps or steps, self.segmentation)
             if task is not self.env:
-                task.close()
+                stack.callback(task.close)
+            for built in getattr(task, "environments", ()):
+                stack.enter_context(kept_as_they_are(built))
+            yield task
 
     @contextmanager
     def opened(self, options: PlayOptions, episodes: int, steps: int | None = None) -> Iterator[Inspection]:
-        """A copy on its `built_task`, with episodes short enough to watch. It restores torch's random numbers."""
-        steps = steps or self.budget.watched_steps
-        with self.built_task(options, episodes, steps) as task, torch.random.fork_rng(devices=[]):
+        """A copy on its `built_task`, with episodes short enough to watch. It restores the caller's random numbers."""
+        with seeded(options.seed), self.built_task(options, episodes, steps or self.budget.watched_steps) as task:
             yield self.on(task, options.seed)
+
+    def read_cameras(self, seen: Footage) -> None:
+        """Finds what each camera's channels are. First frames give a guess, and steps of play more."""
+        cameras = cameras_of(self.task.observation_space)
+        if isinstance(self.channels, Mapping) and (unknown := self.channels.keys() - {one.name for one in cameras}):
+            raise UserError(f"channels names {sorted(unknown)}. The cameras are {[one.name for one in cameras]}.")
+        single = next(map(unstacked_space, getattr(self.task, "environments", ())), None)
+        unstacked = {} if single is None else {one.name: one for one in cameras_of(usable_space(single)[0])}
+        self.readings = [read_camera(one, seen, self._told(one.name), unstacked.get(one.name)) for one in cameras]
+        vars(self).pop("grids", None)
+
+    @property
+    def cameras(self) -> list[Camera]:
+        return [reading.camera for reading in self.readings]
+
+    def checked(self, methods: Sequence[Method] = (), left_out: Collection[str] = ()) -> list[Check]:
+        """What was tested of the policy and its task. Gradients count only if a method needs them, or is `left_out`."""
+        checks = [*self._policy_checks, what_is_kept(getattr(self.task, "environments", ()))]
+        checks += [reading.check for reading in self.readings]
+        needs = {need for method in (*methods, *(METHODS[name] for name in left_out)) for need in method.needs}
+        if isinstance(self.agent, ForeignAgent) and needs & {Differentiable, Layered}:
+            checks += self.agent.map_checks()
+        return [*checks, *(self.task.checks if isinstance(self.task, Recording) else ())]
+
+    def _told(self, camera: str) -> Channels | None:
+        return self.channels.get(camera) if isinstance(self.channels, Mapping) else self.channels
 
     @property
     def task_name(self) -> str:
@@ -160,7 +213,7 @@ class Inspection:
     @cached_property
     def grids(self) -> dict[Camera, Grid]:
         """The cameras to be mapped."""
-        cameras = {camera.name: camera for camera in cameras_of(self.task.observation_space)}
+        cameras = {camera.name: camera for camera in self.cameras}
         if not cameras:
             raise UserError(f"The observation, {self.task.observation_space}, holds no picture to explain.")
         if not isinstance(self.agent, Gridded):
@@ -169,9 +222,14 @@ class Inspection:
             raise UserError(f"The agent looks at {list(self.agent.grids)}, and the observation has {list(cameras)}.")
         return {cameras[name]: grid for name, grid in self.agent.grids.items()}
 
-    def probes(self, obs: Observation, state: Memory | None) -> list[Probe]:
+    @cached_property
+    def steady_agent(self) -> Agent:
+        """For variants of one frame: if it samples, each gets the same random numbers."""
+        return self.agent.with_seed(self.seed) if isinstance(self.agent, Sampling) else self.agent
+
+    def probes(self, obs: Observation, state: Memory | None, policy_only: bool = False) -> list[Probe]:
         """One for each camera, of a batch of observations and what the agent remembered before them."""
-        return [Probe(self.agent, obs, state, camera, grid) for camera, grid in self.grids.items()]
+        return [Probe(self.steady_agent, obs, state, camera, grid, policy_only) for camera, grid in self.grids.items()]
 
     def play(
         self,
@@ -179,10 +237,20 @@ class Inspection:
         policy: Policy | None = None,
         watch: Watcher | None = None,
         edit: Intervention | None = None,
+        first: int = 0,
     ) -> list[Result]:
-        """As `evaluation.play`, by default with the agent. Every policy gets the same episodes and random numbers."""
-        torch.manual_seed(self.seed)
-        return play(self.task, policy or Player(self.agent), episodes, self.seed, watch, edit)
+        """As `evaluation.play`, by default with the agent. Every policy gets the same episodes and random numbers.
+
+        Each `first` gives other episodes, for a comparison that goes on after that many.
+        """
+        later = int(np.random.SeedSequence([self.seed, first]).generate_state(1)[0]) if first else self.seed
+        with seeded(later), ExitStack() as stack:
+            seed = later
+            if isinstance(self.task, Numbered):
+                stack.callback(setattr, self.task, "first_episode", 0)
+                self.task.first_episode = first
+                seed = self.seed
+            return play(self.task, policy or Player(self.agent), episodes, seed, watch, edit)
 
     def scores(self, episodes: int, agent: Agent | None = None, edit: Intervention | None = None) -> np.ndarray:
         """(episodes,): those of its own agent, or of another in its place."""
@@ -198,10 +266,13 @@ class Inspection:
 
         def blinded(obs: Observation, time: Tensor) -> Observation:
             for camera in self.grids:
-                obs = camera.write(obs, torch.zeros_like(camera.read(obs)))
+                obs = camera.write(obs, torch.zeros_like(camera.floats(obs)))
             return obs
 
-        return max(self._mean_length(None), self._mean_length(blinded))
+        lengths = [self._mean_length(None)]
+        with suppress(NotFinite):
+            lengths.append(self._mean_length(blinded))
+        return max(lengths)
 
     def _mean_length(self, edit: Intervention | None) -> float:
         playing: list[int] = []

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import List, Literal, Optional
+from typing import Dict, List, Literal, Mapping, Optional, Union, get_args
 
 from pydantic import Field, InstanceOf, field_validator
 
 from isaac_maskppo.contracts.method import Method
+from isaac_maskppo.contracts.observation import Channels
 from isaac_maskppo.contracts.task import Budget, EditRequest
 from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
+from isaac_maskppo.explain.adapters.fitting import Fit
 from isaac_maskppo.explain.maps.methods import method_named
 
 
@@ -26,6 +28,31 @@ class PlayOptions(Settings):
         """As many as split `episodes` evenly."""
         even = math.ceil(episodes / math.ceil(episodes / budget.side_by_side))
         return min(episodes, self.num_envs or even)
+
+
+class ChannelOptions(Settings):
+    channels: Union[Channels, Dict[str, Channels], None] = None
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _any_spelling(cls, value: object) -> object:
+        def spelled(word: object) -> str:
+            found = str(word).lower().replace("-", "").replace("gray", "grey")
+            if found not in get_args(Channels):
+                raise ValueError(f"give one of {', '.join(get_args(Channels))}, or a dictionary of them by camera")
+            return found
+
+        if isinstance(value, Mapping):
+            return {camera: spelled(word) for camera, word in value.items()}
+        return None if value is None else spelled(value)
+
+
+class PictureOptions(ChannelOptions):
+    """What cannot always be told from the pictures themselves."""
+
+    fit: Optional[Fit] = None
+
+    _lower_fit = field_validator("fit", mode="before")(any_case)
 
 
 class EditOptions(Settings):

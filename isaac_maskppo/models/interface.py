@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.nesting import part_at
 from isaac_maskppo.contracts.observation import BARE, Observation
 
 
@@ -21,11 +22,13 @@ class Interface(NamedTuple):
         """As a batch of tensors, and whether it was a single observation."""
         if isinstance(obs, Mapping) and self.bare and BARE not in obs:
             raise UserError(f"The policy takes one array, not a dictionary of {list(obs)}. {_unwrap(obs)}")
-        if not isinstance(obs, Mapping) and len(self.shapes) > 1:
+        is_nested = isinstance(obs, Mapping) or (isinstance(obs, tuple) and not self.bare)
+        if not is_nested and len(self.shapes) > 1:
             raise UserError(f"The policy takes a dictionary of {list(self.shapes)}, not a {type(obs).__name__}.")
-        given = obs if isinstance(obs, Mapping) else dict.fromkeys(self.shapes, obs)
-        if missing := [key for key in self.shapes if key not in given]:
-            raise UserError(f"The observation has {list(given)}, and the policy needs {missing}. {_unwrap(given)}")
+        given = {key: part_at(obs, key) if is_nested else obs for key in self.shapes}
+        if missing := [key for key, part in given.items() if part is None]:
+            keys = obs if isinstance(obs, Mapping) else {}
+            raise UserError(f"The observation has {list(keys)}, and the policy needs {missing}. {_unwrap(keys)}")
         parts = {key: self._part(key, given[key]) for key in self.shapes}
         batches = {part.shape[: part.dim() - len(self.shapes[key])] for key, part in parts.items()}
         if len(batches) > 1:

@@ -67,13 +67,17 @@ class NetworkPolicy(Player):
     def differentiate(self, floats: Observation, state: Memory | None) -> Response:
         return self._response(self.network(floats, _shared(state), edit_policy_mask=self.edit_policy_mask))
 
-    def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> tuple[Response, Layer]:
+    @torch.enable_grad()
+    def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> list[Layer | None]:
         """The last feature map that both branches share."""
         network = self.network
         with torch.no_grad():
             seen = network.perceive(obs, _shared(state))
-        layer = Layer(seen.maps.requires_grad_(), self.grids[camera], lambda maps: network.by_camera(maps)[camera])
-        return self._response(network.decide(seen, self.edit_policy_mask)), layer
+        maps = seen.maps.requires_grad_()
+        features = network.by_camera(maps.detach())[camera]
+        outputs = self._response(network.decide(seen, self.edit_policy_mask)).explained()
+        slopes = (torch.autograd.grad(output.sum(), maps, retain_graph=True)[0] for output in outputs)
+        return [Layer(features, network.by_camera(slope)[camera], lambda cells: cells) for slope in slopes]
 
     def scrambled(self, seed: int) -> Iterator[tuple[str, NetworkPolicy]]:
         network = copy.deepcopy(self.network)

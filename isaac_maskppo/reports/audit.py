@@ -7,12 +7,12 @@ from typing import Mapping, cast
 
 from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.explain.audit.deletion import PERCENTS, Cut, point_at
+from isaac_maskppo.explain.audit.deletion import PERCENTS, WORTHWHILE_LEAD, Cut, point_at
 from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.intervals import Estimate
 from isaac_maskppo.reports.audit_curves import CURVES
 from isaac_maskppo.reports.pages import figure_files, save_figure, write_page
-from isaac_maskppo.reports.tables import Table, as_text, number, table_files, with_interval, write_tables
+from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 
 POINTING = {
     "pointing": "pointing",
@@ -48,6 +48,7 @@ def audit_as_text(result: AuditResult) -> str:
         *verdict["findings"],
         *(f"WARNING: {text}" for text in verdict["warnings"]),
         *_skipped(result),
+        *notable(result["checked"]),
         verdict["caveat"],
     ]
     return "\n\n".join(
@@ -61,8 +62,8 @@ def write_audit(out: Path, name: str, result: AuditResult) -> None:
     figures = {key: save_figure(out / key, draw(result)) for key, draw in CURVES.items() if result.get(key)}
     write_tables(out, tables(result))
     shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
-    has_shortcuts = (out / "shortcuts.html").is_file()
-    write_page(out / "audit.html", "audit.html", result["provenance"], name=name, has_shortcuts=has_shortcuts, **shown)
+    others = {"checked": result["checked"], "has_shortcuts": (out / "shortcuts.html").is_file()}
+    write_page(out / "audit.html", "audit.html", result["provenance"], name=name, **shown, **others)
 
 
 def _skipped(result: AuditResult) -> list[str]:
@@ -84,13 +85,16 @@ def _ranking(result: AuditResult) -> Table:
             "method": result["titles"][row["method"]],
             "lead over random": _cell(row, signed=True),
             "frames" if recorded else "episodes": row["count"],
-            "beats random": "yes" if row["beats_random"] else "not shown",
+            "beats random": {"holds": "yes", "fails": "no", "undecided": "undecided"}[row["outcome"]],
         }
         for row in result["verdict"]["ranking"]
     ]
     harm = "further the outputs move" if recorded else f"more {result['measure']} is lost"
     note = f"The lead is how much {harm} without a map's top fifth of the picture than without a random fifth. "
-    note += "“Beats random” is one test over all the sizes that the method was given."
+    note += "“Beats random” is one test over all the sizes that the method was given; “no” means that a lead of "
+    note += (
+        f"{WORTHWHILE_LEAD:.0%} of {'what random regions do' if recorded else 'the undisturbed figure'} is ruled out."
+    )
     return Table("audit_ranking", "Methods, the most faithful first", rows, note)
 
 

@@ -54,9 +54,8 @@ def write_explorer(path: Path, found: ExplainedEpisodes) -> None:
         for episode in one.episodes
     )
     name = " against ".join(one.name for one in played)
-    write_page(
-        path, "explorer.html", found.result["provenance"], name=name, notes=found.notes, setup=setup, episodes=shown
-    )
+    values = {"notes": found.notes, "setup": setup, "episodes": shown, "checked": found.result["checked"]}
+    write_page(path, "explorer.html", found.result["provenance"], name=name, **values)
 
 
 def _layout(played: PolicyEpisodes, titles: Mapping[str, str]) -> Record:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.explain.shortcuts.result import Comparison, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import Shortcuts
 from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_page
-from isaac_maskppo.reports.tables import Table, as_text, number, table_files, with_interval, write_tables
+from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 
 TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs")
 FILES = ("shortcuts.html", "shortcuts.json", *figure_files("shortcuts"), *table_files(*TABLES))
@@ -24,6 +25,8 @@ def tables(result: ShortcutsResult) -> list[Table]:
             "change": name,
             measure: number(one["score"]),
             "drop": _drop(one),
+            "episodes": one["episodes"],
+            "keeps at least": f"{math.floor(100 * one['kept_at_least'])}%",
             "flagged": "yes" if one["flagged"] else "no",
             "to train it away": one["advice"] if one["flagged"] else "",
         }
@@ -37,7 +40,7 @@ def tables(result: ShortcutsResult) -> list[Table]:
     inputs = [
         {
             "input": name,
-            "drop when blanked": _drop(one["blank"]),
+            "drop when blanked": _drop(one["blank"]) if one["blank"] else "its outputs are not finite",
             "when swapped": _drop(one["swap"]) if one["swap"] else "it never changes",
             "influence": number(one["influence"]),
             "used": "no" if one["unused"] else "yes",
@@ -49,7 +52,8 @@ def tables(result: ShortcutsResult) -> list[Table]:
             TABLES[0],
             "What it depends on, the most first",
             factors,
-            f"The drop is in {measure}, against the same episodes unchanged.",
+            f"The drop is in {measure}, against {'the same' if result['paired'] else 'as many'} episodes unchanged. "
+            "“Keeps at least” is the share of it that the episodes show to be left.",
         ),
         Table(TABLES[1], "By strength", strengths, "For the task's own factors that were flagged. 1 is full strength."),
         Table(
@@ -57,14 +61,16 @@ def tables(result: ShortcutsResult) -> list[Table]:
             "Its inputs",
             inputs,
             "A swapped input comes from another episode. Influence is how far the outputs move with another frame's "
-            "input, as a share of how far they differ between frames. Needing an input is no shortcut.",
+            "input, or without one that never changes, as a share of how far they differ between frames. "
+            "Needing an input is no shortcut.",
         ),
     ]
     return [table for table in found if table.rows]
 
 
 def shortcuts_as_text(result: ShortcutsResult) -> str:
-    return f"{as_text(tables(result))}\n\nVerdict: {result['verdict']}"
+    checks = "\n".join(f"- {line}" for line in notable(result["checked"]))
+    return "\n\n".join(filter(None, [as_text(tables(result)), checks, f"Verdict: {result['verdict']}"]))
 
 
 def write_shortcuts(out: Path, name: str, found: Shortcuts) -> None:
@@ -82,7 +88,13 @@ def write_shortcuts(out: Path, name: str, found: Shortcuts) -> None:
         if key == "unchanged" or not np.array_equal(pictures[key], pictures["unchanged"])
     ]
     chart = save_figure(out / "shortcuts", _chart(result))
-    values = {"result": result, "tables": tables(result), "chart": chart, "pictures": shown}
+    values = {
+        "result": result,
+        "tables": tables(result),
+        "chart": chart,
+        "pictures": shown,
+        "checked": result["checked"],
+    }
     write_page(out / "shortcuts.html", "shortcuts.html", result["provenance"], name=name, **values)
 
 

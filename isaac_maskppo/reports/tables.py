@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
+from isaac_maskppo.contracts.checks import Check
 from isaac_maskppo.contracts.files import write_text
 from isaac_maskppo.explain.intervals import Estimate
 
@@ -42,6 +43,11 @@ def text_table(rows: Rows) -> str:
 
 def as_text(tables: Iterable[Table]) -> str:
     return "\n\n".join(f"{table.heading}\n{text_table(table.rows)}" for table in tables)
+
+
+def notable(checks: Iterable[Check]) -> list[str]:
+    """For a terminal: those that did not simply hold."""
+    return [f"{one['assumption']}: {one['outcome']}. {one['detail']}" for one in checks if one["outcome"] != "holds"]
 
 
 def table_files(*stems: str) -> list[str]:

@@ -46,11 +46,12 @@ class Atari:
     """
 
     backend = "ale-py"
-    budget = Budget(evaluated=100, explained=1, audited=5, distinct=MOST_NOOPS, side_by_side=64, watched_steps=None)
+    budget = Budget(evaluated=100, explained=1, audited=8, distinct=MOST_NOOPS, side_by_side=64, watched_steps=None)
     step_seconds = FRAME_SKIP / 60
     baselines = ("random",)
     summarise, describe = staticmethod(results.summarise), staticmethod(results.describe)
     on_ending: Callable[[], None] | None = None
+    first_episode = 0
 
     def __init__(
         self, cfg: Mapping[str, object], rl_device: str = "auto", headless: bool = True, **unused: object
@@ -106,7 +107,8 @@ class Atari:
 
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         """Every 30 episodes go through all 30 starts."""
-        self._starts = np.resize(1 + np.random.default_rng(seed).permutation(MOST_NOOPS), episodes)
+        starts = 1 + np.random.default_rng(seed).permutation(MOST_NOOPS)
+        self._starts = np.resize(np.roll(starts, -self.first_episode), episodes)
 
     def episode_record(self, info: Info, env: int) -> Result | None:
         score = float(info["game_score"][env])

@@ -14,6 +14,7 @@ from isaac_maskppo.contracts import task as contracts
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Observation, cameras_of, count_of, each, named, spaces_by_name
 from isaac_maskppo.contracts.task import Info, Result, Task
+from isaac_maskppo.explain.adapters.actions import packed
 from isaac_maskppo.explain.adapters.arrays import as_observation
 from isaac_maskppo.explain.adapters.opening import open_task
 
@@ -96,4 +97,5 @@ def _checked(task: Task, answer: object, method: str) -> Observation:
 
 
 def _random_actions(task: Task) -> Tensor:
-    return torch.from_numpy(np.array([task.action_space.sample() for _ in range(task.num_envs)]))
+    space = task.action_space
+    return torch.from_numpy(np.array([packed(space.sample(), space) for _ in range(task.num_envs)]))

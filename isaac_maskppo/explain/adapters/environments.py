@@ -1,9 +1,9 @@
-"""Gymnasium environments as a task: separate ones, or a vector environment of Gymnasium's or Stable-Baselines3's."""
+"""Gymnasium environments as a task."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Callable, Dict, Mapping, NamedTuple, Protocol, Sequence, Union, cast
+from typing import Callable, Dict, Mapping, NamedTuple, Sequence, Union, cast
 
 import gymnasium
 import numpy as np
@@ -13,9 +13,11 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Observation, Record, cameras_of
+from isaac_maskppo.contracts.nesting import nested
+from isaac_maskppo.contracts.observation import ACTION_MASKS, Observation, Record, cameras_of, named
 from isaac_maskppo.contracts.task import CUT_SHORT, Info, Result, Sight
-from isaac_maskppo.explain.adapters.arrays import Arrays, as_observation, as_tensor, stacked, usable_space
+from isaac_maskppo.explain.adapters.actions import resting, unpacked
+from isaac_maskppo.explain.adapters.arrays import Arrays, as_arrays, as_observation, as_tensor, stacked, usable_space
 from isaac_maskppo.explain.adapters.scripted import Random, Still
 from isaac_maskppo.explain.evaluation import ScoredByReturn
 
@@ -40,6 +42,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
     backend = "Gymnasium"
     baselines: Sequence[str] = ("random",)
     on_ending: Callable[[], None] | None = None
+    environments: Sequence[object]  # with their wrappers
     _arrays: Arrays  # the latest observations
     _infos: Sequence[Infos]  # that came with them
 
@@ -54,6 +57,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
         segmentation: Segmentation | None,
     ) -> None:
         self.num_envs, self.step_limit, self.action_space = num_envs, step_limit, action_space
+        self.native_space = observation_space
         self.observation_space, self.left_out = usable_space(observation_space)
         self.cameras = cameras_of(self.observation_space)
         fps = metadata.get("render_fps")
@@ -64,6 +68,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
         self._waiting = np.zeros(num_envs, bool)
         self._seed, self._episodes = seed, float("inf")  # finite in evaluation
         self._segmentation = segmentation
+        self._gives_masks = False
         if segmentation is not None:
             self.segment = self._segment
 
@@ -72,10 +77,25 @@ class EnvironmentTask(ScoredByReturn, ABC):
         """Begins their episodes, or leaves them `_waiting`."""
 
     @abstractmethod
-    def _advance(self, actions: np.ndarray) -> Step: ...
+    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
+        """`actions` has a batch for each part of the action, by its path."""
+
+    @abstractmethod
+    def _masks(self) -> object:
+        """Each environment's `action_masks()`."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def give_action_masks(self) -> None:
+        """From now on, as a part of each observation."""
+        try:
+            self._masks()
+        except AttributeError:
+            raise UserError(
+                "MaskablePPO needs the environment's action_masks(). Give it the ActionMasker that it was trained with."
+            ) from None
+        self._gives_masks = True
 
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         self._seed, self._episodes, self.episode_numbers = seed, episodes, np.arange(self.num_envs)
@@ -109,12 +129,15 @@ class EnvironmentTask(ScoredByReturn, ABC):
     def episode_record(self, info: Info, env: int) -> Result | None:
         if not info["ended"][env]:
             return None
-        score, succeeded = float(info["return"][env]), info["succeeded"][env]
+        record: Result = {"score": float(info["return"][env])}
+        if info["at_our_limit"][env]:
+            record["at_step_limit"] = True
+        succeeded = info["succeeded"][env]
         if succeeded.isnan():
-            return {"score": score, "outcome": CUT_SHORT if info["time_outs"][env] else "ended"}
+            return {**record, "outcome": CUT_SHORT if info["time_outs"][env] else "ended"}
         if not succeeded and info["at_our_limit"][env]:  # a rate counts it as no success, but it has not failed
-            return {"score": score, "success": False, "outcome": CUT_SHORT}
-        return {"score": score, "success": bool(succeeded), "outcome": "succeeded" if succeeded else "failed"}
+            return {**record, "success": False, "outcome": CUT_SHORT}
+        return {**record, "success": bool(succeeded), "outcome": "succeeded" if succeeded else "failed"}
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
         if name not in ("random", "still"):
@@ -142,29 +165,25 @@ class EnvironmentTask(ScoredByReturn, ABC):
         sequence = np.random.SeedSequence(self._seed, spawn_key=(int(self.episode_numbers[env]),))
         return 2 * int(sequence.generate_state(1)[0] % 2**29) + bool(np.isfinite(self._episodes))
 
-    def _fitted(self, actions: Tensor) -> np.ndarray:
-        space, given = self.action_space, as_tensor(actions).detach().cpu().numpy()
-        shape = self.num_envs, *(space.shape or ())
-        if given.size != np.prod(shape):
-            raise UserError(f"The policy gave actions of shape {given.shape[1:]}, and the environment takes {space}.")
-        if not np.isfinite(given).all():
-            raise UserError("An action is not a finite number: the policy has diverged.")
-        if isinstance(space, spaces.Discrete):
-            given = np.where(self._waiting, space.start, given.reshape(shape))
-            if given.min() < space.start or given.max() >= space.start + space.n:
-                raise UserError(f"The policy chose an action outside the environment's {space}.")
-        if isinstance(space, spaces.Box):
-            given = given.reshape(shape).clip(space.low, space.high)
-        return given.reshape(shape).astype(space.dtype)
+    def _fitted(self, actions: Tensor) -> Mapping[str, np.ndarray]:
+        given = as_tensor(actions).detach().cpu().numpy()
+        if isinstance(self.action_space, (spaces.Discrete, spaces.Dict, spaces.Tuple)) and self._waiting.any():
+            given = given.copy()
+            given[self._waiting] = resting(self.action_space)  # nobody chose theirs
+        return unpacked(given, self.num_envs, self.action_space)
 
     def _observe(self) -> dict[str, Observation]:
         self._obs = as_observation(self._arrays, self.observation_space, self.device)
-        return {"obs": self._obs}
+        if not self._gives_masks:
+            return {"obs": self._obs}
+        masks = as_tensor(self._masks()).bool().reshape(self.num_envs, -1)
+        return {"obs": {**named(self._obs), ACTION_MASKS: masks.to(self.device)}}
 
     def _segment(self) -> dict[str, Tensor]:
         source = self._segmentation
         if callable(source):
-            found = source(self._arrays)
+            arrays = as_arrays(self._obs)
+            found = source(cast(Arrays, nested(arrays, self.native_space)) if isinstance(arrays, Mapping) else arrays)
         elif all(source in info for info in self._infos):
             found = stacked([info[str(source)] for info in self._infos])
         else:
@@ -191,7 +210,8 @@ class SeparateEnvironments(EnvironmentTask):
         super().__init__(
             len(envs), first.observation_space, first.action_space, first.metadata, seed, step_limit, segmentation
         )
-        self._envs, self._borrowed = envs, borrowed
+        self._envs = self.environments = envs
+        self._borrowed = borrowed
         self._latest: dict[int, tuple[object, Infos]] = {}
 
     def close(self) -> None:
@@ -206,88 +226,14 @@ class SeparateEnvironments(EnvironmentTask):
         rows, self._infos = zip(*(self._latest[env] for env in range(self.num_envs)))
         self._arrays = stacked(rows, self.observation_space)
 
-    def _advance(self, actions: np.ndarray) -> Step:
+    def _masks(self) -> object:
+        return [env.get_wrapper_attr("action_masks")() for env in self._envs]
+
+    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
         rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), bool)
         for env in np.flatnonzero(~self._waiting).tolist():
-            obs, reward, terminated[env], truncated[env], info = self._envs[env].step(actions[env])
-            rewards[env], self._latest[env] = float(reward), (obs, info)
+            action = nested({path: part[env] for path, part in actions.items()}, self.action_space)
+            obs, reward, terminated[env], truncated[env], info = self._envs[env].step(action)
+            rewards[env] = float(reward)
+            self._latest[env] = obs, info.get("final_info") or info  # where a wrapper resets it within the step
         return Step(rewards, terminated, truncated, [self._latest[env][1] for env in range(self.num_envs)])
-
-
-class InRounds(EnvironmentTask, ABC):
-    """A vector environment is seeded as a whole, so each of its environments waits until all have finished."""
-
-    @abstractmethod
-    def _reset_all(self, seed: int) -> None: ...
-
-    def close(self) -> None:
-        """It is the caller's."""
-
-    def _start(self, envs: Sequence[int]) -> None:
-        if self._waiting.all():
-            self._reset_all(self._seed_of(0))
-            self._waiting[:] = False
-
-
-class GymnasiumVector(InRounds):
-    def __init__(
-        self, envs: gymnasium.vector.VectorEnv, seed: int, step_limit: int, segmentation: Segmentation | None
-    ) -> None:
-        single = envs.single_observation_space, envs.single_action_space
-        super().__init__(envs.num_envs, *single, envs.metadata, seed, step_limit, segmentation)
-        self._envs = envs
-
-    def _reset_all(self, seed: int) -> None:
-        self._arrays, info = self._envs.reset(seed=seed)
-        self._infos = self._by_environment(info)
-
-    def _advance(self, actions: np.ndarray) -> Step:
-        self._arrays, rewards, terminated, truncated, info = self._envs.step(actions)
-        self._infos = self._by_environment(info)
-        finals = self._by_environment(info.get("final_info", {}))  # where it resets within the step
-        return Step(rewards, terminated, truncated, [final or now for final, now in zip(finals, self._infos)])
-
-    def _by_environment(self, info: Mapping[str, object]) -> list[Infos]:
-        rows: list[Infos] = [{} for _ in range(self.num_envs)]
-        for key in (key for key in (*SUCCESS_KEYS, self._segmentation) if isinstance(key, str) and key in info):
-            column = info[key]
-            for env in np.flatnonzero(np.asarray(info.get(f"_{key}", np.ones(self.num_envs)))):
-                is_nested = isinstance(column, Mapping)
-                parts = cast(Mapping[str, np.ndarray], column if is_nested else {key: column})
-                row = {name: part[env] for name, part in parts.items() if not name.startswith("_")}
-                rows[env][key] = row if is_nested else row[key]
-        return rows
-
-
-class Sb3VecEnv(Protocol):
-    num_envs: int
-    observation_space: spaces.Space
-    action_space: spaces.Space
-    metadata: Mapping[str, object]
-
-    @property
-    def unwrapped(self) -> object: ...
-
-    def seed(self, seed: int) -> object: ...
-
-    def reset(self) -> Arrays: ...
-
-    def step(self, actions: np.ndarray) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
-
-
-class Sb3Vector(InRounds):
-    def __init__(self, envs: Sb3VecEnv, seed: int, step_limit: int, segmentation: Segmentation | None) -> None:
-        super().__init__(
-            envs.num_envs, envs.observation_space, envs.action_space, envs.metadata, seed, step_limit, segmentation
-        )
-        self._envs = envs
-
-    def _reset_all(self, seed: int) -> None:
-        self._envs.seed(seed)
-        self._arrays = self._envs.reset()
-        self._infos = getattr(self._envs.unwrapped, "reset_infos", [{}] * self.num_envs)
-
-    def _advance(self, actions: np.ndarray) -> Step:
-        self._arrays, rewards, dones, self._infos = self._envs.step(actions)
-        truncated = np.array([bool(info.get("TimeLimit.truncated")) for info in self._infos])
-        return Step(rewards, dones & ~truncated, truncated, self._infos)

@@ -1,124 +1,108 @@
-"""Finds, in somebody's torch module, the last feature map of each camera and where its cells lie."""
+"""Finds, in a traced pass, the last feature map that keeps a camera's layout and carries all that it shows."""
 
 from __future__ import annotations
 
 import collections
 import math
-from contextlib import ExitStack
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Response
-from isaac_maskppo.contracts.grid import Grid
-from isaac_maskppo.contracts.observation import Camera, Observation, named
+from isaac_maskppo.contracts.observation import Camera
+from isaac_maskppo.explain.adapters.gradients import Pass
+from isaac_maskppo.explain.adapters.placement import Placement, measure_placement
+from isaac_maskppo.explain.adapters.tracing import Key, Operation, slope
 
-WINDOWED = (nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d)
+MOST_BYPASSING = 0.15  # of the picture's gradient, which may go around the layer, as by a skip connection
+MOST_OTHER_TOKENS = 8  # a class token and registers, which come before the patches
+TRIES = 12  # of the layers of one size, from the last
+MEASURING = 4  # tries, for one that had to be measured, which is slow
 
 
-class Call(NamedTuple):
-    module: nn.Module
-    turn: int  # a module may be called several times in a pass, as by two cameras
-    given: Sequence[int]  # the shape of its input
-    output: Tensor
+class Candidate(NamedTuple):
+    key: Key
+    shape: tuple[int, int]  # of its cells
+
+    def as_map(self, features: Tensor) -> Tensor:
+        """(B, C, h, w)."""
+        if features.dim() == 4:
+            return features
+        return features[:, -math.prod(self.shape) :].transpose(1, 2).unflatten(2, self.shape)
 
 
 class Site(NamedTuple):
-    module: nn.Module
-    turn: int
-    grid: Grid
+    candidate: Candidate
+    rows: list[int] | None  # the camera's own, where one observation's cameras or frames are a batch by themselves
+    placement: Placement
 
-    def as_map(self, features: Tensor) -> Tensor:
-        if features.dim() == 4:
-            return features
-        patches = features[:, -math.prod(self.grid.shape) :]  # a class token comes first
-        return patches.transpose(1, 2).unflatten(2, self.grid.shape)
-
-
-def traced(modules: Sequence[nn.Module], run: Callable[[], Response]) -> tuple[Response, list[Call]]:
-    """Every call of these modules in one pass, in order."""
-    calls: list[Call] = []
-    turns: dict[nn.Module, int] = collections.Counter()
-
-    def note(module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
-        if isinstance(output, Tensor):
-            calls.append(Call(module, turns[module], getattr(inputs[0], "shape", ()) if inputs else (), output))
-        turns[module] += 1
-
-    with ExitStack() as stack:
-        for module in modules:
-            stack.enter_context(module.register_forward_hook(note))
-        return run(), calls
+    def own(self, features: Tensor) -> Tensor:
+        """(N, C, h, w), of the operation's output or its gradient."""
+        maps = self.candidate.as_map(features)
+        return self.placement.own_cells(maps if self.rows is None else maps[self.rows].flatten(0, 1)[None])
 
 
-def leaves_of(root: nn.Module) -> list[nn.Module]:
-    """TorchScript's take no hooks."""
-    return [one for one in root.modules() if not list(one.children()) and not isinstance(one, torch.jit.ScriptModule)]
-
-
-def find_sites(
-    response: Response, calls: Sequence[Call], floats: Observation, cameras: Sequence[Camera]
-) -> dict[str, Site]:
-    """From a traced pass in which the pictures needed gradients."""
-    count = len(response.scores)
-    spatial = [call for call in calls if call.output.dim() in (3, 4) and len(call.output) == count]
-    used = [call for call in spatial if reaches(call.output, response.scores)]
-    sites = {}
-    for camera in cameras:
-        own = [call for call in used if reaches(named(floats)[camera.name], call.output)]
-        if site := _last_convolution(own, camera) or _patch_embedding(own, camera):
-            sites[camera.name] = site
-    return sites
-
-
-def reaches(source: Tensor, result: Tensor) -> bool:
-    if not (source.requires_grad and result.requires_grad):
-        return False
-    return torch.autograd.grad(result.sum(), source, retain_graph=True, allow_unused=True)[0] is not None
-
-
-def _last_convolution(calls: Sequence[Call], camera: Camera) -> Site | None:
-    """With whatever normalises or rectifies it straight afterwards."""
-    convolutions = [
-        n for n, call in enumerate(calls) if isinstance(call.module, nn.Conv2d) and min(call.output.shape[2:]) > 1
-    ]
-    if not convolutions:
-        return None
-    last = convolutions[-1]
-    while last + 1 < len(calls) and calls[last + 1].output.shape == calls[last].output.shape:
-        last += 1
-    size, layers = camera.size, []
-    for call in calls[: last + 1]:
-        if isinstance(call.module, WINDOWED) and tuple(call.given[2:]) == size:  # which leaves out a shortcut
-            size = call.output.shape[2], call.output.shape[3]
-            layers.append(_window(call.module))
-    shape = calls[last].output.shape[2], calls[last].output.shape[3]
-    grid = Grid.behind(camera.size, layers)
-    if grid.shape != shape:  # it pools or resizes by function, where no hook sees it
-        stride = max(camera.size) / max(shape)
-        grid = Grid(shape, stride, (stride - 1) / 2, camera.size)
-    return Site(calls[last].module, calls[last].turn, grid)
-
-
-def _patch_embedding(calls: Sequence[Call], camera: Camera) -> Site | None:
-    """Of a transformer that embeds square patches with a linear layer."""
-    height, width = camera.size
-    for call in (call for call in calls if call.output.dim() == 3 and isinstance(call.module, nn.Linear)):
-        patch = round(math.sqrt(height * width / call.output.shape[1]))
-        if patch and 1 < (height // patch) * (width // patch) == call.output.shape[1]:
-            return Site(call.module, call.turn, Grid.behind(camera.size, [(patch, patch, 0)]))
+def find_site(run: Pass, output: Tensor, camera: Camera) -> Site | None:
+    """`run` is of one observation, and `output` (1,) is to be explained."""
+    picture = run.pictures[camera.name]
+    (whole,) = slope(output, [picture])
+    assert whole is not None
+    candidates = list(_candidates(run.trace.operations, camera))[::-1]
+    slopes = slope(output, [features for _, features in candidates])
+    tries: dict[tuple[object, ...], int] = collections.Counter()
+    for (candidate, features), gradient in zip(candidates, slopes):
+        size = candidate.shape, features.shape[1] if features.dim() == 3 else None
+        if gradient is None or tries[size] >= TRIES:
+            continue
+        (through,) = slope(candidate.as_map(features), [picture], candidate.as_map(gradient))
+        if through is None or not through.any():  # it is another camera's
+            continue
+        carries_all = (through - whole).double().norm() <= MOST_BYPASSING * whole.double().norm()
+        if carries_all and (site := _measured(run, candidate, features, camera)):
+            return site
+        tries[size] += MEASURING if carries_all else 1
     return None
 
 
-def _window(module: nn.Module) -> tuple[int, int, int]:
-    """Its kernel, stride and padding, down the picture."""
-    settings: Mapping[str, object] = vars(module)
-    kernel, stride, dilation = (_first(settings.get(name, 1)) for name in ("kernel_size", "stride", "dilation"))
-    reach = dilation * (kernel - 1) + 1
-    padding = settings["padding"]
-    return reach, stride, {"same": reach // 2, "valid": 0}[padding] if isinstance(padding, str) else _first(padding)
+def _candidates(operations: Sequence[Operation], camera: Camera) -> Iterator[tuple[Candidate, Tensor]]:
+    """What convolutions and patch embeddings give, and whatever follows at the same size."""
+    shapes: list[tuple[int, int]] = []
+    last_of = {id(one.output): one for one in operations}  # one that works in place gives its input again
+    for one in operations:
+        output = one.output
+        if one.weight is not None and output.dim() == 4 and one.key[0] == "conv2d":
+            shapes.append((output.shape[2], output.shape[3]))
+        elif one.weight is not None and output.dim() == 3 and not shapes:
+            shapes += _patch_grids(output.shape[1], camera)
+        for shape in reversed(shapes) if last_of[id(output)] is one else ():
+            as_cells = output.dim() == 4 and output.shape[2:] == shape
+            as_tokens = output.dim() == 3 and 0 <= output.shape[1] - math.prod(shape) <= MOST_OTHER_TOKENS
+            if min(shape) > 1 and (as_cells or as_tokens):
+                yield Candidate(one.key, shape), output
+                break
 
 
-def _first(setting: object) -> int:
-    return int(str(setting[0] if isinstance(setting, (tuple, list)) else setting))
+def _patch_grids(tokens: int, camera: Camera) -> list[tuple[int, int]]:
+    """A square one, and one of the picture's own shape, where they fit."""
+    height, width = camera.size
+    row_counts = round(math.sqrt(tokens)), round(math.sqrt(tokens * height / width))
+    return [(rows, tokens // rows) for rows in row_counts if rows and tokens % rows == 0]
+
+
+def _measured(run: Pass, candidate: Candidate, features: Tensor, camera: Camera) -> Site | None:
+    maps = candidate.as_map(features)
+    noise = torch.randn(maps.shape, generator=torch.Generator().manual_seed(0)).to(maps)
+
+    def sensitivity(weights: Tensor) -> tuple[Tensor, float]:
+        found = dict(zip(run.pictures, slope(maps, list(run.pictures.values()), noise * weights.to(maps))))
+        squares = {name: gradient.double().square().cpu() for name, gradient in found.items() if gradient is not None}
+        own = camera.read({camera.name: squares.pop(camera.name)}).sum((0, 1))
+        return own, float(sum(other.sum() for other in squares.values()))
+
+    rows, chosen = None, torch.ones(1, 1, 1, 1)
+    if len(maps) > 1:
+        by_row = (sensitivity(one.view(-1, 1, 1, 1)) for one in torch.eye(len(maps)))
+        chosen = torch.tensor([bool(own.sum() > others) for own, others in by_row]).view(-1, 1, 1, 1)
+        rows = chosen.flatten().nonzero().flatten().tolist()
+    placement = measure_placement(lambda cells: sensitivity(chosen * cells), candidate.shape)
+    return placement and Site(candidate, rows, placement)

@@ -11,13 +11,8 @@ from gymnasium.utils.env_checker import data_equivalence
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.importing import import_module, import_name
 from isaac_maskppo.contracts.task import Budget, Task
-from isaac_maskppo.explain.adapters.environments import (
-    GymnasiumVector,
-    Sb3VecEnv,
-    Sb3Vector,
-    Segmentation,
-    SeparateEnvironments,
-)
+from isaac_maskppo.explain.adapters.environments import Segmentation, SeparateEnvironments
+from isaac_maskppo.explain.adapters.vector_environments import GymnasiumVector, Sb3VecEnv, Sb3Vector
 
 STEP_LIMIT = 10_000  # for an environment that would never end
 
@@ -73,7 +68,8 @@ def open_task(env: object, num_envs: int, step_limit: int | None, segmentation: 
     if hasattr(env, "step_wait") and hasattr(env, "env_is_wrapped"):
         return Sb3Vector(cast(Sb3VecEnv, env), *terms)
     if isinstance(env, gymnasium.Env):
-        return SeparateEnvironments([env, *_copies(env, num_envs - 1)], *terms, borrowed=1)
+        copies = _copies(env, num_envs) if num_envs > 1 else []  # so that a curriculum in the original stays as it is
+        return SeparateEnvironments(copies or [env], *terms, borrowed=0 if copies else 1)
     if isinstance(env, str):
         return SeparateEnvironments([make_env(env) for _ in range(num_envs)], *terms)
     if callable(env) and isinstance(first := env(), gymnasium.Env):
@@ -86,8 +82,6 @@ def open_task(env: object, num_envs: int, step_limit: int | None, segmentation: 
 
 def _copies(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
     """None, if a copy would not be the same environment. Some are built afresh from their first arguments."""
-    if not count:
-        return []
     try:
         first = copy.deepcopy(env)
         if data_equivalence(first.reset(seed=0)[0], env.reset(seed=0)[0]):

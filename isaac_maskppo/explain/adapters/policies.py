@@ -7,7 +7,7 @@ import inspect
 import pickle
 import warnings
 from pathlib import Path
-from typing import Callable, Mapping, NamedTuple, Protocol, cast
+from typing import Callable, Iterable, Mapping, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -15,17 +15,34 @@ from gymnasium import spaces
 from torch import nn
 
 from isaac_maskppo.contracts.agent import Agent, Masked, Response
-from isaac_maskppo.contracts.errors import UserError, shortened
+from isaac_maskppo.contracts.checks import REPEATABLE, Check, check
+from isaac_maskppo.contracts.errors import NotFinite, UserError, shortened
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.importing import import_name
-from isaac_maskppo.contracts.observation import Memory, Observation, count_of, observation_rows, spaces_by_name
+from isaac_maskppo.contracts.observation import (
+    Camera,
+    Memory,
+    Observation,
+    cameras_of,
+    count_of,
+    each,
+    observation_rows,
+    spaces_by_name,
+)
 from isaac_maskppo.contracts.task import Recorded, Task
-from isaac_maskppo.explain.adapters.arrays import Arrays, as_arrays
-from isaac_maskppo.explain.adapters.onnx_agent import OnnxAgent
-from isaac_maskppo.explain.adapters.outputs import read_output
+from isaac_maskppo.explain.adapters.arrays import as_arrays
+from isaac_maskppo.explain.adapters.cleanrl import CleanRlCaller, is_cleanrl
+from isaac_maskppo.explain.adapters.environments import EnvironmentTask
+from isaac_maskppo.explain.adapters.fitting import Input
+from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
+from isaac_maskppo.explain.adapters.onnx_agent import OnnxCaller, OnnxFile
+from isaac_maskppo.explain.adapters.outputs import OutputReader
+from isaac_maskppo.explain.adapters.policy_spaces import PolicySpaces
+from isaac_maskppo.explain.adapters.repeatability import make_repeatable
 from isaac_maskppo.explain.adapters.rl_games import PlayerCaller, is_player
-from isaac_maskppo.explain.adapters.sb3 import Sb3Caller, load_sb3, sb3_policy
-from isaac_maskppo.explain.adapters.torch_agent import Caller, torch_agent
+from isaac_maskppo.explain.adapters.sb3 import Sb3Caller, is_maskable, load_sb3, sb3_policy
+from isaac_maskppo.explain.adapters.torch_agent import Anatomy, Caller, TorchAgent
+from isaac_maskppo.explain.adapters.trial_frames import agree, trial_frames
 
 PREFIXES = ("sb3:", "torch:")  # these formats hold pickles, and so can run any code
 
@@ -34,87 +51,95 @@ class Interface(Protocol):
     """What our own networks state of their inputs."""
 
     shapes: Mapping[str, tuple[int, ...]]
+    in_bytes: frozenset[str]
 
     def checked(self, obs: object) -> object: ...
 
 
-class PolicySpaces(NamedTuple):
-    """What the policy will be given, and what it must return."""
-
-    example: Observation
-    observation_space: spaces.Space
-    action_space: spaces.Space | None  # a recording has none
+class Adapted(NamedTuple):
+    agent: Agent
+    checks: list[Check]
+    example: Observation  # two first frames
 
 
-class FunctionAgent:
-    def __init__(self, function: Callable[[Arrays], object], action_space: spaces.Space | None) -> None:
-        self._function, self._action_space = function, action_space
-
-    @torch.no_grad()
-    def respond(self, obs: Observation, state: Memory | None) -> Response:
-        arrays = as_arrays(obs)  # copied, since a function may scale its argument in place
-        copies = {name: part.copy() for name, part in arrays.items()} if isinstance(arrays, Mapping) else arrays.copy()
-        return read_output(self._function(copies), count_of(obs), self._action_space)
+def _onnx(policy: object, given: PolicySpaces) -> ForeignAgent | None:
+    return ForeignAgent(OnnxCaller(policy, given)) if isinstance(policy, OnnxFile) else None
 
 
-def _ours(policy: object, given: PolicySpaces) -> Agent | None:
-    if interface := _interface_of(policy):
-        interface.checked(given.example)
-    if isinstance(policy, OnnxAgent):
-        policy.action_space = given.action_space
-    return policy if isinstance(policy, Agent) else None
-
-
-def _sb3(policy: object, given: PolicySpaces) -> Agent | None:
+def _sb3(policy: object, given: PolicySpaces) -> ForeignAgent | None:
     module = sb3_policy(policy)
-    if module is None:
-        return None
-    return torch_agent(module, Sb3Caller(given.action_space), given.example, given.observation_space)
+    return None if module is None else TorchAgent(module, Sb3Caller(given))
 
 
-def _rl_games(policy: object, given: PolicySpaces) -> Agent | None:
-    if not is_player(policy):
-        return None
-    caller = PlayerCaller(policy, given.observation_space, given.action_space)
-    return torch_agent(vars(policy)["model"], caller, given.example, given.observation_space)
+def _rl_games(policy: object, given: PolicySpaces) -> ForeignAgent | None:
+    return TorchAgent(vars(policy)["model"], PlayerCaller(policy, given)) if is_player(policy) else None
 
 
-def _module(policy: object, given: PolicySpaces) -> Agent | None:
+def _module(policy: object, given: PolicySpaces) -> ForeignAgent | None:
     if not isinstance(policy, nn.Module):
         return None
-    return torch_agent(policy, Caller(given.action_space), given.example, given.observation_space)
+    return TorchAgent(policy, CleanRlCaller(given) if is_cleanrl(policy) else Caller(given))
 
 
-def _function(policy: object, given: PolicySpaces) -> Agent | None:
-    return FunctionAgent(policy, given.action_space) if callable(policy) else None
+def _function(policy: object, given: PolicySpaces) -> ForeignAgent | None:
+    if not callable(policy):
+        return None
+
+    def call(obs: Observation, state: Memory | None) -> Response:
+        arrays = as_arrays(each(torch.clone, obs))  # a copy, since a function may scale its argument in place
+        return given.reader.read(policy(given.native(arrays)), count_of(obs))
+
+    return ForeignAgent(call)
 
 
-ADAPTERS = (_ours, _sb3, _rl_games, _module, _function)  # the first that knows the policy takes it
+ADAPTERS = (_onnx, _sb3, _rl_games, _module, _function)  # the first that knows the policy takes it
 
 
-def adapt(policy: object, task: Task, name: str) -> Agent:
+def adapt(policy: object, task: Task, name: str) -> Adapted:
     """`policy` as an agent for `task`, which this resets. Errors call it `name`.
 
-    It is tried once, so that a policy and an environment that do not go together are found out at the start.
+    It is tried at once, so that a policy and an environment that do not go together are found out at the start.
     """
     action_space = None if isinstance(task, Recorded) else task.action_space
     if action_space is not None and (network := _own_network(policy)):
         _check_actions(cast(nn.Linear, network.get_submodule("policy.output_layer")).out_features, action_space, name)
     task.begin_evaluation(0, task.num_envs)
-    example = observation_rows(task.reset()["obs"], [0, task.num_envs - 1])  # one row could hide that it takes no batch
-    given = PolicySpaces(example, task.observation_space, action_space)
+    first = task.reset()["obs"]
+    if is_maskable(policy) and isinstance(task, EnvironmentTask):
+        task.give_action_masks()
+        first = task.reset()["obs"]
+    example = observation_rows(first, [0, task.num_envs - 1])  # one row could hide that it takes no batch
+    space = task.observation_space
+    given = PolicySpaces(space, getattr(task, "native_space", space), OutputReader(action_space))
     try:
+        if isinstance(policy, Agent):
+            return _checked_as_it_is(policy, example)
         for adapter in ADAPTERS:
             if agent := adapter(policy, given):
-                agent.respond(given.example, None)
-                return agent
+                return _repaired(agent, getattr(agent, "module", policy), given, example)
     except (RuntimeError, ValueError, TypeError, IndexError, KeyError, AttributeError, AssertionError) as error:
-        parts = {
-            name: f"{part.dtype} (N, {str(part.shape)[1:]}"
-            for name, part in spaces_by_name(given.observation_space).items()
-        }
+        parts = {name: f"{part.dtype} (N, {str(part.shape)[1:]}" for name, part in spaces_by_name(space).items()}
         raise UserError(f"The policy fails on a batch of {parts}: {shortened(repr(error), 300)}") from error
     raise UserError(f"A {type(policy).__name__} is not a policy. docs/inspect.md lists the kinds that are.")
+
+
+def _checked_as_it_is(agent: Agent, example: Observation) -> Adapted:
+    if interface := _interface_of(agent):
+        interface.checked(example)
+    first, again = (agent.respond(example, None).scores for _ in range(2))
+    if not first.isfinite().all():
+        raise NotFinite("The policy's outputs are not finite: it has diverged. Try an earlier checkpoint.")
+    if not agree(first, again):
+        raise UserError("The agent's respond() answers the same input differently. Give its most likely action.")
+    return Adapted(agent, [check(REPEATABLE, "holds", "It answered the same frames alike twice.")], example)
+
+
+def _repaired(agent: ForeignAgent, policy: object, given: PolicySpaces, example: Observation) -> Adapted:
+    cameras = cameras_of(given.observation_space)
+    frames, repeatability = make_repeatable(agent, policy, trial_frames(example, cameras))
+    if isinstance(agent, TorchAgent):
+        agent.anatomy = Anatomy(agent, frames, cameras)
+    return Adapted(agent, [repeatability, given.reader.settle()], example)
 
 
 def is_policy_name(name: str) -> bool:
@@ -134,7 +159,7 @@ def open_policy(name: str) -> object:
     path = policy_file(name)
     if path is not None:
         prefix = name.lower().partition(":")[0]
-        return load_sb3(path) if prefix == "sb3" else _load_module(path) if prefix == "torch" else OnnxAgent(path)
+        return load_sb3(path) if prefix == "sb3" else _load_module(path) if prefix == "torch" else OnnxFile(path)
     if ":" not in name:
         raise UserError(
             f"policy={name} is none of random, still, teacher, FILE.onnx and MODULE:FUNCTION. A file of pickles "
@@ -145,15 +170,25 @@ def open_policy(name: str) -> object:
     return cast(Callable[[], object], found)() if is_maker else found
 
 
-def input_shapes(policy: object) -> Mapping[str, tuple[int | None, ...]] | None:
-    """Of its inputs, where the policy knows them."""
+def inputs_of(policy: object) -> Mapping[str, Input] | None:
+    """What it takes, where it knows that itself."""
     if interface := _interface_of(policy):
-        return interface.shapes
-    if isinstance(policy, OnnxAgent):
-        return policy.input_shapes
+        types = dict.fromkeys(interface.in_bytes, np.dtype(np.uint8))
+        return {name: Input(shape, types.get(name)) for name, shape in interface.shapes.items()}
+    if isinstance(policy, OnnxFile):
+        return {
+            port.name: Input(port.shape[1:], port.dtype if port.dtype == np.uint8 else None) for port in policy.inputs
+        }
     owner = sb3_policy(policy) or (policy if is_player(policy) else None)
     space = getattr(owner, "observation_space", None)
-    return None if space is None else {name: part.shape or () for name, part in spaces_by_name(space).items()}
+    return None if space is None else inputs_in(space, cameras_of(space))
+
+
+def inputs_in(space: spaces.Space, cameras: Iterable[Camera]) -> Mapping[str, Input]:
+    by_name = {camera.name: camera for camera in cameras}
+    return {
+        name: Input(part.shape or (), part.dtype, by_name.get(name)) for name, part in spaces_by_name(space).items()
+    }
 
 
 def digest_of_weights(policy: object) -> str | None:

@@ -3,29 +3,46 @@
 from __future__ import annotations
 
 import itertools
-import re
-import zipfile
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
-from typing import Callable, Iterator, Mapping, Sequence
+from typing import Callable, Generator, Iterable, Iterator, Mapping, NamedTuple
 
-import imageio_ffmpeg
 import numpy as np
 import torch
 from gymnasium import spaces
-from PIL import Image, ImageOps
 from torch import Tensor
 
+from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.observation import BARE, Camera, Observation, observation_rows
-from isaac_maskppo.contracts.task import Budget, Info, Result, Sight
+from isaac_maskppo.contracts.observation import BARE, Camera, Observation, cameras_of
+from isaac_maskppo.contracts.task import Budget, Info, Result
 from isaac_maskppo.explain.adapters.arrays import as_tensor
+from isaac_maskppo.explain.adapters.fitting import Fit, Fitter, Input
+from isaac_maskppo.explain.adapters.media import (
+    PICTURES,
+    VIDEOS,
+    StoredArray,
+    Stream,
+    frame_rate,
+    frames_of,
+    is_damaged,
+    stored_arrays,
+)
 from isaac_maskppo.explain.evaluation import ScoredByReturn
 
-PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
-VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".gif", ".m4v")
 SEGMENTATION = "segmentation"  # its name in an .npz
-USUAL_FRAMES, MOST_BYTES, USUAL_FPS = 1000, 2_000_000_000, 10
-Shapes = Mapping[str, Sequence["int | None"]]
+USUAL_FRAMES = 1000
+USUAL_FPS = 10
+RESHAPED = {"crop": "cropped to their middle", "pad": "padded with black", "stretch": "stretched"}
+
+
+class Source(NamedTuple):
+    """Of one part of the observation."""
+
+    read: Callable[[], Stream]
+    convert: Callable[[Iterable[np.ndarray]], Iterator[Tensor]]  # to observations of one row
+    space: spaces.Box
 
 
 def is_recording(name: object) -> bool:
@@ -35,169 +52,207 @@ def is_recording(name: object) -> bool:
 
 
 class Recording(ScoredByReturn):
-    num_envs, backend = 1, "a recording"
+    """It is read afresh from each reset, and holds one frame at a time."""
+
+    num_envs = 1
+    backend = "a recording"
     budget = Budget(evaluated=1, explained=1, audited=1, distinct=1, side_by_side=1, watched_steps=None)
     action_space = spaces.Discrete(1)  # it takes no notice of them
-    on_ending: Callable[[], None] | None = None
+    native_space: spaces.Space
 
-    def __init__(self, path: Path, wanted: Shapes | None, steps: int | None, fixed: Mapping[str, Tensor]) -> None:
-        """Pictures are fitted to the policy's `wanted` shapes. `fixed` has inputs that a recording may lack."""
+    def __init__(
+        self,
+        path: Path,
+        wanted: Mapping[str, Input] | None,
+        steps: int | None,
+        fixed: Mapping[str, Tensor],
+        fit: Fit | None = None,
+    ) -> None:
+        """Pictures are fitted to the policy's `wanted` inputs. `fixed` has inputs that a recording may lack."""
         if not path.exists():
             raise UserError(f"There is no recording {path}. Give a video, a folder of frames or an .npz.")
-        self.source, self.step_seconds, most = str(path), 1 / USUAL_FPS, steps or USUAL_FRAMES
-        open_inputs = wanted and {name: shape for name, shape in wanted.items() if name not in fixed}
-        if path.suffix.lower() == ".npz" and path.is_file():
-            parts = self._from_arrays(path, wanted, open_inputs, most + 1)
-        else:
-            name, shape = _only_input(path, open_inputs)
-            parts = {name: _fitted(itertools.islice(self._frames(path), most + 1), shape, path)}
-        self._length = min(most, *map(len, parts.values()))
-        if not steps and len(next(iter(parts.values()))) > most:
-            warn(f"Only the first {most:,} frames of {path} are used. game_steps sets how many.")
-        parts.update({name: one.expand(self._length, *one.shape) for name, one in fixed.items() if name not in parts})
-        boxes = {name: _box(part) for name, part in parts.items()}
-        self._all: Observation = parts[BARE] if list(parts) == [BARE] else parts
-        self.observation_space = boxes[BARE] if list(parts) == [BARE] else spaces.Dict(list(boxes.items()))
-        camera = next((name for name, box in boxes.items() if len(box.shape) > 1), None)
-        if camera is None:
+        self.source = str(path)
+        self.step_seconds = 1 / USUAL_FPS
+        self.checks: list[Check] = []
+        self._path = path
+        self._wanted = wanted or {}
+        self._open = [name for name in self._wanted if name not in fixed]
+        self._fit = fit
+        self._most = steps or USUAL_FRAMES
+        self._limit_is_known = steps is not None
+        self._fitters: dict[str, Fitter] = {}
+        self._labels: Source | None = None
+        self._sources = self._of_arrays() if path.suffix.lower() == ".npz" and path.is_file() else self._of_frames()
+        self._fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources}
+        boxes = {name: source.space for name, source in self._sources.items()}
+        boxes.update({name: _box(part.shape[1:], part.numpy().dtype) for name, part in self._fixed.items()})
+        self.observation_space = boxes[BARE] if list(boxes) == [BARE] else spaces.Dict(list(boxes.items()))
+        if not cameras_of(self.observation_space):
             raise UserError(f"{path} holds no pictures. Give an array of shape (frames, height, width, 3).")
-        box = boxes[camera]
-        self._camera = Camera(camera, box.shape, float(box.low.min()), float(box.high.max()))
-        self._time = 0
+        if fit and not any(fitter.reshapes for fitter in self._fitters.values()):
+            warn(f"fit has no effect, since the frames of {path} have the policy's shape.")
+        self._rows = self._read()
 
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         """There is only the one."""
 
     def reset(self) -> dict[str, Observation]:
-        self._time = 0
-        return {"obs": observation_rows(self._all, [0])}
+        self._rows.close()
+        self._rows = self._read()
+        return self._observe(next(self._rows))
 
     def step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Info]:
-        self._time = (self._time + 1) % self._length
-        return {"obs": observation_rows(self._all, [self._time])}, torch.zeros(1), torch.tensor([self._time == 0]), {}
+        row = next(self._rows, None)
+        return self.reset() if row is None else self._observe(row), torch.zeros(1), torch.tensor([row is None]), {}
 
     def episode_record(self, info: Info, env: int) -> Result:
         return {"score": 0.0, "outcome": "recorded"}
 
-    def sight(self, env: int) -> Sight:
-        view = self._camera.shown(self._all, self._time)
-        return Sight(None, view, view, (0, len(view)))
-
     def close(self) -> None:
-        """It holds no file."""
+        self._rows.close()
 
-    def _frames(self, path: Path) -> Iterator[np.ndarray]:
-        try:
-            if path.is_dir():
-                for file in sorted(_pictures_in(path), key=_in_number_order):
-                    with Image.open(file) as picture:
-                        yield np.asarray((ImageOps.exif_transpose(picture) or picture).convert("RGB"))
-                return
-            reader = imageio_ffmpeg.read_frames(str(path.resolve()))
-            about = next(reader)
-            self.step_seconds = 1 / (about["fps"] or USUAL_FPS)
-            for frame in reader:
-                yield np.frombuffer(frame, np.uint8).reshape(about["size"][1], about["size"][0], 3)
-        except (OSError, RuntimeError, Image.DecompressionBombError) as error:
-            reason = (str(error).strip().splitlines() or ["it is damaged"])[-1][:150]
-            raise UserError(f"Cannot read the recording {path}: {reason}") from None
+    def _observe(self, row: dict[str, Tensor]) -> dict[str, Observation]:
+        if (labels := row.pop(SEGMENTATION, None)) is not None:
+            self._segments = {cameras_of(self.observation_space)[0].name: labels}
+        parts = {**row, **self._fixed}
+        return {"obs": parts if isinstance(self.observation_space, spaces.Dict) else parts[BARE]}
 
-    def _from_arrays(
-        self, path: Path, wanted: Shapes | None, open_inputs: Shapes | None, most: int
-    ) -> dict[str, Tensor]:
-        arrays = _read_arrays(path)
+    def _read(self) -> Generator[dict[str, Tensor], None, None]:
+        sources = {**self._sources, **({SEGMENTATION: self._labels} if self._labels else {})}
+        with ExitStack() as files:
+            rows = zip(*(one.convert(files.enter_context(closing(one.read()))) for one in sources.values()))
+            for row in itertools.islice(rows, self._most):
+                yield dict(zip(sources, row))
+            if not self._limit_is_known and next(rows, None):
+                self._limit_is_known = True
+                self._note(f"Only the first {self._most:,} frames are used. game_steps sets how many.")
+
+    def _note(self, text: str) -> None:
+        warn(f"{self._path}: {text}")
+        self.checks.append(check(AS_IN_PLAY, "assumed", text))
+
+    def _of_frames(self) -> dict[str, Source]:
+        name = self._only_input()
+        source = self._fitted(name, partial(frames_of, self._path))
+        if self._path.is_file():
+            self.step_seconds = 1 / (frame_rate(self._path) or USUAL_FPS)
+            if is_damaged(self._path):
+                self._note("The video is damaged or cut off. Only the frames that can be read are used.")
+        return {name: source}
+
+    def _of_arrays(self) -> dict[str, Source]:
+        path, arrays = self._path, stored_arrays(self._path)
         labels = arrays.pop(SEGMENTATION, None)
-        if open_inputs and set(open_inputs) <= set(arrays):
-            given = {name: array for name, array in arrays.items() if name in (wanted or ())}
-        else:
-            pictures = {name: array for name, array in arrays.items() if array.ndim > 3 or array.dtype == np.uint8}
-            given = {"view": arrays["view"]} if "view" in pictures else pictures  # as `explain` writes them
-            if wanted is None and len(given) != 1:
-                given = arrays
-            elif len(given) == 1:
-                given = {_only_input(path, open_inputs)[0]: next(iter(given.values()))}
-            else:
-                raise UserError(
-                    f"{path} holds {list(arrays)}, and the policy takes {list(wanted or ())}. Name them alike."
-                )
-        if len({array.shape[:1] for array in given.values()}) != 1 or not all(
-            one.ndim and one.size for one in given.values()
-        ):
+        given = self._matched(arrays)
+        lengths = {array.shape[:1] for array in given.values()}
+        if len(lengths) != 1 or not all(array.shape and all(array.shape) for array in given.values()):
             raise UserError(f"The arrays in {path} must each have a row for every frame. Save them again.")
-        parts = {}
-        for name, array in given.items():
-            shape = (wanted or {}).get(name)
-            is_ready = shape is None or array.shape[1:] == tuple(shape)
-            parts[name] = as_tensor(array[:most]) if is_ready else _fitted(_as_frames(array[:most], name), shape, path)
-        if labels is not None:
-            name, first = next(iter(parts.items()))
-            if labels.ndim != 3 or len(labels) != len(next(iter(given.values()))):
+        sources = {name: self._of_array(name, array) for name, array in given.items()}
+        cameras = cameras_of(spaces.Dict([(name, source.space) for name, source in sources.items()]))
+        if labels is not None and cameras:
+            if len(labels.shape) != 3 or labels.shape[:1] not in lengths:
                 raise UserError(f"The segmentation in {path} has shape {labels.shape}. Give (frames, height, width).")
-            size = Camera(name, first.shape[1:]).size
-            pixels = torch.nn.functional.interpolate(
-                as_tensor(labels[:most, None] != 0).byte(), size, mode="nearest-exact"
+            name, size = cameras[0].name, cameras[0].size
+            fitter = self._fitters.get(name) or Fitter(name, Input(size), np.empty(labels.shape[1:]), "stretch")
+            self._labels = Source(labels.rows, partial(map, fitter.labels), _box(size, np.dtype(np.uint8)))
+            self.segment = lambda: self._segments
+        return sources
+
+    def _matched(self, arrays: Mapping[str, StoredArray]) -> Mapping[str, StoredArray]:
+        """By the policy's names for them."""
+        if self._open and set(self._open) <= set(arrays):
+            return {name: array for name, array in arrays.items() if name in self._wanted}
+        pictures = {name: array for name, array in arrays.items() if len(array.shape) > 3 or array.dtype == np.uint8}
+        given = {"view": arrays["view"]} if "view" in pictures else pictures  # as `explain` writes them
+        if len(given) == 1:
+            return {self._only_input(): next(iter(given.values()))}
+        if self._wanted:
+            raise UserError(
+                f"{self._path} holds {list(arrays)}, and the policy takes {list(self._wanted)}. Name them alike."
             )
-            self.segment = lambda: {name: pixels[self._time].bool()}
-        return parts
+        return arrays
 
+    def _of_array(self, name: str, array: StoredArray) -> Source:
+        wanted = self._wanted.get(name, Input(array.shape[1:]))
+        camera = wanted.camera
+        needs_scaling = camera and array.dtype == np.uint8 and wanted.dtype != np.uint8
+        if array.shape[1:] != tuple(wanted.shape) or needs_scaling:
+            if array.dtype != np.uint8 or len(array.shape) < 3:
+                raise UserError(
+                    f"{name} is {array.dtype} of shape {array.shape}. Give it as the policy takes it, or as uint8 "
+                    "pictures."
+                )
+            return self._fitted(name, partial(_newest_frames, array))
+        dtype = np.dtype(wanted.dtype if camera and wanted.dtype else array.dtype)
+        space = _box(array.shape[1:], dtype)
+        if camera:
+            space = spaces.Box(camera.low, camera.high, camera.shape, dtype.type)
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-                raise UserError(f"{path} holds over {MOST_BYTES / 1e9:g} GB. Save a shorter part of it.")
-        with np.load(path, allow_pickle=False) as arrays:
-            return {name: array for name, array in arrays.items() if array.dtype.kind in "buif"}
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise UserError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez.") from None
+        def convert(rows: Iterable[np.ndarray]) -> Iterator[Tensor]:
+            for row in rows:
+                if camera:
+                    _check_range(row, camera, dtype)
+                yield as_tensor(row.astype(dtype))[None]
 
+        self.checks.append(check(AS_IN_PLAY, "holds" if wanted.dtype else "assumed", f"“{name}” is given as it is."))
+        return Source(array.rows, convert, space)
 
-def _only_input(path: Path, wanted: Shapes | None) -> tuple[str, Sequence[int | None] | None]:
-    if wanted and len(wanted) > 1:
-        raise UserError(f"The policy takes {list(wanted)}, and {path} is one camera. Give an .npz with all of them.")
-    return next(iter(wanted.items())) if wanted else (BARE, None)
-
-
-def _as_frames(array: np.ndarray, name: str) -> Iterator[np.ndarray]:
-    camera = Camera(BARE, array.shape[1:])
-    if array.dtype != np.uint8 or array.ndim < 3:
-        raise UserError(
-            f"{name} is {array.dtype} of shape {array.shape}. Give it as the policy takes it, or as uint8 pictures."
+    def _fitted(self, name: str, read: Callable[[], Stream]) -> Source:
+        with closing(read()) as frames:
+            first = next(frames, None)
+        if first is None:
+            raise UserError(f"{self._path} holds no frames. Give a video, or a folder of {', '.join(PICTURES)} files.")
+        wanted = self._wanted.get(name)
+        self._fitters[name] = fitter = Fitter(name, wanted, first, self._fit)
+        given = (
+            f"“{name}” goes {fitter.change} pixels, with values from {fitter.camera.low:g} to {fitter.camera.high:g}"
         )
-    frames = camera.read(as_tensor(array))
-    return iter(
-        (frames[:, -3:] if camera.in_colour else frames[:, -1:].expand(-1, 3, -1, -1)).permute(0, 2, 3, 1).numpy()
-    )
+        if wanted and wanted.dtype:
+            self.checks.append(check(AS_IN_PLAY, "repaired", f"{given}, as the policy takes it."))
+        else:
+            self.checks.append(check(AS_IN_PLAY, "assumed", f"{given}. No environment says what range it takes."))
+        if fitter.reshapes and self._fit:
+            self.checks.append(check(AS_IN_PLAY, "holds", f"Its frames are {RESHAPED[fitter.fit]}, as you said."))
+        elif fitter.reshapes:
+            self._note(
+                f"To go {fitter.change}, its frames are {RESHAPED[fitter.fit]}. If the policy's own were not, set "
+                "fit to stretch or pad."
+            )
+        return Source(read, fitter.observations, fitter.space)
+
+    def _only_input(self) -> str:
+        if len(self._open) > 1:
+            raise UserError(
+                f"The policy takes {self._open}, and {self._path} is one camera. Give an .npz with all of them."
+            )
+        return self._open[0] if self._open else BARE
 
 
-def _fitted(frames: Iterator[np.ndarray], shape: Sequence[int | None] | None, path: Path) -> Tensor:
-    """At the policy's size, grey if it takes no colour, and stacked with earlier frames if it takes several."""
-    first = next(frames, None)
-    if first is None:
-        raise UserError(f"{path} holds no frames. Give a video, or a folder of {', '.join(PICTURES)} files.")
-    camera = Camera(BARE, tuple(side or 0 for side in shape) if shape and all(shape) else first.shape)
-    if not 2 <= len(camera.shape) <= 4:
-        raise UserError(f"The policy takes an input of shape {camera.shape}, which is not a picture.")
-    mode, depth, kept = ("RGB", 3, []) if camera.in_colour else ("L", 1, [])
-    for frame in itertools.chain([first], frames):
-        picture = Image.fromarray(frame).convert(mode).resize(camera.size[::-1], Image.Resampling.BOX)
-        kept.append(as_tensor(np.atleast_3d(np.asarray(picture))).permute(2, 0, 1))
-        if len(kept) * camera.channels * kept[0][0].numel() > MOST_BYTES:
-            raise UserError(f"{path} would take over {MOST_BYTES / 1e9:g} GB. Lower game_steps, or scale it down.")
-    earlier = (torch.arange(len(kept))[:, None] + torch.arange(1 - camera.channels // depth, 1)).clamp(min=0)
-    return camera.laid_out(torch.stack(kept)[earlier].flatten(1, 2), torch.uint8)
+def _newest_frames(array: StoredArray) -> Stream:
+    """(H, W, 3) uint8."""
+    camera = Camera(BARE, array.shape[1:])
+    with closing(array.rows()) as rows:
+        for row in rows:
+            newest = camera.read(as_tensor(row)[None])[0, -camera.depth :]
+            yield newest.expand(3, -1, -1).permute(1, 2, 0).numpy()
 
 
-def _box(part: Tensor) -> spaces.Box:
-    dtype = part[:1].numpy().dtype
-    low, high = (0, 255) if dtype == np.uint8 else (-np.inf, np.inf)
-    return spaces.Box(low, high, tuple(part.shape[1:]), np.uint8 if dtype == np.uint8 else np.float32)
+def _check_range(row: np.ndarray, camera: Camera, dtype: np.dtype) -> None:
+    light = camera.floats({camera.name: as_tensor(row)[None]})[0, -camera.depth :][:3]
+    low, high = float(light.min()), float(light.max())
+    are_fractions = bool((light != light.round()).any())
+    if (
+        low < camera.low
+        or high > camera.high
+        or (are_fractions and (dtype.kind != "f" or high <= 1 < camera.high < np.inf))
+    ):
+        raise UserError(
+            f"The recording's “{camera.name}” goes from {low:g} to {high:g}, and the policy takes {dtype} from "
+            f"{camera.low:g} to {camera.high:g}. Save it so, or as uint8 pictures."
+        )
 
 
-def _pictures_in(folder: Path) -> list[Path]:
-    return [file for file in folder.iterdir() if file.suffix.lower() in PICTURES and not file.name.startswith(".")]
-
-
-def _in_number_order(file: Path) -> list[tuple[int, str]]:
-    """frame_2 comes before frame_10."""
-    return [(int(part), "") if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", file.name.casefold())]
+def _box(shape: tuple[int, ...], dtype: np.dtype) -> spaces.Box:
+    if dtype.kind == "u":
+        return spaces.Box(0, np.iinfo(dtype).max, tuple(shape), dtype.type)
+    return spaces.Box(-np.inf, np.inf, tuple(shape), np.float32)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import torch
-from gymnasium import spaces
 from torch import nn
 
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, named, replaced, spaces_by_name
-from isaac_maskppo.explain.adapters.outputs import interpret
+from isaac_maskppo.explain.adapters.policy_spaces import PolicySpaces
 from isaac_maskppo.explain.adapters.torch_agent import Caller
 
 if TYPE_CHECKING:
@@ -25,10 +24,11 @@ def is_player(candidate: object) -> bool:
 class PlayerCaller(Caller):
     """Calls the model's parts itself: the model's own pass samples, and normalises without gradients."""
 
-    def __init__(self, player: BasePlayer, space: spaces.Space, action_space: spaces.Space | None) -> None:
-        super().__init__(action_space)
+    def __init__(self, player: BasePlayer, given: PolicySpaces) -> None:
+        super().__init__(given)
         self._player = player
-        self._in_bytes = [name for name, part in spaces_by_name(space).items() if part.dtype == "uint8"]
+        parts = spaces_by_name(given.observation_space)
+        self._in_bytes = [name for name, part in parts.items() if part.dtype == "uint8"]
 
     def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
         player, count = self._player, count_of(obs)
@@ -50,11 +50,9 @@ class PlayerCaller(Caller):
             value = (value * (statistics.running_var + statistics.epsilon).sqrt() + statistics.running_mean).float()
         if not hasattr(player, "actions_low"):
             logits = torch.cat(output, 1) if isinstance(output, list) else output
-            return (
-                interpret(logits, self.action_space, value, state)
-                if self.action_space
-                else Response.choosing(logits, value, state)
-            )
+            if self.reader.space is None:
+                return Response.choosing(logits, value, state)
+            return self.reader.interpret(logits, value, state)
         response = Response.moving(output, value, state)
         if not player.clip_actions:
             return response

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's policies, and sb3-contrib's recurrent PPO."""
+"""Stable-Baselines3's policies, and sb3-contrib's."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.importing import import_module
-from isaac_maskppo.contracts.observation import Memory, Observation, count_of, named, replaced, spaces_by_name
-from isaac_maskppo.explain.adapters.outputs import interpret
+from isaac_maskppo.contracts.observation import ACTION_MASKS, BARE, Memory, Observation, count_of, named, spaces_by_name
+from isaac_maskppo.explain.adapters.outputs import OutputReader
 from isaac_maskppo.explain.adapters.torch_agent import Caller
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ ALGORITHMS = {
     "stable_baselines3.sac.policies": ("stable_baselines3", "SAC"),
     "stable_baselines3.td3.policies": ("stable_baselines3", "TD3"),
     "sb3_contrib.common.recurrent.policies": ("sb3_contrib", "RecurrentPPO"),
+    "sb3_contrib.common.maskable.policies": ("sb3_contrib", "MaskablePPO"),
+    "sb3_contrib.qrdqn.policies": ("sb3_contrib", "QRDQN"),
+    "sb3_contrib.tqc.policies": ("sb3_contrib", "TQC"),
 }
 
 
@@ -37,6 +40,10 @@ def sb3_policy(candidate: object) -> BasePolicy | None:
         if any(kind.__name__ == "BasePolicy" and "stable_baselines3" in kind.__module__ for kind in type(one).__mro__):
             return one  # type: ignore[return-value]
     return None
+
+
+def is_maskable(policy: object) -> bool:
+    return any(kind.__name__ == "MaskableActorCriticPolicy" for kind in type(sb3_policy(policy)).__mro__)
 
 
 def load_sb3(path: Path) -> BasePolicy:
@@ -58,29 +65,34 @@ def load_sb3(path: Path) -> BasePolicy:
 class Sb3Caller(Caller):
     def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
         policy: BasePolicy = module  # type: ignore[assignment]
+        masks = named(obs).get(ACTION_MASKS)
         obs = _transposed(obs, policy.observation_space)
-        if hasattr(policy, "q_net"):
-            q_values = policy.get_submodule("q_net")(obs)
+        if hasattr(policy, "q_net") or hasattr(policy, "quantile_net"):
+            q_values = policy.q_net(obs) if hasattr(policy, "q_net") else policy.quantile_net(obs).mean(1)  # type: ignore[operator]
             return Response.choosing(q_values, q_values.amax(1))
-        if hasattr(policy, "actor") and hasattr(policy, "critic"):  # SAC and TD3, whose actions are from -1 to 1
+        if hasattr(policy, "actor") and hasattr(policy, "critic"):  # SAC, TD3 and TQC, whose actions are from -1 to 1
             action = policy(obs, deterministic=True)
-            q_values = torch.cat(policy.get_submodule("critic")(obs, action), 1)
-            return self._continuous(policy, action, q_values.amin(1), None)
+            # `data` has no gradient, so the value's maps are the critic's own.
+            q_values = policy.get_submodule("critic")(obs, action.data)
+            value = q_values.mean((1, 2)) if isinstance(q_values, Tensor) else torch.cat(q_values, 1).amin(1)
+            return self._continuous(policy, action, value, None)
+        reader = OutputReader(policy.action_space)
         if not hasattr(policy, "action_dist"):
-            action = policy._predict(obs, deterministic=True)  # type: ignore[arg-type]
-            return interpret(action, policy.action_space, None, None)
+            return reader.interpret(policy._predict(obs, deterministic=True), None, None)  # type: ignore[arg-type]
         if hasattr(policy, "lstm_actor"):
             value, state = _recurrent_pass(policy, obs, state)
         else:
             value = policy(obs, deterministic=True)[1]
-        distribution = vars(policy)["action_dist"].distribution  # each pass leaves its own there
+        latest = vars(vars(policy)["action_dist"])  # each pass leaves its distribution there
+        distribution = latest.get("distributions") or latest["distribution"]
         if isinstance(policy.action_space, spaces.Box):
             mean = distribution.mean.tanh() if policy.squash_output else distribution.mean
             return self._continuous(policy, mean, value.flatten(), state)
-        logits = torch.cat(
-            [one.logits for one in (distribution if isinstance(distribution, list) else [distribution])], 1
-        )
-        return interpret(logits, policy.action_space, value.flatten(), state)
+        if isinstance(policy.action_space, spaces.MultiBinary):
+            return reader.interpret(distribution.probs, value, state)
+        parts = distribution if isinstance(distribution, list) else [distribution]
+        logits = torch.cat([one.logits for one in parts], 1)
+        return reader.interpret(logits if masks is None else logits.where(masks, -torch.inf), value, state)
 
     def _continuous(self, policy: BasePolicy, mean: Tensor, value: Tensor, state: Memory | None) -> Response:
         space = policy.action_space
@@ -114,4 +126,4 @@ def _transposed(obs: Observation, space: spaces.Space) -> Observation:
             given = {key: tuple(one.shape[1:]) for key, one in named(obs).items()}
             raise UserError(f"The policy learned from {space}, and is given {given}. Use the wrappers that it had.")
         parts[name] = part
-    return parts if isinstance(space, spaces.Dict) else replaced(obs, parts)
+    return parts if isinstance(space, spaces.Dict) else parts[BARE]

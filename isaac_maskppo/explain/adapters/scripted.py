@@ -7,11 +7,11 @@ from typing import Callable, Iterable
 
 import numpy as np
 import torch
-from gymnasium import spaces
 
 from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.explain.adapters.actions import packed, resting
 
 
 class Still:
@@ -19,9 +19,7 @@ class Still:
         self._task = task
 
     def act(self, obs: Observation) -> PolicyOutput:
-        space = self._task.action_space
-        first = int(space.start) if isinstance(space, spaces.Discrete) else 0
-        return PolicyOutput(torch.full((self._task.num_envs, *(space.shape or ())), first))
+        return PolicyOutput(torch.from_numpy(np.array([resting(self._task.action_space)] * self._task.num_envs)))
 
     def reset(self, done: torch.Tensor | None = None) -> None:
         """It remembers nothing."""
@@ -41,5 +39,5 @@ class Random(Still):
         actions = []
         for moment in self._moments():
             self._space.seed(int(np.random.SeedSequence([self._seed, *moment]).generate_state(1)[0]))
-            actions.append(self._space.sample())
+            actions.append(packed(self._space.sample(), self._space))
         return PolicyOutput(torch.from_numpy(np.array(actions)))

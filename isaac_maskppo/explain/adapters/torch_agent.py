@@ -3,125 +3,214 @@
 from __future__ import annotations
 
 import copy
+import functools
 from contextlib import contextmanager
-from typing import Iterator, Mapping
+from typing import Iterator, Mapping, Sequence
 
 import torch
-from gymnasium import spaces
-from torch import nn
+from torch import Tensor, nn
 
-from isaac_maskppo.contracts.agent import Agent, Layer, Response
-from isaac_maskppo.contracts.observation import Memory, Observation, cameras_of, count_of, each, named, replaced
+from isaac_maskppo.contracts.agent import Agent, Differentiable, Layer, Layered, Response, Weighted
+from isaac_maskppo.contracts.checks import GRADIENTS, PLACED, Check, check
+from isaac_maskppo.contracts.errors import NotFinite, UserError
+from isaac_maskppo.contracts.observation import (
+    Camera,
+    Memory,
+    Observation,
+    count_of,
+    each,
+    memory_rows,
+    observation_rows,
+)
 from isaac_maskppo.contracts.scrambling import WEIGHTED, scramble
-from isaac_maskppo.explain.adapters.layers import Site, find_sites, leaves_of, reaches, traced
-from isaac_maskppo.explain.adapters.outputs import read_output
+from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
+from isaac_maskppo.explain.adapters.gradients import Pass, Route, cameras_in_use, find_route, mixture
+from isaac_maskppo.explain.adapters.layers import Site, find_site
+from isaac_maskppo.explain.adapters.outputs import OutputReader
+from isaac_maskppo.explain.adapters.policy_spaces import PolicySpaces
+from isaac_maskppo.explain.adapters.tracing import Trace, slope
 
 
 class Caller:
     """How to call a module: here, with the batch as it is, for actions or logits and perhaps a value."""
 
-    def __init__(self, action_space: spaces.Space | None) -> None:
-        self.action_space = action_space
+    def __init__(self, given: PolicySpaces) -> None:
+        self.given = given
+        self.reader: OutputReader = given.reader
 
     def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
-        return read_output(module(obs), count_of(obs), self.action_space)
+        return self.reader.read(module(self.given.native(obs)), count_of(obs))
 
 
-class TorchAgent:
-    """One whose actions have no gradient, as after an argmax."""
+class Anatomy:
+    """What trials show of a module. Each is made when it is first needed, since playing needs none."""
 
-    def __init__(self, module: nn.Module, caller: Caller, space: spaces.Space) -> None:
-        self._module, self._caller, self._cameras = module, caller, cameras_of(space)
-        self._device = next((weight.device for weight in module.parameters()), torch.device("cpu"))
-        self.path: list[str] = []  # the layers between the pictures and the action, in the order that they run
+    def __init__(self, agent: TorchAgent, frames: Sequence[Observation], cameras: Sequence[Camera]) -> None:
+        self._agent = agent.with_seed(0)
+        self._frames = frames
+        self._cameras = cameras
 
-    @torch.no_grad()
-    def respond(self, obs: Observation, state: Memory | None) -> Response:
-        return self._call(obs, state)
+    @functools.cached_property
+    def in_use(self) -> list[str]:
+        return cameras_in_use(self._agent, self._frames, self._cameras)
 
-    def _call(self, obs: Observation, state: Memory | None) -> Response:
-        with _evaluating(self._module):  # contiguous, since many a module calls view()
-            return self._caller(self._module, each(lambda part: part.to(self._device).contiguous(), obs), state)
+    @functools.cached_property
+    def route(self) -> Route | str:
+        return find_route(self._agent, self._frames, self._cameras, self.in_use)
+
+    @functools.cached_property
+    @torch.enable_grad()
+    def sites(self) -> list[dict[str, Site | None]]:
+        """For the policy and then any value, by camera. One that is ignored has no entry."""
+        run = self._open_pass()
+        outputs = [mixture(run.response.scores), *run.response.explained()[1:]]
+        found = []
+        for output in outputs:
+            gradients = slope(output, list(run.pictures.values()))
+            reached = [camera for camera, one in zip(self._cameras, gradients) if one is not None and one.any()]
+            found.append({camera.name: find_site(run, output, camera) for camera in reached})
+        found[0] = {**dict.fromkeys(self.in_use), **found[0]}
+        if len(found) > 1 and not outputs[1].requires_grad:
+            found.pop()
+        return found
+
+    @functools.cached_property
+    @torch.enable_grad()
+    def path(self) -> list[str]:
+        """The names of the layers between the pictures and the action, in the order that they run."""
+        run = self._open_pass()
+        modules = self._agent.module.named_modules()
+        names = {id(vars(one)["_parameters"].get("weight")): name for name, one in modules if isinstance(one, WEIGHTED)}
+        weighted = [one for one in run.trace.operations if one.weight is not None and id(one.weight) in names]
+        slopes = slope(run.response.scores, [one.output for one in weighted])
+        return list(dict.fromkeys(names[id(one.weight)] for one, found in zip(weighted, slopes) if found is not None))
+
+    def _open_pass(self) -> Pass:
+        assert isinstance(self.route, Route)
+        return self.route.traced(self._agent, self._frames[:2][-1], None, opening=True)
 
 
-class DifferentiableAgent(TorchAgent):
+class TorchAgent(ForeignAgent):
+    anatomy: Anatomy  # set once it is repeatable
+
+    def __init__(self, module: nn.Module, caller: Caller) -> None:
+        super().__init__(functools.partial(_call, module, caller, {}))
+        self.module = module
+        self._caller = caller
+
+    def lacks(self, ability: type) -> str | None:
+        if self.unrepeatable or ability not in (Differentiable, Layered, Weighted):
+            return self.unrepeatable
+        if isinstance(self.anatomy.route, str):
+            return self.anatomy.route
+        if ability is Weighted and not self.anatomy.path:
+            return "this policy's weights are out of reach"
+        if ability is Layered and (lost := [name for name, site in self.anatomy.sites[0].items() if site is None]):
+            return f"no feature map carries all of the picture “{lost[0]}”, in its layout and apart from other pictures"
+        return None
+
+    def map_checks(self) -> list[Check]:
+        if reason := self.lacks(Differentiable):
+            return [check(GRADIENTS, "left out", f"Gradient methods are left out: {reason}.")]
+        scaled = " Its pictures are given from 0 to 1 for that." if self._route.to_unit else ""
+        tested = f"They agree with what small changes to each picture really do.{scaled}"
+        checks = [check(GRADIENTS, "repaired" if scaled else "holds", tested)]
+        if reason := self.lacks(Layered):
+            return [*checks, check(PLACED, "left out", f"Methods at a layer are left out: {reason}.")]
+        places = [_described(name, site) for name, site in self.anatomy.sites[0].items() if site]
+        return [*checks, check(PLACED, "holds", " ".join(places) or "No picture reaches its outputs.")]
+
     def as_floats(self, obs: Observation) -> Observation:
-        pictures = {camera.name: named(obs)[camera.name] for camera in self._cameras}
-        return replaced(obs, {name: part.float() for name, part in pictures.items() if not part.is_floating_point()})
+        return self._route.as_floats(obs)
 
     def differentiate(self, floats: Observation, state: Memory | None) -> Response:
-        with torch.backends.cudnn.flags(enabled=False):  # its recurrent layers have no gradient in evaluation
-            return self._call(floats, state)
+        with Trace(self._route.forcing), torch.backends.cudnn.flags(enabled=False):
+            return self.answer(floats, state)
 
-    def needing_gradients(self, obs: Observation) -> Observation:
-        floats = self.as_floats(obs)
-        return replaced(floats, {one.name: named(floats)[one.name].detach().requires_grad_() for one in self._cameras})
+    def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> list[Layer | None]:
+        sites = [by_camera.get(camera) for by_camera in self.anatomy.sites]
+        if not self.row_by_row and not any(site and site.rows for site in sites):
+            return self._layers(obs, state, camera)
+        rows = (slice(row, row + 1) for row in range(count_of(obs)))
+        by_row = [self._layers(observation_rows(obs, row), memory_rows(state, row), camera) for row in rows]
+        return [_stacked([one for one in layers if one]) for layers in zip(*by_row)]
 
-
-class WeightedAgent(DifferentiableAgent):
     def scrambled(self, seed: int) -> Iterator[tuple[str, Agent]]:
+        layers = {name: self.module.get_submodule(name) for name in self.anatomy.path}
+        copies = {name: copy.deepcopy(layer) for name, layer in layers.items()}
         twin = copy.copy(self)
-        twin._module = _copy_of(self._module)
-        if isinstance(twin, LayeredAgent):
-            counterpart = dict(zip(self._module.modules(), twin._module.modules()))
-            twin.sites = {name: site._replace(module=counterpart[site.module]) for name, site in twin.sites.items()}
-        for name in scramble(((name, twin._module.get_submodule(name)) for name in self.path), seed):
+        weights = {layer: copies[name].get_parameter("weight") for name, layer in layers.items()}
+        twin.call = functools.partial(_call, self.module, self._caller, weights)
+        for name in scramble(copies.items(), seed):
             yield name, twin
 
+    @property
+    def _route(self) -> Route:
+        assert isinstance(self.anatomy.route, Route)
+        return self.anatomy.route
 
-class LayeredAgent(WeightedAgent):
-    sites: Mapping[str, Site]
+    @torch.enable_grad()
+    def _layers(self, obs: Observation, state: Memory | None, camera: str) -> list[Layer | None]:
+        run = self._route.traced(self, obs, state)
+        nothing = torch.zeros(count_of(obs), 1, 1, 1)
+        layers: list[Layer | None] = []
+        for output, by_camera in zip(run.response.explained(), self.anatomy.sites):
+            if (site := by_camera.get(camera)) is None:
+                layers.append(None if camera in by_camera else Layer(nothing, nothing, torch.clone))
+                continue
+            features = run.trace.output_of(site.candidate.key)
+            (gradient,) = [None] if features is None else slope(output, [features])
+            if features is None or gradient is None or len(site.own(features)) != len(nothing):
+                raise UserError("The policy runs other layers for some frames. Use methods=[greydanus,occlusion].")
+            layers.append(Layer(site.own(features.detach()), site.own(gradient), site.placement.drawn))
+        return layers
 
-    def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> tuple[Response, Layer | None]:
-        if camera not in self.sites:
-            return self.respond(obs, state), None
-        site = self.sites[camera]
-        with torch.enable_grad():
-            response, calls = traced([site.module], lambda: self.differentiate(self.needing_gradients(obs), state))
-        features = next(call.output for call in calls if call.turn == site.turn)
-        return response, Layer(features, site.grid, site.as_map)
 
+def _call(
+    module: nn.Module, caller: Caller, weights: Mapping[nn.Module, nn.Parameter], obs: Observation, state: Memory | None
+) -> Response:
+    device = next((weight.device for weight in module.parameters()), torch.device("cpu"))
 
-def torch_agent(module: nn.Module, caller: Caller, example: Observation, space: spaces.Space) -> TorchAgent:
-    """With the abilities that one pass over `example` shows it to have."""
-    trial, cameras = DifferentiableAgent(module, caller, space), cameras_of(space)
-    floats = trial.needing_gradients(example)
-    with torch.enable_grad():
-        response, calls = traced(leaves_of(module), lambda: trial.differentiate(floats, None))
-        if not any(reaches(named(floats)[camera.name], response.scores) for camera in cameras):
-            return TorchAgent(module, caller, space)
-        names = {layer: name for name, layer in module.named_modules()}
-        weighted = [
-            call for call in calls if isinstance(call.module, WEIGHTED) and reaches(call.output, response.scores)
-        ]
-        sites = find_sites(response, calls, floats, cameras)
-    agent = trial
-    if sites and len(sites) == sum(reaches(named(floats)[camera.name], response.scores) for camera in cameras):
-        agent = LayeredAgent(module, caller, space)
-        agent.sites = sites
-    elif weighted:
-        agent = WeightedAgent(module, caller, space)
-    agent.path = list(dict.fromkeys(names[call.module] for call in weighted))
-    return agent
+    def handed(part: Tensor) -> Tensor:
+        """A copy, since a module may scale it in place; and contiguous, since many call view()."""
+        return part.to(device).clone(memory_format=torch.contiguous_format)
+
+    with _evaluating(module, weights):
+        response = caller(module, each(handed, obs), state)
+    if not response.scores.isfinite().all():
+        raise NotFinite("The policy returned NaN or infinity. Check its weights and its input's range.")
+    return response
 
 
 @contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    """Leaves it in the mode that it was in, since its owner may go on to train it."""
+def _evaluating(module: nn.Module, weights: Mapping[nn.Module, nn.Parameter]) -> Iterator[None]:
+    """With these layers' weights in place of their own. Afterwards it is as it was, for its owner may train it on."""
     training = [one for one in module.modules() if one.training]
-    for one in training:
-        one.training = False
+    own = {layer: layer.weight for layer in weights}
     try:
+        for one in training:
+            one.training = False
+        for layer, weight in weights.items():
+            layer.weight = weight
         yield
     finally:
         for one in training:
             one.training = True
+        for layer, original in own.items():
+            layer.weight = original
 
 
-def _copy_of(module: nn.Module) -> nn.Module:
-    """Only its layers. What else it holds, such as an optimiser or the graph of its last pass, is shared."""
-    twin = copy.copy(module)
-    twin._modules = {name: None if child is None else _copy_of(child) for name, child in module._modules.items()}
-    if isinstance(module, WEIGHTED) or not twin._modules:
-        return copy.deepcopy(module)
-    return twin
+def _stacked(rows: Sequence[Layer]) -> Layer | None:
+    if not rows:
+        return None
+    return Layer(torch.cat([row.features for row in rows]), torch.cat([row.slope for row in rows]), rows[0].placed)
+
+
+def _described(camera: str, site: Site) -> str:
+    down, across = site.placement.down, site.placement.across
+    cells = " x ".join(str(axis.cells.stop - axis.cells.start) for axis in (down, across))
+    turned = ", transposed" if site.placement.transposed else ""
+    return (
+        f"Measured in “{camera}”: {cells} cells{turned}, {down.stride:.3g} x {across.stride:.3g} pixels apart, "
+        f"from row {down.offset:.0f} and column {across.offset:.0f}."
+    )

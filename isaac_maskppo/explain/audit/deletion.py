@@ -10,18 +10,22 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent, Masked, Response
+from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Memory, Observation
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.evidence import TAIL, chance_of_drop, is_shown_negative
 from isaac_maskppo.explain.filters import blurred
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
+from isaac_maskppo.explain.trials import Condition, Pairs, Trials
 
 Fill = Literal["mean", "blur", "zero"]
 PERCENTS = (5, 10, 20, 50)
 MODES = ("drop", "keep")
+WORTHWHILE_LEAD = 0.15  # over random regions, as a share of the undisturbed score
 FILLS: dict[Fill, Callable[[Tensor], Tensor]] = {
     "mean": lambda images: images.mean((2, 3), keepdim=True),
     "blur": lambda images: blurred(images, images.shape[2] / 8),
@@ -39,10 +43,11 @@ TOP_FIFTH = Cut("drop", 20)  # the one that every method gets
 
 
 class DeletionPlan(NamedTuple):
-    episodes: int
-    slow_episodes: int | None  # for the slow methods, which then get only the top fifth. None: as the others
+    looks: Sequence[int]  # after how many episodes a method's test may stop
+    slow_looks: Sequence[int] | None  # for the slow methods, which then get only the top fifth. None: as the others
     fill: Fill
     binary: bool  # whether a score is a success
+    undisturbed: np.ndarray  # some episodes' scores
 
 
 def surviving(maps: Tensor, mode: str, percent: int) -> Tensor:
@@ -81,7 +86,7 @@ class Occluded:
         """Its memory is its own, and then the twin's."""
         agent, method = self._inspection.agent, self._method
         own, twins = (state[: len(state) // 2], state[len(state) // 2 :]) if state else (None, None)
-        probes = self._inspection.probes(obs, twins)
+        probes = self._inspection.probes(obs, twins, policy_only=True)
         twin = agent.respond(obs, twins) if method.name == "mask" else None
         masks = [found.policy for found in twin.masks.values() if found.policy is not None] if twin else None
         response = agent.respond(painted_over(probes, masks or policy_maps(method, probes), self._cut, self._fill), own)
@@ -91,44 +96,73 @@ class Occluded:
         return response._replace(state=(*response.state, *(twin.state or ())))
 
 
-def deletion(inspection: Inspection, methods: Sequence[Method], plan: DeletionPlan, say: Callable[[str], None]) -> Tree:
+def deletion(trials: Trials, methods: Sequence[Method], plan: DeletionPlan, say: Callable[[str], None]) -> Tree:
     """Points as [where][method][mode]. `where` is `cells` of the policy mask, or `pixels` of the input."""
+    inspection = trials.inspection
 
-    def on_cells(method: Method, cut: Cut) -> Agent:
-        assert isinstance(inspection.agent, Masked)
-        ranking = torch.rand_like if method.name == "random" else torch.clone
-        return inspection.agent.with_policy_mask(lambda mask: mask * surviving(ranking(mask), *cut))
+    def hampered(where: str, method: Method, cut: Cut) -> Condition:
+        agent: Agent = Occluded(inspection, method, cut, plan.fill)
+        if where == "cells":
+            assert isinstance(inspection.agent, Masked)
+            ranking = torch.rand_like if method.name == "random" else torch.clone
+            agent = inspection.agent.with_policy_mask(lambda mask: mask * surviving(ranking(mask), *cut))
+        return Condition.of_agent(f"{where} {method.name} {cut}", agent)
 
-    def on_pixels(method: Method, cut: Cut) -> Agent:
-        return Occluded(inspection, method, cut, plan.fill)
+    def tested(where: str, method: Method) -> tuple[dict[Cut, Pairs], Outcome]:
+        in_brief = method.slow and plan.slow_looks
+        looks = in_brief or plan.looks
+        for episodes in looks:
+            say(f"deletion: {where}, {method.label}, {counted(episodes, 'episode')}")
+            pairs = {
+                cut: trials.pairs(hampered(where, METHODS["random"], cut), hampered(where, method, cut), episodes)
+                for cut in ([TOP_FIFTH] if in_brief else CUTS)
+            }
+            outcome = _outcome(pairs, len(looks), plan.undisturbed, inspection.seed)
+            if outcome != "undecided" or not plan.undisturbed.any():  # with no score, nothing can be lost
+                break
+        return pairs, outcome
 
     masks = [method for method in methods if method.name == "mask"]
     result: Tree = {}
-    for where, tested, hampered in (("cells", masks, on_cells), ("pixels", methods, on_pixels)):
-        by_chance: dict[Cut, np.ndarray] = {}
-        for method in dict.fromkeys([METHODS["random"], *tested]) if tested else ():
-            in_brief = method.slow and plan.slow_episodes
-            episodes = in_brief or plan.episodes
-            say(f"deletion: {where}, {method.label}, {counted(episodes, 'episode')}")
-            scores = {
-                cut: inspection.scores(episodes, hampered(method, cut)) for cut in ([TOP_FIFTH] if in_brief else CUTS)
+    for where, chosen in (("cells", masks), ("pixels", methods)):
+        found = {method.name: tested(where, method) for method in chosen if method.name != "random"}
+        if found:
+            by_length = sorted((pairs for pairs, _ in found.values()), key=lambda pairs: len(pairs[TOP_FIFTH].control))
+            by_chance = {cut: one._replace(changed=one.control) for pairs in by_length for cut, one in pairs.items()}
+            curves = {name: {**_curves(pairs, plan.binary), "outcome": one} for name, (pairs, one) in found.items()}
+            result[where] = {
+                "random": _curves({cut: by_chance[cut] for cut in CUTS if cut in by_chance}, plan.binary),
+                **curves,
             }
-            by_chance = by_chance or scores
-            result.setdefault(where, {})[method.name] = _curves(scores, by_chance, plan.binary)
     return result
 
 
-def _curves(scores: dict[Cut, np.ndarray], by_chance: dict[Cut, np.ndarray], binary: bool) -> Tree:
+def _leads(pairs: dict[Cut, Pairs]) -> np.ndarray:
+    """One figure for each episode: among eight separate tests, a useless map would often pass one."""
+    episodes = min(len(one.control) for one in pairs.values())
+    gaps = {cut: (one.changed - one.control)[:episodes] for cut, one in pairs.items()}
+    return np.mean([gap if cut.mode == "keep" else -gap for cut, gap in gaps.items()], 0)
+
+
+def _outcome(pairs: dict[Cut, Pairs], looks: int, undisturbed: np.ndarray, seed: int) -> Outcome:
+    """It holds if it is shown to lead random regions, and fails if it is shown not to by much."""
+    leads = _leads(pairs)
+    if looks * chance_of_drop(leads, seed) <= TAIL:
+        return "holds"
+    seen = np.concatenate([undisturbed, *(scores for one in pairs.values() for scores in (one.control, one.changed))])
+    floor = min(0.0, seen.min())
+    worthwhile = WORTHWHILE_LEAD * (undisturbed.mean() - floor)
+    is_ruled_out = worthwhile > 0 and is_shown_negative(leads - worthwhile, seen.max() - floor - worthwhile)
+    return "fails" if is_ruled_out else "undecided"
+
+
+def _curves(pairs: dict[Cut, Pairs], binary: bool) -> Tree:
     curves: Tree = {mode: [] for mode in MODES}
-    leads = []
-    for cut, own in scores.items():
-        chance = by_chance[cut][: len(own)]  # the same episodes
+    for cut, (chance, own, _) in pairs.items():
         gap = paired_difference(own, chance, binary)
         curves[cut.mode].append({"percent": cut.percent, **score_estimate(own, binary), "minus_random": gap})
-        leads.append(own - chance if cut.mode == "keep" else chance - own)
-    top_fifth = paired_difference(by_chance[TOP_FIFTH][: len(leads[0])], scores[TOP_FIFTH], binary)
-    # One figure for the verdict: among eight separate tests, a useless map would often pass one.
-    lead = estimate(np.mean(leads, 0), within=SIGNED_SHARE if binary else ANYTHING) if len(leads) > 1 else top_fifth
+    top_fifth = paired_difference(pairs[TOP_FIFTH].control, pairs[TOP_FIFTH].changed, binary)
+    lead = estimate(_leads(pairs), within=SIGNED_SHARE if binary else ANYTHING) if len(pairs) > 1 else top_fifth
     return {**curves, "lead_over_random": lead, "lead_at_top_fifth": top_fifth}
 
 

@@ -13,6 +13,7 @@ from isaac_maskppo.explain.evaluation import is_scored_by_success
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import Estimate, estimate, is_above, paired_difference, score_estimate
 from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.trials import Trials
 
 EVERYTHING = Cut("drop", 100)
 WORTHWHILE = 1 / 3  # of what the picture is worth to the agent. A mask whose lead is shown to be less is rejected
@@ -34,6 +35,9 @@ def check_mask(inspection: Inspection, episodes: int) -> MaskCheck:
         return {"supported": None, "text": "The mask is not tested: only the policy's can change how the agent plays."}
     if episodes < LEAST_TO_JUDGE:
         text = f"The policy mask is not tested: that needs {LEAST_TO_JUDGE} episodes or more. Run maskppo audit."
+        return {"supported": None, "text": text}
+    if not Trials(inspection, episodes).are_paired:
+        text = "The policy mask is not tested: a seed does not repeat its episode here. Run maskppo audit."
         return {"supported": None, "text": text}
 
     def scores(method: str, cut: Cut) -> np.ndarray:

@@ -7,11 +7,21 @@ from typing import Sequence
 import numpy as np
 import torch
 
+from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, Cut, Fill, painted_over, policy_maps
+from isaac_maskppo.explain.audit.deletion import (
+    PERCENTS,
+    TOP_FIFTH,
+    WORTHWHILE_LEAD,
+    Cut,
+    Fill,
+    painted_over,
+    policy_maps,
+)
 from isaac_maskppo.explain.audit.survey import Sample
-from isaac_maskppo.explain.intervals import estimate
+from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
+from isaac_maskppo.explain.intervals import Estimate, estimate, is_above
 from isaac_maskppo.explain.maps.methods import METHODS
 
 
@@ -21,15 +31,23 @@ def open_loop_deletion(samples: Sequence[Sample], methods: Sequence[Method], fil
     moves = {method.name: _moves(samples, method, fill) for method in dict.fromkeys([METHODS["random"], *methods])}
     for name, own in moves.items():
         leads = own - moves["random"]
+        lead = estimate(leads.mean(1), groups)
         result[name] = {
             "drop": [
                 {"percent": percent, **estimate(column, groups, within=(0, np.inf))}
                 for percent, column in zip(PERCENTS, own.T)
             ],
-            "lead_over_random": estimate(leads.mean(1), groups),
+            "lead_over_random": lead,
+            "outcome": _outcome(lead, WORTHWHILE_LEAD * moves["random"].mean()),
             "lead_at_top_fifth": estimate(leads[:, PERCENTS.index(TOP_FIFTH.percent)], groups),
         }
     return result
+
+
+def _outcome(lead: Estimate, worthwhile: float) -> Outcome:
+    if lead["count"] < LEAST_TO_JUDGE or lead["ci95"] is None:
+        return "undecided"
+    return "holds" if is_above(lead) else "fails" if lead["ci95"][1] < worthwhile else "undecided"
 
 
 def _moves(samples: Sequence[Sample], method: Method, fill: Fill) -> np.ndarray:

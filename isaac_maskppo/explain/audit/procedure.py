@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Callable, List, Literal, Optional, Sequence, get_args
 
 import numpy as np
 from pydantic import Field, field_validator
 
-from isaac_maskppo.contracts.agent import Masked, Weighted, has_policy_mask, invert, is_sealed
+from isaac_maskppo.contracts.agent import Masked, Weighted, has_ability, has_policy_mask, invert, is_sealed
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Editable, Recorded, Segmented
@@ -19,19 +20,25 @@ from isaac_maskppo.explain.audit.open_loop import open_loop_deletion
 from isaac_maskppo.explain.audit.randomisation import randomisation
 from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.audit.seal import blanked_play, changes_outside
-from isaac_maskppo.explain.audit.survey import survey
+from isaac_maskppo.explain.audit.survey import Survey, survey
 from isaac_maskppo.explain.audit.timing import time_per_map
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE, judge
-from isaac_maskppo.explain.evaluation import are_successes, budget_of
+from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.intervals import score_estimate
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions, PlayOptions
+from isaac_maskppo.explain.trials import BLOCK, Trials
 
 Check = Literal["localisation", "deletion", "inversion", "randomisation", "counterfactual", "seal"]
 CHECKS: tuple[Check, ...] = get_args(Check)
 GAME_STEPS = 400  # for Atari
-STEPS, LEAST_EPISODES, MOST_EPISODES = 1600, 8, 200  # of each condition, where the task names no number
+STEPS = 1600  # of each condition, where the task names no number of episodes
+LEAST_EPISODES = 16
+MOST_EPISODES = 200
+LOOKS = (8, 16, 32, 64, 128)
+WATCHED_EPISODES = 32  # for the checks that measure, and decide nothing
+EDITED_EPISODES = 16
 SLOW_DELETION_FRAMES = 3  # for each of `frames`
 
 
@@ -56,23 +63,32 @@ def audit(inspection: Inspection, options: AuditOptions) -> AuditResult:
     """Opens `inspection`, and tests its policy's maps with the checks of `options`. It prints its progress."""
     say = progress_printer("Measuring ")
     budget = inspection.budget
-    episodes = options.episodes or budget.audited
-    inspection.check_distinct(episodes)
+    inspection.check_distinct(options.episodes)
     steps = GAME_STEPS if (budget.distinct or 0) > 1 else None
-    with inspection.opened(options, episodes or budget.side_by_side, steps) as opened:
-        episodes = episodes or opened.episodes_within(STEPS, LEAST_EPISODES, MOST_EPISODES)
-        return run_checks(opened, episodes, options, say)
+    with inspection.opened(options, options.episodes or options.num_envs or BLOCK, steps) as opened:
+        return run_checks(opened, options.episodes, options, say)
 
 
-def run_checks(inspection: Inspection, episodes: int, options: AuditOptions, say: Callable[[str], None]) -> AuditResult:
-    """The audit of an opened `inspection`, with `episodes` for each condition. `say` is told of each step."""
+def run_checks(
+    inspection: Inspection, episodes: int | None, options: AuditOptions, say: Callable[[str], None]
+) -> AuditResult:
+    """The audit of an opened `inspection`. `say` is told of each step.
+
+    Each condition has exactly `episodes`. With None, each test plays until it is decided.
+    """
+    trials = Trials(inspection, 1 if isinstance(inspection.task, Recorded) else episodes)
+    return trials.run(partial(_checks, trials, options, say))
+
+
+def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -> AuditResult:
+    inspection = trials.inspection
     task = inspection.task
-    agent = inspection.agent
+    agent = inspection.steady_agent
     recorded = isinstance(task, Recorded)
     methods, skipped_methods = choose_methods(options.methods, agent, baselines=True)
     of_policy = [method for method in methods if method.name != "mask" or has_policy_mask(agent)]
     wanted = options.checks or [check for check in CHECKS if check != "seal" or is_sealed(agent)]
-    impossible = _impossible(inspection, of_policy)
+    impossible = _impossible(inspection, of_policy, wanted)
     if options.edit.kind and "counterfactual" in impossible:
         raise UserError("This task cannot be edited. Leave out edit.")
     checks = [check for check in wanted if check not in impossible]
@@ -80,10 +96,12 @@ def run_checks(inspection: Inspection, episodes: int, options: AuditOptions, say
     if "counterfactual" in checks and isinstance(task, Editable):
         edits = [task.edit(one) for one in ([options.edit.request] if options.edit.request else task.default_edits())]
 
+    usual = trials.exactly or inspection.budget.audited or inspection.episodes_within(STEPS, BLOCK, MOST_EPISODES)
+    episodes = trials.exactly or min(usual, WATCHED_EPISODES)
     say(
         "maps in the recording" if recorded else f"maps in {counted(episodes, 'undisturbed episode')} on {task.backend}"
     )
-    seen = survey(inspection, methods, episodes, options.frames, "localisation" in checks)
+    seen = survey(trials, methods, episodes, options.frames, "localisation" in checks)
     binary = are_successes(seen.records)
     times = time_per_map(methods, seen.samples[0].probes)
     measure = "success" if binary else "score"
@@ -109,13 +127,12 @@ def run_checks(inspection: Inspection, episodes: int, options: AuditOptions, say
         say("how far deletion moves the outputs")
         result["open_loop"] = open_loop_deletion(seen.samples, of_policy, options.fill, inspection.seed)
     elif "deletion" in checks:
-        steps = seen.frames / episodes if budget_of(task).audited else inspection.episode_steps
-        only_slow = all(method.slow or method.baseline for method in of_policy)  # then the verdict rests on those
-        affordable = max(LEAST_TO_JUDGE if only_slow else 2, int(SLOW_DELETION_FRAMES * options.frames / steps))
-        plan = DeletionPlan(
-            episodes, None if options.slow_deletion else min(episodes, affordable), options.fill, binary
-        )
-        result["deletion"] = deletion(inspection, of_policy, plan, say)
+        plan = _planned(trials, of_policy, options, usual, seen)
+        too_slow = [method for method in of_policy if method.slow and plan.slow_looks == []]
+        if too_slow:
+            labels = ", ".join(method.label for method in too_slow)
+            result["skipped"][f"deletion for {labels}"] = "episodes this long need more frames, or slow_deletion=true"
+        result["deletion"] = deletion(trials, [one for one in of_policy if one not in too_slow], plan, say)
         for name, curves in result["deletion"].get("cells", {}).items():
             key, fifth = f"{measure}_drop_{'top' if name == 'mask' else name}20", point_at(curves, TOP_FIFTH)
             result["methods"]["mask"][key], result["methods"]["mask"]["ci95"][key] = fifth["mean"], fifth["ci95"]
@@ -130,17 +147,37 @@ def run_checks(inspection: Inspection, episodes: int, options: AuditOptions, say
         blank: Fill = "mean" if options.fill == "blur" else options.fill  # a blurred picture still shows the rest
         result["seal"] = {"fill": blank, **changes_outside(seen.samples, blank)}
         if not recorded:
-            undisturbed = np.array([record["score"] for record in seen.records])
-            result["seal"].update(blanked_play(inspection, undisturbed, blank, binary))
+            result["seal"].update(blanked_play(trials, episodes, blank, binary))
     if edits:
         say("counterfactual edits")
-        result["counterfactual"] = [counterfactual(inspection, episodes, edit, binary) for edit in edits]
+        edited = trials.exactly or min(episodes, EDITED_EPISODES)
+        result["counterfactual"] = [counterfactual(inspection, edited, edit, binary) for edit in edits]
     result["verdict"] = judge(result)
+    result["checked"] = [*inspection.checked(methods, skipped_methods), *trials.checked()]
     result["provenance"] = provenance
     return result
 
 
-def _impossible(inspection: Inspection, methods: Sequence[Method]) -> dict[str, str]:
+def _planned(
+    trials: Trials, methods: Sequence[Method], options: AuditOptions, usual: int, seen: Survey
+) -> DeletionPlan:
+    """`usual` is how many episodes the task can afford. The slow methods get no looks where theirs would be too few."""
+    inspection = trials.inspection
+    most = trials.exactly or inspection.budget.distinct or max(usual, LEAST_EPISODES)
+    looks = trials.looks(LOOKS[1:] if usual > WATCHED_EPISODES else LOOKS, most)  # cheap episodes buy better curves
+    slow_looks = None
+    if any(method.slow for method in methods) and not options.slow_deletion:
+        steps = seen.frames / len(seen.records) if inspection.budget.audited else inspection.episode_steps
+        affordable = int(SLOW_DELETION_FRAMES * options.frames / steps)
+        if all(method.slow or method.baseline for method in methods):  # then the verdict rests on those
+            affordable = trials.exactly or max(affordable, LEAST_EPISODES)
+        is_enough = affordable >= min(most, LEAST_TO_JUDGE)
+        slow_looks = trials.looks(LOOKS, min(most, affordable)) if is_enough else []
+    scores = np.array([record["score"] for record in seen.records])
+    return DeletionPlan(looks, slow_looks, options.fill, are_successes(seen.records), scores)
+
+
+def _impossible(inspection: Inspection, methods: Sequence[Method], wanted: Sequence[Check]) -> dict[str, str]:
     """The checks that lack an ability, and why."""
     task, reasons = inspection.task, {}
     if not isinstance(task, Segmented):
@@ -149,7 +186,7 @@ def _impossible(inspection: Inspection, methods: Sequence[Method]) -> dict[str, 
         reasons["inversion"] = "no policy mask is being audited"
     elif isinstance(task, Recorded):
         reasons["inversion"] = "a recording has no score"
-    if not isinstance(inspection.agent, Weighted):
+    if "randomisation" in wanted and not has_ability(inspection.agent, Weighted):
         reasons["randomisation"] = "this policy's weights are out of reach"
     if not isinstance(task, Editable):
         reasons["counterfactual"] = "this task cannot be edited"

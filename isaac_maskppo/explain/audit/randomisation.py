@@ -15,7 +15,9 @@ from isaac_maskppo.explain.audit.deletion import policy_maps
 from isaac_maskppo.explain.audit.survey import Sample
 from isaac_maskppo.explain.intervals import SIGNED_SHARE, estimate
 
-FRAMES, SLOW_FRAMES, MOST_LAYERS = 8, 4, 12
+FRAMES = 8
+SLOW_FRAMES = 2
+MOST_LAYERS = 12
 
 
 def randomisation(agent: Weighted, samples: Sequence[Sample], methods: Sequence[Method], seed: int) -> Tree:
@@ -24,9 +26,8 @@ def randomisation(agent: Weighted, samples: Sequence[Sample], methods: Sequence[
     def maps_of(one: Agent, method: Method) -> list[np.ndarray]:
         found = []
         for sample in samples[: SLOW_FRAMES if method.slow else FRAMES]:
-            fresh = [
-                probe._replace(agent=one, state=None) for probe in sample.probes
-            ]  # a memory would carry maps along
+            # Without the memory, which would carry the trained agent's maps along.
+            fresh = [probe._replace(agent=one, state=None, policy_only=True) for probe in sample.probes]
             found.append(torch.cat([maps.flatten() for maps in policy_maps(method, fresh)]).numpy())
         return found
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Dict, List, Optional, TypedDict
 
+from isaac_maskppo.contracts.checks import Check, Outcome
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.inspection import Provenance
@@ -14,11 +15,13 @@ class RankedMethod(Estimate):
     """Its lead over random regions, when the top fifth of the picture is removed."""
 
     method: str
-    beats_random: bool
+    outcome: Outcome
+    beats_random: bool  # whether that is `holds`
 
 
 class Verdict(TypedDict):
-    supported: Optional[bool]  # of the policy mask. None where deletion was not run on one
+    outcome: Outcome  # for the policy mask if there is one, and else for the best map
+    supported: Optional[bool]  # of the policy mask. None where it is undecided, or deletion was not run on one
     summary: str
     caveat: str
     ranking: List[RankedMethod]  # the most faithful first
@@ -30,7 +33,7 @@ class Verdict(TypedDict):
 class AuditResult(TypedDict, total=False):
     checkpoint: str
     simulator: str
-    episodes: int  # of each condition
+    episodes: int  # undisturbed. Each deletion test has its own count
     frames: int
     seed: int
     checks: List[str]  # those that ran
@@ -42,6 +45,7 @@ class AuditResult(TypedDict, total=False):
     baselines: List[str]
     methods: Dict[str, Tree]  # pointing, sparseness and cost, by method
     verdict: Verdict
+    checked: List[Check]
     provenance: Provenance
     # Each of these is there only if its check ran.
     fill: str

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from isaac_maskppo.explain.audit.deletion import FILLS, Fill
 from isaac_maskppo.explain.audit.survey import Sample
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import SHARE, estimate, paired_difference, score_estimate
+from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Trials
 
 
 class Blanked:
@@ -64,10 +64,11 @@ def changes_outside(samples: Sequence[Sample], fill: Fill) -> Tree:
     }
 
 
-def blanked_play(inspection: Inspection, undisturbed: np.ndarray, fill: Fill, binary: bool) -> Tree:
-    """The same episodes as `undisturbed`, with all but the shown pixels painted over."""
-    scores = inspection.scores(len(undisturbed), Blanked(inspection, fill))
-    return {"blanked": score_estimate(scores, binary), "lost": paired_difference(undisturbed, scores, binary)}
+def blanked_play(trials: Trials, episodes: int, fill: Fill, binary: bool) -> Tree:
+    """With all but the shown pixels painted over."""
+    blanked = Condition.of_agent("blanked", Blanked(trials.inspection, fill))
+    usual, scores, _ = trials.pairs(UNDISTURBED, blanked, episodes)
+    return {"blanked": score_estimate(scores, binary), "lost": paired_difference(usual, scores, binary)}
 
 
 def _with_outside(probes: Sequence[Probe], shown: Mapping[str, Tensor], outsides: Sequence[Tensor]) -> Observation:

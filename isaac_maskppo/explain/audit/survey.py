@@ -13,10 +13,10 @@ from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.task import Recorded, Result, Segmented
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.evaluation import Moment
-from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import SHARE, estimate
 from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.explain.sampling import Reservoir
+from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 
 STRETCH = 5  # frames of a recording that count as one observation
 
@@ -100,10 +100,9 @@ class Tally:
             self._groups[prefix + name + suffix] += groups[rows].tolist()
 
 
-def survey(
-    inspection: Inspection, methods: Sequence[Method], episodes: int, slow_frames: int, localise: bool
-) -> Survey:
+def survey(trials: Trials, methods: Sequence[Method], episodes: int, slow_frames: int, localise: bool) -> Survey:
     """Fast methods see every frame. Slow ones see a sample, a third of it first frames if there is a target."""
+    inspection = trials.inspection
     task = inspection.task
     segmented = task if localise and isinstance(task, Segmented) else None
     firsts = slow_frames // 3 if segmented else 0
@@ -132,7 +131,7 @@ def survey(
                     own_covers = {camera: cover[[env]] for camera, cover in covers.items()}
                     samples[suffix].keep(Sample([probe.rows([env]) for probe in probes], own_covers, int(groups[env])))
 
-    records = inspection.play(episodes, watch=watch)
+    records = trials.records(UNDISTURBED, episodes, watch)
     for method in (method for method in methods if method.slow):
         for suffix, reservoir in samples.items():
             for sample in reservoir.items:

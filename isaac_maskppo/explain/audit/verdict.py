@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, cast
+from typing import Iterator, List, NamedTuple, cast
 
-from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, point_at
 from isaac_maskppo.explain.audit.result import AuditResult, RankedMethod, Verdict
@@ -12,7 +12,8 @@ from isaac_maskppo.explain.intervals import is_above, mean_of
 
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random
-FEW_EPISODES = 30
+WORTHWHILE_POINTING = 0.15  # above chance
+PASSED: dict[Outcome, bool | None] = {"holds": True, "fails": False, "undecided": None}
 SEAL_TOLERANCE = 0.1  # of the undisturbed score, which play with all else blanked may lose
 LEAST_TO_JUDGE = 6  # episodes. With fewer, a useless map wins them all more than one time in forty
 
@@ -20,20 +21,30 @@ LEAST_TO_JUDGE = 6  # episodes. With fewer, a useless map wins them all more tha
 class Finding(NamedTuple):
     about: str  # policy_mask, value_mask, or a method's name
     check: str
-    passed: bool | None  # None: a remark
+    passed: bool | None  # None: a remark, or undecided
     text: str
+    undecided: bool = False
 
 
 def judge(result: AuditResult) -> Verdict:
     """From the figures of whichever checks `result` has."""
     findings = [*_of_masks(result), *_of_deletion(result), *_of_randomisation(result), *_of_seal(result)]
     findings += _remarks(result)
-    ranking, supported = _ranking(result), None
+    ranking = _ranking(result)
+    rivals = [row for row in ranking if row["method"] not in result["baselines"]]
+    supported = None
     if "mask" in result.get("deletion", {}).get("pixels", {}):
-        supported = all(one.passed is not False for one in findings if one.about == "policy_mask")
+        outcome = _of_all([one for one in findings if one.about == "policy_mask"])
+        supported = PASSED[outcome]
+        summary = _mask_summary(result, outcome)
+    else:
+        outcomes = {row["outcome"] for row in rivals}
+        outcome = "holds" if "holds" in outcomes else "fails" if outcomes == {"fails"} else "undecided"
+        summary = _summary(result, rivals)
     return {
+        "outcome": outcome,
         "supported": supported,
-        "summary": _summary(result, supported, ranking),
+        "summary": summary,
         "caveat": _caveat(result),
         "ranking": ranking,
         "warnings": [one.text for one in findings if one.passed is False],
@@ -42,41 +53,64 @@ def judge(result: AuditResult) -> Verdict:
     }
 
 
-def _tested(result: AuditResult) -> Tree:
-    return result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
+def _of_all(findings: list[Finding]) -> Outcome:
+    if any(one.passed is False for one in findings):
+        return "fails"
+    return "undecided" if any(one.undecided for one in findings) else "holds"
 
 
-def _beats_random(curves: Tree) -> bool:
-    return curves["lead_over_random"]["count"] >= LEAST_TO_JUDGE and is_above(curves["lead_over_random"])
+def _mask_finding(about: str, check: str, outcome: Outcome, text: str) -> Finding:
+    return Finding(about, check, PASSED[outcome], text, outcome == "undecided")
 
 
 def _ranking(result: AuditResult) -> list[RankedMethod]:
     """By the one test that every method gets."""
+    tested = result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
     rows = [
-        cast(RankedMethod, {"method": name, **curves["lead_at_top_fifth"], "beats_random": _beats_random(curves)})
-        for name, curves in _tested(result).items()
+        {
+            "method": name,
+            **one["lead_at_top_fifth"],
+            "outcome": one["outcome"],
+            "beats_random": one["outcome"] == "holds",
+        }
+        for name, one in tested.items()
         if name != "random"
     ]
-    return sorted(rows, key=lambda row: -(row["mean"] or 0))
+    return sorted(cast(List[RankedMethod], rows), key=lambda row: -(row["mean"] or 0))
 
 
-def _summary(result: AuditResult, supported: bool | None, ranking: list[RankedMethod]) -> str:
-    if supported is False:
+def _mask_summary(result: AuditResult, outcome: Outcome) -> str:
+    if outcome == "fails":
         return "This audit does not support the policy mask as an explanation."
-    if supported:
-        missing = [check for check in ("randomisation", "localisation") if check not in result["checks"]]
-        without = f" That is without {' or '.join(missing)}." if missing else ""
-        return f"The policy mask shows what this agent's play depends on.{without}"
-    if not ranking:
-        return "No verdict: that needs the deletion check, and a method that is not random."
-    what = "outputs depend" if "open_loop" in result else "play depends"
-    titles, rivals = result["titles"], [row for row in ranking if row["method"] not in result["baselines"]]
-    passed = ", ".join(titles[row["method"]] for row in rivals if row["beats_random"])
-    unjudged = ", ".join(titles[row["method"]] for row in rivals if row["count"] < LEAST_TO_JUDGE)
-    more = f" Too few episodes to judge {unjudged}: raise frames or episodes." if unjudged else ""
-    if not passed:
-        return f"No method's map is shown to mark what this agent's {what} on any better than random regions do.{more}"
-    return f"These maps show what this agent's {what} on: {passed}.{more}"
+    if outcome == "undecided":
+        why = "More may." if _has_a_score(result) else "The agent has no score to lose."
+        return f"Undecided: these episodes neither support the policy mask nor reject it. {why}"
+    missing = [check for check in ("randomisation", "localisation") if check not in result["checks"]]
+    without = f" That is without {' or '.join(missing)}." if missing else ""
+    return f"The policy mask shows what this agent's play depends on.{without}"
+
+
+def _summary(result: AuditResult, rivals: list[RankedMethod]) -> str:
+    if not rivals:
+        return "No verdict: that needs the deletion check, and a method that is not a baseline."
+
+    depends = f"what this agent's {'outputs depend' if 'open_loop' in result else 'play depends'} on"
+    unit = "frames" if "open_loop" in result else "episodes"
+    why = f"which more {unit} may settle" if _has_a_score(result) else "since the agent has no score to lose"
+    sentences = {
+        "holds": f"These maps show {depends}: {{}}.",
+        "fails": f"These mark {depends} little or no better than random regions do: {{}}.",
+        "undecided": f"Undecided, {why}: {{}}.",
+        "too few": f"Too few {unit} to judge {{}}: raise {unit}.",
+    }
+    named: dict[str, list[str]] = {kind: [] for kind in sentences}
+    for row in rivals:
+        named["too few" if row["count"] < LEAST_TO_JUDGE else row["outcome"]].append(result["titles"][row["method"]])
+    return " ".join(sentences[kind].format(", ".join(titles)) for kind, titles in named.items() if titles)
+
+
+def _has_a_score(result: AuditResult) -> bool:
+    return result["undisturbed"] is None or bool(result["undisturbed"]["mean"])
 
 
 def _caveat(result: AuditResult) -> str:
@@ -88,9 +122,6 @@ def _caveat(result: AuditResult) -> str:
             f"A fixed blob in the centre also points at the target in {centre['pointing']:.0%} of frames, so the first "
             f"frame is the fair test of pointing. There the blob has {centre['pointing_first_frame'] or 0:.0%}."
         )
-    if result["episodes"] < FEW_EPISODES:
-        few = counted(result["episodes"], "episode")
-        return f"With only {few}, a method that fails here may merely lack the evidence."
     return "Painted-over pictures are new to the agent, which is why every map is set against random regions."
 
 
@@ -101,26 +132,38 @@ def _of_masks(result: AuditResult) -> Iterator[Finding]:
         if mask.get(f"{prefix}contrast", 1) < FLAT_CONTRAST:
             dimmest = 1 - mask[f"{prefix}contrast"]
             yield Finding(about, "contrast", False, f"{name} is flat: its dimmest cell is {dimmest:.0%} of its peak.")
-        rate, chance = mask.get(f"{prefix}pointing"), mask.get(f"{prefix}pointing_chance")
-        if rate is not None:
-            interval = mask["ci95"][f"{prefix}pointing"]
-            good = interval is not None and interval[0] > chance
-            ending = f"chance is {chance:.0%}" if good else f"that is no better than chance ({chance:.0%})"
-            yield Finding(about, "localisation", good, f"{name} peaks at the target in {rate:.0%} of frames; {ending}.")
+        if (rate := mask.get(f"{prefix}pointing")) is not None:
+            chance = mask[f"{prefix}pointing_chance"]
+            low, high = mask["ci95"][f"{prefix}pointing"] or (0.0, 1.0)
+            outcome: Outcome = (
+                "holds" if low > chance else "fails" if high < chance + WORTHWHILE_POINTING else "undecided"
+            )
+            ending = {
+                "holds": f"chance is {chance:.0%}",
+                "fails": f"that is no better than chance ({chance:.0%})",
+                "undecided": f"too few episodes to tell that from chance ({chance:.0%})",
+            }[outcome]
+            text = f"{name} peaks at the target in {rate:.0%} of frames; {ending}."
+            yield _mask_finding(about, "localisation", outcome, text)
 
 
 def _of_deletion(result: AuditResult) -> Iterator[Finding]:
     for where, methods in result.get("deletion", {}).items():
         if "mask" not in methods:
             continue
+        outcome = methods["mask"]["outcome"]
+        point = point_at(methods["mask"], TOP_FIFTH)
+        chance = point["mean"] - point["minus_random"]["mean"]  # in the same episodes
+        fifth = (
+            f"without the top fifth, {result['measure']} is {point['mean']:.2f}; without a random fifth, {chance:.2f}"
+        )
+        matter = {
+            "holds": "matter more than random ones",
+            "fails": "matter no more than random ones, or little more",
+            "undecided": f"may or may not matter more than random ones, going by {counted(point['count'], 'episode')}",
+        }[outcome]
         subject = f"The policy mask's top {'cells' if where == 'cells' else 'regions of the picture'}"
-        if _beats_random(methods["mask"]):
-            top, chance = (point_at(methods[name], TOP_FIFTH)["mean"] for name in ("mask", "random"))
-            fifth = f"without the top fifth, {result['measure']} is {top:.2f}; without a random fifth, {chance:.2f}"
-            yield Finding("policy_mask", "deletion", True, f"{subject} matter more than random ones: {fifth}.")
-        else:
-            few = " There may be too few episodes to tell." if result["episodes"] < FEW_EPISODES else ""
-            yield Finding("policy_mask", "deletion", False, f"{subject} matter no more than random ones.{few}")
+        yield _mask_finding("policy_mask", "deletion", outcome, f"{subject} {matter}: {fifth}.")
 
 
 def _of_randomisation(result: AuditResult) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Differentiable, Layered, Maps, Masked
+from isaac_maskppo.contracts.agent import Agent, Differentiable, Layered, Maps, Masked, Tested, has_ability
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.importing import import_name
 from isaac_maskppo.contracts.method import Method, Probe
@@ -70,14 +70,16 @@ def choose_methods(wanted: Sequence[Named] | None, agent: Agent, baselines: bool
     candidates = candidates or [method for method in METHODS.values() if baselines or not method.baseline]
     choice = Choice([], {})
     for method in {method.name: method for method in candidates}.values():
-        lacking = [need for need in method.needs if not _has(agent, need)]
-        if not lacking:
+        reason = _obstacle(method, agent)
+        if reason is None:
             choice.methods.append(method)
-            continue
-        reason = LACKING.get(lacking[0], f"this policy is not {lacking[0].__name__}")
-        if wanted:
-            raise UserError(f"Leave {method.name} out of methods: {reason}. greydanus and occlusion work on any.")
-        choice.skipped[method.name] = reason
+        elif wanted:
+            instead = " greydanus and occlusion need nothing of the kind." if has_ability(agent, Agent) else ""
+            raise UserError(f"Leave {method.name} out of methods: {reason}.{instead}")
+        else:
+            choice.skipped[method.name] = reason
+    if choice.skipped and all(method.baseline for method in choice.methods):
+        raise UserError(f"No map can be made: {choice.skipped['occlusion']}.")
     return choice
 
 
@@ -104,10 +106,12 @@ def pixel_maps_by(method: Method, probe: Probe) -> Maps:
     return Maps(*(None if found is None else on_pixels(found) for found in _checked(method, probe)))
 
 
-def _has(agent: Agent, ability: type) -> bool:
-    if ability is Masked:
-        return isinstance(agent, Masked) and bool(agent.masked_branches)
-    return isinstance(agent, ability)
+def _obstacle(method: Method, agent: Agent) -> str | None:
+    for need in method.needs if method.baseline else (Agent, *method.needs):
+        if not has_ability(agent, need):
+            found_by_trial = isinstance(agent, Tested) and agent.lacks(need)
+            return found_by_trial or LACKING.get(need, f"this policy is not {need.__name__}")
+    return None
 
 
 def _stretched(found: Tensor, probe: Probe) -> Tensor:

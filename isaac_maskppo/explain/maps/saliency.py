@@ -7,7 +7,7 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Differentiable, Layered, Maps, Response
+from isaac_maskppo.contracts.agent import Differentiable, Layered, Maps
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import count_of
@@ -59,10 +59,13 @@ def integrated_gradients(probe: Probe) -> Maps:
         def scores(images: Tensor) -> Tensor:
             wide = floats.repeated(len(images))
             response = agent.differentiate(camera.write(wide.obs, images), wide.state)
-            outputs = torch.stack(_explained(response._replace(direction=plain.direction)), 1)
+            outputs = torch.stack(response._replace(direction=plain.direction).explained(), 1)
             return outputs + 0 * images.sum().to(outputs.device)  # a camera that it ignores has a gradient too
 
-        attribute, targets = IntegratedGradients(scores).attribute, range(len(_explained(plain)))
+        attribute, targets = (
+            IntegratedGradients(scores).attribute,
+            range(1 if probe.policy_only else len(plain.explained())),
+        )
         found = (attribute(floats.image, target=target, n_steps=PATH_STEPS) for target in targets)
         return [attribution.detach()[0].abs().sum(0).float() for attribution in found]
 
@@ -79,10 +82,6 @@ def centre(probe: Probe) -> Maps:
         for axis, size in enumerate(probe.camera.size)
     )
     return Maps(*torch.outer(down, across).expand(2, count_of(probe.obs), -1, -1))
-
-
-def _explained(response: Response) -> list[Tensor]:
-    return [response.commitment(), *([] if response.value is None else [response.value])]
 
 
 def _perturbed(
@@ -111,26 +110,10 @@ def _perturbed(
     return _row_by_row(probe, of_one)
 
 
-@torch.enable_grad()
 def _at_layer(probe: Probe, combine: Callable[[Tensor, Tensor], Tensor]) -> Maps:
     assert isinstance(probe.agent, Layered)
-    response, layer = probe.agent.at_layer(probe.obs, probe.state, probe.camera.name)
-    maps: list[Tensor | None] = []
-    for score in _explained(response):
-        if layer is None:
-            maps.append(torch.zeros(len(score), *probe.grid.shape))
-        elif (slope := _slope(score, layer.features)) is not None:
-            found = combine(layer.as_map(layer.features.detach()), layer.as_map(slope)).float()
-            maps.append(found if layer.grid == probe.grid else layer.grid.smooth(found))
-        else:
-            maps.append(None)  # the value has layers of its own
-    return Maps(*maps)
-
-
-def _slope(score: Tensor, features: Tensor) -> Tensor | None:
-    if not score.requires_grad:
-        return None
-    return torch.autograd.grad(score.sum(), features, retain_graph=True, allow_unused=True)[0]
+    layers = probe.agent.at_layer(probe.obs, probe.state, probe.camera.name)
+    return Maps(*(layer and layer.placed(combine(layer.features, layer.slope).float()) for layer in layers))
 
 
 def _row_by_row(probe: Probe, of_one: Callable[[Probe], list[Tensor]]) -> Maps:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import io
 import math
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Literal, NamedTuple, Sequence
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.observation import Camera, Observation, each, named, replaced
+from isaac_maskppo.contracts.observation import ACTION_MASKS, Camera, Observation, named, replaced
 from isaac_maskppo.contracts.task import Intervention
 from isaac_maskppo.explain.filters import blurred
 
@@ -24,32 +24,48 @@ class Disturbance(NamedTuple):
     description: str
     advice: str  # how to train the dependence away
     change: Callable[[Tensor], Tensor]  # of single frames (N, 3 or 1, H, W), from 0 to 1
-    of_colour: bool = False
+    needs: Literal["colour", "light", "pixels"] = "light"  # depth has only pixels
+
+    def applies_to(self, camera: Camera) -> bool:
+        return {"colour": camera.in_colour, "light": camera.kind != "depth", "pixels": True}[self.needs]
 
     def on(self, cameras: Sequence[Camera]) -> Intervention:
         def intervene(obs: Observation, time: Tensor) -> Observation:
-            for camera in (camera for camera in cameras if camera.in_colour or not self.of_colour):
-                images = camera.read(obs).float()
-                low, high = camera.range_of(images)
-                frames = ((images - low) / (high - low)).reshape(-1, 3 if camera.in_colour else 1, *camera.size)
-                obs = camera.write(obs, low + (high - low) * self.change(frames).clamp(0, 1).reshape(images.shape))
+            for camera in filter(self.applies_to, cameras):
+                obs = camera.write(obs, self._of_pictures(camera, obs))
             return obs
 
         return intervene
 
+    def _of_pictures(self, camera: Camera, obs: Observation) -> Tensor:
+        """Alpha stays as it is, and so does a pixel without a finite reading."""
+        images = camera.floats(obs)
+        frames = images.reshape(-1, camera.depth, *camera.size)
+        light, rest = frames[:, :3], frames[:, 3:]
+        light = self._scaled(light.flip(1), camera).flip(1) if camera.kind == "bgr" else self._scaled(light, camera)
+        if camera.kind == "rgbd" and self.needs == "pixels":
+            rest = self._scaled(rest, camera._replace(low=-math.inf, high=math.inf))
+        changed = torch.cat([light, rest], 1).reshape(images.shape)
+        own = camera.read(obs)
+        return changed.where(own.isfinite(), images) if own.is_floating_point() else changed
+
+    def _scaled(self, frames: Tensor, camera: Camera) -> Tensor:
+        low, high = camera.range_of(frames)
+        return low + (high - low) * self.change((frames - low) / (high - low)).clamp(0, 1)
+
 
 class Delay:
-    """Hands on the observation of the step before, but for an episode's first."""
+    """Hands on the observation of the step before, but for an episode's first. What is allowed stays up to date."""
 
     _last: Observation | None = None
 
     def __call__(self, obs: Observation, time: Tensor) -> Observation:
-        late = each(torch.clone, obs if self._last is None else self._last)
-        for name, part in named(late).items():
-            starting = (time == 0).to(part.device)
-            part[starting] = named(obs)[name][starting]
+        now = named(obs)
+        last = now if self._last is None else named(self._last)
         self._last = obs
-        return late
+        sources = [last if steps else now for steps in time.tolist()]
+        names = now.keys() - {ACTION_MASKS}
+        return replaced(obs, {name: torch.stack([one[name][env] for env, one in enumerate(sources)]) for name in names})
 
 
 def blanking(name: str) -> Intervention:
@@ -101,16 +117,18 @@ def _contrast(frames: Tensor) -> Tensor:
 
 RECOLOUR, RELIGHT = "Randomise colours in training", "Randomise the light in training"
 DISTURBANCES = {
-    "grey": Disturbance("no colour", RECOLOUR, _mixed(LUMA.expand(3, 3)), of_colour=True),
-    "hue": Disturbance("hues turned by 90°", RECOLOUR, _mixed(_hue_turn()), of_colour=True),
-    "channel_order": Disturbance("BGR for RGB", RECOLOUR, lambda frames: frames.flip(1), of_colour=True),
+    "grey": Disturbance("no colour", RECOLOUR, _mixed(LUMA.expand(3, 3)), "colour"),
+    "hue": Disturbance("hues turned by 90°", RECOLOUR, _mixed(_hue_turn()), "colour"),
+    "channel_order": Disturbance("BGR for RGB", RECOLOUR, lambda frames: frames.flip(1), "colour"),
     "brightness": Disturbance("30% darker", RELIGHT, lambda frames: BRIGHTNESS * frames),
     "contrast": Disturbance("40% less contrast", RELIGHT, _contrast),
-    "blur": Disturbance("blurred by 1% of the side", "Blur training pictures at random", _blur),
-    "noise": Disturbance("noise of 4% of the range", "Add noise to training pictures", _noise),
+    "blur": Disturbance("blurred by 1% of the side", "Blur training pictures at random", _blur, "pixels"),
+    "noise": Disturbance("noise of 4% of the range", "Add noise to training pictures", _noise, "pixels"),
     "jpeg": Disturbance("JPEG of quality 30", "Compress training pictures at random", _jpeg),
-    "shift": Disturbance("moved by 3% of the side", "Shift training pictures at random", _shift),
-    "corners": Disturbance("corners painted over", "Crop away any marker there, or vary it in training", _corners),
+    "shift": Disturbance("moved by 3% of the side", "Shift training pictures at random", _shift, "pixels"),
+    "corners": Disturbance(
+        "corners painted over", "Crop away any marker there, or vary it in training", _corners, "pixels"
+    ),
 }
 # Where a task has one of these factors, its setting trains those disturbances away.
 REMEDIES = {

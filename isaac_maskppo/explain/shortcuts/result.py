@@ -4,40 +4,47 @@ from __future__ import annotations
 
 from typing import Dict, List, Optional, TypedDict
 
+from isaac_maskppo.contracts.checks import Check, Outcome
 from isaac_maskppo.explain.inspection import Provenance
 
 
 class Comparison(TypedDict, total=False):
-    """Play with one change, against the same episodes without it."""
+    """Play with one change, against as many episodes without it."""
 
+    episodes: int
     score: float
     drop: float
     ci95: List[float]  # of the drop
     flagged: bool
     p: float
+    kept: Optional[float]  # share of the score
+    kept_at_least: float  # the foot of its 95% interval
+    outcome: Outcome  # whether it keeps `fail_under`. Without that: flagged, shown to keep most, or neither
     # Only a factor has these.
     description: str
     advice: str
-    kept: Optional[float]  # share of the baseline
     strengths: List[Comparison]  # if it is the task's own, and flagged
     strength: float  # in each of those
 
 
 class InputUse(TypedDict):
-    blank: Comparison
+    blank: Optional[Comparison]  # None where the outputs are then not finite
     swap: Optional[Comparison]  # None for an input that never changes
     constant: bool
-    influence: float
+    influence: Optional[float]  # None for a policy whose outputs do not repeat
     unused: bool
 
 
 class ShortcutsResult(TypedDict, total=False):
-    episodes: int  # of each comparison
+    episodes: int  # of the longest comparison
+    paired: bool
     seed: int
     measure: str  # success or score
     baseline: float
     baseline_ci95: List[float]
     random_play: Optional[float]
+    beats_random_play: Optional[bool]
+    share_cut_short: float  # of undisturbed episodes, by our limit on their steps
     false_alarm_rate: float
     factors: Dict[str, Comparison]  # the largest drop first
     inputs: Dict[str, InputUse]
@@ -45,5 +52,7 @@ class ShortcutsResult(TypedDict, total=False):
     skipped: Dict[str, str]  # why, by factor
     verdict: str
     fail_under: Optional[float]
-    passed: bool
+    outcome: Outcome
+    passed: bool  # whether that is `holds`
+    checked: List[Check]
     provenance: Provenance

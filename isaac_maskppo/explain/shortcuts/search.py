@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import suppress
 from functools import partial
-from typing import Callable, ContextManager, List, NamedTuple, Optional, Sequence
+from typing import Callable, List, NamedTuple, Optional, Sequence
 
 import numpy as np
+import torch
 from pydantic import Field, field_validator
 
-from isaac_maskppo.contracts.agent import Agent
-from isaac_maskppo.contracts.errors import UserError, suggestion
-from isaac_maskppo.contracts.observation import cameras_of, spaces_by_name
-from isaac_maskppo.contracts.task import Intervention, Recorded, Scripted, Varied
+from isaac_maskppo.contracts.agent import Agent, has_ability
+from isaac_maskppo.contracts.errors import NotFinite, UserError
+from isaac_maskppo.contracts.observation import spaces_by_name
+from isaac_maskppo.contracts.task import Recorded, Result, Scripted, Varied
 from isaac_maskppo.contracts.validation import one_or_many
 from isaac_maskppo.contracts.wording import counted
-from isaac_maskppo.explain.evaluation import Moment, are_successes
+from isaac_maskppo.explain.evaluation import are_successes
+from isaac_maskppo.explain.evidence import FALSE_ALARMS, chance_of_drop, real_drops
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
-from isaac_maskppo.explain.intervals import interval_of, mean_of, paired_difference, score_estimate
+from isaac_maskppo.explain.intervals import interval_of, score_estimate
 from isaac_maskppo.explain.options import PlayOptions
-from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES, REMEDIES, Delay, blanking
-from isaac_maskppo.explain.shortcuts.inputs import InputSwapper
+from isaac_maskppo.explain.random_numbers import seeded
+from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, Scale
+from isaac_maskppo.explain.shortcuts.disturbances import blanking
+from isaac_maskppo.explain.shortcuts.factors import at_strength, build_factors, named_factors
+from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.shortcuts.result import Comparison, InputUse, ShortcutsResult
-from isaac_maskppo.explain.shortcuts.significance import FALSE_ALARMS, chance_of_drop, real_drops
 from isaac_maskppo.explain.shortcuts.verdict import conclude
+from isaac_maskppo.explain.trials import BLOCK, UNDISTURBED, Condition, Trials
 
-STEPS, LEAST_EPISODES, MOST_EPISODES = 3000, 16, 128  # of each comparison
+LOOKS = (16, 24, 32, 48, 64, 96)
+MOST_EPISODES = 128  # of a comparison that stays undecided
 GAME_STEPS = 400
 WEAKER = (0.25, 0.5)  # the other strengths, for a factor of the task's that matters at 1
 NO_INFLUENCE = 0.05
@@ -39,21 +45,14 @@ class ShortcutOptions(PlayOptions):
     _many_factors = field_validator("factors", mode="before")(one_or_many)
 
 
-class Trial(NamedTuple):
-    description: str
-    advice: str
-    intervention: Callable[[], Optional[Intervention]] = lambda: None  # a new one for each play
-    setting: Callable[[], ContextManager[None]] = nullcontext
-
-
-class Played(NamedTuple):
-    scores: np.ndarray
-    picture: np.ndarray  # of the first episode's first frame
-
-
 class Shortcuts(NamedTuple):
     result: ShortcutsResult
-    pictures: dict[str, np.ndarray]  # (H, W, 3) uint8: a first frame `unchanged`, and under each change
+    pictures: dict[str, np.ndarray]  # (H, W, 3) uint8: a first frame `unchanged`, and under each factor
+
+
+class RandomPlay(NamedTuple):
+    scores: np.ndarray
+    is_worse: bool  # than the policy's
 
 
 def find_shortcuts(inspection: Inspection, options: ShortcutOptions) -> Shortcuts:
@@ -62,132 +61,131 @@ def find_shortcuts(inspection: Inspection, options: ShortcutOptions) -> Shortcut
     distinct = inspection.budget.distinct
     if distinct != 1:  # a recording has a better reason to be refused
         inspection.check_distinct(options.episodes)
-    most = min(MOST_EPISODES, distinct or MOST_EPISODES)
-    with inspection.opened(options, options.episodes or most, GAME_STEPS if distinct else None) as opened:
+    side_by_side = options.episodes or options.num_envs or BLOCK
+    with inspection.opened(options, side_by_side, GAME_STEPS if distinct else None) as opened:
         if isinstance(opened.task, Recorded):
             raise UserError("Shortcuts are found by playing, and a recording cannot be played. Give a task.")
-        return _search(opened, options.episodes or opened.episodes_within(STEPS, LEAST_EPISODES, most), options, say)
+        trials = Trials(opened, options.episodes)
+        looks = trials.looks(LOOKS, options.episodes or min(MOST_EPISODES, distinct or MOST_EPISODES))
+        return trials.run(partial(_search, trials, looks, options, say))
 
 
-def _search(inspection: Inspection, episodes: int, options: ShortcutOptions, say: Callable[[str], None]) -> Shortcuts:
+def _search(trials: Trials, looks: list[int], options: ShortcutOptions, say: Callable[[str], None]) -> Shortcuts:
+    inspection = trials.inspection
     task = inspection.task
-    swapper = InputSwapper(inspection.seed)
-    factors, skipped = _factors(inspection)
-    factors = _chosen(factors, options.factors)
+    names = named_factors(inspection, options.factors)
+    count = counted(looks[0], "held-out episode") if len(looks) == 1 else f"{looks[0]} to {looks[-1]} held-out episodes"
+    say(f"Playing {count} on {task.backend}, and again with each change.")
+    watcher = InputWatcher(inspection.seed)
+    records = trials.records(UNDISTURBED, looks[0], watcher)
+    inspection.read_cameras(watcher.footage)
+    factors, skipped = build_factors(inspection, names, bool(options.factors))
+    if all(record.get("at_step_limit") and not record["score"] for record in records):
+        looks = looks[:1]  # more would show no more
+    by_chance = _random_play(trials, looks)
     inputs = list(spaces_by_name(task.observation_space))
-    say(f"Playing {counted(episodes, 'held-out episode')} on {task.backend}, and again with each change.")
-    records = inspection.play(episodes, watch=swapper)
-    usual, binary = np.array([record["score"] for record in records]), are_successes(records)
-    trials = dict(factors)
-    for name in inputs:
-        trials[f"blank {name}"] = Trial("blanked", "", partial(blanking, name))
-        if not swapper.is_constant(name):  # or a swap is no change
-            trials[f"swap {name}"] = Trial("another episode's", "", partial(swapper.swapping, name, task.num_envs))
-    played = {}
-    for name, trial in trials.items():
-        played[name] = _play(inspection, episodes, trial, name.partition(" ")[2])
-        say(f"{name}: {played[name].scores.mean():.2f}, from {usual.mean():.2f}")
-    chances = {name: chance_of_drop(usual - one.scores, inspection.seed) for name, one in played.items()}
-    flagged = real_drops(chances)
+    of_inputs = [Condition(f"blank {name}", edit=partial(blanking, name)) for name in inputs]
+    varying = [name for name in inputs if not watcher.is_constant(name)]  # or a swap is no change
+    of_inputs += [Condition(f"swap {name}", edit=partial(watcher.swapping, name, task.num_envs)) for name in varying]
+    judge = Judge(trials, looks, _scale(records, by_chance), len(factors) + len(of_inputs))
+    found: dict[str, Comparison] = {}
 
-    def compared(scores: np.ndarray) -> Comparison:
-        drop = paired_difference(usual, scores, binary)
-        return {"score": float(scores.mean()), "drop": mean_of(drop), "ci95": interval_of(drop)}
+    def compare(name: str, condition: Condition, fail_under: float | None = None) -> None:
+        found[name] = one = judge.compare(condition, fail_under)
+        say(f"{name}: {one['score']:.2f}, from {one['score'] + one['drop']:.2f}, in {one['episodes']} episodes")
 
-    found: dict[str, Comparison] = {
-        name: {**compared(one.scores), "flagged": name in flagged, "p": chances[name]} for name, one in played.items()
-    }
-    for name, trial in factors.items():
-        found[name].update({"description": trial.description, "advice": trial.advice})
-        if isinstance(task, Varied) and name in task.factors() and name in flagged:
+    for name, factor in factors.items():
+        compare(name, factor.condition, options.fail_under)
+        found[name].update({"description": factor.description, "advice": factor.advice})
+    for condition in of_inputs:
+        with suppress(NotFinite):  # a policy may divide by a blank picture's deviation
+            compare(condition.name, condition)
+    _flag(found, options.fail_under)
+    if isinstance(task, Varied):
+        for name in (name for name in factors if name in task.factors() and found[name]["flagged"]):
             say(f"{name}, at lower strengths")
-            weaker = {strength: trial._replace(setting=partial(task.varying, name, strength)) for strength in WEAKER}
-            scores = {
-                **{strength: _play(inspection, episodes, one).scores for strength, one in weaker.items()},
-                1.0: played[name].scores,
-            }
-            found[name]["strengths"] = [{"strength": strength, **compared(one)} for strength, one in scores.items()]
-    by_input = {name: _of_input(name, found, swapper, inspection.agent) for name in inputs}
+            found[name]["strengths"] = _by_strength(judge, task, name, found[name]["episodes"])
+    episodes = max(one["episodes"] for one in found.values())
+    records = trials.records(UNDISTURBED, episodes)
+    usual = np.array([record["score"] for record in records])
+    by_input = {name: _of_input(name, found, watcher, inspection.steady_agent) for name in inputs}
+    pictures = {name: _first_picture(inspection, one.condition) for name, one in factors.items()}
+    pictures["unchanged"] = _first_picture(inspection, UNDISTURBED)
     result: ShortcutsResult = {
         "episodes": episodes,
+        "paired": trials.are_paired,
         "seed": inspection.seed,
-        "measure": "success" if binary else "score",
+        "measure": "success" if judge.scale.binary else "score",
         "baseline": float(usual.mean()),
-        "baseline_ci95": interval_of(score_estimate(usual, binary)),
-        "random_play": _random_play(inspection, episodes),
+        "baseline_ci95": interval_of(score_estimate(usual, judge.scale.binary)),
+        "random_play": None if by_chance is None else float(by_chance.scores.mean()),
+        "beats_random_play": None if by_chance is None else by_chance.is_worse,
+        "share_cut_short": float(np.mean([record.get("at_step_limit", False) for record in records])),
         "false_alarm_rate": FALSE_ALARMS,
         "factors": {name: found[name] for name in sorted(factors, key=lambda name: -found[name]["drop"])},
         "inputs": by_input,
         "unused_inputs": [name for name, one in by_input.items() if one["unused"]],
         "skipped": skipped,
+        "checked": [*inspection.checked(), *trials.checked()],
+        "provenance": inspection.provenance(task, inspection.seed),
     }
-    pictures = {
-        "unchanged": _play(inspection, 1, Trial("", "")).picture,
-        **{name: one.picture for name, one in played.items()},
-    }
-    result = conclude(result, options.fail_under)
-    result["provenance"] = inspection.provenance(task, inspection.seed)
-    return Shortcuts(result, pictures)
+    return Shortcuts(conclude(result, options.fail_under, options.game_steps is not None), pictures)
 
 
-def _factors(inspection: Inspection) -> tuple[dict[str, Trial], dict[str, str]]:
-    """Those that apply, and why the others do not."""
-    task, cameras = inspection.task, list(inspection.grids)
-    own = task.factors() if isinstance(task, Varied) else {}
-
-    def advice(name: str, general: str) -> str:
-        return " ".join(own[factor] for factor in REMEDIES.get(name, ()) if factor in own) or general
-
-    trials, skipped = {}, {}
-    for name, one in DISTURBANCES.items():
-        if one.of_colour and not any(camera.in_colour for camera in cameras):
-            skipped[name] = "the pictures are grey"
-        else:
-            trials[name] = Trial(one.description, advice(name, one.advice), partial(one.on, cameras))
-    trials["delay"] = Trial(
-        "observations one step late", advice("delay", "Delay observations at random in training"), Delay
-    )
-    for name, setting in own.items():
-        assert isinstance(task, Varied)
-        trials[name] = Trial("the task's own, at full strength", setting, setting=partial(task.varying, name, 1.0))
-    return trials, skipped
-
-
-def _chosen(factors: dict[str, Trial], wanted: Sequence[str] | None) -> dict[str, Trial]:
-    names = [name.lower().replace("gray", "grey").replace("color", "colour") for name in wanted or ()]
-    for name in names:
-        if name not in factors:
-            raise UserError(f"There is no factor {name} here.{suggestion(name, factors)} Choose from {list(factors)}.")
-    return {name: factors[name] for name in names or factors}
-
-
-def _play(inspection: Inspection, episodes: int, trial: Trial, shown: str = "") -> Played:
-    """`shown` names the input to take the picture of, if it is one."""
-    cameras = [camera for camera in cameras_of(inspection.task.observation_space) if camera.name == shown]
-    camera = (cameras or list(inspection.grids))[0]
-    pictures: list[np.ndarray] = []
-
-    def look(moment: Moment) -> None:
-        if not pictures:
-            pictures.append(camera.shown(moment.obs, 0))
-
-    with trial.setting():
-        records = inspection.play(episodes, watch=look, edit=trial.intervention())
-    return Played(np.array([record["score"] for record in records]), pictures[0])
-
-
-def _of_input(name: str, found: dict[str, Comparison], swapper: InputSwapper, agent: Agent) -> InputUse:
-    """A score that does not drop is too little: a poor policy's never does. The outputs must not move either."""
-    blank = found[f"blank {name}"]
-    swap = found.get(f"swap {name}")
-    influence = swapper.influence(agent, name)
-    matters = blank["flagged"] or (swap and swap["flagged"]) or influence > NO_INFLUENCE
-    return {"blank": blank, "swap": swap, "constant": swap is None, "influence": influence, "unused": not matters}
-
-
-def _random_play(inspection: Inspection, episodes: int) -> float | None:
-    task = inspection.task
+def _random_play(trials: Trials, looks: Sequence[int]) -> RandomPlay | None:
+    task = trials.inspection.task
     if not isinstance(task, Scripted) or "random" not in task.baselines:
         return None
-    records = inspection.play(episodes, task.scripted_policy("random", inspection.seed))
-    return float(np.mean([record["score"] for record in records]))
+    seeds = np.random.default_rng(trials.inspection.seed)  # or every block would get the same actions
+    condition = Condition("random play", lambda: task.scripted_policy("random", int(seeds.integers(2**31))))
+    for episodes in looks:
+        pairs = trials.pairs(UNDISTURBED, condition, episodes)
+        if len(looks) * chance_of_drop(pairs.control - pairs.changed, trials.inspection.seed) <= FALSE_ALARMS:
+            return RandomPlay(pairs.changed, True)
+    return RandomPlay(pairs.changed, False)
+
+
+def _scale(records: Sequence[Result], by_chance: RandomPlay | None) -> Scale:
+    usual = np.array([record["score"] for record in records])
+    seen = usual if by_chance is None else np.concatenate([usual, by_chance.scores])
+    floor = 0.0
+    if usual.mean() <= 0:  # shares of a negative score would mean nothing
+        floor = float(usual.min() if by_chance is None else by_chance.scores.mean())
+    return Scale(are_successes(records), floor, min(floor, seen.min()), max(floor, seen.max()))
+
+
+def _flag(found: dict[str, Comparison], fail_under: float | None) -> None:
+    for name in real_drops({name: one["p"] for name, one in found.items()}):
+        one = found[name]
+        one["flagged"] = True
+        one["ci95"][0] = max(0.0, one["ci95"][0])  # the flag's own test has ruled out a rise
+    for one in found.values() if fail_under is None else ():
+        one["outcome"] = "fails" if one["flagged"] else "holds" if one["outcome"] == "holds" else "undecided"
+
+
+def _by_strength(judge: Judge, task: Varied, name: str, played: int) -> list[Comparison]:
+    episodes = min(played, judge.looks[0])
+    pairs = {one: judge.trials.pairs(UNDISTURBED, at_strength(task, name, one), episodes) for one in (*WEAKER, 1.0)}
+    return [{"strength": strength, **judge.measured(one)} for strength, one in pairs.items()]
+
+
+def _of_input(name: str, found: dict[str, Comparison], watcher: InputWatcher, agent: Agent) -> InputUse:
+    """A score that does not drop is too little: a poor policy's never does. The outputs must not move either."""
+    blank = found.get(f"blank {name}")
+    swap = found.get(f"swap {name}")
+    constant = watcher.is_constant(name)
+    influence = watcher.influence(agent, name) if blank and has_ability(agent, Agent) else None
+    is_needless = constant and blank is not None and blank["kept_at_least"] >= ALL_CLEAR
+    is_ignored = influence is not None and influence <= NO_INFLUENCE
+    unused = (is_needless or is_ignored) and not any(one["flagged"] for one in (blank, swap) if one)
+    return {"blank": blank, "swap": swap, "constant": constant, "influence": influence, "unused": unused}
+
+
+def _first_picture(inspection: Inspection, condition: Condition) -> np.ndarray:
+    task = inspection.task
+    with seeded(inspection.seed), condition.setting():
+        task.begin_evaluation(inspection.seed, 1)
+        obs = task.reset()["obs"]
+        if edit := condition.edit():
+            obs = edit(obs, torch.zeros(task.num_envs, dtype=torch.long))
+    return next(iter(inspection.grids)).shown(obs, 0)

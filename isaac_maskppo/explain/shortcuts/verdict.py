@@ -1,52 +1,80 @@
-"""Says plainly what the comparisons found, and whether that passes `fail_under`."""
+"""Says plainly what the comparisons found: that the policy holds, that it fails, or that they cannot tell."""
 
 from __future__ import annotations
 
+from typing import Sequence
+
+from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 
 MOST_NAMED = 6
+MOSTLY = 0.5
 
 
-def conclude(result: ShortcutsResult, fail_under: float | None) -> ShortcutsResult:
-    """`result` with its verdict, and the share of the score that each factor keeps."""
-    factors, baseline, by_chance = result["factors"], result["baseline"], result["random_play"]
-    lowest = min(baseline, *(factor["score"] for factor in factors.values()))
-    floor = 0.0 if lowest >= 0 or by_chance is None else by_chance  # shares of a negative score would mean nothing
-    for factor in factors.values():
-        factor["kept"] = max(0.0, (factor["score"] - floor) / (baseline - floor)) if baseline > floor else None
-    flagged = [name for name, factor in factors.items() if factor["flagged"]]
-    failed = [name for name in flagged if fail_under is not None and (factors[name]["kept"] or 0) < fail_under]
-    sentences = [_of_factors(result, flagged)]
+def conclude(result: ShortcutsResult, fail_under: float | None, limit_was_chosen: bool) -> ShortcutsResult:
+    """`result` with its verdict. `limit_was_chosen` says that the user set how long an episode may be."""
+    factors = result["factors"]
+    failed = [name for name, factor in factors.items() if factor["outcome"] == "fails"]
+    open_ones = [name for name, factor in factors.items() if factor["outcome"] == "undecided"]
+    doubts = _doubts(result, limit_was_chosen)
+    outcome: Outcome = "fails" if failed else "undecided" if open_ones or doubts else "holds"
+    sentences = [_of_factors(result, is_clear=not doubts), *doubts]
+    if fail_under is not None:
+        gate = f"fail_under={fail_under:g}"
+        if failed:
+            sentences.append(f"It fails {gate}, keeping less than that share under: {_listed(failed)}.")
+        elif outcome == "holds":
+            sentences.append(f"It passes {gate}: every change is shown to keep that share.")
+        else:
+            more = f" for {_listed(open_ones)}, which more episodes may settle" if open_ones else ""
+            sentences.append(f"It is undecided whether it passes {gate}{more}.")
     for name in result["unused_inputs"]:
         constant = ", which is the same in every episode" if result["inputs"][name]["constant"] else ""
         sentences.append(f"It does not use the input “{name}”{constant}.")
-    if by_chance is not None and result["baseline_ci95"][0] <= by_chance:
-        sentences.append(
-            f"It plays no better than at random ({by_chance:.2f}), so it has little to lose in these tests."
-        )
-    if failed:
-        sentences.append(
-            f"It fails fail_under={fail_under:g}, keeping less than that share under: {', '.join(failed)}."
-        )
-    return {**result, "verdict": " ".join(sentences), "fail_under": fail_under, "passed": not failed}
+    verdict = " ".join(sentences)
+    return {**result, "verdict": verdict, "fail_under": fail_under, "outcome": outcome, "passed": outcome == "holds"}
 
 
-def _of_factors(result: ShortcutsResult, flagged: list[str]) -> str:
-    factors, measure = result["factors"], result["measure"]
-    if not flagged:
-        largest = max(factor["ci95"][1] for factor in factors.values())
-        none = f"none of {len(factors)} changes clearly lowers"
-        if len(factors) == 1:
-            none = "the one change does not clearly lower"
-        return (
-            f"No shortcut was found: {none} this policy's {measure} of "
-            f"{result['baseline']:.2f}. A drop of up to {max(0.0, largest):.2f} could have been missed."
+def _doubts(result: ShortcutsResult, limit_was_chosen: bool) -> list[str]:
+    """What would make an all-clear hollow."""
+    doubts = []
+    if result["share_cut_short"] > MOSTLY and not limit_was_chosen:
+        doubts.append(
+            f"{result['share_cut_short']:.0%} of its episodes were cut at {result['provenance']['step_limit']} steps, "
+            "perhaps before their reward: set game_steps to the length that matters."
         )
-    named = [f"{name} ({factors[name]['score']:.2f})" for name in flagged[:MOST_NAMED]]
-    others = f", and {len(flagged) - MOST_NAMED} more" if len(flagged) > MOST_NAMED else ""
-    lower = "lowers" if len(flagged) == 1 else "lower"
+    if result["beats_random_play"] is False:
+        doubts.append(
+            f"As far as these episodes show, it plays no better than at random ({result['random_play']:.2f}), so it "
+            "has little to lose."
+        )
+    return doubts
+
+
+def _of_factors(result: ShortcutsResult, is_clear: bool) -> str:
+    factors = result["factors"]
+    score = f"this policy's {result['measure']}"
+    flagged = [f"{name} ({factor['score']:.2f})" for name, factor in factors.items() if factor["flagged"]]
+    unsure = [name for name, one in factors.items() if not one["flagged"] and one["kept_at_least"] < ALL_CLEAR]
+    if flagged:
+        lower = "lowers" if len(flagged) == 1 else "lower"
+        rest = f" A large drop is not ruled out for {_listed(unsure)} either." if unsure else ""
+        changes = counted(len(factors), "change")
+        return f"{len(flagged)} of {changes} {lower} {score} from {result['baseline']:.2f}: {_listed(flagged)}.{rest}"
+    largest = max(0.0, *(factor["ci95"][1] for factor in factors.values()))
+    missed = f"A drop of up to {largest:.2g} could have been missed."
+    if unsure or not is_clear:
+        rest = f", but a large drop is not ruled out for {_listed(unsure)}" if unsure else ""
+        return f"Undecided: no change clearly lowers {score} of {result['baseline']:.2f}{rest}. {missed}"
+    each = "the one change" if len(factors) == 1 else f"each of {len(factors)} changes"
     return (
-        f"{len(flagged)} of {counted(len(factors), 'change')} {lower} this policy's {measure} from "
-        f"{result['baseline']:.2f}: {', '.join(named)}{others}."
+        f"No shortcut was found: {each} is shown to keep {ALL_CLEAR:.0%} or more of {score} of "
+        f"{result['baseline']:.2f}. {missed}"
     )
+
+
+def _listed(names: Sequence[str]) -> str:
+    others = f", and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + others

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Mapping
 
 import numpy as np
@@ -34,7 +35,7 @@ class RlGamesEnv(IVecEnv):
         return self.env.reset()
 
     def get_env_info(self) -> dict[str, spaces.Space]:
-        return {"observation_space": self.env.observation_space, "action_space": self.env.action_space}
+        return {"observation_space": _as_boxes(self.env.observation_space), "action_space": self.env.action_space}
 
     def set_train_info(self, env_frames: int, *args: object, **kwargs: object) -> None:
         if self._resumable:
@@ -93,3 +94,12 @@ def _create_env(
 def _create_task(vec_task: object = None, **arguments: Any) -> object:
     """For rl-games' own player, which does not say how many environments it wants."""
     return vec_task or make(**arguments)
+
+
+def _as_boxes(space: spaces.Space) -> spaces.Space:
+    """rl-games has no buffer for several choices or switches, but has one for the same numbers in a Box."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(name, _as_boxes(part)) for name, part in space.spaces.items()])
+    if isinstance(space, (spaces.MultiDiscrete, spaces.MultiBinary)):
+        return spaces.Box(-math.inf, math.inf, space.shape)
+    return space

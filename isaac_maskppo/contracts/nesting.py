@@ -1,0 +1,51 @@
+"""Nested dictionaries and tuples as flat ones, whose names are paths such as `sensors/rgb`."""
+
+from __future__ import annotations
+
+from typing import Iterable, Mapping
+
+from gymnasium import spaces
+
+WHOLE = ""  # the path of something that has no parts
+
+
+def leaves_of(space: spaces.Space, path: str = WHOLE) -> dict[str, spaces.Space]:
+    if not isinstance(space, (spaces.Dict, spaces.Tuple)):
+        return {path: space}
+    found = {}
+    for key, part in _children(space.spaces):
+        assert isinstance(part, spaces.Space)
+        found.update(leaves_of(part, _joined(path, key)))
+    return found
+
+
+def part_at(value: object, path: str) -> object:
+    """None if there is none. `value` may be nested or flat."""
+    if path == WHOLE:
+        return value
+    for key, child in _children(value):
+        if path == str(key):
+            return child
+        if path.startswith(f"{key}/") and (found := part_at(child, path[len(f"{key}/") :])) is not None:
+            return found
+    return None
+
+
+def nested(parts: Mapping[str, object], space: spaces.Space, path: str = WHOLE) -> object:
+    """Flat `parts` in the structure of `space`. A missing one is left out of a dictionary, and None in a tuple."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(parts, part, _joined(path, place)) for place, part in enumerate(space.spaces))
+    if isinstance(space, spaces.Dict):
+        children = {key: nested(parts, part, _joined(path, key)) for key, part in space.spaces.items()}
+        return {key: child for key, child in children.items() if child is not None}
+    return parts.get(path)
+
+
+def _children(value: object) -> Iterable[tuple[object, object]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    return enumerate(value) if isinstance(value, (tuple, list)) else ()
+
+
+def _joined(path: str, key: object) -> str:
+    return f"{path}/{key}" if path else str(key)

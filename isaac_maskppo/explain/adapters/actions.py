@@ -1,0 +1,48 @@
+"""Actions travel as one tensor. Those of a Dict or Tuple space lie side by side in its rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Mapping
+
+import numpy as np
+from gymnasium import spaces
+
+from isaac_maskppo.contracts.errors import NotFinite, UserError
+from isaac_maskppo.contracts.nesting import WHOLE, leaves_of, part_at
+
+
+def packed(action: object, space: spaces.Space) -> np.ndarray:
+    """One action of `space`, as a row."""
+    leaves = leaves_of(space)
+    if WHOLE in leaves:
+        return np.asarray(action)
+    return np.concatenate([np.ravel(np.asarray(part_at(action, path), np.float32)) for path in leaves])
+
+
+def resting(space: spaces.Space) -> np.ndarray:
+    """Zeros, or the first of each choice, as a row."""
+    leaves = leaves_of(space)
+    parts = {path: np.broadcast_to(getattr(leaf, "start", 0), leaf.shape or ()) for path, leaf in leaves.items()}
+    return packed(parts.get(WHOLE, parts), space)
+
+
+def unpacked(rows: np.ndarray, count: int, space: spaces.Space) -> Mapping[str, np.ndarray]:
+    """`count` rows by the path of each part, checked, clipped, and of that part's own type."""
+    leaves = leaves_of(space)
+    widths = [math.prod(leaf.shape or ()) for leaf in leaves.values()]
+    if rows.size != count * sum(widths):
+        raise UserError(f"The policy gave actions of shape {rows.shape[1:]}, and the environment takes {space}.")
+    if not np.isfinite(rows).all():
+        raise NotFinite("An action is not a finite number: the policy has diverged.")
+    pieces = np.split(rows.reshape(count, -1), np.cumsum(widths)[:-1], 1)
+    return {path: _fitted(piece, leaf) for (path, leaf), piece in zip(leaves.items(), pieces)}
+
+
+def _fitted(rows: np.ndarray, space: spaces.Space) -> np.ndarray:
+    actions = rows.reshape(len(rows), *(space.shape or ()))
+    if isinstance(space, spaces.Discrete) and not space.start <= actions.min() <= actions.max() < space.start + space.n:
+        raise UserError(f"The policy chose an action outside the environment's {space}.")
+    if isinstance(space, spaces.Box):
+        actions = actions.clip(space.low, space.high)
+    return actions.astype(space.dtype)

@@ -1,0 +1,62 @@
+"""The random numbers that a policy or an environment may draw on, seeded for a while and then put back."""
+
+from __future__ import annotations
+
+import pickle
+import random
+from contextlib import contextmanager
+from typing import Iterator, Sequence, Union
+
+import numpy as np
+import torch
+
+Generator = Union[torch.Generator, np.random.Generator, np.random.RandomState, random.Random]
+GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+
+
+def global_generators() -> list[Generator]:
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    # numpy's and Python's functions are methods of one hidden generator each.
+    return [torch.default_generator, *on_gpus, np.random.rand.__self__, random.seed.__self__]  # type: ignore[attr-defined]
+
+
+@contextmanager
+def seeded(seed: int, generators: Sequence[Generator] | None = None) -> Iterator[None]:
+    """By default the global ones. Afterwards they are as they were, so the caller's own draws are not disturbed."""
+    generators = global_generators() if generators is None else generators
+    states = [_state_of(generator) for generator in generators]
+    try:
+        for place, generator in enumerate(generators):
+            _seed(generator, (seed + place) % 2**32)
+        yield
+    finally:
+        for generator, state in zip(generators, states):
+            _restore(generator, state)
+
+
+def fingerprint(generators: Sequence[Generator]) -> list[bytes]:
+    """It changes whenever one of them is drawn from."""
+    states = map(_state_of, generators)
+    return [state.numpy().tobytes() if isinstance(state, torch.Tensor) else pickle.dumps(state) for state in states]
+
+
+def _state_of(generator: Generator) -> object:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def _restore(generator: Generator, state: object) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state  # type: ignore[assignment]
+    else:
+        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)  # type: ignore[arg-type]
+
+
+def _seed(generator: Generator, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    elif isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    else:
+        generator.seed(seed)

@@ -1,0 +1,82 @@
+"""Where gradients or cells cannot be right, their methods are left out, and the result says why."""
+
+import numpy as np
+import pytest
+import torch
+from signals import Detector, Signal, bright, checked, lies_on, one_row, unit
+
+from isaac_maskppo import Inspector, UserError
+from isaac_maskppo.contracts import checks
+
+PERTURBATIONS = ["greydanus", "occlusion"]
+
+
+def two_cameras(on):
+    return {"left": bright(on), "right": bright(False)}
+
+
+def explained(policy, env):
+    return Inspector(policy, env).explain(episodes=1)
+
+
+def test_cameras_that_are_mixed_in_every_cell_get_no_map_of_a_layer():
+    policy = Detector(lambda obs: unit(torch.cat([obs["left"], obs["right"]], 3)), weights=(0.2,) * 6)
+    result = explained(policy, Signal(two_cameras))
+    assert result["methods"] == [*PERTURBATIONS, "integrated_gradients"]
+    assert "apart from other pictures" in checked(result, checks.PLACED)["detail"]
+
+
+def through_numpy(obs):
+    return torch.from_numpy(np.array(unit(obs).tolist(), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("prepare", "reason"),
+    [
+        (lambda obs: through_numpy(obs) + 0 * unit(obs), "has no gradient"),
+        (lambda obs: 0.9 * through_numpy(obs) + 0.1 * unit(obs), "not what a small change to it really does"),
+        (lambda obs: unit(obs >> 1 << 1), "given as floats"),
+    ],
+)
+def test_gradients_that_miss_a_way_from_the_picture_are_not_used(prepare, reason):
+    result = explained(Detector(prepare), Signal)
+    assert result["methods"] == PERTURBATIONS and reason in checked(result, checks.GRADIENTS)["detail"]
+    with pytest.raises(UserError, match=reason):
+        Inspector(Detector(prepare), Signal).maps(bright(True)[None], ["gradcam"])
+
+
+def scaled_if_bytes(obs):
+    images = obs.permute(0, 3, 1, 2)
+    return (images / 255 if images.dtype == torch.uint8 else images).clamp(max=1).detach()
+
+
+def test_a_module_that_scales_only_bytes_and_detaches_them_has_all_its_maps():
+    maps = Inspector(Detector(scaled_if_bytes), Signal).maps(one_row(bright(True)))
+    assert len(maps) == 5 and all(lies_on(one["image"][0]) for one in maps.values())
+
+
+def test_what_a_policy_crops_away_is_dark_on_its_map():
+    policy = Detector(lambda obs: unit(obs)[:, :, 20:, :16])
+    (heat,) = Inspector(policy, Signal).maps(np.full((1, 40, 40, 3), 200, np.uint8), "gradcam")["gradcam"]["image"]
+    assert heat[20:, :16].min() > 0 and heat[:20].max() == heat[:, 16:].max() == 0
+
+
+def test_random_weights_are_tried_on_a_twin_that_shares_the_modules_layers():
+    policy = Detector()
+    weight = policy.cells.weight
+    before = weight.clone()
+    result = Inspector(policy, Signal).audit(episodes=8, methods=["gradcam"], checks=["randomisation"], frames=8)
+    assert result["randomisation"]["gradcam"][-1]["layer"] == "cells"
+    assert policy.cells.weight is weight and torch.equal(weight, before)
+
+
+def test_every_page_lists_what_was_checked(tmp_path, open_page):
+    inspector = Inspector(Detector(), Signal)
+    results = {
+        "index.html": inspector.explain(tmp_path, episodes=1, methods=["gradcam"], video="none"),
+        "audit.html": inspector.audit(tmp_path, episodes=2, methods=["gradcam"], checks=["deletion"]),
+        "shortcuts.html": inspector.shortcuts(tmp_path, episodes=2, factors=["blur"]),
+    }
+    for page, result in results.items():
+        text = open_page(tmp_path / page).inner_text("#checked ~ ul")
+        assert len(result["checked"]) >= 5 and all(one["detail"] in text for one in result["checked"])

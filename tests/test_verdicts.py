@@ -1,0 +1,108 @@
+"""A verdict holds, fails or is undecided, and its error rates are as stated."""
+
+import numpy as np
+import pytest
+import torch
+from signals import Detector, Signal, bright, sees_light, sees_red, tinted
+
+from isaac_maskppo import Inspector
+from isaac_maskppo.explain.evidence import is_shown_negative, upper_bound
+
+
+@pytest.mark.parametrize("rare", [0.02, 0.3])
+def test_the_bound_holds_however_often_one_looks(rare):
+    """A drop of 1 in a rare episode, and a small rise in the others, so that their mean is zero."""
+    random = np.random.default_rng(0)
+    runs = np.where(random.random((400, 120)) < rare, 1, -rare / (1 - rare))
+    wrong = [any(is_shown_negative(run[:count], 1) for count in range(8, 121, 8)) for run in runs]
+    assert np.mean(wrong) <= 0.025
+
+
+def test_tied_episodes_rule_out_only_as_much_as_their_number_can():
+    exact = 1 - 0.025 ** (1 / 16)  # the chance of a full loss at which 16 ties happen one time in forty
+    assert exact < upper_bound(np.zeros(16), 1) < 1.5 * exact
+    assert upper_bound(np.zeros(16), 50) == pytest.approx(50 * upper_bound(np.zeros(16), 1))
+    few = Inspector(sees_light, Signal).shortcuts(episodes=16, factors=["blur"])
+    assert few["outcome"] == "undecided" and not few["passed"] and few["factors"]["blur"]["ci95"][1] > exact
+
+
+class Counting(Signal):
+    played = 0
+
+    def prize(self):
+        Counting.played += 1
+        return 1.0
+
+
+def test_play_stops_when_it_is_decided_unless_episodes_is_given():
+    inspector = Inspector(sees_red, Counting(tinted))
+    factors = inspector.shortcuts(factors=["grey", "blur"], fail_under=0.8)["factors"]
+    assert (factors["grey"]["outcome"], factors["blur"]["outcome"]) == ("fails", "holds")
+    assert factors["grey"]["episodes"] <= 64 and factors["blur"]["episodes"] == 24
+    counts = []
+    for episodes in (20, 50):
+        Counting.played = 0
+        assert inspector.shortcuts(factors=["grey"], episodes=episodes)["factors"]["grey"]["episodes"] == episodes
+        counts.append(Counting.played)
+    assert counts[1] - counts[0] == 5 * 30  # undisturbed, at random, grey, blanked and swapped
+
+
+def test_the_whole_score_is_never_shown_to_be_kept():
+    result = Inspector(sees_light, Signal).shortcuts(factors=["blur"], fail_under=1)
+    assert result["outcome"] == "undecided" and result["episodes"] == 128 and "undecided whether" in result["verdict"]
+
+
+class Shaped(Signal):
+    """Pays a little at each step for seeing the light, and much at its last."""
+
+    def step(self, action):
+        obs, reward, *others = super().step(action)
+        return obs, reward + 0.001 * (action == self.on), *others
+
+
+@pytest.mark.parametrize("kind", [Signal, Shaped])
+def test_episodes_that_are_cut_before_their_reward_give_no_all_clear(kind):
+    result = Inspector(sees_light, kind(steps=201)).shortcuts(episodes=24, factors=["delay"], fail_under=0.5)
+    assert result["outcome"] == "undecided" and "100% of its episodes were cut at 200 steps" in result["verdict"]
+
+
+def test_a_policy_with_nothing_to_lose_gets_no_all_clear():
+    result = Inspector(lambda obs: np.ones(len(obs), int), Signal).shortcuts(factors=["blur"], fail_under=0.5)
+    assert result["outcome"] == "undecided" and "no better than at random" in result["verdict"]
+
+
+def test_an_audit_decides_each_method_with_the_episodes_that_it_needs():
+    def edge(probe):
+        return torch.arange(40.0).expand(len(probe.image), 40, 40)
+
+    inspector = Inspector(Detector(), Signal)
+    verdict = inspector.audit(methods=["gradcam", edge], checks=["deletion"])["verdict"]
+    assert [(row["method"], row["outcome"]) for row in verdict["ranking"]] == [("gradcam", "holds"), ("edge", "fails")]
+    assert verdict["outcome"] == "holds" and all(row["count"] <= 64 for row in verdict["ranking"])
+    assert inspector.audit(methods=[edge], checks=["deletion"], episodes=6)["verdict"]["outcome"] == "undecided"
+
+
+SLIPS = 0.1  # the share of wrong answers, by a sampling policy's own noise
+
+
+class Rare(Signal):
+    """The signal is on so often that never seeing it costs such a policy 30 points."""
+
+    def toss(self):
+        return bool(self.np_random.random() < 0.3 / (1 - 2 * SLIPS))
+
+
+@pytest.mark.parametrize("trials", [12, pytest.param(200, marks=pytest.mark.slow)])
+def test_false_alarms_are_rare_and_a_drop_of_30_points_is_found(trials):
+    def flagged(policy, draw, seed):
+        def sampling(obs):
+            return policy(obs) ^ (np.random.random(len(obs)) < SLIPS)
+
+        result = Inspector(sampling, lambda: Rare(draw)).shortcuts(factors=["grey", "noise"], seed=seed)
+        return {name for name, factor in result["factors"].items() if factor["flagged"]}, result["factors"]["grey"]
+
+    sound = [flagged(lambda obs: sees_light(obs).argmax(1), bright, seed)[0] for seed in range(trials)]
+    brittle, greys = zip(*(flagged(sees_red, tinted, seed) for seed in range(trials)))
+    alarms, found = np.mean([bool(one) for one in sound]), np.mean(["grey" in one for one in brittle])
+    print(f"false alarms {alarms:.1%}, found {found:.1%}, mean drop {np.mean([one['drop'] for one in greys]):.3f}")
+    assert alarms <= 0.05 and found >= 0.95
