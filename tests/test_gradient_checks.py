@@ -45,6 +45,12 @@ def test_gradients_that_miss_a_way_from_the_picture_are_not_used(prepare, reason
         Inspector(Detector(prepare), Signal).maps(bright(True)[None], ["gradcam"])
 
 
+def test_integrated_gradients_that_miss_a_sharp_step_on_their_way_are_left_out():
+    policy = Detector(lambda obs: unit(obs) / (unit(obs).amax((1, 2, 3), True) + 1e-7))
+    result = explained(policy, Signal)
+    assert list(result["skipped"]) == ["mask", "integrated_gradients"] and "do not add up" in str(result["checked"])
+
+
 def scaled_if_bytes(obs):
     images = obs.permute(0, 3, 1, 2)
     return (images / 255 if images.dtype == torch.uint8 else images).clamp(max=1).detach()

@@ -11,6 +11,7 @@ from .grid import Grid
 from .observation import Memory, Observation
 
 MaskEdit = Callable[[Tensor], Tensor]
+PATH_STEPS = 32  # on the way from a zero picture
 
 
 class PolicyOutput(NamedTuple):
@@ -103,6 +104,11 @@ class Differentiable(Agent, Protocol):
 
     def differentiate(self, floats: Observation, state: Memory | None) -> Response:
         """As `respond`, with gradients."""
+
+
+@runtime_checkable
+class Integrable(Differentiable, Protocol):
+    """Its gradients along the way from a zero picture add up to the change in its output."""
 
 
 class Layer(NamedTuple):

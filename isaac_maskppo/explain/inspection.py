@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Differentiable, Gridded, Layered, Policy, Sampling
+from isaac_maskppo.contracts.agent import Agent, Gridded, Policy, Sampling
 from isaac_maskppo.contracts.checks import Check
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.files import digest_of
@@ -177,8 +177,8 @@ class Inspection:
         checks = [*self._policy_checks, what_is_kept(getattr(self.task, "environments", ()))]
         checks += [reading.check for reading in self.readings]
         needs = {need for method in (*methods, *(METHODS[name] for name in left_out)) for need in method.needs}
-        if isinstance(self.agent, ForeignAgent) and needs & {Differentiable, Layered}:
-            checks += self.agent.map_checks()
+        if isinstance(self.agent, ForeignAgent):
+            checks += self.agent.map_checks(needs)
         return [*checks, *(self.task.checks if isinstance(self.task, Recording) else ())]
 
     def _told(self, camera: str) -> Channels | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from contextlib import nullcontext
-from typing import Callable, ContextManager, Optional, Sequence, TypeVar
+from typing import Callable, Collection, ContextManager, Optional, Sequence, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -40,8 +40,8 @@ class ForeignAgent:
     def lacks(self, ability: type) -> str | None:
         return self.unrepeatable if ability is Agent else None
 
-    def map_checks(self) -> list[Check]:
-        """Those that only maps need, and that take a while."""
+    def map_checks(self, needs: Collection[type]) -> list[Check]:
+        """Of the abilities that some methods need. They take a while."""
         return []
 
     @property

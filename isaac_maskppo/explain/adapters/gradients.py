@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Response
+from isaac_maskppo.contracts.agent import PATH_STEPS, Response
 from isaac_maskppo.contracts.errors import NotFinite
 from isaac_maskppo.contracts.observation import Camera, Memory, Observation, named, replaced
 from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
@@ -17,6 +18,7 @@ from isaac_maskppo.explain.adapters.trial_frames import agree, batch_of
 
 STEPS = (1e-2, 1e-3)  # of the way to another picture. The first suits coarse arithmetic, and the second sharp curves
 SLACK = 0.25  # between a measured slope and the gradient's
+MOST_INCOMPLETE = 0.1  # of the change that integrated gradients must add up to
 
 
 class Pass(NamedTuple):
@@ -75,6 +77,29 @@ def find_route(
             return route
         reason = fault
     return reason
+
+
+@torch.enable_grad()
+def adds_up(agent: ForeignAgent, route: Route, frame: Observation) -> bool:
+    """Whether integrated gradients are complete. In a deep transformer, their steps can be too coarse for that."""
+    floats = route.as_floats(frame)
+    pictures = {camera.name: named(floats)[camera.name].nan_to_num(0.0, 0.0, 0.0) for camera in route.cameras}
+
+    def dimmed(share: float) -> Observation:
+        return replaced(floats, {name: share * picture for name, picture in pictures.items()})
+
+    total = 0.0
+    try:
+        whole, dark = (agent.respond(dimmed(share), None) for share in (1, 0))
+        for node, weight in zip(*np.polynomial.legendre.leggauss(PATH_STEPS)):  # from -1 to 1, as Captum's
+            run = route.traced(agent, dimmed(float(node + 1) / 2), None)
+            gradients = slope(run.response._replace(direction=whole.direction).commitment(), [*run.pictures.values()])
+            parts = [(part * one).sum() for part, one in zip(pictures.values(), gradients) if one is not None]
+            total += weight / 2 * float(sum(parts))
+    except NotFinite:
+        return False
+    change = float(whole.commitment() - dark._replace(direction=whole.direction).commitment())
+    return abs(total - change) <= MOST_INCOMPLETE * max(abs(change), float(whole.commitment().abs()))
 
 
 def mixture(scores: Tensor) -> Tensor:

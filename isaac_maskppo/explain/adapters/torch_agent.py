@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 from contextlib import contextmanager
-from typing import Iterator, Mapping, Sequence
+from typing import Collection, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.agent import Agent, Differentiable, Layer, Layered, Response, Weighted
+from isaac_maskppo.contracts.agent import Agent, Differentiable, Integrable, Layer, Layered, Response, Weighted
 from isaac_maskppo.contracts.checks import GRADIENTS, PLACED, Check, check
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import (
@@ -24,7 +24,7 @@ from isaac_maskppo.contracts.observation import (
 )
 from isaac_maskppo.contracts.scrambling import WEIGHTED, scramble
 from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
-from isaac_maskppo.explain.adapters.gradients import Pass, Route, cameras_in_use, find_route, mixture
+from isaac_maskppo.explain.adapters.gradients import Pass, Route, adds_up, cameras_in_use, find_route, mixture
 from isaac_maskppo.explain.adapters.layers import Site, find_site
 from isaac_maskppo.explain.adapters.outputs import OutputReader
 from isaac_maskppo.explain.adapters.policy_spaces import PolicySpaces
@@ -57,6 +57,11 @@ class Anatomy:
     @functools.cached_property
     def route(self) -> Route | str:
         return find_route(self._agent, self._frames, self._cameras, self.in_use)
+
+    @functools.cached_property
+    def adds_up(self) -> bool:
+        assert isinstance(self.route, Route)
+        return adds_up(self._agent, self.route, self._frames[0])
 
     @functools.cached_property
     @torch.enable_grad()
@@ -99,22 +104,30 @@ class TorchAgent(ForeignAgent):
         self._caller = caller
 
     def lacks(self, ability: type) -> str | None:
-        if self.unrepeatable or ability not in (Differentiable, Layered, Weighted):
+        if self.unrepeatable or ability not in (Differentiable, Integrable, Layered, Weighted):
             return self.unrepeatable
         if isinstance(self.anatomy.route, str):
             return self.anatomy.route
+        if ability is Integrable and not self.anatomy.adds_up:
+            return "its gradients on the way from a zero picture do not add up to the change in its output"
         if ability is Weighted and not self.anatomy.path:
             return "this policy's weights are out of reach"
         if ability is Layered and (lost := [name for name, site in self.anatomy.sites[0].items() if site is None]):
             return f"no feature map carries all of the picture “{lost[0]}”, in its layout and apart from other pictures"
         return None
 
-    def map_checks(self) -> list[Check]:
+    def map_checks(self, needs: Collection[type]) -> list[Check]:
+        if Differentiable not in needs and Layered not in needs:
+            return []
         if reason := self.lacks(Differentiable):
             return [check(GRADIENTS, "left out", f"Gradient methods are left out: {reason}.")]
         scaled = " Its pictures are given from 0 to 1 for that." if self._route.to_unit else ""
         tested = f"They agree with what small changes to each picture really do.{scaled}"
         checks = [check(GRADIENTS, "repaired" if scaled else "holds", tested)]
+        if Integrable in needs and (reason := self.lacks(Integrable)):
+            checks.append(check(GRADIENTS, "left out", f"Integrated gradients are left out: {reason}."))
+        if Layered not in needs:
+            return checks
         if reason := self.lacks(Layered):
             return [*checks, check(PLACED, "left out", f"Methods at a layer are left out: {reason}.")]
         places = [_described(name, site) for name, site in self.anatomy.sites[0].items() if site]
@@ -162,7 +175,7 @@ class TorchAgent(ForeignAgent):
             (gradient,) = [None] if features is None else slope(output, [features])
             if features is None or gradient is None or len(site.own(features)) != len(nothing):
                 raise UserError("The policy runs other layers for some frames. Use methods=[greydanus,occlusion].")
-            layers.append(Layer(site.own(features.detach()), site.own(gradient), site.placement.drawn))
+            layers.append(Layer(site.features(features.detach()), site.own(gradient), site.placement.drawn))
         return layers
 
 

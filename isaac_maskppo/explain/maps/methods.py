@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Differentiable, Layered, Maps, Masked, Tested, has_ability
+from isaac_maskppo.contracts.agent import Agent, Differentiable, Integrable, Layered, Maps, Masked, Tested, has_ability
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.importing import import_name
 from isaac_maskppo.contracts.method import Method, Probe
@@ -40,7 +40,9 @@ register_method(Method("greydanus", saliency.greydanus, slow=True, title="Greyda
 register_method(Method("occlusion", saliency.occlusion, slow=True))
 register_method(Method("gradcam", saliency.gradcam, needs=(Layered,), title="Grad-CAM"))
 register_method(Method("gradient_x_activation", saliency.gradient_x_activation, needs=(Layered,)))
-register_method(Method("integrated_gradients", saliency.integrated_gradients, needs=(Differentiable,), slow=True))
+register_method(
+    Method("integrated_gradients", saliency.integrated_gradients, needs=(Differentiable, Integrable), slow=True)
+)
 register_method(Method("random", saliency.random, baseline=True))
 register_method(Method("centre", saliency.centre, baseline=True))
 

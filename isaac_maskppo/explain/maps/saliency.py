@@ -7,7 +7,7 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Differentiable, Layered, Maps
+from isaac_maskppo.contracts.agent import PATH_STEPS, Differentiable, Layered, Maps
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import count_of
@@ -16,7 +16,6 @@ from isaac_maskppo.explain.filters import bells, blurred
 # Greydanus et al. blur a spot of radius 5 every 5 pixels of 80, with sigma 3. Here that is scaled to the picture.
 SPOTS, BLUR = 16, 3 / 5
 CPU_PIXELS, GPU_PIXELS = 32 * 128 * 128, 256 * 128 * 128  # in a batch. On a CPU, more fall out of the cache
-PATH_STEPS = 32
 
 
 def mask(probe: Probe) -> Maps:
