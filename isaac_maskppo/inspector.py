@@ -30,6 +30,7 @@ from isaac_maskppo.reports import audit as audit_report
 from isaac_maskppo.reports import shortcuts as shortcuts_report
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
 from isaac_maskppo.reports.outputs import check_folder, output_folder
+from isaac_maskppo.reports.tables import notable
 
 
 class Inspector:
@@ -58,14 +59,13 @@ class Inspector:
         channels: str | Mapping[str, str] | None = None,
         fit: str | None = None,
     ) -> None:
-        pictures = PictureOptions.parse({"channels": channels, "fit": fit})
         inspection = replace(load_inspection(policy), env=env, segmentation=segmentation)
-        inspection = replace(inspection, channels=pictures.channels, fit=pictures.fit)
-        self._unwatched = inspection
-        if is_recording(env):
+        self._unwatched = inspection = _told(inspection, {"channels": channels, "fit": fit})
+        self._recording = str(env) if is_recording(env) else None
+        if self._recording:
             if segmentation is not None:
                 raise UserError("A recording's segmentation goes in its .npz, as an array of that name.")
-            inspection = inspection.watching(user_path(str(env)))
+            inspection = inspection.watching(user_path(self._recording))
         elif isinstance(env, Task) and (section := getattr(env, "cfg", None)):
             from isaac_maskppo.training.inspecting import departures_of  # only our own tasks need Hydra
 
@@ -94,7 +94,11 @@ class Inspector:
             obs = obs["obs"]
         probes = opened.probes(as_observation(obs, opened.task.observation_space), None)
         found = {}
-        for method in choose_methods([methods] if isinstance(methods, str) else methods, opened.agent, False).methods:
+        chosen, skipped = choose_methods([methods] if isinstance(methods, str) else methods, opened.agent, False)
+        for one in opened.checked(chosen, skipped):
+            if one["outcome"] == "left out":
+                warn(one["detail"])
+        for method in chosen:
             maps = {probe.camera.name: getattr(pixel_maps_by(method, probe), branch) for probe in probes}
             if all(one is not None for one in maps.values()):
                 found[method.name] = {camera: one.numpy() for camera, one in maps.items()}
@@ -116,8 +120,8 @@ class Inspector:
         Returns:
             What `explain.json` holds: the methods, and how each episode ended.
         """
+        inspection = self._on(recording, keys)
         options = ExplainOptions.parse(_for_output(out, keys))
-        inspection = self._on(recording)
         other = None if against is None else load_inspection(against)
         with inspection.opened(options, options.sizes(inspection.budget)[1]) as opened:
             return run_explain(opened, options, out, other)
@@ -133,7 +137,7 @@ class Inspector:
         Returns:
             What `audit.json` holds. Its `verdict` has the conclusion, and the methods' ranking.
         """
-        return run_audit(self._on(recording), AuditOptions.parse(_for_output(out, keys)), out)
+        return run_audit(self._on(recording, keys), AuditOptions.parse(_for_output(out, keys)), out)
 
     def shortcuts(self, out: str | Path | None = None, **keys: object) -> ShortcutsResult:
         """Finds what will break the policy, by playing the same episodes with one change at a time.
@@ -145,12 +149,23 @@ class Inspector:
         Returns:
             What `shortcuts.json` holds. Its `outcome` is `holds`, `fails` or `undecided`.
         """
-        return run_shortcuts(self._inspection, ShortcutOptions.parse(_for_output(out, keys)), out)
+        return run_shortcuts(self._on(None, keys), ShortcutOptions.parse(_for_output(out, keys)), out)
 
-    def _on(self, recording: str | Path | None) -> Inspection:
-        if recording is None:
-            return self._inspection
-        return self._unwatched.watching(user_path(recording), self._opened)
+    def _on(self, recording: str | Path | None, keys: dict[str, object]) -> Inspection:
+        """It takes `channels` and `fit` out of `keys`."""
+        told = {key: keys.pop(key) for key in PictureOptions.model_fields if key in keys}
+        path = recording or self._recording
+        if path is None:
+            if told.get("fit"):
+                warn("fit has no effect without a recording.")
+            return _told(self._inspection, told)
+        return _told(self._unwatched, told).watching(user_path(path), self._opened)
+
+
+def _told(inspection: Inspection, keys: Mapping[str, object]) -> Inspection:
+    """With the user's word on its pictures."""
+    told = PictureOptions.parse(keys)
+    return replace(inspection, channels=told.channels or inspection.channels, fit=told.fit or inspection.fit)
 
 
 def load_inspection(policy: object, device: str = "auto") -> Inspection:
@@ -182,7 +197,7 @@ def run_explain(
     with draft as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         found = explain_episodes(opened, plan, Path(scratch), against)
         write_explanation(folder, found, options.video)
-    print(f"Open {out}/index.html")
+    print(*notable(found.result["checked"]), f"Open {out}/index.html", sep="\n")
     return found.result
 
 

@@ -115,6 +115,28 @@ def test_each_episode_has_its_own_copy_of_a_hidden_state(build):
     assert not getattr(policy, "plan", None)
 
 
+class Exported(nn.Module):
+    """As trainers export a recurrent policy: its memory is a buffer, for one environment."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("peak", torch.full((1, 1), 9.0))
+
+    def forward(self, obs):
+        self.peak[:] = torch.maximum(self.peak, obs[:, 28, 8, :1] / 255 - 0.5)
+        return self.peak.clone()
+
+    @torch.jit.export
+    def reset(self):
+        self.peak[:] = -1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_that_keeps_its_memory_in_a_buffer_is_reset_for_each_episode():
+    policy = torch.jit.script(Exported())
+    assert played(policy, Flash(actions=THRUST, steps=3))["baseline"] == 1 and policy.peak == 9
+
+
 def test_a_module_with_a_hidden_state_has_gradient_maps_too():
     assert finds_the_spot(Remembering(), Signal(actions=THRUST), ["gradcam", "integrated_gradients"])
 

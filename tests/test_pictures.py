@@ -71,7 +71,7 @@ def test_frames_that_move_along_the_channels_are_no_colours(frames):
 def test_where_the_channels_cannot_be_told_one_keyword_is_asked_for(tmp_path):
     with pytest.raises(UserError, match="channels=rgb, bgr"):
         Inspector(sees_change, Stacked(4, apart=5)).shortcuts(episodes=4)
-    told = Inspector(sees_change, Stacked(4, apart=5), channels="Gray").shortcuts(episodes=4)
+    told = Inspector(sees_change, Stacked(4, apart=5)).shortcuts(episodes=4, channels="Gray")
     assert set(told["skipped"]) == COLOUR_FACTORS
     for channels, complaint in (
         ("rgb", "cannot be right"),

@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Editable, Recorded, Result, Watchable
 from isaac_maskppo.contracts.validation import MAX_EPISODES, one_or_many
 from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.adapters.environments import EnvironmentTask
 from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
 from isaac_maskppo.explain.inspection import Inspection, Provenance
@@ -153,7 +154,7 @@ def explain_episodes(
         played.append(PolicyEpisodes(other.name, theirs))
         provenance["against"] = {"policy": without_private_paths(other.given), "sha256": other.sha256}
         result["against"] = _listed(theirs)
-    if (against or plan.were_sought) and not isinstance(task, Recorded):
+    if (against or plan.were_sought) and isinstance(task, EnvironmentTask):
         if Trials(inspection, None).are_paired:
             result["checked"].append(check(PAIRED, "holds", "Some episodes were replayed, and repeated exactly."))
         else:

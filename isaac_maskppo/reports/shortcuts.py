@@ -55,7 +55,12 @@ def tables(result: ShortcutsResult) -> list[Table]:
             f"The drop is in {measure}, against {'the same' if result['paired'] else 'as many'} episodes unchanged. "
             "“Keeps at least” is the share of it that the episodes show to be left.",
         ),
-        Table(TABLES[1], "By strength", strengths, "For the task's own factors that were flagged. 1 is full strength."),
+        Table(
+            TABLES[1],
+            "By strength",
+            strengths,
+            "For the task's own factors that were flagged. 1 is full strength, which may have had more episodes.",
+        ),
         Table(
             TABLES[2],
             "Its inputs",

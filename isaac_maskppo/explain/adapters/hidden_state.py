@@ -183,7 +183,8 @@ def _is_data(value: object) -> bool:
     if type(value) in PLAIN or isinstance(value, np.generic):
         return True
     if type(value) is Tensor:
-        return value.numel() * value.element_size() <= MOST_BYTES
+        is_dense = value.layout == torch.strided and not value.is_quantized
+        return is_dense and value.numel() * value.element_size() <= MOST_BYTES
     if type(value) is np.ndarray:
         return value.dtype != object and value.nbytes <= MOST_BYTES
     if type(value) not in CONTAINERS:

@@ -7,6 +7,7 @@ from typing import Optional, TypedDict
 import numpy as np
 
 from isaac_maskppo.contracts.agent import has_policy_mask
+from isaac_maskppo.explain.adapters.environments import EnvironmentTask
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Cut, Occluded
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.evaluation import is_scored_by_success
@@ -36,7 +37,7 @@ def check_mask(inspection: Inspection, episodes: int) -> MaskCheck:
     if episodes < LEAST_TO_JUDGE:
         text = f"The policy mask is not tested: that needs {LEAST_TO_JUDGE} episodes or more. Run maskppo audit."
         return {"supported": None, "text": text}
-    if not Trials(inspection, episodes).are_paired:
+    if isinstance(inspection.task, EnvironmentTask) and not Trials(inspection, episodes).are_paired:
         text = "The policy mask is not tested: a seed does not repeat its episode here. Run maskppo audit."
         return {"supported": None, "text": text}
 

@@ -164,9 +164,11 @@ def _flag(found: dict[str, Comparison], fail_under: float | None) -> None:
 
 
 def _by_strength(judge: Judge, task: Varied, name: str, played: int) -> list[Comparison]:
-    episodes = min(played, judge.looks[0])
-    pairs = {one: judge.trials.pairs(UNDISTURBED, at_strength(task, name, one), episodes) for one in (*WEAKER, 1.0)}
-    return [{"strength": strength, **judge.measured(one)} for strength, one in pairs.items()]
+    found: list[Comparison] = []
+    for strength, episodes in {**dict.fromkeys(WEAKER, judge.looks[0]), 1.0: played}.items():
+        pairs = judge.trials.pairs(UNDISTURBED, at_strength(task, name, strength), episodes)
+        found.append({"strength": strength, **judge.measured(pairs)})
+    return found
 
 
 def _of_input(name: str, found: dict[str, Comparison], watcher: InputWatcher, agent: Agent) -> InputUse:
