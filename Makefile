@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start dozens of processes, which share one compilation of the source.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test test-system test-slow test-backbones gpu-check lint install
+.PHONY: run test test-system test-slow test-mjwarp test-backbones gpu-check lint install
 
 run: install
 	$(BIN)/python train.py task=PandaGraspDumbbell train=MaskPPO_MaskattL recipe=quick
@@ -12,10 +12,13 @@ test: install
 	$(PYTEST) --dist worksteal -m 'not slow and not system'
 
 test-system: install
-	$(PYTEST) --dist worksteal -m system
+	$(PYTEST) --dist worksteal -m 'system and not slow'
 
 test-slow: install
 	$(PYTEST) -m slow
+
+test-mjwarp: install
+	.ci/mjwarp
 
 test-backbones: install
 	.ci/backbones

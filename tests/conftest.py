@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 from unittest import mock
@@ -11,6 +12,10 @@ import isaac_maskppo.sim.backends  # before torch, in case Isaac Gym is installe
 from isaac_maskppo.cli.main import main
 
 import torch  # isort: skip
+
+
+def pytest_configure():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 
 def pytest_collection_modifyitems(items):

@@ -71,7 +71,7 @@ def test_the_mask_loss_lowers_the_masks_of_the_authors_agent(released, tmp_path)
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("ending", ["stop", "killed parent", "killed worker"])
+@pytest.mark.parametrize("ending", ["stop", "killed parent", pytest.param("killed worker", marks=pytest.mark.slow)])
 def test_no_process_outlives_a_run_and_it_can_be_resumed(tmp_path, ending):
     process = launch(*BRIEF, "save_seconds=0", f"run_dir={tmp_path}")
     wait_for(lambda: len(logged(tmp_path)) >= 2, process)

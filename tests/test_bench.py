@@ -54,7 +54,7 @@ def test_without_gl_the_simulations_baselines_are_null_with_the_reason(tmp_path,
     assert result["peak_memory_bytes"] > 1e8 and result["hardware"]["cores"] >= 1
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_the_gpu_checks_file_has_each_part_and_a_failure_does_not_stop_it(tmp_path):
     assert not gpu_check.check(tmp_path / "check.json", ["mujoco"], sizes=[2, 10**6])
     report = read_json(tmp_path / "check.json")

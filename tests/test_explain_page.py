@@ -97,7 +97,7 @@ def test_each_policys_figures_stand_under_its_own_name(page):
     page.fill("#step", "7")
     at_step(page, 7)
     headings = [text for text in page.locator("h2:visible").all_inner_texts() if ":" not in text]
-    assert headings == ["Methods side by side (hasty)", "Value (hasty)", "Value (idle)"]
+    assert headings == ["Methods side by side (hasty)", "Value (hasty)", "Value (idle)", "What was checked"]
     first, second = page.locator("#values section").all_inner_texts()
     assert "At step 3 it is -12255.00." in first and "At step 7 it is 0.00080." in second
     assert page.inner_text("#position") == "step 7" and page.inner_text("h1") == "hasty against idle"

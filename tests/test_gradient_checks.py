@@ -48,7 +48,7 @@ def test_gradients_that_miss_a_way_from_the_picture_are_not_used(prepare, reason
 def test_integrated_gradients_that_miss_a_sharp_step_on_their_way_are_left_out():
     policy = Detector(lambda obs: unit(obs) / (unit(obs).amax((1, 2, 3), True) + 1e-7))
     result = explained(policy, Signal)
-    assert list(result["skipped"]) == ["mask", "integrated_gradients"] and "do not add up" in str(result["checked"])
+    assert "do not add up" in result["skipped"]["integrated_gradients"] and "do not add up" in str(result["checked"])
 
 
 def scaled_if_bytes(obs):

@@ -265,7 +265,8 @@ def test_memory_does_not_grow_with_an_episode(released, tmp_path):
         tracemalloc.start()
         (episode,) = record_episodes(inspection, EpisodePlan([0], 1, [METHODS["mask"]], 0), out)
         write_explorer(
-            out / "index.html", ExplainedEpisodes({"provenance": {}}, [PolicyEpisodes("", [episode])], {}, [], 0.1)
+            out / "index.html",
+            ExplainedEpisodes({"provenance": {}, "checked": []}, [PolicyEpisodes("", [episode])], {}, [], 0.1),
         )
         write_arrays(out / "arrays.npz", episode)
         write_video(out / "video.mp4", episode, {}, 0.1)

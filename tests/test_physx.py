@@ -48,7 +48,7 @@ def test_the_fingers_squeeze_with_the_scenes_force_and_friction():
     assert sum(shape.physical_material.static_friction for shape in contact.shapes) / 2 == 1.5
 
 
-@pytest.mark.system
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["random", "still"])
 def test_chance_seldom_grasps(policy):
     task = make(50)

@@ -29,7 +29,7 @@ def torchrun():
         process.terminate()
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_ranks_agree_and_recover_after_one_is_killed(tmp_path, torchrun):
     moving = "train.params.config.normalize_value=True", "train.params.config.lr_schedule=adaptive"
     process, run = torchrun(tmp_path, "max_steps=768", "save_seconds=0", *moving, restarts=2), tmp_path / "run"

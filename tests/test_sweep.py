@@ -26,7 +26,7 @@ def test_two_jobs_train_side_by_side_each_in_its_own_folder(tmp_path, refused):
     assert "resume=true" in refused("train", *arguments)
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_submitit_runs_every_job_and_reports_one_that_fails(tmp_path):
     arguments = "-m", "task=Outage", "max_steps=30", "episodes=1", "train.gamma=0.9,7"
     process = launch(*arguments, "hydra/launcher=submitit_local", cwd=tmp_path)
