@@ -39,7 +39,11 @@ def count_of(obs: Observation) -> int:
 
 
 def observation_rows(obs: Observation, rows: Rows) -> Observation:
-    return each(lambda part: part[rows], obs)
+    def of_part(part: Tensor) -> Tensor:
+        """torch 2.4 cannot index uint16."""
+        return part.view(torch.int16)[rows].view(part.dtype) if part.dtype == torch.uint16 else part[rows]
+
+    return each(of_part, obs)
 
 
 def memory_rows(memory: Memory | None, rows: Rows) -> Memory | None:

@@ -66,8 +66,9 @@ def frames_of(path: Path) -> Stream:
                     is_deep = picture.mode.startswith("I")
                     yield np.asarray(picture).astype(np.uint16) if is_deep else np.asarray(picture.convert("RGB"))
             return
-        evenly = ["-r", "10"]  # in place of its own timing, to keep to which ffmpeg would repeat and drop frames
-        with closing(imageio_ffmpeg.read_frames(str(path.resolve()), input_params=evenly)) as reader:
+        # To keep an even rate, ffmpeg would repeat and drop frames. Python 3.8 has its version 4, with the old option.
+        as_stored = ["-vsync" if imageio_ffmpeg.get_ffmpeg_version().startswith("4.") else "-fps_mode", "passthrough"]
+        with closing(imageio_ffmpeg.read_frames(str(path.resolve()), output_params=as_stored)) as reader:
             width, height = next(reader)["size"]
             for frame in reader:
                 yield np.frombuffer(frame, np.uint8).reshape(height, width, 3)
