@@ -205,8 +205,9 @@ def run_audit(inspection: Inspection, options: AuditOptions, out: str | Path | N
     """`audit`, printed, and written into `out` unless that is None."""
     with _draft(out, audit_report.FILES, options) as folder:
         result = audit(inspection, options)
-        if folder:
-            audit_report.write_audit(folder, inspection.name, result)
+        if out and folder:
+            has_shortcuts = (user_path(out) / "shortcuts.html").is_file()
+            audit_report.write_audit(folder, inspection.name, result, has_shortcuts)
     if out:
         print(f"\nWrote {out}/audit.html and audit.json")
     print(f"\n{audit_report.audit_as_text(result)}")

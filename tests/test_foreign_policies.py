@@ -94,6 +94,13 @@ class Remembering(Detector):
         return self.peak
 
 
+class HandedItsMemory(Detector):
+    def forward(self, obs, hidden=None):
+        level = self.level(unit(obs))[:, None]
+        peak = level if hidden is None else torch.maximum(level, hidden)
+        return peak, peak
+
+
 def closure_with_memory():
     peak = -1.0
 
@@ -105,7 +112,7 @@ def closure_with_memory():
     return act
 
 
-@pytest.mark.parametrize("build", [Planner, Remembering, closure_with_memory])
+@pytest.mark.parametrize("build", [Planner, Remembering, HandedItsMemory, closure_with_memory])
 def test_each_episode_has_its_own_copy_of_a_hidden_state(build):
     env = Flash(actions=THRUST, steps=3)
     policy = build()
@@ -139,6 +146,17 @@ def test_torchscript_that_keeps_its_memory_in_a_buffer_is_reset_for_each_episode
 
 def test_a_module_with_a_hidden_state_has_gradient_maps_too():
     assert finds_the_spot(Remembering(), Signal(actions=THRUST), ["gradcam", "integrated_gradients"])
+
+
+def test_a_buffer_that_a_module_updates_at_every_call_stays_as_it_was():
+    class Counting(Detector):
+        def forward(self, obs):
+            self.seen += len(obs)
+            return super().forward(obs)
+
+    policy = Counting()
+    policy.register_buffer("seen", torch.zeros(()))
+    assert played(policy, Signal)["baseline"] == 1 and policy.seen == 0
 
 
 def test_a_log_is_no_state_and_a_policy_that_scales_by_its_batch_gets_one_row_at_a_time():
@@ -182,6 +200,8 @@ OUTPUTS = {
     "chances of switches": (lambda level: level.sigmoid()[:, None].expand(-1, 2), spaces.MultiBinary(2), both),
     "a chunk": (lambda level: level[:, None, None] * torch.tensor([1.0, -1, -1])[:, None], THRUST, None),
     "a chunk of logits": (lambda level: torch.stack([two_logits(level), two_logits(-level)], 1), None, None),
+    "a head for each choice": (lambda level: [two_logits(level)] * 2, spaces.MultiDiscrete([2, 2]), both),
+    "half precision": (lambda level: level[:, None].bfloat16(), THRUST, None),
     "by name": (lambda level: {"value": level, "logits": two_logits(level)}, None, None),
     "a tuple of actions": (
         lambda level: (two_logits(level), {"arm": level[:, None]}),

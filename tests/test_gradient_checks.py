@@ -80,9 +80,10 @@ def test_every_page_lists_what_was_checked(tmp_path, open_page):
     inspector = Inspector(Detector(), Signal)
     results = {
         "index.html": inspector.explain(tmp_path, episodes=1, methods=["gradcam"], video="none"),
-        "audit.html": inspector.audit(tmp_path, episodes=2, methods=["gradcam"], checks=["deletion"]),
         "shortcuts.html": inspector.shortcuts(tmp_path, episodes=2, factors=["blur"]),
+        "audit.html": inspector.audit(tmp_path, episodes=2, methods=["gradcam"], checks=["deletion"]),
     }
+    assert open_page(tmp_path / "audit.html").locator("a[href='shortcuts.html']").count() == 1
     for page, result in results.items():
         text = open_page(tmp_path / page).inner_text("#checked ~ ul")
         assert len(result["checked"]) >= 5 and all(one["detail"] in text for one in result["checked"])

@@ -140,6 +140,14 @@ def test_a_recording_gives_what_the_environment_would(kind, source, tmp_path):
     assert seen.dtype == convert(frames[0]).dtype
 
 
+def test_frames_of_twelve_bits_reach_an_environment_of_twelve_bits_unchanged(tmp_path):
+    def draw(on):
+        return tinted(on)[..., 0].astype(np.uint16) * 16 + 2000 * (np.arange(SIDE) == 0).astype(np.uint16)
+
+    Image.fromarray(draw(True)).save(tmp_path / "0.png")
+    np.testing.assert_array_equal(given_by(tmp_path, Signal(draw))[0], [draw(True)])
+
+
 def test_a_recording_that_cannot_be_made_so_is_refused(tmp_path):
     np.savez(tmp_path / "bytes.npz", image=[tinted(True)])
     np.savez(tmp_path / "floats.npz", image=[tinted(True) / 255])

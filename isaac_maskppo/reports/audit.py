@@ -56,13 +56,16 @@ def audit_as_text(result: AuditResult) -> str:
     )
 
 
-def write_audit(out: Path, name: str, result: AuditResult) -> None:
-    """Writes the JSON, page, figures and tables into the folder `out`. `name` is the policy's."""
+def write_audit(out: Path, name: str, result: AuditResult, has_shortcuts: bool) -> None:
+    """Writes the JSON, page, figures and tables into the folder `out`. `name` is the policy's.
+
+    With `has_shortcuts`, the page links to `shortcuts.html` beside it.
+    """
     write_json(out / "audit.json", result)
     figures = {key: save_figure(out / key, draw(result)) for key, draw in CURVES.items() if result.get(key)}
     write_tables(out, tables(result))
     shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
-    others = {"checked": result["checked"], "has_shortcuts": (out / "shortcuts.html").is_file()}
+    others = {"checked": result["checked"], "has_shortcuts": has_shortcuts}
     write_page(out / "audit.html", "audit.html", result["provenance"], name=name, **shown, **others)
 
 
@@ -91,6 +94,7 @@ def _ranking(result: AuditResult) -> Table:
     ]
     harm = "further the outputs move" if recorded else f"more {result['measure']} is lost"
     note = f"The lead is how much {harm} without a map's top fifth of the picture than without a random fifth. "
+    note += "Where intervals overlap, the order is not settled. "
     note += "“Beats random” is one test over all the sizes that the method was given; “no” means that a lead of "
     note += (
         f"{WORTHWHILE_LEAD:.0%} of {'what random regions do' if recorded else 'the undisturbed figure'} is ruled out."

@@ -48,7 +48,9 @@ def read_camera(camera: Camera, seen: Footage, told: Channels | None, unstacked:
     images = _finite(raw)
     is_sure = True
     if not told:
-        depth = unstacked.channels if unstacked else _frame_depth(camera, images, seen)
+        depth = _frame_depth(camera, images, seen)
+        if unstacked and depth % unstacked.channels == 0:
+            depth = unstacked.channels
         kind, is_sure = _kind(camera, raw, images, depth)
         camera = camera._replace(known_channels=kind)
     by_frame = images.unflatten(1, (-1, camera.depth))

@@ -78,9 +78,11 @@ class Fitter:
         """(depth, H, W), from 0 to 1."""
         kind = self.camera.kind
         if frame.dtype == np.uint16:
-            picture, white = Image.fromarray(frame.astype(np.float32)), 65535
+            picture = Image.fromarray(frame.astype(np.float32))
+            white = self.camera.high if self.dtype == np.uint16 else 65535
         else:
-            picture, white = Image.fromarray(frame).convert("L" if kind == "grey" else "RGB"), 255
+            picture = Image.fromarray(frame).convert("L" if kind == "grey" else "RGB")
+            white = 255
         shades = as_tensor(np.atleast_3d(self._resized(picture, Image.Resampling.BOX))).permute(2, 0, 1) / white
         shades = shades if kind == "grey" else shades.expand(3, -1, -1)
         if kind == "rgba":

@@ -35,17 +35,17 @@ class Attributes(MutableMapping):
     """Those that are in no `__dict__`, as one."""
 
     def __init__(self, owner: object, names: Iterable[str]) -> None:
-        self._owner = owner
+        self.owner = owner
         self._names = list(names)
 
     def __getitem__(self, name: str) -> object:
-        return getattr(self._owner, name)
+        return getattr(self.owner, name)
 
     def __setitem__(self, name: str, value: object) -> None:
-        setattr(self._owner, name, value)
+        setattr(self.owner, name, value)
 
     def __delitem__(self, name: str) -> None:
-        delattr(self._owner, name)
+        delattr(self.owner, name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -59,6 +59,10 @@ class Place(NamedTuple):
 
     entries: MutableMapping
     fixed: frozenset[object]  # the names that hold no data, such as layers, and are left alone
+
+    @property
+    def are_buffers(self) -> bool:
+        return isinstance(self.entries, Attributes) and isinstance(self.entries.owner, nn.Module)
 
     def read(self) -> dict[object, object]:
         return {name: value for name, value in self.entries.items() if name not in self.fixed}

@@ -62,9 +62,7 @@ def frames_of(path: Path) -> Stream:
         if path.is_dir():
             for file in sorted(_pictures_in(path), key=_in_number_order):
                 with Image.open(file) as stored:
-                    picture = ImageOps.exif_transpose(stored) or stored
-                    is_deep = picture.mode.startswith("I")
-                    yield np.asarray(picture).astype(np.uint16) if is_deep else np.asarray(picture.convert("RGB"))
+                    yield _pixels_of(ImageOps.exif_transpose(stored) or stored)
             return
         # To keep an even rate, ffmpeg would repeat and drop frames. Python 3.8 has its version 4, with the old option.
         as_stored = ["-vsync" if imageio_ffmpeg.get_ffmpeg_version().startswith("4.") else "-fps_mode", "passthrough"]
@@ -108,6 +106,15 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
+
+
+def _pixels_of(picture: Image.Image) -> np.ndarray:
+    """Converting would clip 16 bits at 255, and round floats from 0 to 1."""
+    if picture.mode.startswith("I"):
+        return np.asarray(picture).clip(0, 65535).astype(np.uint16)
+    if picture.mode == "F" and np.max(picture) <= 1:
+        return (65535 * np.asarray(picture).clip(0, 1)).round().astype(np.uint16)
+    return np.asarray(picture.convert("RGB"))
 
 
 def _pictures_in(folder: Path) -> list[Path]:

@@ -151,6 +151,8 @@ class OnnxCaller:
             if fitting is None:
                 takes = f"{self._file.path} takes {port.name} of shape {port.shape[1:]}"
                 raise UserError(f"{takes}, and is given {tuple(part.shape[1:])}.")
+            if part.is_floating_point() and port.dtype.kind != "f":
+                raise UserError(f"{self._file.path} takes {port.name} as {port.dtype}. Give it that, and not floats.")
             feed[port.name] = np.ascontiguousarray(fitting.cpu().numpy(), port.dtype)
         for number, port in enumerate(self._remembered):
             axis = self._rows_axis(port)

@@ -45,11 +45,13 @@ class OutputReader:
         """`output` is actions or logits for `count` rows. A value may follow it in a tuple, or go by name."""
         leaves = {WHOLE: None} if self.space is None else leaves_of(self.space)
         second = None
+        output = self._joined_heads(output)
         if isinstance(output, Mapping) and (WHOLE in leaves or part_at(output, next(iter(leaves))) is None):
             second = next((output[name] for name in VALUE_NAMES if name in output), None)
             output = next((output[name] for name in ACTION_NAMES if name in output), output)
         elif isinstance(output, tuple) and (not isinstance(self.space, spaces.Tuple) or isinstance(output[0], tuple)):
             output, second, *_ = *output, None
+            output = self._joined_heads(output)
         is_value = getattr(second, "shape", None) in ((count,), (count, 1))
         value = as_tensor(second).flatten().float() if is_value else None
         parts = [self._part(_as_rows(part_at(output, path), count, path), leaf, path) for path, leaf in leaves.items()]
@@ -59,6 +61,13 @@ class OutputReader:
 
     def interpret(self, result: Tensor, value: Tensor | None, state: Memory | None) -> Response:
         return self.read({"action": result, "value": value}, len(result), state)
+
+    def _joined_heads(self, output: object) -> object:
+        """Several choices' logits may come one by one."""
+        if not isinstance(self.space, spaces.MultiDiscrete) or not isinstance(output, (list, tuple)):
+            return output
+        are_heads = [getattr(head, "shape", ())[1:] for head in output] == [(count,) for count in self.space.nvec.flat]
+        return torch.cat([as_tensor(head) for head in output], 1) if are_heads else output
 
     def _part(self, result: Tensor, space: spaces.Space | None, path: str) -> Response:
         if result.isnan().any() or (result == math.inf).any():
@@ -166,7 +175,7 @@ def _as_rows(output: object, count: int, path: str) -> Tensor:
         raise UserError(
             f"Given {count} observations, the policy returned shape {tuple(result.shape)}. Return a row for each."
         )
-    return result
+    return result.float() if result.dtype in (torch.float16, torch.bfloat16) else result
 
 
 def _side_by_side(parts: list[Response]) -> Response:

@@ -38,6 +38,7 @@ from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
 from isaac_maskppo.explain.adapters.onnx_agent import OnnxCaller, OnnxFile
 from isaac_maskppo.explain.adapters.outputs import OutputReader
 from isaac_maskppo.explain.adapters.policy_spaces import PolicySpaces
+from isaac_maskppo.explain.adapters.recurrence import Recurrence
 from isaac_maskppo.explain.adapters.repeatability import make_repeatable
 from isaac_maskppo.explain.adapters.rl_games import PlayerCaller, is_player
 from isaac_maskppo.explain.adapters.sb3 import Sb3Caller, is_maskable, load_sb3, sb3_policy
@@ -87,7 +88,7 @@ def _function(policy: object, given: PolicySpaces) -> ForeignAgent | None:
 
     def call(obs: Observation, state: Memory | None) -> Response:
         arrays = as_arrays(each(torch.clone, obs))  # a copy, since a function may scale its argument in place
-        return given.reader.read(policy(given.native(arrays)), count_of(obs))
+        return given.reader.read(given.recurrence(policy, given.native(arrays)), count_of(obs))
 
     return ForeignAgent(call)
 
@@ -110,7 +111,7 @@ def adapt(policy: object, task: Task, name: str) -> Adapted:
         first = task.reset()["obs"]
     example = observation_rows(first, [0, task.num_envs - 1])  # one row could hide that it takes no batch
     space = task.observation_space
-    given = PolicySpaces(space, getattr(task, "native_space", space), OutputReader(action_space))
+    given = PolicySpaces(space, getattr(task, "native_space", space), OutputReader(action_space), Recurrence(policy))
     try:
         if isinstance(policy, Agent):
             return _checked_as_it_is(policy, example)
@@ -136,7 +137,7 @@ def _checked_as_it_is(agent: Agent, example: Observation) -> Adapted:
 
 def _repaired(agent: ForeignAgent, policy: object, given: PolicySpaces, example: Observation) -> Adapted:
     cameras = cameras_of(given.observation_space)
-    frames, repeatability = make_repeatable(agent, policy, trial_frames(example, cameras))
+    frames, repeatability = make_repeatable(agent, policy, given.recurrence, trial_frames(example, cameras))
     if isinstance(agent, TorchAgent):
         agent.anatomy = Anatomy(agent, frames, cameras)
     return Adapted(agent, [repeatability, given.reader.settle()], example)

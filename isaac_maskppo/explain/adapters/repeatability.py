@@ -14,6 +14,7 @@ from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
 from isaac_maskppo.explain.adapters.hidden_state import HiddenState, Place, reach_of
+from isaac_maskppo.explain.adapters.recurrence import Recurrence
 from isaac_maskppo.explain.adapters.trial_frames import agree, batch_of
 from isaac_maskppo.explain.random_numbers import fingerprint, global_generators, seeded
 
@@ -27,13 +28,15 @@ OUT_OF_REACH = (
 
 @torch.no_grad()
 def make_repeatable(
-    agent: ForeignAgent, policy: object, frames: Sequence[Observation]
+    agent: ForeignAgent, policy: object, recurrence: Recurrence, frames: Sequence[Observation]
 ) -> tuple[list[Observation], Check]:
     """Sets `agent` up for `policy`, which it calls. Returns those of `frames` on which its outputs are finite."""
-    trial = _Trial(agent, policy)
+    trial = _Trial(agent, policy, recurrence)
     usable = [frame for frame in frames if trial.is_finite(frame, must_be=frame is frames[0])]
     forwards, backwards = trial.scores([*usable, *usable[::-1]]).chunk(2)
-    if trial.changed and (trial.reset or not agree(forwards, backwards.flip(0), EXACT)):
+    # What changes and does not show in the outputs may be a mere log. A module's buffers never are.
+    is_declared = trial.reset or recurrence.is_recurrent or any(place.are_buffers for place in trial.changed.values())
+    if trial.changed and (is_declared or not agree(forwards, backwards.flip(0), EXACT if forwards.is_cuda else 0)):
         agent.hidden = trial.state.of_places(list(trial.changed.values()))
     are_choices = bool(((forwards == 0) | (forwards.abs() == 1)).all())
     # It may throw its draws away. But a choice seldom shows that it does not.
@@ -54,8 +57,8 @@ def make_repeatable(
 class _Trial:
     """Calls a policy with copies of all that it holds, and notes what it does with those."""
 
-    def __init__(self, agent: ForeignAgent, policy: object) -> None:
-        places, self.own_generators = reach_of(policy)
+    def __init__(self, agent: ForeignAgent, policy: object, recurrence: Recurrence) -> None:
+        places, self.own_generators = reach_of([policy, recurrence])
         self.reset = _reset_of(policy)
         self.state = HiddenState(places, self.reset)
         self.changed: dict[int, Place] = {}  # at any time: a queue that is empty again has been used

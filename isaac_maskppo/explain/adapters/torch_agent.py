@@ -39,7 +39,7 @@ class Caller:
         self.reader: OutputReader = given.reader
 
     def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
-        return self.reader.read(module(self.given.native(obs)), count_of(obs))
+        return self.reader.read(self.given.recurrence(module, self.given.native(obs)), count_of(obs))
 
 
 class Anatomy:

@@ -34,11 +34,10 @@ def kept_as_they_are(env: object) -> Iterator[None]:
 
 def what_is_kept(envs: Iterable[object]) -> Check:
     normalisers = sorted({name for env in envs for one in _layers_of(env) for name in _names_of(one) & NORMALISERS})
-    kept = "The policy's weights, mode and memory, and your random numbers, are as they were."
     if not normalisers:
-        return check(UNCHANGED, "holds", kept)
+        return check(UNCHANGED, "holds", "No wrapper was found that would learn from these episodes.")
     held = f"{' and '.join(normalisers)} learned nothing from these episodes, and scores are not scaled."
-    return check(UNCHANGED, "repaired", f"{held} {kept}")
+    return check(UNCHANGED, "repaired", held)
 
 
 def unstacked_space(env: object) -> gymnasium.Space | None:
