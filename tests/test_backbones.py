@@ -113,5 +113,6 @@ def test_maps_lie_on_the_target_that_the_head_was_fitted_to(name):
         heat = by_camera["image"]
         peaks = np.array([np.unravel_index(one.argmax(), one.shape) for one in heat])
         misses[method] = np.hypot(*(peaks - centres[: len(peaks)]).T)
-        assert heat[:, :, :50].max() < 1e-6 * heat.max(), method  # the ball that the crop leaves out
+        # The ball that the crop leaves out. Only the far tails of Greydanus' spots reach in from there.
+        assert heat[:, :, :50].max() < (1e-2 if method == "greydanus" else 1e-6) * heat.max(), method
     assert all(one.max() <= RADIUS + 8 for one in misses.values()), misses

@@ -112,7 +112,7 @@ def _pixels_of(picture: Image.Image) -> np.ndarray:
     """Converting would clip 16 bits at 255, and round floats from 0 to 1."""
     if picture.mode.startswith("I"):
         return np.asarray(picture).clip(0, 65535).astype(np.uint16)
-    if picture.mode == "F" and np.max(picture) <= 1:
+    if picture.mode == "F" and np.asarray(picture).max() <= 1:
         return (65535 * np.asarray(picture).clip(0, 1)).round().astype(np.uint16)
     return np.asarray(picture.convert("RGB"))
 
