@@ -9,6 +9,7 @@ from setuptools import find_packages, setup
 NESTED = ("assets", "cfg", "tasks")
 EXTRAS = {  # isaac_maskppo/contracts/importing.py names their modules
     "atari": ["ale-py>=0.9"],
+    "lerobot": ["lerobot[dataset,training,diffusion]>=0.6,<0.7; python_version >= '3.12'", "av", "pyarrow"],
     # trimesh reads text that is not UTF-8, simplifies, and reads Franka's visual meshes through the last three.
     "meshes": ["coacd>=1.0.5", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],
     "mjwarp": ["mujoco-warp>=4.2,<5; python_version >= '3.11'"],
@@ -66,9 +67,10 @@ setup(
     ],
     extras_require={
         **EXTRAS,
-        "all": [one for extra in EXTRAS.values() for one in extra],
+        "all": [one for name, extra in EXTRAS.items() if name != "lerobot" for one in extra],  # which holds torch back
         "dev": [
-            *(one for name, extra in EXTRAS.items() if name != "mjwarp" for one in extra),  # .ci/mjwarp has that
+            *(one for name, extra in EXTRAS.items() if name not in ("lerobot", "mjwarp") for one in extra),
+            *("av", "pyarrow"),  # read LeRobot's datasets. .ci/lerobot and .ci/mjwarp have the rest of those extras
             *("build", "isaacgym-stubs>=1.1rc4", "minigrid>=3", "playwright", "pytest", "pytest-xdist"),
             *("import-linter", "mypy", "ruff", "types-psutil", "types-PyYAML", "types-tqdm"),
         ],

@@ -55,13 +55,16 @@ policy: null
 invert_mask: false
 out: null
 overwrite: false  # replace files that the command did not write
-recording: null  # a video, a folder of frames or an .npz, in place of a task
+format: null  # of what `record` writes. null: by the name of `out`
+recording: null  # a video, a folder of frames, an .npz or a LeRobot dataset, in place of a task
 fit: null  # for one of another shape. null: crop
 channels: null  # null: read from the pictures
 
 methods: null  # this and the rest are for explain, audit, shortcuts and quiz. null: all that apply
 checks: null
-frames: 100
+frames: null  # null: as many as suit the command
+chunk_step: null  # null: maps explain the whole chunk of actions
+joint: null  # null: and all of its joints
 slow_deletion: false
 fill: mean
 game_steps: null

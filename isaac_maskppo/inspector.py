@@ -16,14 +16,14 @@ from isaac_maskppo.contracts.task import Recorded, Task
 from isaac_maskppo.explain.adapters.arrays import as_observation
 from isaac_maskppo.explain.adapters.environments import Segmentation
 from isaac_maskppo.explain.adapters.policies import is_policy_name
-from isaac_maskppo.explain.adapters.recordings import is_recording
+from isaac_maskppo.explain.adapters.stores import is_recording
 from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explain_episodes, plan_episodes
 from isaac_maskppo.explain.frames import Intent
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps_by
-from isaac_maskppo.explain.options import PictureOptions, PlayOptions
+from isaac_maskppo.explain.options import PartOptions, PictureOptions, PlayOptions
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, find_shortcuts
 from isaac_maskppo.reports import audit as audit_report
@@ -37,8 +37,8 @@ class Inspector:
     """The maps, pages, audit and shortcuts of any policy. docs/inspect.md lists the kinds of policy and environment.
 
     Args:
-        policy: A torch module, a function of numpy batches, a Stable-Baselines3 model, an rl-games player, one of
-            ours, or a text as for `checkpoint=` or `policy=`.
+        policy: A torch module, a function of numpy batches, a Stable-Baselines3 model, an rl-games player, a
+            LeRobot `(policy, preprocessor, postprocessor)`, one of ours, or a text as for `checkpoint=` or `policy=`.
         env: A Gymnasium id, environment or vector environment, a function that makes one, a task from `make`, or the
             path of a recording.
         segmentation: Where the target is, so that pointing can be scored. A key of `info`, or a function of a batch of
@@ -75,7 +75,12 @@ class Inspector:
             self.cameras = [camera.name for camera in self._opened.grids]
 
     def maps(
-        self, obs: object, methods: Sequence[Named] | None = None, branch: str = "policy"
+        self,
+        obs: object,
+        methods: Sequence[Named] | None = None,
+        branch: str = "policy",
+        chunk_step: int | None = None,
+        joint: int | None = None,
     ) -> dict[str, dict[str, np.ndarray]]:
         """Saliency maps of some observations. A policy with a memory sees each one as an episode's first.
 
@@ -83,13 +88,14 @@ class Inspector:
             obs: A batch of N, in the environment's own layout.
             methods: Names, `Method`s or their functions. By default, all that the policy allows.
             branch: `policy` for the maps of the action, or `value`.
+            chunk_step, joint: Explain only that step of a chunk, or that number of a continuous action. From 0.
 
         Returns:
             By method and then by camera, floats (N, H, W) at the picture's size.
         """
         if branch not in ("policy", "value"):
             raise UserError(f"branch={branch!r} will not do. Give policy or value.")
-        opened = self._opened
+        opened = self._opened.explaining(PartOptions.parse({"chunk_step": chunk_step, "joint": joint}).part)
         if isinstance(obs, dict) and list(obs) == ["obs"] and isinstance(opened.env, Task):
             obs = obs["obs"]
         probes = opened.probes(as_observation(obs, opened.task.observation_space), None)
@@ -113,7 +119,7 @@ class Inspector:
 
         Args:
             out: The folder for `index.html`, and each episode's video, strip and arrays. None writes nothing.
-            recording: A video, folder of frames or `.npz` to watch in place of the environment.
+            recording: A video, folder of frames, `.npz` or LeRobot dataset to watch in place of the environment.
             against: A second policy, to show on the same episodes.
             **keys: Those of `maskppo explain`, such as `episodes`, `methods`, `outcome` and `seed`.
 
@@ -131,7 +137,7 @@ class Inspector:
 
         Args:
             out: The folder for `audit.html`, and its figures and tables. None writes nothing.
-            recording: A video, folder of frames or `.npz` to watch in place of the environment.
+            recording: A video, folder of frames, `.npz` or LeRobot dataset to watch in place of the environment.
             **keys: Those of `maskppo audit`, such as `episodes`, `methods`, `checks` and `seed`.
 
         Returns:
@@ -171,7 +177,7 @@ def _told(inspection: Inspection, keys: Mapping[str, object]) -> Inspection:
 def load_inspection(policy: object, device: str = "auto") -> Inspection:
     """As `Inspection.of`, but it also takes the name of a checkpoint of ours, which it puts on `device`."""
     if not isinstance(policy, (str, Path)) or is_policy_name(str(policy)):
-        return Inspection.of(policy)
+        return Inspection.of(policy, device)
     from isaac_maskppo.training.inspecting import inspect_checkpoint  # only our own checkpoints need the learners
     from isaac_maskppo.training.loading import open_checkpoint
 
@@ -186,6 +192,7 @@ def run_explain(
     intent: Intent | None = None,
 ) -> ExplainResult:
     """`explain_episodes` of an opened inspection, written into `out` unless that is None."""
+    opened = opened.explaining(options.part)
     if out is not None and options.outcome:  # the search for those episodes is long too
         check_folder(out, explanation_files((), options.video), options.overwrite)
     plan = plan_episodes(opened, options, intent)

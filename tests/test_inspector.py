@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.explain.adapters.fitting import Input
 from isaac_maskppo.explain.adapters.opening import open_task
 from isaac_maskppo.explain.adapters.recordings import Recording
+from isaac_maskppo.explain.adapters.stores import open_store
 from isaac_maskppo.explain.evaluation import play
 from isaac_maskppo.explain.maps import methods as registry
 from isaac_maskppo.reports.film import write_film
@@ -305,7 +306,7 @@ def test_a_recording_is_stacked_and_made_grey_for_a_policy_that_wants_that(tmp_p
         tmp_path / "a.npz",
         frames=np.arange(10, 60, 10, np.uint8)[:, None, None, None].repeat(3, 3) + np.zeros((9, 9, 1), np.uint8),
     )
-    recording = Recording(tmp_path / "a.npz", {"image": Input((4, 6, 6))}, None, {})
+    recording = Recording(open_store(tmp_path / "a.npz"), {"image": Input((4, 6, 6))}, None, {})
     seen = [recording.reset()["obs"], *(recording.step(None)[0]["obs"] for _ in range(4))]
     assert [Camera("image", (4, 6, 6)).read(obs)[0, :, 0, 0].tolist() for obs in seen[1::3]] == [
         [10, 10, 10, 20],

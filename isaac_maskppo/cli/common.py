@@ -9,11 +9,12 @@ from typing import NamedTuple, Optional, Sequence, TypeVar
 
 from pydantic import Field
 
-from isaac_maskppo.contracts.agent import Masked, has_policy_mask, invert
+from isaac_maskppo.contracts.agent import Masked, Policy, has_policy_mask, invert
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.machine import prepare_torch, resolve_device
-from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.contracts.task import Scripted, Task
 from isaac_maskppo.contracts.validation import SettingsT
 from isaac_maskppo.explain.adapters.opening import TaskFactory
 from isaac_maskppo.explain.evaluation import budget_of
@@ -27,6 +28,7 @@ from isaac_maskppo.training.config.overrides import read_overrides
 from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.config.unused import warn_of_unused
+from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.inspecting import departures_of, inspect_checkpoint
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
@@ -114,7 +116,7 @@ def inspection_of(
     if policy and policy.lower() in SCRIPTS:
         raise UserError(f"policy={policy} is a script, with nothing to explain. Give a checkpoint.")
     if policy:
-        inspection = Inspection.of(policy)
+        inspection = Inspection.of(policy, settings.rl_device)
     elif invocation.checkpoint:
         given = str(settings.checkpoint)
         inspection = inspect_checkpoint(invocation.checkpoint, given, settings.rl_device, needs_pictures)
@@ -133,6 +135,26 @@ def inspection_of(
     return inspection.watching(
         user_path(recording), target=partial(read_photograph, photograph) if photograph else None
     )
+
+
+def player_or_script(settings: AnyPolicySettings, invocation: Invocation) -> Inspection:
+    """For a command that only plays, and so needs neither pictures nor a network."""
+    if bool(invocation.checkpoint) == bool(settings.policy):
+        raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher|FILE.onnx.")
+    if (script := (settings.policy or "").lower()) in SCRIPTS:
+        return with_task(Inspection(script, given=script), settings, invocation)
+    return inspection_of(settings, invocation, needs_pictures=False)
+
+
+def policy_on(task: Task, inspection: Inspection, seed: int) -> Policy:
+    """What plays on `task`: an agent that sees, the outage planner, or a script by its name."""
+    if isinstance(inspection.policy, DdpgAgent):
+        return inspection.policy
+    if not isinstance(inspection.policy, str):
+        return Player(inspection.on(task).agent)
+    if not isinstance(task, Scripted):
+        raise UserError(f"This task has no policy={inspection.policy}. Give a checkpoint.")
+    return task.scripted_policy(inspection.policy, seed)
 
 
 def with_task(inspection: Inspection, settings: PlaySettings, invocation: Invocation) -> Inspection:

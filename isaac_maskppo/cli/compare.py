@@ -6,8 +6,7 @@ import os
 from contextlib import ExitStack
 from typing import Sequence
 
-from isaac_maskppo.cli.common import PlaySettings, read_command, with_task
-from isaac_maskppo.cli.eval import policy_on
+from isaac_maskppo.cli.common import PlaySettings, policy_on, read_command, with_task
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import user_path, write_json
 from isaac_maskppo.contracts.privacy import public_names

@@ -9,25 +9,23 @@ from isaac_maskppo.cli.common import (
     SCRIPTS,
     AnyPolicySettings,
     Invocation,
-    inspection_of,
     inverted,
+    player_or_script,
+    policy_on,
     read_command,
-    with_task,
 )
-from isaac_maskppo.contracts.agent import Gridded, Policy
+from isaac_maskppo.contracts.agent import Gridded
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import user_path, write_json
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.privacy import without_private_paths
-from isaac_maskppo.contracts.task import Scripted, Task, Watchable
+from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import Moment, play, summarise
-from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.random_numbers import seeded
 from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.settings import FilmSettings
-from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.ppo.description import how_trained
 
 MOST_FAILURES_NAMED = 12
@@ -40,8 +38,6 @@ class EvalSettings(AnyPolicySettings, FilmSettings):
 def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("eval", EvalSettings, arguments, also=["test"])  # `train test=True`
     checkpoint, script = invocation.checkpoint, (settings.policy or "").lower()
-    if bool(checkpoint) == bool(settings.policy):
-        raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher|FILE.onnx.")
     if script in SCRIPTS and settings.invert_mask:
         raise UserError(f"policy={script} has no mask to invert. Give a checkpoint.")
     if not settings.out:
@@ -55,11 +51,8 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> Record:
-    checkpoint, script = invocation.checkpoint, (settings.policy or "").lower()
-    if script in SCRIPTS:
-        inspection = with_task(Inspection(script, given=script), settings, invocation)
-    else:
-        inspection = inspection_of(settings, invocation, needs_pictures=False)
+    checkpoint = invocation.checkpoint
+    inspection = player_or_script(settings, invocation)
     if settings.invert_mask:
         inspection = inverted(inspection)
     training = how_trained(checkpoint) if checkpoint else None
@@ -81,7 +74,8 @@ def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> R
             print(training)
         played = f"{counted(episodes, 'held-out episode')} of {inspection.task_name}"
         print(f"Playing {played} on {task.backend}.", flush=True)
-        records = play(task, policy, episodes, settings.seed, film)
+        with seeded(settings.seed):  # for a policy that samples
+            records = play(task, policy, episodes, settings.seed, film)
         summary = {**summarise(task, records, settings.seed), "simulator": task.backend}
         if failed := [str(number) for number, record in enumerate(records) if record.get("success") is False]:
             more = ", ..." if len(failed) > MOST_FAILURES_NAMED else ""
@@ -100,14 +94,3 @@ def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> R
         "provenance": provenance,
         "results": [{"episode": number, **record} for number, record in enumerate(records)],
     }
-
-
-def policy_on(task: Task, inspection: Inspection, seed: int) -> Policy:
-    """What plays on `task`: an agent that sees, the outage planner, or a script by its name."""
-    if isinstance(inspection.policy, DdpgAgent):
-        return inspection.policy
-    if not isinstance(inspection.policy, str):
-        return Player(inspection.on(task).agent)
-    if not isinstance(task, Scripted):
-        raise UserError(f"This task has no policy={inspection.policy}. Give a checkpoint.")
-    return task.scripted_policy(inspection.policy, seed)

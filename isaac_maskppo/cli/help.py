@@ -17,6 +17,8 @@ COMMANDS = {  # its arguments, and what it does
     "explain": ("checkpoint=FILE | policy=NAME out=DIR", "Writes a page of episodes with their maps"),
     "audit": ("checkpoint=FILE | policy=NAME out=DIR", "Tests whether masks and other maps are true"),
     "shortcuts": ("checkpoint=FILE | policy=NAME out=DIR", "Ranks what will break a policy"),
+    "forecast": ("checkpoint=FILE | policy=NAME recording=PATH out=DIR", "Says what will break it, from a recording"),
+    "record": ("checkpoint=FILE | policy=NAME out=FILE.npz|DIR", "Writes episodes as an .npz or a LeRobot dataset"),
     "compare": ("RUN ... [out=DIR]", "Tabulates runs' success and audit figures, over seeds"),
     "intent": ("checkpoint=FILE out=DIR", "Says what an agent expects, and why it takes no other action"),
     "quiz": ("checkpoint=FILE | answers=FOLDER out=DIR", "Builds a user study, or scores its answers"),
@@ -25,14 +27,15 @@ COMMANDS = {  # its arguments, and what it does
     "isaacgymenvs": ("[its own overrides]", "Runs IsaacGymEnvs' launcher with our tasks and network"),
     "doctor": ("", "Checks the installation and each simulator"),
 }
-PLAYING = ("eval", "explain", "audit", "shortcuts", "compare", "intent", "quiz")
+ANY_POLICY = ("eval", "explain", "audit", "shortcuts", "forecast", "record")
+PLAYING = (*ANY_POLICY, "compare", "intent", "quiz")
 MEANINGS = {  # by the commands that take them, in the order that they are shown
-    ("train", "eval", "explain", "audit", "shortcuts", "intent", "quiz", "export", "bench"): {
+    ("train", *ANY_POLICY, "intent", "quiz", "export", "bench"): {
         "checkpoint": "A file, a run folder, or pretrained[-ppo|-sealed|-robust|-any|-novel]",
     },
-    ("eval", "explain", "audit", "shortcuts"): {
-        "policy": "In place of a checkpoint: sb3:FILE, torch:FILE, FILE.onnx or MODULE:FUNCTION. To score a script: "
-        "random, still or teacher",
+    ANY_POLICY: {
+        "policy": "In place of a checkpoint: lerobot:DIR, sb3:FILE, torch:FILE, FILE.onnx or MODULE:FUNCTION. To score "
+        "or record a script: random, still or teacher",
     },
     (*PLAYING, "export", "bench"): {
         "out": "Where to write",
@@ -41,16 +44,18 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("train", *PLAYING): {
         "episodes": "Held-out episodes to play. null: as many as it takes to decide, or suit the task"
     },
-    ("explain", "audit"): {
-        "recording": "A video, a folder of frames or an .npz, in place of a task",
+    ("record",): {"format": "npz or lerobot. null: npz if out ends so"},
+    ("explain", "audit", "forecast"): {
+        "recording": "A video, a folder of frames, an .npz or a LeRobot dataset, in place of a task",
         "fit": "How a recording of another shape is fitted to the policy: crop, pad or stretch. null: crop",
     },
-    ("explain", "audit", "shortcuts"): {
+    ("explain", "audit", "shortcuts", "forecast"): {
         "channels": "What a frame has: rgb, bgr, rgba, rgbd, grey or depth. null: read from the pictures",
     },
     ("explain", "audit", "intent"): {
         "methods": "Saliency methods, as in [mask,gradcam]. null: all that apply",
-        "frames": "How many frames the slow methods get",
+        "chunk_step": "Explain only this step of a chunk of actions, from 0. null: all",
+        "joint": "Explain only this number of a continuous action, from 0. null: all",
         "edit.kind": "A counterfactual edit of your own: add, remove, move or paste",
         "edit.step": "When it happens. null: 3 for grasping, 200 for Atari",
         "edit.object": "What is added, removed or moved. null: the target",
@@ -58,6 +63,9 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "edit.box": "The part of the screen that is copied: [left,top,right,bottom]",
         "edit.to": "Where it is pasted: [left,top]",
         "edit.image": "A picture to paste instead",
+    },
+    ("explain", "audit", "intent", "forecast"): {
+        "frames": "How many frames the slow methods get, or a forecast. null: as many as suit the command"
     },
     ("explain", "intent"): {
         "video": "mp4, gif or none",
@@ -73,7 +81,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "fill": "What removed pixels become: mean, blur or zero",
     },
     ("audit",): {"slow_deletion": "Test the slow methods like the others, which takes hours on a CPU"},
-    ("shortcuts",): {
+    ("shortcuts", "forecast"): {
         "factors": "The changes to try, as in [grey,blur]. null: all",
         "fail_under": "Exit with 0 if every change is shown to keep this share of the score, 2 if one does not, else 3",
     },

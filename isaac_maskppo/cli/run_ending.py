@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import torch
 
-from isaac_maskppo.cli import eval as eval_command
+from isaac_maskppo.cli.common import policy_on
 from isaac_maskppo.contracts.agent import Gridded, Masked
 from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
@@ -49,7 +49,7 @@ def conclude(
     print(f"Playing {counted(episodes, 'held-out episode')}.", flush=True)
     with ExitStack() as stack:
         task = stack.enter_context(closing(learner.evaluation_task(episodes)))
-        policy = eval_command.policy_on(task, inspection, seed)
+        policy = policy_on(task, inspection, seed)
         with ExitStack() as filming:
             recorder = None
             if isinstance(task, Watchable):

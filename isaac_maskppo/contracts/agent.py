@@ -132,6 +132,26 @@ class Sampling(Agent, Protocol):
 
 
 @runtime_checkable
+class Chunked(Sampling, Protocol):
+    """It plans several actions at once, and does not look while it plays them. A copy `with_seed` always plans."""
+
+    history: int  # the frames that a plan is made from
+    plays: int  # the steps of a plan that are played
+
+    def steps_into_chunk(self, state: Memory | None, count: int) -> Tensor:
+        """(count,): zero where it is about to plan."""
+
+    def remember(self, obs: Observation, state: Memory | None) -> Memory:
+        """Adds a frame to its history, for a copy `with_seed`. That is far quicker than responding."""
+
+
+@runtime_checkable
+class Attending(Agent, Protocol):
+    def attention(self, obs: Observation, state: Memory | None, camera: str) -> Tensor:
+        """(N, h, w): its transformer's weights on the cells of that picture."""
+
+
+@runtime_checkable
 class Tested(Agent, Protocol):
     """Which of its abilities really work is found by trying them."""
 
@@ -181,6 +201,11 @@ def has_ability(agent: Agent, ability: type) -> bool:
     if ability is Masked:
         return isinstance(agent, Masked) and bool(agent.masked_branches)
     return isinstance(agent, ability) and not (isinstance(agent, Tested) and agent.lacks(ability))
+
+
+def steps_into_chunk(agent: Agent, state: Memory | None, count: int) -> Tensor:
+    """(count,): zero where its next action comes from the next picture, as most agents' always does."""
+    return agent.steps_into_chunk(state, count) if isinstance(agent, Chunked) else torch.zeros(count, dtype=torch.long)
 
 
 def is_sealed(agent: Agent) -> bool:

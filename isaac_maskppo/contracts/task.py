@@ -26,6 +26,7 @@ from .observation import Observation, Record
 
 Info = Mapping[str, Tensor]  # a row for each environment
 Intervention = Callable[[Observation, Tensor], Observation]  # also given each environment's steps into its episode
+USUAL_STEP_SECONDS = 0.1
 CUT_SHORT = "cut short"  # the outcome of an episode that a limit on its steps stopped, before it had one of its own
 
 
@@ -82,6 +83,7 @@ class Budget(NamedTuple):
     distinct: int | None = None  # beyond which they would only repeat
     side_by_side: int = 16
     watched_steps: int | None = 200  # where an episode is cut short for a page or an audit; None: nowhere
+    is_recorded: bool = False  # then `distinct` is all that there are
 
 
 class Score(NamedTuple):
@@ -273,3 +275,12 @@ class Planning(Task, Protocol):
     def actions_for(self, allocation: Sequence[float]) -> Tensor: ...
 
     def exact_q(self, allocation: Sequence[int], gamma: float) -> list[float]: ...
+
+
+def step_seconds_of(task: Task) -> float:
+    return getattr(task, "step_seconds", USUAL_STEP_SECONDS)
+
+
+def instruction_of(task: Task) -> str:
+    """The task in words, for a policy that reads. Most have none."""
+    return getattr(task, "instruction", "")

@@ -8,13 +8,13 @@ from typing import Dict, List, Literal, NamedTuple, Optional, Sequence, TypedDic
 
 from pydantic import Field, NonNegativeInt, field_validator
 
-from isaac_maskppo.contracts.agent import is_sealed
+from isaac_maskppo.contracts.agent import Chunked, is_sealed
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.privacy import without_private_paths
-from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Editable, Recorded, Result, Watchable
+from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Editable, Recorded, Result, step_seconds_of
 from isaac_maskppo.contracts.validation import MAX_EPISODES, one_or_many
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.adapters.environments import EnvironmentTask
@@ -26,7 +26,6 @@ from isaac_maskppo.explain.options import MapOptions
 from isaac_maskppo.explain.trials import Trials
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
-USUAL_STEP_SECONDS = 0.1
 CUT_SHORT_NOTE = (
     "An episode that is “cut short” met a limit on its steps, the environment's own or game_steps, so how it would "
     "have ended is not known."
@@ -54,8 +53,12 @@ class ExplainOptions(MapOptions):
             raise UserError(f"episodes={count} would make a page too large to open. The limit is {MOST_EPISODES}.")
         if self.episode and (self.outcome or self.episodes):
             raise UserError("episode names the episodes to show. Leave it out, or leave out episodes and outcome.")
-        if budget.distinct == 1 and (count > 1 or self.outcome or any(self.episode or ())):
-            raise UserError("A recording is one episode. Leave out episodes, episode and outcome.")
+        if budget.is_recorded and (self.outcome or max(count, 1 + max(self.episode or [0])) > budget.evaluated):
+            if budget.evaluated == 1:
+                raise UserError("This recording is one episode. Leave out episodes, episode and outcome.")
+            raise UserError(
+                f"This recording has episodes 0 to {budget.evaluated - 1:,}, and no outcomes. Name some with episode."
+            )
         if self.episode and max(self.episode) >= MAX_EPISODES:
             raise UserError(f"Episodes are numbered from 0 to {MAX_EPISODES - 1:,}. Give one of those.")
         if self.episode or self.outcome:
@@ -108,9 +111,11 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
             raise UserError("This task cannot be edited. Leave out edit.")
         edit = task.edit(request)
     numbers = sorted(set(options.episode or range(count)))
-    plan = EpisodePlan(numbers, among, methods, options.frames, edit and edit.apply, intent, skipped)
+    plan = EpisodePlan(numbers, among, methods, options.slow_frames, edit and edit.apply, intent, skipped)
     if isinstance(task, Recorded):
         notes = [f"The agent watches {without_private_paths(task.source)}, and its actions change nothing in it."]
+        if (total := inspection.budget.evaluated) > len(numbers):
+            notes.append(f"These are {len(numbers)} of its {total:,} episodes. `episode` names others.")
     else:
         notes = [f"Held-out episodes of {inspection.task_name}."]
     if options.outcome:
@@ -121,6 +126,13 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
             "This policy is sealed: its action comes from the windows that it is shown, and from no other pixel of "
             "the camera. The choice of windows does look at the whole picture."
         )
+    if isinstance(agent := inspection.agent, Chunked) and agent.plays > 1:
+        notes.append(
+            f"This policy plans every {agent.plays} steps, and its maps are of {options.part.in_words} that it plans. "
+            "They are blank at the steps between, where it plays on without looking."
+        )
+    elif not options.part.is_whole:
+        notes.append(f"The maps are of {options.part.in_words}.")
     if edit:
         notes.append(f"Edited at step {edit.step}: {edit.name}.")
     notes += [f"There is no {METHODS[name].label} map: {reason}." for name, reason in skipped.items()]
@@ -163,8 +175,7 @@ def explain_episodes(
     result["provenance"] = provenance
     if any(episode.record.get("outcome") == CUT_SHORT for one in played for episode in one.episodes):
         notes.append(CUT_SHORT_NOTE)
-    seconds = task.step_seconds if isinstance(task, Watchable) else USUAL_STEP_SECONDS
-    return ExplainedEpisodes(result, played, method_titles(plan.methods), notes, seconds)
+    return ExplainedEpisodes(result, played, method_titles(plan.methods), notes, step_seconds_of(task))
 
 
 def _find(inspection: Inspection, plan: EpisodePlan, outcome: str, count: int) -> tuple[list[int], int]:

@@ -34,6 +34,11 @@ class Moment(NamedTuple):
 Watcher = Callable[[Moment], None]
 
 
+def numbered_from(first: int, watch: Watcher) -> Watcher:
+    """For play that goes on after that many episodes."""
+    return lambda moment: watch(moment._replace(episode=moment.episode + first * (moment.episode >= 0)))
+
+
 def episodes_of(
     task: Task, policy: Policy, episodes: int, seed: int, watch: Watcher | None = None, edit: Intervention | None = None
 ) -> Iterator[tuple[int, Result]]:

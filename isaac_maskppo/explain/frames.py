@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
-from gymnasium import spaces
+import torch
 
-from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.agent import Chunked, Maps, steps_into_chunk
 from isaac_maskppo.contracts.files import unwritable
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.player import Player
-from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Remark, Result, Sight, Watchable
-from isaac_maskppo.explain.evaluation import Moment, episodes_of
+from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Recorded, Remark, Result, Sight, Watchable
+from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.explain.adapters.actions import as_played
+from isaac_maskppo.explain.evaluation import Moment, Watcher, episodes_of, numbered_from
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import maps_by
+from isaac_maskppo.explain.random_numbers import seeded
 
 BRANCHES = ("policy", "value")
 LEAST_SLOW_FRAMES = 12  # of an episode that gets any
@@ -92,13 +95,14 @@ def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) ->
     episodes = {number: Episode(number, grids, scratch / f"{number}.frames") for number in plan.numbers}
     each = max(LEAST_SLOW_FRAMES, plan.slow_frames // len(episodes))
     slow_frames = {number: min(each, plan.slow_frames - place * each) for place, number in enumerate(episodes)}
+    plays = inspection.agent.plays if isinstance(inspection.agent, Chunked) else 1  # steps for each look
     live: dict[int, Episode] = {}
 
     def watch(moment: Moment) -> None:
         live.clear()
         live.update({env: episodes[number] for env, number in enumerate(moment.episode.tolist()) if number in episodes})
         for env, episode in live.items():
-            in_budget = episode.length < slow_frames[episode.number]
+            in_budget = episode.length < plays * slow_frames[episode.number]
             methods = [method for method in plan.methods if in_budget or not method.slow]
             episode.append(_frame(inspection, moment, env, methods, plan.intent))
 
@@ -110,22 +114,31 @@ def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) ->
     if isinstance(task, Watchable):
         task.on_ending = see_ending
     try:
-        for number, record in episodes_of(
-            task, Player(inspection.agent), plan.among, inspection.seed, watch, plan.edit
-        ):
-            if number in episodes:
-                episodes[number].record = record
-                if all(episode.record for episode in episodes.values()):
-                    break
+        with seeded(inspection.seed):
+            for number, record in _played(inspection, plan, watch):
+                if number in episodes:
+                    episodes[number].record = record
+                    if all(episode.record for episode in episodes.values()):
+                        break
     finally:
         if isinstance(task, Watchable):
             task.on_ending = None
     return list(episodes.values())
 
 
+def _played(inspection: Inspection, plan: EpisodePlan, watch: Watcher) -> Iterator[tuple[int, Result]]:
+    """Of a recording, only the episodes that are wanted."""
+    if not isinstance(inspection.task, Recorded):
+        yield from episodes_of(inspection.task, Player(inspection.agent), plan.among, inspection.seed, watch, plan.edit)
+        return
+    for number in plan.numbers:
+        yield number, inspection.play(1, watch=numbered_from(number, watch), first=number)[0]
+
+
 def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[Method], intent: Intent | None) -> Frame:
     task, output = inspection.task, moment.output
     probes = [probe.rows([env]) for probe in inspection.probes(moment.obs, moment.state)]
+    into_chunk = int(steps_into_chunk(inspection.agent, probes[0].state, 1))
     sights, maps = {}, {}
     for probe in probes:
         camera = probe.camera.name
@@ -137,29 +150,27 @@ def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[M
         for method in methods:
             if method.name == "mask":  # the ones that acted
                 found = Maps(*(None if mask is None else mask[[env]] for mask in moment.masks[camera]))
+            elif into_chunk:
+                found = Maps(torch.zeros(1, *probe.grid.shape))
             else:
                 found = maps_by(method, probe)
             for branch, values in zip(BRANCHES, found):
                 if values is not None:
                     maps[MapKey(method.name, branch, camera)] = values[0].float().cpu().numpy()
-    action = _as_played(output.action[env].cpu().numpy(), task.action_space)
+    action = as_played(output.action[env].cpu().numpy(), task.action_space)
+    remark = task.commentary.remark(env, output, probes[0].grid) if isinstance(task, Narrated) else _plain(action)
+    if into_chunk:
+        planned = f"It planned that {counted(into_chunk, 'step')} ago, and this picture did not decide it."
+        remark = remark._replace(sentence=f"{remark.sentence} {planned}")
     return Frame(
         sights=sights,
         action=action,
         value=None if output.value is None else float(output.value[env]),
         maps=maps,
-        remark=task.commentary.remark(env, output, probes[0].grid) if isinstance(task, Narrated) else _plain(action),
+        remark=remark,
         intent=intent(probes[0], int(moment.time[env])) if intent else None,
         shown={camera: pixels[env].cpu().numpy() for camera, pixels in moment.shown.items()},
     )
-
-
-def _as_played(action: np.ndarray, space: spaces.Space) -> np.ndarray:
-    """A task clips an action to its bounds, and drops the fraction if it takes whole numbers."""
-    if not isinstance(space, spaces.Box):
-        return action
-    clipped = action.clip(space.low.reshape(action.shape), space.high.reshape(action.shape))
-    return clipped.astype(action.dtype if space.low.dtype.kind == "f" else space.dtype)
 
 
 def _plain(action: np.ndarray) -> Remark:

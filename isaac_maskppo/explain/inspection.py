@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -24,12 +25,15 @@ from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Budget, Intervention, Numbered, Recorded, Result, Task
 from isaac_maskppo.contracts.version import VERSION
+from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.adapters.arrays import usable_space
 from isaac_maskppo.explain.adapters.channels import Footage, Reading, read_camera
 from isaac_maskppo.explain.adapters.environments import Segmentation
 from isaac_maskppo.explain.adapters.fitting import Fit
 from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
+from isaac_maskppo.explain.adapters.lerobot_checkpoint import LeRobotPolicy, as_lerobot
 from isaac_maskppo.explain.adapters.opening import TaskFactory, name_of, open_task
+from isaac_maskppo.explain.adapters.parts import Part
 from isaac_maskppo.explain.adapters.policies import (
     adapt,
     digest_of_weights,
@@ -37,10 +41,13 @@ from isaac_maskppo.explain.adapters.policies import (
     inputs_of,
     open_policy,
     policy_file,
+    policy_name,
 )
-from isaac_maskppo.explain.adapters.recordings import Recording
+from isaac_maskppo.explain.adapters.recordings import Recording, budget_of_store
+from isaac_maskppo.explain.adapters.stores import open_store
 from isaac_maskppo.explain.adapters.wrappers import kept_as_they_are, unstacked_space, what_is_kept
 from isaac_maskppo.explain.evaluation import Moment, Watcher, budget_of, play
+from isaac_maskppo.explain.maps.cache import MapCache
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.random_numbers import seeded
@@ -88,18 +95,21 @@ class Inspection:
     _policy_checks: list[Check] = field(init=False, repr=False, compare=False)
 
     @classmethod
-    def of(cls, policy: object) -> Inspection:
+    def of(cls, policy: object, device: str = "auto") -> Inspection:
         """Names and digests a policy: an object, or a text that `open_policy` takes. It has no `env` yet."""
         if isinstance(policy, (str, Path)):
             given = str(policy)
-            policy = open_policy(given)
+            policy = open_policy(given, device)
             file = policy_file(given)
+            name = policy_name(given)
         else:
-            given = getattr(policy, "__name__", type(policy).__name__)
+            own = policy[0] if isinstance(policy, tuple) and policy else policy
+            name = given = getattr(own, "__name__", type(own).__name__)
             file = None
+        policy = as_lerobot(policy) or policy
         return cls(
             policy,
-            name=file.name if file else given,
+            name=name,
             given=given,
             sha256=digest_of(file) if file and file.is_file() else digest_of_weights(policy),
             own_pictures=getattr(policy, "own_pictures", dict),
@@ -113,22 +123,25 @@ class Inspection:
         It is fitted to the task of the opened `like`, or else to what the policy is known to take. `target` gives a
         grasper's target picture, (side, side, 3) uint8, in place of its own.
         """
-        if like and isinstance(like.task, Recorded):
+        store = open_store(path)
+        if like and (isinstance(like.task, Recorded) or isinstance(self.policy, LeRobotPolicy)):
             like = None
         inputs = inputs_in(like.task.observation_space, like.cameras) if like else inputs_of(self.policy)
         if inputs and self.channels:
             inputs = {name: one.read_as(name, self._told(name)) for name, one in inputs.items()}
-        kinds = {name: one.camera.kind for name, one in (inputs or {}).items() if one.camera}
+        cameras = [one.camera for one in (inputs or {}).values() if one.camera]
+        # An array's frames may show a better guess to be right. Footage is made to fit the guess.
+        kinds = {one.name: one.kind for one in cameras if one.known_channels or store.episodes is None}
 
         def build(num_envs: int, steps: int | None) -> Task:
             fixed: Mapping[str, Tensor] = {}
             if inputs and "target" in inputs:
                 fixed = {"target": target(inputs["target"].shape[0] or TARGET_SIDE)} if target else self.own_pictures()
-            recording = Recording(path, inputs, steps, fixed, self.fit)
+            recording = Recording(store, inputs, steps, fixed, self.fit)
             recording.native_space = getattr(like and like.task, "native_space", recording.observation_space)
             return recording
 
-        factory = TaskFactory(path.name, Recording.budget, build)
+        factory = TaskFactory(path.name, budget_of_store(store), build)
         return replace(self, env=factory, segmentation=None, departures=None, channels=kinds or self.channels)
 
     def on(self, task: Task, seed: int = 0) -> Inspection:
@@ -181,6 +194,19 @@ class Inspection:
             checks += self.agent.map_checks(needs)
         return [*checks, *(self.task.checks if isinstance(self.task, Recording) else ())]
 
+    def explaining(self, part: Part) -> Inspection:
+        """A copy of an opened one, whose maps are of only that part of the action."""
+        if part.is_whole:
+            return self
+        if not isinstance(self.agent, ForeignAgent):
+            raise UserError("chunk_step and joint are for policy=, and a mask is of the whole action. Leave them out.")
+        narrowed = copy.copy(self)
+        narrowed.agent = agent = copy.copy(self.agent)
+        agent.part = part
+        for of_the_whole in ("steady_agent", "map_cache"):
+            vars(narrowed).pop(of_the_whole, None)
+        return narrowed
+
     def _told(self, camera: str) -> Channels | None:
         return self.channels.get(camera) if isinstance(self.channels, Mapping) else self.channels
 
@@ -195,6 +221,8 @@ class Inspection:
     def check_distinct(self, episodes: int | None) -> None:
         """Refuses more episodes than the task has different ones."""
         if (distinct := self.budget.distinct) and (episodes or 0) > distinct:
+            if self.budget.is_recorded:
+                raise UserError(f"The recording has {counted(distinct, 'episode')}. Lower episodes.")
             raise UserError(f"Only {distinct} of this task's episodes differ, and more would repeat. Lower episodes.")
 
     def provenance(self, task: Task, seed: int) -> Provenance:
@@ -226,6 +254,11 @@ class Inspection:
     def steady_agent(self) -> Agent:
         """For variants of one frame: if it samples, each gets the same random numbers."""
         return self.agent.with_seed(self.seed) if isinstance(self.agent, Sampling) else self.agent
+
+    @cached_property
+    def map_cache(self) -> MapCache:
+        """Of `steady_agent`."""
+        return MapCache()
 
     def probes(self, obs: Observation, state: Memory | None, policy_only: bool = False) -> list[Probe]:
         """One for each camera, of a batch of observations and what the agent remembered before them."""

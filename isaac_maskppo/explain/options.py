@@ -12,7 +12,10 @@ from isaac_maskppo.contracts.observation import Channels
 from isaac_maskppo.contracts.task import Budget, EditRequest
 from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
 from isaac_maskppo.explain.adapters.fitting import Fit
+from isaac_maskppo.explain.adapters.parts import Part
 from isaac_maskppo.explain.maps.methods import method_named
+
+SLOW_FRAMES = 100
 
 
 class PlayOptions(Settings):
@@ -73,10 +76,23 @@ class EditOptions(Settings):
         return EditRequest(**self.model_dump()) if self.kind else None
 
 
-class MapOptions(PlayOptions):
+class PartOptions(Settings):
+    chunk_step: Optional[int] = Field(None, ge=0)
+    joint: Optional[int] = Field(None, ge=0)
+
+    @property
+    def part(self) -> Part:
+        return Part(self.chunk_step, self.joint)
+
+
+class MapOptions(PlayOptions, PartOptions):
     methods: Optional[List[InstanceOf[Method]]] = Field(None, min_length=1)
-    frames: int = Field(100, ge=3, le=10_000)
+    frames: Optional[int] = Field(None, ge=3, le=10_000)
     edit: EditOptions = EditOptions()
+
+    @property
+    def slow_frames(self) -> int:
+        return self.frames or SLOW_FRAMES
 
     @field_validator("methods", mode="before")
     @classmethod

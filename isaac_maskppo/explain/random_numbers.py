@@ -5,10 +5,11 @@ from __future__ import annotations
 import pickle
 import random
 from contextlib import contextmanager
-from typing import Iterator, Sequence, Union
+from typing import Callable, Iterator, Mapping, Sequence, Union
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 Generator = Union[torch.Generator, np.random.Generator, np.random.RandomState, random.Random]
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
@@ -32,6 +33,28 @@ def seeded(seed: int, generators: Sequence[Generator] | None = None) -> Iterator
     finally:
         for generator, state in zip(generators, states):
             _restore(generator, state)
+
+
+class SameNoise(TorchFunctionMode):
+    """Gives all `rows` of a batch the same normal noise, and the same whatever their number."""
+
+    def __init__(self, rows: int, seed: int) -> None:
+        super().__init__()
+        self._rows = rows
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        result = function(*args, **(kwargs or {}))
+        is_noise = function is torch.randn or function is torch.randn_like
+        if is_noise and isinstance(result, torch.Tensor) and result.shape[:1] == (self._rows,):
+            return result.copy_(torch.randn(result.shape[1:], generator=self._generator))
+        return result
 
 
 def fingerprint(generators: Sequence[Generator]) -> list[bytes]:

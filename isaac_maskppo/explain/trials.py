@@ -16,7 +16,7 @@ from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.observation import Observation, named, replaced
 from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import Intervention, Result
-from isaac_maskppo.explain.evaluation import Moment, Watcher
+from isaac_maskppo.explain.evaluation import Watcher, numbered_from
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.pairing import EPISODES, Trail, lay_trail, repeats, repeats_once
 
@@ -120,12 +120,9 @@ class Trials:
         return lay_trail(self.inspection)
 
     def _play(self, condition: Condition, first: int, count: int, watch: Watcher | None = None) -> list[Result]:
-        def numbered(moment: Moment) -> None:
-            if watch:
-                watch(moment._replace(episode=moment.episode + first * (moment.episode >= 0)))
-
         with condition.setting():
-            return self.inspection.play(count, condition.policy(), watch and numbered, condition.edit(), first)
+            numbered = watch and numbered_from(first, watch)
+            return self.inspection.play(count, condition.policy(), numbered, condition.edit(), first)
 
     def _crossover(self, control: Condition, changed: Condition, first: int, most: int) -> list[tuple[Result, Result]]:
         """One pair from each environment. Copies that ignore their seeds move in step, and then count as one."""

@@ -67,6 +67,35 @@ def output_folder(
         _publish(draft, folder, names[0], unread, overwrite)
 
 
+@contextmanager
+def output_tree(out: str | Path, entries: Collection[str], overwrite: bool) -> Iterator[Path]:
+    """Gives a path for the draft of a whole folder. With `overwrite` it replaces one that holds only such `entries`."""
+    folder = user_path(out).resolve()
+
+    def check_replaceable() -> None:
+        if folder.is_file():
+            raise UserError(f"out={out} is a file. Name a folder.")
+        held = {path.name for path in folder.iterdir()} if folder.exists() else set()
+        if others := held - set(entries):
+            raise UserError(f"{out} holds other files, such as {min(others)}. Name a new folder.")
+        if held and not overwrite:
+            raise UserError(f"{out} is not empty. Choose another out, or add overwrite=true.")
+
+    check_replaceable()
+    writable_folder(folder.parent)
+    with _draft_of(folder) as draft:
+        yield draft / "new"
+        with uninterrupted():
+            try:
+                check_replaceable()
+            except UserError as error:
+                kept = (draft / "new").rename(folder.with_name(f"results_{draft.name}"))
+                raise UserError(f"{error} It changed while the command ran, whose results are in {kept}.") from None
+            if folder.exists():
+                folder.rename(draft / "old")
+            (draft / "new").rename(folder)
+
+
 def check_folder(out: str | Path | None, names: Sequence[str], overwrite: bool) -> Path:
     """Creates the folder `out`, and refuses one in which those files could not be written."""
     if not out:

@@ -60,6 +60,7 @@ class PandaGrasp(VecTask):
     budget = Budget(evaluated=1000, explained=8, audited=200, side_by_side=64, watched_steps=None)
     scored_by_success = True
     step_seconds = scene.STEP_SECONDS
+    instruction = "Pick up the target"
     baselines: Sequence[str] = tuple(BASELINES)
     conformance_checks = conformance.CHECKS
     event_fields, event_groups, alternatives = events.FIELDS, events.GROUPS, events.ALTERNATIVES

@@ -39,6 +39,14 @@ def unpacked(rows: np.ndarray, count: int, space: spaces.Space) -> Mapping[str, 
     return {path: _fitted(piece, leaf) for (path, leaf), piece in zip(leaves.items(), pieces)}
 
 
+def as_played(action: np.ndarray, space: spaces.Space) -> np.ndarray:
+    """A task clips an action to its bounds, and drops the fraction if it takes whole numbers."""
+    if not isinstance(space, spaces.Box):
+        return action
+    clipped = action.clip(space.low.reshape(action.shape), space.high.reshape(action.shape))
+    return clipped.astype(action.dtype if space.low.dtype.kind == "f" else space.dtype)
+
+
 def _fitted(rows: np.ndarray, space: spaces.Space) -> np.ndarray:
     actions = rows.reshape(len(rows), *(space.shape or ()))
     if isinstance(space, spaces.Discrete) and not space.start <= actions.min() <= actions.max() < space.start + space.n:

@@ -211,6 +211,8 @@ class SeparateEnvironments(EnvironmentTask):
             len(envs), first.observation_space, first.action_space, first.metadata, seed, step_limit, segmentation
         )
         self._envs = self.environments = envs
+        words = (getattr(first.unwrapped, name, None) for name in ("task_description", "task"))  # as LeRobot's have
+        self.instruction = next((text for text in words if isinstance(text, str)), "")
         self._borrowed = borrowed
         self._latest: dict[int, tuple[object, Infos]] = {}
 

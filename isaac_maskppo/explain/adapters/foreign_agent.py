@@ -13,6 +13,7 @@ from isaac_maskppo.contracts.agent import Agent, Response
 from isaac_maskppo.contracts.checks import Check
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, observation_rows
 from isaac_maskppo.explain.adapters.hidden_state import HiddenState
+from isaac_maskppo.explain.adapters.parts import Part
 from isaac_maskppo.explain.random_numbers import Generator, global_generators, seeded
 
 Call = Callable[[Observation, Optional[Memory]], Response]
@@ -30,6 +31,7 @@ class ForeignAgent:
         self.draws = 1  # how many a seeded response averages its scores over
         self.mixes_rows = False  # whether one row of a batch can change the answer to another
         self.unrepeatable: str | None = None  # why, if none of that is enough
+        self.part = Part()  # of its action, which its scores are
         self._seed: int | None = None
 
     def with_seed(self: AgentT, seed: int) -> AgentT:
@@ -76,7 +78,7 @@ class ForeignAgent:
 
     def _at_once(self, obs: Observation, state: Memory | None) -> Response:
         with self._random_numbers():
-            return self.call(obs, state)
+            return self.part.of(self.call(obs, state))
 
     def _random_numbers(self) -> ContextManager[None]:
         if self.samples and self._seed is not None:

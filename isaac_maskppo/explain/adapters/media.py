@@ -9,18 +9,18 @@ import zipfile
 import zlib
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, Generator, Iterator, NamedTuple
+from typing import IO, Iterator, NamedTuple, Sequence
 
 import imageio_ffmpeg
 import numpy as np
 from PIL import Image, ImageOps
 
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.recording import Stream
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".gif", ".m4v")
 MOST_ROW_BYTES = 2_000_000_000
-Stream = Generator[np.ndarray, None, None]
 
 
 class StoredArray(NamedTuple):
@@ -31,16 +31,20 @@ class StoredArray(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    def rows(self) -> Stream:
+    def rows(self, indices: Sequence[int]) -> Stream:
+        """Those of these rising numbers."""
         with _archive(self.path) as archive, archive.open(f"{self.name}.npy") as file:
             _, is_fortran, _ = _header(file)
             size = self.dtype.itemsize * math.prod(self.shape[1:])
             if size * (self.shape[0] if is_fortran else 1) > MOST_ROW_BYTES:
                 raise UserError(f"{self.name} in {self.path} needs over 2 GB at once. Save it smaller, in C order.")
             if is_fortran:  # whose rows do not lie together
-                yield from np.frombuffer(file.read(), self.dtype).reshape(self.shape, order="F")
+                whole = np.frombuffer(file.read(), self.dtype).reshape(self.shape, order="F")
+                yield from (whole[index] for index in indices)
                 return
-            for _ in range(self.shape[0]):
+            start = file.tell()
+            for index in indices:
+                file.seek(start + index * size)
                 yield np.frombuffer(file.read(size), self.dtype).reshape(self.shape[1:])
 
 
@@ -56,20 +60,26 @@ def stored_arrays(path: Path) -> dict[str, StoredArray]:
     return found
 
 
-def frames_of(path: Path) -> Stream:
-    """(H, W, 3) uint8, or (H, W) uint16. Each stored frame comes once, however long a video dwells on it."""
+def frames_of(path: Path, indices: Sequence[int]) -> Stream:
+    """(H, W, 3) uint8, or (H, W) uint16: those of these rising numbers that it has.
+
+    Each stored frame counts once, however long a video dwells on it.
+    """
+    wanted = set(indices)
     with _reading(path):
         if path.is_dir():
-            for file in sorted(_pictures_in(path), key=_in_number_order):
-                with Image.open(file) as stored:
-                    yield _pixels_of(ImageOps.exif_transpose(stored) or stored)
+            for index, file in enumerate(sorted(_pictures_in(path), key=_in_number_order)):
+                if index in wanted:
+                    with Image.open(file) as stored:
+                        yield _pixels_of(ImageOps.exif_transpose(stored) or stored)
             return
         # To keep an even rate, ffmpeg would repeat and drop frames. Python 3.8 has its version 4, with the old option.
         as_stored = ["-vsync" if imageio_ffmpeg.get_ffmpeg_version().startswith("4.") else "-fps_mode", "passthrough"]
         with closing(imageio_ffmpeg.read_frames(str(path.resolve()), output_params=as_stored)) as reader:
             width, height = next(reader)["size"]
-            for frame in reader:
-                yield np.frombuffer(frame, np.uint8).reshape(height, width, 3)
+            for index, frame in zip(range(indices[-1] + 1), reader):
+                if index in wanted:
+                    yield np.frombuffer(frame, np.uint8).reshape(height, width, 3)
 
 
 def frame_rate(video: Path) -> float:

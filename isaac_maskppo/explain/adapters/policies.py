@@ -19,6 +19,7 @@ from isaac_maskppo.contracts.checks import REPEATABLE, Check, check
 from isaac_maskppo.contracts.errors import NotFinite, UserError, shortened
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.importing import import_name
+from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.observation import (
     Camera,
     Memory,
@@ -29,15 +30,19 @@ from isaac_maskppo.contracts.observation import (
     observation_rows,
     spaces_by_name,
 )
-from isaac_maskppo.contracts.task import Recorded, Task
+from isaac_maskppo.contracts.task import Recorded, Task, instruction_of
 from isaac_maskppo.explain.adapters.arrays import as_arrays
 from isaac_maskppo.explain.adapters.cleanrl import CleanRlCaller, is_cleanrl
 from isaac_maskppo.explain.adapters.environments import EnvironmentTask
 from isaac_maskppo.explain.adapters.fitting import Input
 from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
+from isaac_maskppo.explain.adapters.lerobot_agent import LeRobotAgent
+from isaac_maskppo.explain.adapters.lerobot_checkpoint import WEIGHTS, LeRobotPolicy, checkpoint_folder, load_lerobot
+from isaac_maskppo.explain.adapters.lerobot_inputs import wanted_by
 from isaac_maskppo.explain.adapters.onnx_agent import OnnxCaller, OnnxFile
 from isaac_maskppo.explain.adapters.outputs import OutputReader
 from isaac_maskppo.explain.adapters.policy_spaces import PolicySpaces
+from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.adapters.recurrence import Recurrence
 from isaac_maskppo.explain.adapters.repeatability import make_repeatable
 from isaac_maskppo.explain.adapters.rl_games import PlayerCaller, is_player
@@ -45,7 +50,7 @@ from isaac_maskppo.explain.adapters.sb3 import Sb3Caller, is_maskable, load_sb3,
 from isaac_maskppo.explain.adapters.torch_agent import Anatomy, Caller, TorchAgent
 from isaac_maskppo.explain.adapters.trial_frames import agree, trial_frames
 
-PREFIXES = ("sb3:", "torch:")  # these formats hold pickles, and so can run any code
+PREFIXES = ("sb3:", "torch:", "lerobot:")  # these formats hold pickles or name classes, and so can run any code
 
 
 class Interface(Protocol):
@@ -65,6 +70,10 @@ class Adapted(NamedTuple):
 
 def _onnx(policy: object, given: PolicySpaces) -> ForeignAgent | None:
     return ForeignAgent(OnnxCaller(policy, given)) if isinstance(policy, OnnxFile) else None
+
+
+def _lerobot(policy: object, given: PolicySpaces) -> ForeignAgent | None:
+    return LeRobotAgent(policy, given) if isinstance(policy, LeRobotPolicy) else None
 
 
 def _sb3(policy: object, given: PolicySpaces) -> ForeignAgent | None:
@@ -93,7 +102,7 @@ def _function(policy: object, given: PolicySpaces) -> ForeignAgent | None:
     return ForeignAgent(call)
 
 
-ADAPTERS = (_onnx, _sb3, _rl_games, _module, _function)  # the first that knows the policy takes it
+ADAPTERS = (_onnx, _lerobot, _sb3, _rl_games, _module, _function)  # the first that knows the policy takes it
 
 
 def adapt(policy: object, task: Task, name: str) -> Adapted:
@@ -104,6 +113,8 @@ def adapt(policy: object, task: Task, name: str) -> Adapted:
     action_space = None if isinstance(task, Recorded) else task.action_space
     if action_space is not None and (network := _own_network(policy)):
         _check_actions(cast(nn.Linear, network.get_submodule("policy.output_layer")).out_features, action_space, name)
+    if isinstance(policy, LeRobotPolicy) and isinstance(task, Recording):
+        task.give_instructions()
     task.begin_evaluation(0, task.num_envs)
     first = task.reset()["obs"]
     if is_maskable(policy) and isinstance(task, EnvironmentTask):
@@ -111,7 +122,8 @@ def adapt(policy: object, task: Task, name: str) -> Adapted:
         first = task.reset()["obs"]
     example = observation_rows(first, [0, task.num_envs - 1])  # one row could hide that it takes no batch
     space = task.observation_space
-    given = PolicySpaces(space, getattr(task, "native_space", space), OutputReader(action_space), Recurrence(policy))
+    native = getattr(task, "native_space", space)
+    given = PolicySpaces(space, native, OutputReader(action_space), Recurrence(policy), instruction_of(task))
     try:
         if isinstance(policy, Agent):
             return _checked_as_it_is(policy, example)
@@ -136,6 +148,8 @@ def _checked_as_it_is(agent: Agent, example: Observation) -> Adapted:
 
 
 def _repaired(agent: ForeignAgent, policy: object, given: PolicySpaces, example: Observation) -> Adapted:
+    if isinstance(agent, LeRobotAgent):
+        return Adapted(agent, agent.tried_on(example), example)
     cameras = cameras_of(given.observation_space)
     frames, repeatability = make_repeatable(agent, policy, given.recurrence, trial_frames(example, cameras))
     if isinstance(agent, TorchAgent):
@@ -150,17 +164,35 @@ def is_policy_name(name: str) -> bool:
 
 def policy_file(name: str) -> Path | None:
     """The file in a name that `open_policy` takes, if there is one."""
+    if name.lower().startswith("lerobot:"):
+        return checkpoint_folder(user_path(name.partition(":")[2])) / WEIGHTS
     if name.lower().startswith(PREFIXES):
         return user_path(name.partition(":")[2])
     return user_path(name) if name.lower().endswith(".onnx") else None
 
 
-def open_policy(name: str) -> object:
-    """`sb3:FILE`, `torch:FILE`, `FILE.onnx` or `module:name`. A function without arguments is asked for the policy."""
+def policy_name(name: str) -> str:
+    """For a page's heading. A LeRobot checkpoint's is its run's."""
+    file = policy_file(name)
+    if file is None or not name.lower().startswith("lerobot:"):
+        return name if file is None else file.name
+    folders = [folder.name for folder in file.absolute().parents]
+    return folders[3] if folders[2:3] == ["checkpoints"] else folders[0]
+
+
+def open_policy(name: str, device: str = "auto") -> object:
+    """`lerobot:DIR`, `sb3:FILE`, `torch:FILE`, `FILE.onnx` or `module:name`.
+
+    The first goes on `device`. A function without arguments is asked for the policy.
+    """
     path = policy_file(name)
     if path is not None:
         prefix = name.lower().partition(":")[0]
+        if prefix == "lerobot":
+            return load_lerobot(path.parent, resolve_device(device, "rl_device"))
         return load_sb3(path) if prefix == "sb3" else _load_module(path) if prefix == "torch" else OnnxFile(path)
+    if ":" not in name and user_path(name).is_dir():
+        raise UserError(f"{name} is a folder. Give policy=lerobot:{name} for LeRobot's, or checkpoint={name} for ours.")
     if ":" not in name:
         raise UserError(
             f"policy={name} is none of random, still, teacher, FILE.onnx and MODULE:FUNCTION. A file of pickles "
@@ -176,6 +208,8 @@ def inputs_of(policy: object) -> Mapping[str, Input] | None:
     if interface := _interface_of(policy):
         types = dict.fromkeys(interface.in_bytes, np.dtype(np.uint8))
         return {name: Input(shape, types.get(name)) for name, shape in interface.shapes.items()}
+    if isinstance(policy, LeRobotPolicy):
+        return wanted_by(policy)
     if isinstance(policy, OnnxFile):
         return {
             port.name: Input(port.shape[1:], port.dtype if port.dtype == np.uint8 else None) for port in policy.inputs

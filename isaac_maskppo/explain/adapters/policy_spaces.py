@@ -17,6 +17,7 @@ class PolicySpaces(NamedTuple):
     native_space: spaces.Space  # the environment's own, which may be nested
     reader: OutputReader  # which has the action space
     recurrence: Recurrence
+    instruction: str = ""  # the task in words
 
     def native(self, obs: object) -> object:
         """Flat tensors or arrays, in the structure that the environment gives them."""

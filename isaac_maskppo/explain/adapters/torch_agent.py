@@ -45,7 +45,11 @@ class Caller:
 class Anatomy:
     """What trials show of a module. Each is made when it is first needed, since playing needs none."""
 
-    def __init__(self, agent: TorchAgent, frames: Sequence[Observation], cameras: Sequence[Camera]) -> None:
+    def __init__(
+        self, agent: TorchAgent, frames: Sequence[Observation], cameras: Sequence[Camera], newest_only: bool = False
+    ) -> None:
+        """`newest_only` is for a module that also encodes earlier frames, which in these trials are copies."""
+        self._newest_only = newest_only
         self._agent = agent.with_seed(0)
         self._frames = frames
         self._cameras = cameras
@@ -73,7 +77,7 @@ class Anatomy:
         for output in outputs:
             gradients = slope(output, list(run.pictures.values()))
             reached = [camera for camera, one in zip(self._cameras, gradients) if one is not None and one.any()]
-            found.append({camera.name: find_site(run, output, camera) for camera in reached})
+            found.append({camera.name: self._site(run, output, camera) for camera in reached})
         found[0] = {**dict.fromkeys(self.in_use), **found[0]}
         if len(found) > 1 and not outputs[1].requires_grad:
             found.pop()
@@ -89,6 +93,10 @@ class Anatomy:
         weighted = [one for one in run.trace.operations if one.weight is not None and id(one.weight) in names]
         slopes = slope(run.response.scores, [one.output for one in weighted])
         return list(dict.fromkeys(names[id(one.weight)] for one, found in zip(weighted, slopes) if found is not None))
+
+    def _site(self, run: Pass, output: Tensor, camera: Camera) -> Site | None:
+        site = find_site(run, output, camera)
+        return site._replace(rows=site.rows[-1:]) if site and site.rows and self._newest_only else site
 
     def _open_pass(self) -> Pass:
         assert isinstance(self.route, Route)

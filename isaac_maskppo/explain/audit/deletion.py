@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Masked, Response
+from isaac_maskppo.contracts.agent import Agent, Chunked, Masked, Response
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method, Probe
-from isaac_maskppo.contracts.observation import Memory, Observation
+from isaac_maskppo.contracts.observation import Memory, Observation, count_of
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evidence import TAIL, chance_of_drop, is_shown_negative
 from isaac_maskppo.explain.filters import blurred
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
+from isaac_maskppo.explain.maps.cache import MapCache
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
 from isaac_maskppo.explain.trials import Condition, Pairs, Trials
 
@@ -59,9 +60,9 @@ def surviving(maps: Tensor, mode: str, percent: int) -> Tensor:
     return top if mode == "keep" else ~top
 
 
-def policy_maps(method: Method, probes: Sequence[Probe]) -> list[Tensor]:
+def policy_maps(method: Method, probes: Sequence[Probe], cache: MapCache | None = None) -> list[Tensor]:
     """One for each camera."""
-    maps = [maps_by(method, probe).policy for probe in probes]
+    maps = [(cache.maps_by if cache else maps_by)(method, probe).policy for probe in probes]
     return [found for found in maps if found is not None]
 
 
@@ -86,14 +87,27 @@ class Occluded:
         """Its memory is its own, and then the twin's."""
         agent, method = self._inspection.agent, self._method
         own, twins = (state[: len(state) // 2], state[len(state) // 2 :]) if state else (None, None)
+        if isinstance(agent, Chunked):
+            return self._in_chunks(agent, obs, own, twins)
         probes = self._inspection.probes(obs, twins, policy_only=True)
         twin = agent.respond(obs, twins) if method.name == "mask" else None
         masks = [found.policy for found in twin.masks.values() if found.policy is not None] if twin else None
-        response = agent.respond(painted_over(probes, masks or policy_maps(method, probes), self._cut, self._fill), own)
+        maps = masks or policy_maps(method, probes, self._inspection.map_cache)
+        response = agent.respond(painted_over(probes, maps, self._cut, self._fill), own)
         if not response.state:
             return response
         twin = response if method.baseline else twin or agent.respond(obs, twins)
         return response._replace(state=(*response.state, *(twin.state or ())))
+
+    def _in_chunks(self, agent: Chunked, obs: Observation, own: Memory | None, twins: Memory | None) -> Response:
+        """Only the frames that a plan is made from need a map."""
+        steps_to_plan = -agent.steps_into_chunk(own, count_of(obs)) % agent.plays
+        seen = obs
+        if (steps_to_plan < agent.history).any():
+            probes = self._inspection.probes(obs, twins, policy_only=True)
+            seen = painted_over(probes, policy_maps(self._method, probes), self._cut, self._fill)
+        response = agent.respond(seen, own)
+        return response._replace(state=(*(response.state or ()), *agent.remember(obs, twins)))
 
 
 def deletion(trials: Trials, methods: Sequence[Method], plan: DeletionPlan, say: Callable[[str], None]) -> Tree:

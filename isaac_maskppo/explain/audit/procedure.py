@@ -38,6 +38,7 @@ LEAST_EPISODES = 16
 MOST_EPISODES = 200
 LOOKS = (8, 16, 32, 64, 128)
 WATCHED_EPISODES = 32  # for the checks that measure, and decide nothing
+WATCHED_FRAMES = 36  # that the slow methods get for those, unless `episodes` or `frames` is given
 EDITED_EPISODES = 16
 SLOW_DELETION_FRAMES = 3  # for each of `frames`
 
@@ -64,9 +65,9 @@ def audit(inspection: Inspection, options: AuditOptions) -> AuditResult:
     say = progress_printer("Measuring ")
     budget = inspection.budget
     inspection.check_distinct(options.episodes)
-    steps = GAME_STEPS if (budget.distinct or 0) > 1 else None
+    steps = GAME_STEPS if budget.distinct and not budget.is_recorded else None
     with inspection.opened(options, options.episodes or options.num_envs or BLOCK, steps) as opened:
-        return run_checks(opened, options.episodes, options, say)
+        return run_checks(opened.explaining(options.part), options.episodes, options, say)
 
 
 def run_checks(
@@ -76,7 +77,7 @@ def run_checks(
 
     Each condition has exactly `episodes`. With None, each test plays until it is decided.
     """
-    trials = Trials(inspection, 1 if isinstance(inspection.task, Recorded) else episodes)
+    trials = Trials(inspection, episodes or (inspection.budget.audited if inspection.budget.is_recorded else None))
     return trials.run(partial(_checks, trials, options, say))
 
 
@@ -101,7 +102,8 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     say(
         "maps in the recording" if recorded else f"maps in {counted(episodes, 'undisturbed episode')} on {task.backend}"
     )
-    seen = survey(trials, methods, episodes, options.frames, "localisation" in checks)
+    sampled = options.slow_frames if options.frames or trials.exactly else WATCHED_FRAMES
+    seen = survey(trials, methods, episodes, sampled, "localisation" in checks)
     binary = are_successes(seen.records)
     times = time_per_map(methods, seen.samples[0].probes)
     measure = "success" if binary else "score"
@@ -168,7 +170,7 @@ def _planned(
     slow_looks = None
     if any(method.slow for method in methods) and not options.slow_deletion:
         steps = seen.frames / len(seen.records) if inspection.budget.audited else inspection.episode_steps
-        affordable = int(SLOW_DELETION_FRAMES * options.frames / steps)
+        affordable = int(SLOW_DELETION_FRAMES * options.slow_frames / steps)
         if all(method.slow or method.baseline for method in methods):  # then the verdict rests on those
             affordable = trials.exactly or max(affordable, LEAST_EPISODES)
         is_enough = affordable >= min(most, LEAST_TO_JUDGE)

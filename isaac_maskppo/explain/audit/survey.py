@@ -8,17 +8,17 @@ from typing import Mapping, NamedTuple, Sequence
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.agent import Maps
+from isaac_maskppo.contracts.agent import Maps, steps_into_chunk
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.task import Recorded, Result, Segmented
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.intervals import SHARE, estimate
-from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.explain.sampling import Reservoir
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 
-STRETCH = 5  # frames of a recording that count as one observation
+LEAST_EPISODES = 8  # of a recording, for each to count as one observation
+STRETCH = 5  # frames that count as one where there are fewer
 
 
 class Sample(NamedTuple):
@@ -112,9 +112,18 @@ def survey(trials: Trials, methods: Sequence[Method], episodes: int, slow_frames
     }
     tallies, counts = {method: Tally() for method in methods}, []
 
+    def by_camera(method: Method, probes: Sequence[Probe]) -> Mapping[str, Maps]:
+        return {probe.camera.name: inspection.map_cache.maps_by(method, probe) for probe in probes}
+
     def watch(moment: Moment) -> None:
-        probes, counted = inspection.probes(moment.obs, moment.state), moment.episode >= 0
-        groups = moment.time // STRETCH if isinstance(task, Recorded) else moment.episode
+        looks = steps_into_chunk(inspection.agent, moment.state, task.num_envs) == 0
+        counted = (moment.episode >= 0) & looks
+        if not counted.any():
+            return
+        probes = inspection.probes(moment.obs, moment.state)
+        groups = moment.episode
+        if isinstance(task, Recorded) and episodes < LEAST_EPISODES:
+            groups = groups + episodes * (moment.time // STRETCH)
         pixels = segmented.segment() if segmented else {}
         covers = {
             one.camera.name: one.grid.pool(pixels[one.camera.name]).cpu() for one in probes if one.camera.name in pixels
@@ -122,7 +131,7 @@ def survey(trials: Trials, methods: Sequence[Method], episodes: int, slow_frames
         chosen = {"": counted, "_first_frame": counted & (moment.time == 0)}
         counts.append(int(counted.sum()))
         for method in (method for method in methods if not method.slow):
-            maps = moment.masks if method.name == "mask" else _by_camera(method, probes)
+            maps = moment.masks if method.name == "mask" else by_camera(method, probes)
             for suffix, rows in chosen.items():
                 tallies[method].add(maps, covers, groups, rows, suffix)
         for suffix, rows in chosen.items():
@@ -135,11 +144,7 @@ def survey(trials: Trials, methods: Sequence[Method], episodes: int, slow_frames
     for method in (method for method in methods if method.slow):
         for suffix, reservoir in samples.items():
             for sample in reservoir.items:
-                maps, group = _by_camera(method, sample.probes), torch.tensor([sample.group])
+                maps, group = by_camera(method, sample.probes), torch.tensor([sample.group])
                 tallies[method].add(maps, sample.covers, group, torch.tensor([True]), suffix)
     figures = {method.name: tally.figures() for method, tally in tallies.items()}
     return Survey(figures, records, samples[""].items, sum(counts))
-
-
-def _by_camera(method: Method, probes: Sequence[Probe]) -> Mapping[str, Maps]:
-    return {probe.camera.name: maps_by(method, probe) for probe in probes}

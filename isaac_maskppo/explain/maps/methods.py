@@ -9,7 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Differentiable, Integrable, Layered, Maps, Masked, Tested, has_ability
+from isaac_maskppo.contracts.agent import (
+    Agent,
+    Attending,
+    Differentiable,
+    Integrable,
+    Layered,
+    Maps,
+    Masked,
+    Tested,
+    has_ability,
+)
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.importing import import_name
 from isaac_maskppo.contracts.method import Method, Probe
@@ -21,6 +31,7 @@ METHODS: dict[str, Method] = {}
 OTHER_SPELLINGS = {"center": "centre", "grad_cam": "gradcam", "gradient_activation": "gradient_x_activation"}
 LACKING: dict[type, str] = {
     Masked: "this agent has no masks",
+    Attending: "only LeRobot's ACT has attention that can be read",
     Differentiable: "this policy gives no gradients",
     Layered: "this policy has no feature map that gradients reach",
 }
@@ -36,6 +47,7 @@ def register_method(method: Method) -> None:
 
 
 register_method(Method("mask", saliency.mask, needs=(Masked,)))
+register_method(Method("attention", saliency.attention, needs=(Attending,)))
 register_method(Method("greydanus", saliency.greydanus, slow=True, title="Greydanus"))
 register_method(Method("occlusion", saliency.occlusion, slow=True))
 register_method(Method("gradcam", saliency.gradcam, needs=(Layered,), title="Grad-CAM"))
@@ -78,7 +90,7 @@ def choose_methods(wanted: Sequence[Named] | None, agent: Agent, baselines: bool
         elif wanted:
             instead = " greydanus and occlusion need nothing of the kind." if has_ability(agent, Agent) else ""
             raise UserError(f"Leave {method.name} out of methods: {reason}.{instead}")
-        else:
+        elif Attending not in method.needs:  # few policies have that, and nobody misses it in the others
             choice.skipped[method.name] = reason
     if choice.skipped and all(method.baseline for method in choice.methods):
         raise UserError(f"No map can be made: {choice.skipped['occlusion']}.")

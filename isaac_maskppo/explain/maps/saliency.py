@@ -7,7 +7,7 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import PATH_STEPS, Differentiable, Layered, Maps
+from isaac_maskppo.contracts.agent import PATH_STEPS, Attending, Differentiable, Layered, Maps
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import count_of
@@ -20,6 +20,12 @@ CPU_PIXELS, GPU_PIXELS = 32 * 128 * 128, 256 * 128 * 128  # in a batch. On a CPU
 
 def mask(probe: Probe) -> Maps:
     return probe.respond().masks[probe.camera.name]
+
+
+def attention(probe: Probe) -> Maps:
+    """Its cells are spread evenly over the picture, as viewers of attention draw them."""
+    assert isinstance(probe.agent, Attending)
+    return Maps(probe.agent.attention(probe.obs, probe.state, probe.camera.name))
 
 
 def greydanus(probe: Probe) -> Maps:

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 from isaac_maskppo.contracts.agent import Agent, has_ability
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import spaces_by_name
-from isaac_maskppo.contracts.task import Recorded, Result, Scripted, Varied
+from isaac_maskppo.contracts.task import Result, Scripted, Varied
 from isaac_maskppo.contracts.validation import one_or_many
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import are_successes
@@ -59,12 +59,13 @@ def find_shortcuts(inspection: Inspection, options: ShortcutOptions) -> Shortcut
     """Opens `inspection`, and plays its policy with each of the changes of `options`. It prints its progress."""
     say = progress_printer()
     distinct = inspection.budget.distinct
-    if distinct != 1:  # a recording has a better reason to be refused
-        inspection.check_distinct(options.episodes)
+    if inspection.budget.is_recorded:
+        raise UserError(
+            "Shortcuts are found by playing, and a recording cannot be played. Give a task, or use `forecast`."
+        )
+    inspection.check_distinct(options.episodes)
     side_by_side = options.episodes or options.num_envs or BLOCK
     with inspection.opened(options, side_by_side, GAME_STEPS if distinct else None) as opened:
-        if isinstance(opened.task, Recorded):
-            raise UserError("Shortcuts are found by playing, and a recording cannot be played. Give a task.")
         trials = Trials(opened, options.episodes)
         looks = trials.looks(LOOKS, options.episodes or min(MOST_EPISODES, distinct or MOST_EPISODES))
         return trials.run(partial(_search, trials, looks, options, say))

@@ -1,0 +1,94 @@
+"""The policies on which the forecast is tested, and how to make those that are not shipped."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Callable, NamedTuple, Sequence
+
+import gymnasium
+import numpy as np
+
+from isaac_maskppo.contracts.machine import prepare_torch
+from isaac_maskppo.explain.adapters.opening import make_env
+
+HERE = "isaac_maskppo.bench.forecast_subjects"
+SEED = 0
+
+
+class Subject(NamedTuple):
+    family: str
+    keys: Sequence[str]  # as for `maskppo shortcuts`. {} stands for the benchmark's folder
+    episodes: int  # that are played with each change
+    train: Callable[[Path], None] | None = None  # given the file to save
+
+
+def as_pixels(env: gymnasium.Env) -> gymnasium.Env:
+    from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
+
+    return ImgObsWrapper(RGBImgPartialObsWrapper(env, tile_size=12))
+
+
+class CameraOnly(gymnasium.ObservationWrapper):
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        assert isinstance(env.observation_space, gymnasium.spaces.Dict)
+        self.observation_space = env.observation_space["camera"]
+
+    def observation(self, observation: dict[str, np.ndarray]) -> np.ndarray:
+        return observation["camera"]
+
+
+def _train_on_minigrid(env: str, steps: int, file: Path) -> None:
+    from stable_baselines3 import PPO
+
+    prepare_torch(SEED, False)
+    model = PPO("CnnPolicy", make_env(env, wrappers=[f"{HERE}:as_pixels"]), n_steps=512, n_epochs=4, seed=SEED)
+    model.learn(steps).save(file)
+
+
+def _train_to_grasp(file: Path) -> None:
+    from stable_baselines3 import PPO
+
+    from isaac_maskppo.bench.peer import ENVS, SETTINGS, GraspVecEnv
+
+    prepare_torch(SEED, False)
+    env = GraspVecEnv(SEED, ENVS)
+    spread = {"log_std_init": math.log(0.5)}
+    model = PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=SEED, policy_kwargs=spread, **SETTINGS)
+    model.learn(30_000).save(file)
+
+
+def _minigrid(name: str, steps: int) -> Subject:
+    env = f"minigrid:MiniGrid-{name}-v0"
+    keys = [f"policy=sb3:{{}}/{name}.zip", "task=Gym", f"task.id={env}", f"task.wrappers=[{HERE}:as_pixels]"]
+    return Subject("Stable-Baselines3", [*keys, "game_steps=50"], 64, partial(_train_on_minigrid, env, steps))
+
+
+def _atari(checkpoint: str) -> Subject:
+    return Subject("Atari", [f"checkpoint={{}}/{checkpoint}", "game_steps=400"], 12)
+
+
+GRASPERS = ("pretrained", *(f"pretrained-{kind}" for kind in ("ppo", "sealed", "robust", "any", "novel")))
+GAMES = ("Breakout", "MsPacman", "SpaceInvaders")
+SUBJECTS = {
+    **{name: Subject("our graspers", [f"checkpoint={name}"], 128) for name in GRASPERS},
+    **{game: _atari(f"{game}NoFrameskip-v4_Mask-A3C-double+ConvLSTM_best.dat") for game in GAMES},
+    "Empty-Random-6x6": _minigrid("Empty-Random-6x6", 10_000),
+    "Dynamic-Obstacles-Random-6x6": _minigrid("Dynamic-Obstacles-Random-6x6", 30_000),
+    "LavaGapS5": _minigrid("LavaGapS5", 30_000),
+    "grasping": Subject(
+        "Stable-Baselines3",
+        [
+            "policy=sb3:{}/grasping.zip",
+            "task=Gym",
+            "task.id=isaac_maskppo:PandaGraspDumbbell-v0",
+            f"task.wrappers=[{HERE}:CameraOnly]",
+            "num_envs=4",
+        ],
+        128,
+        _train_to_grasp,
+    ),
+    "act": Subject("LeRobot", ["policy=lerobot:{}/act", "task.sensors.size=96"], 128),
+}

@@ -1,0 +1,83 @@
+"""What a recording holds, and by which names: in an `.npz`, and in LeRobot's datasets and policies."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Callable, Generator, Mapping, NamedTuple, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .errors import UserError
+from .observation import BARE, LEAST_SIDE
+
+ACTION = "action"
+EPISODE = "episode"  # a number for each frame
+SEGMENTATION = "segmentation"
+INSTRUCTION = "<instruction>"  # in an observation but not in its space, for an agent that asks for it
+INSTRUCTION_BYTES = 2048
+STATE = "observation.state"
+ENVIRONMENT_STATE = "observation.environment_state"
+STATE_NAMES = (STATE, "agent_pos", "state")
+LEAST_WIDTH = 2  # LeRobot reads a vector of one number as a scalar, and then cannot train on it
+PADDING = "padding"  # the name of a zero that makes up that width
+Shapes = Mapping[str, Sequence[int]]
+Stream = Generator[np.ndarray, None, None]
+
+
+class Column(NamedTuple):
+    shape: tuple[int, ...]  # of a row
+    dtype: np.dtype
+    read: Callable[[Sequence[int]], Stream]  # the rows of those frames, whose numbers rise
+
+
+class Store(NamedTuple):
+    """A recording that is open, and not yet read."""
+
+    path: Path
+    columns: Mapping[str, Column]
+    episodes: Sequence[range] | None  # their frames. None: it is one camera's footage, of a length not yet known
+    fps: float = 0.0  # zero where it states none
+    instructions: Sequence[str] = ()  # the task in words, for each episode
+    faults: Sequence[str] = ()  # that a reader must know of
+    uneven: Sequence[str] = ()  # arrays that are no columns
+
+
+def as_text_row(text: str) -> Tensor:
+    """Padded bytes, so that it can travel in a batch."""
+    if len(encoded := text.encode()) > INSTRUCTION_BYTES:
+        raise UserError(f"A task's text has {len(encoded):,} bytes. Shorten it to {INSTRUCTION_BYTES:,}.")
+    return torch.frombuffer(bytearray(encoded.ljust(INSTRUCTION_BYTES, b"\0")), dtype=torch.uint8)
+
+
+def text_of(row: Tensor) -> str:
+    return row.cpu().numpy().tobytes().rstrip(b"\0").decode()
+
+
+def is_picture(shape: Sequence[int]) -> bool:
+    return len(shape) >= 2 and sorted(shape)[-2] >= LEAST_SIDE
+
+
+def lerobot_features(shapes: Shapes) -> dict[str, list[str]]:
+    """The parts of an observation that go into each feature, named as by LeRobot's own `preprocess_observation`.
+
+    Without a part that is plainly the state, that is all the vectors side by side.
+    """
+    features = {_picture_feature(name): [name] for name, shape in shapes.items() if is_picture(shape)}
+    vectors = [name for name, shape in shapes.items() if not is_picture(shape)]
+    of_environment = [name for name in vectors if name in (ENVIRONMENT_STATE, "environment_state")]
+    others = [name for name in vectors if name not in of_environment]
+    state = [name for name in others if name in STATE_NAMES][:1] or others
+    features.update({name if name.startswith("observation.") else f"observation.{name}": [name] for name in vectors})
+    features = {feature: parts for feature, parts in features.items() if parts[0] not in state}
+    return {**features, STATE: state} if state else features
+
+
+def _picture_feature(name: str) -> str:
+    if name.startswith("observation."):
+        return name
+    if name in (BARE, "pixels"):
+        return "observation.image"
+    path = name.split("/")
+    return f"observation.images.{'_'.join(path[1:] if path[0] == 'pixels' else path)}"

@@ -1,0 +1,1 @@
+"""What will break a policy, from a recording alone."""
