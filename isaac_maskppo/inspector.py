@@ -20,6 +20,8 @@ from isaac_maskppo.explain.adapters.stores import is_recording
 from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explain_episodes, plan_episodes
+from isaac_maskppo.explain.forecast.procedure import ForecastOptions, forecast
+from isaac_maskppo.explain.forecast.result import ForecastResult
 from isaac_maskppo.explain.frames import Intent
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps_by
@@ -27,6 +29,7 @@ from isaac_maskppo.explain.options import PartOptions, PictureOptions, PlayOptio
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, find_shortcuts
 from isaac_maskppo.reports import audit as audit_report
+from isaac_maskppo.reports import forecast as forecast_report
 from isaac_maskppo.reports import shortcuts as shortcuts_report
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
 from isaac_maskppo.reports.outputs import check_folder, output_folder
@@ -34,7 +37,7 @@ from isaac_maskppo.reports.tables import notable
 
 
 class Inspector:
-    """The maps, pages, audit and shortcuts of any policy. docs/inspect.md lists the kinds of policy and environment.
+    """The maps, pages, audit, shortcuts and forecast of any policy. docs/inspect.md lists the kinds that it takes.
 
     Args:
         policy: A torch module, a function of numpy batches, a Stable-Baselines3 model, an rl-games player, a
@@ -157,6 +160,21 @@ class Inspector:
         """
         return run_shortcuts(self._on(None, keys), ShortcutOptions.parse(_for_output(out, keys)), out)
 
+    def forecast(
+        self, out: str | Path | None = None, recording: str | Path | None = None, **keys: object
+    ) -> ForecastResult:
+        """Says what will break the policy, by how far each change moves its actions on a recording.
+
+        Args:
+            out: The folder for `forecast.html`, and its chart and tables. None writes nothing.
+            recording: A video, folder of frames, `.npz` or LeRobot dataset, if the inspector was given an environment.
+            **keys: Those of `maskppo forecast`, such as `factors`, `frames` and `fail_under`.
+
+        Returns:
+            What `forecast.json` holds. Each of its `factors` has a `call`: `safe`, `breaks` or `unsure`.
+        """
+        return run_forecast(self._on(recording, keys), ForecastOptions.parse(_for_output(out, keys)), out)
+
     def _on(self, recording: str | Path | None, keys: dict[str, object]) -> Inspection:
         """It takes `channels` and `fit` out of `keys`."""
         told = {key: keys.pop(key) for key in PictureOptions.model_fields if key in keys}
@@ -230,6 +248,18 @@ def run_shortcuts(inspection: Inspection, options: ShortcutOptions, out: str | P
     if out:
         print(f"\nWrote {out}/shortcuts.html and shortcuts.json")
     print(f"\n{shortcuts_report.shortcuts_as_text(found.result)}")
+    return found.result
+
+
+def run_forecast(inspection: Inspection, options: ForecastOptions, out: str | Path | None) -> ForecastResult:
+    """`forecast`, printed, and written into `out` unless that is None."""
+    with _draft(out, forecast_report.FILES, options) as folder:
+        found = forecast(inspection, options)
+        if folder:
+            forecast_report.write_forecast(folder, inspection.name, found)
+    if out:
+        print(f"\nWrote {out}/forecast.html and forecast.json")
+    print(f"\n{forecast_report.forecast_as_text(found.result)}")
     return found.result
 
 

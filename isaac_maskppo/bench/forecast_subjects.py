@@ -90,5 +90,5 @@ SUBJECTS = {
         128,
         _train_to_grasp,
     ),
-    "act": Subject("LeRobot", ["policy=lerobot:{}/act", "task.sensors.size=96"], 128),
+    "act": Subject("LeRobot", ["policy=lerobot:{}/act", "task.sensors.size=64"], 128),
 }

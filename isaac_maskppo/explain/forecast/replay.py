@@ -49,9 +49,9 @@ def replay(
     recording: Recording,
     stretches: Sequence[Stretch],
     changes: Changes,
-    progress: Callable[[], object] = lambda: None,
+    progress: Callable[[int], None] = lambda done: None,
 ) -> Replayed:
-    """`agent` gives every variant of a frame the same random numbers. `progress` is called for each frame."""
+    """`agent` gives every variant of a frame the same random numbers. `progress` gets the frames done."""
     stretch_of = {(one.episode, step): number for number, one in enumerate(stretches) for step in one.steps}
     before = agent.history if isinstance(agent, Chunked) else 1  # one more than it needs, for a delay
     edits = {UNCHANGED: None, **{name: make() for name, make in changes.items()}}
@@ -72,7 +72,7 @@ def replay(
         rows.append([row for batch in batches for row in batch.answer(variants)])
         moments.append((stretch_of[last], episode, step))
         recorded.append(action)
-        progress()
+        progress(len(rows))
     answers = {name: _stacked([row[place] for row in rows], rows[0][0]) for place, name in enumerate(edits)}
     actions = np.array(recorded).reshape(len(rows), -1) if recording.has_actions else None
     stretch, episodes, steps = np.array(moments).T

@@ -1,0 +1,21 @@
+"""`maskppo forecast`: says what will break a policy, from a recording alone."""
+
+from __future__ import annotations
+
+from typing import Optional, Sequence
+
+from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
+from isaac_maskppo.cli.shortcuts import EXIT_STATUS
+from isaac_maskppo.explain.forecast.procedure import ForecastOptions
+from isaac_maskppo.explain.options import PictureOptions
+from isaac_maskppo.inspector import run_forecast
+
+
+class ForecastSettings(ForecastOptions, AnyPolicySettings, PictureOptions):
+    recording: Optional[str]
+
+
+def main(arguments: Sequence[str]) -> int:
+    settings, invocation = read_command("forecast", ForecastSettings, arguments)
+    result = run_forecast(inspection_of(settings, invocation, settings.recording), settings, settings.needed_out)
+    return 0 if settings.fail_under is None else EXIT_STATUS[result["outcome"]]
