@@ -15,6 +15,7 @@ from isaac_maskppo.contracts.importing import EXTRAS
 ASKS_FOR = [
     ("atari", ["eval", "task=Atari", "policy=still"]),
     ("atari", ["train", "task=Atari", "task.game=Pong"]),
+    ("lerobot", ["record", "policy=teacher", "out=demos"]),
     ("meshes", ["eval", "policy=still", "+task.objects.brick.mesh=brick.stl"]),
     ("onnx", ["export", "checkpoint=pretrained", "out=agent.onnx"]),
     ("onnx", ["eval", "policy=agent.onnx"]),
@@ -49,14 +50,14 @@ def test_a_checkpoint_is_packed_without_onnx(plain_install, tmp_path):
     assert (tmp_path / "agent.pth").exists()
 
 
-def test_the_advice_names_real_extras_and_all_has_each(monkeypatch):
+def test_the_advice_names_real_extras_and_all_has_each_but_lerobot(monkeypatch):
     monkeypatch.chdir(ROOT)
     stated = {}
     monkeypatch.setattr("setuptools.setup", lambda **keywords: stated.update(keywords))
     runpy.run_path("setup.py")
     extras = stated["extras_require"]
     assert set(extras) == {*EXTRAS, "all", "dev"}
-    assert set(extras["all"]) == {one for name in EXTRAS for one in extras[name]}
+    assert set(extras["all"]) == {one for name in EXTRAS.keys() - {"lerobot"} for one in extras[name]}
 
 
 @pytest.mark.parametrize(("loaded", "is_frozen"), [("triton", False), ("another", True)])

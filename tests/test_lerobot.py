@@ -206,7 +206,7 @@ def test_the_manuals_sequence_runs_from_end_to_end(tmp_path, monkeypatch, capsys
     text = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/lerobot.md").read_text(), re.DOTALL))
     tiny = {
         "record": ["episodes=8"],
-        "lerobot-train": ["--steps=2", "--batch_size=2"],
+        "lerobot-train": ["--steps=2", "--batch_size=2", "--policy.pretrained_backbone_weights=null"],
         "eval": ["episodes=2"],
         "explain": ["episodes=1", "methods=[attention]"],
         "audit": ["episodes=2", "methods=[attention]"],

@@ -21,6 +21,8 @@ TINY = {
     "explain": [*ONE, "methods=[mask]", "video=none"],
     "audit": [*ONE, "methods=[mask]", "checks=[localisation]"],
     "shortcuts": ["episodes=2", "factors=[grey]"],
+    "record": ["episodes=2"],
+    "forecast": ["factors=[grey]"],
     "compare": [*ONE, "checks=[localisation]"],
     "quiz": ["episodes=4"],
     "intent": [*ONE, "intent.fit_episodes=2", "intent.check_episodes=0", "intent.branch_states=0"],
@@ -44,6 +46,7 @@ EXCEPTIONS = {
     "answers=": ["episodes"],
 }
 ELSEWHERE = {
+    "lerobot": "test_lerobot runs that page, with the real LeRobot",
     "maskppo doctor": "test_isaacgym runs it",
     "maskppo isaacgymenvs": "test_isaacgymenvs runs it, on Python 3.8",
     "sim=isaacgym": "test_isaacgym runs it, over the double",

@@ -15,7 +15,7 @@ from isaac_maskppo.explain.intervals import mean_interval
 
 
 class Yardstick:
-    """`outputs` has (M, D) for each change, a row for each frame. Whole numbers are choices, which differ or do not."""
+    """`outputs` has (M, D) for each change, a row for each frame. Choices either differ or do not."""
 
     def __init__(self, replayed: Replayed, outputs: Mapping[str, np.ndarray], are_choices: bool) -> None:
         self._replayed = replayed
@@ -96,15 +96,16 @@ def _are_whole(numbers: np.ndarray) -> bool:
 
 
 def _as_recorded(actions: np.ndarray, replayed: Replayed) -> np.ndarray:
-    """A recording has no action space, but its actions show whether these are logits, and where they are clipped."""
+    """Without an action space, the recorded actions show whether these are logits or chunks, and where they are clipped."""
     recorded, plain = replayed.recorded, replayed.answers[UNCHANGED].action
     if recorded is None or _are_whole(plain):
         return actions
     if _are_whole(recorded) and recorded.shape[1] == 1 < actions.shape[1]:
         choices = actions.argmax(1)[:, None]
         return choices if np.isfinite(actions).all() else np.where(np.isfinite(actions[:, :1]), choices, math.nan)
-    if recorded.shape != actions.shape:
+    if actions.shape[1] % recorded.shape[1]:
         return actions
+    actions = actions[:, : recorded.shape[1]]  # of a chunk, the first step is played
     # Only a bound that several actions sit on is the environment's. Any other is merely the furthest that was seen.
     low, high = (
         np.where((recorded == end).sum(0) > 1, end, otherwise)
