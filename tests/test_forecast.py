@@ -132,7 +132,9 @@ def test_thresholds_follow_the_share_that_is_asked_for():
     cases = [{"ci95": [shift - 0.01, shift + 0.01], "kept": 1 - shift} for shift in np.arange(0.05, 1, 0.1)]
     for share in (0.3, 0.8):
         thresholds = thresholds_for(cases, share)
-        assert [call_of(one, thresholds) for one in cases] == ["safe" if one["kept"] > share else "breaks" for one in cases]
+        assert [call_of(one, thresholds) for one in cases] == [
+            "safe" if one["kept"] > share else "breaks" for one in cases
+        ]
         assert call_of({"ci95": [0.9 - share, 1.1 - share]}, thresholds) == "unsure"
     assert call_of({"ci95": [0.0, 0.0]}, thresholds_for(shipped_record()["cases"], 1)) == "safe"
 
@@ -147,7 +149,13 @@ def test_the_shipped_record_is_what_its_cases_give():
 
 def test_the_command_has_three_exit_statuses_and_needs_a_recording(tmp_path, refused):
     assert "Give recording=" in refused("forecast", "checkpoint=pretrained", "out=out")
-    given = ["forecast", "policy=test_forecast:steering", f"recording={steered(tmp_path)}", "out=out", "fail_under=0.75"]
+    given = [
+        "forecast",
+        "policy=test_forecast:steering",
+        f"recording={steered(tmp_path)}",
+        "out=out",
+        "fail_under=0.75",
+    ]
     assert [main([*given, more]) for more in ("factors=[blur]", "factors=[grey]", "episodes=4")] == [0, 2, 3]
     with pytest.raises(UserError, match="has 16 episodes"):
         Inspector(steering, tmp_path / "run.npz").forecast(episodes=17)

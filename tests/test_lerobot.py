@@ -67,7 +67,9 @@ def saved(dataset, tmp_path_factory):
         if not (root / name).exists():
             kind, sizes = KINDS[name]
             meta = LeRobotDatasetMetadata("local/recording", dataset)
-            config = make_policy_config(kind, device="cpu", pretrained_backbone_weights=None, push_to_hub=False, **sizes)
+            config = make_policy_config(
+                kind, device="cpu", pretrained_backbone_weights=None, push_to_hub=False, **sizes
+            )
             torch.manual_seed(0)
             policy = make_policy(config, ds_meta=meta)
             for part in (policy, *make_pre_post_processors(config, dataset_stats=meta.stats)):
@@ -135,7 +137,9 @@ def test_every_variant_of_a_frame_gets_the_same_noise_in_one_batch(saved):
         probe = opened.probes(opened.task.reset()["obs"], None)[0]
         assert checked({"checked": opened.checked()}, REPEATABLE)["outcome"] == "repaired"
     assert not probe.agent.row_by_row
-    torch.testing.assert_close(probe.respond(probe.image.expand(3, -1, -1, -1)).scores, probe.respond().scores.expand(3, -1))
+    torch.testing.assert_close(
+        probe.respond(probe.image.expand(3, -1, -1, -1)).scores, probe.respond().scores.expand(3, -1)
+    )
     played = [opened.agent.respond(probe.obs, None).action for _ in range(2)]
     assert not torch.equal(*played)
 

@@ -85,7 +85,9 @@ def test_what_is_recorded_is_what_the_policy_saw_and_did_and_no_episode_of_evalu
     arrays = np.load(out)
     assert arrays["episode"].tolist() == [0] * 12 + [1] * 12 + [2] * 12
     assert arrays["segmentation"].shape == (36, 128, 128) and arrays["segmentation"].any()
-    maskppo("explain", "checkpoint=pretrained-ppo", f"recording={out}", "methods=[mask]", "video=none", f"out={tmp_path}")
+    maskppo(
+        "explain", "checkpoint=pretrained-ppo", f"recording={out}", "methods=[mask]", "video=none", f"out={tmp_path}"
+    )
     assert len(read_json(tmp_path / "explain.json")["episodes"]) == 3
     again = np.load(tmp_path / "episode_2.npz")["action"].clip(-1, 1)
     assert np.allclose(again, arrays["action"][24:], atol=1e-4)
@@ -148,7 +150,11 @@ def dataset(tmp_path):
         "fps": 10,
         "data_path": "data/{chunk_index}-{file_index}.parquet",
         "video_path": "videos/{video_key}-{chunk_index}-{file_index}.mp4",
-        "features": {name: {"dtype": "video"}, "observation.state": {**vector, "names": ["x", "padding"]}, "action": vector},
+        "features": {
+            name: {"dtype": "video"},
+            "observation.state": {**vector, "names": ["x", "padding"]},
+            "action": vector,
+        },
     }
     (root / "meta/info.json").write_text(json.dumps(info))
     return root
@@ -159,7 +165,12 @@ def test_a_lerobot_dataset_gives_cameras_state_actions_and_text_by_the_policys_n
     recording = Recording(open_store(dataset), wanted, None, {})
     recording.give_instructions()
     rows = list(recording.rows({0: [2], 1: [0, 1], 3: [3]}))
-    assert recording.lengths == LENGTHS and [row.obs["joints"].tolist() for row in rows] == [[[2]], [[3]], [[4]], [[13]]]
+    assert recording.lengths == LENGTHS and [row.obs["joints"].tolist() for row in rows] == [
+        [[2]],
+        [[3]],
+        [[4]],
+        [[13]],
+    ]
     assert [round(row.obs["wrist"].float().mean().item() / 16) for row in rows] == [2, 3, 4, 13]
     assert rows[3].action.tolist() == [0.5, 1] and bytes(rows[3].obs["<instruction>"][0, :15]) == b"Pick up cube 3\0"
 

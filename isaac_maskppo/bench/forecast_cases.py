@@ -5,17 +5,24 @@ from __future__ import annotations
 import json
 import tempfile
 from pathlib import Path
+from typing import Mapping
 
 import numpy as np
+import torch
+from scipy.special import softmax
 
 from isaac_maskppo.bench.forecast_subjects import SUBJECTS
 from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
 from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.player import Player
+from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.collection import collect
+from isaac_maskppo.explain.forecast.calls import Case
 from isaac_maskppo.explain.forecast.moments import STRETCHES
-from isaac_maskppo.explain.forecast.replay import Replayed, replay
+from isaac_maskppo.explain.forecast.replay import UNCHANGED, Replayed, replay
+from isaac_maskppo.explain.forecast.result import Shift
 from isaac_maskppo.explain.forecast.setting import Setting, set_up
+from isaac_maskppo.explain.forecast.shift import Yardstick
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES
@@ -23,6 +30,44 @@ from isaac_maskppo.explain.shortcuts.factors import build_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 from isaac_maskppo.reports.recording_files import write_npz
+
+SHIPPED = "shift"
+DIGITS = 4
+
+
+class Regret(Yardstick):
+    """Of choices: how much less likely the other is than the policy's own, on the unchanged frame."""
+
+    def __init__(self, replayed: Replayed, outputs: Mapping[str, np.ndarray]) -> None:
+        super().__init__(replayed, outputs, by_stage=False)
+        self._chances = softmax(replayed.answers[UNCHANGED].scores, 1)
+
+    def distances(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return self._chances.max(1) - np.take_along_axis(self._chances, other, 1)[:, 0]
+
+
+def cases_of(folder: Path, name: str) -> list[Case]:
+    """The forecast is the default one, of other episodes than those that are scored."""
+    scores = played(folder, name)
+    inspection, _ = _loaded(folder, name)
+    with inspection.watching(folder / f"{name}.npz").opened(PlayOptions(), 1) as opened:
+        assert isinstance(opened.task, Recording)
+        setting = set_up(opened, None, None, None, None)
+        replayed = replay(opened.steady_agent, opened.task, setting.stretches, setting.changes)
+        shipped = Yardstick.of(replayed, opened.agent)
+        others = _other_measures(replayed, shipped)
+        return [
+            {
+                "family": SUBJECTS[name].family,
+                "policy": name,
+                "factor": factor,
+                "kept": round(scores[factor] / scores[UNDISTURBED.name], DIGITS),
+                **_rounded(shipped.shift(factor)),
+                "pixels": round(_pixels_moved(opened, setting, factor), DIGITS),
+                "others": {measure: _rounded(other.shift(factor)) for measure, other in others.items()},
+            }
+            for factor in setting.factors
+        ]
 
 
 def played(folder: Path, name: str) -> dict[str, float]:
@@ -36,15 +81,35 @@ def played(folder: Path, name: str) -> dict[str, float]:
             episodes = collect(opened.task, Player(opened.agent), STRETCHES, settings.seed, Path(scratch))
             write_npz(folder / f"{name}.npz", episodes)
             write_json(file, _scores(opened, subject.episodes))
-    return json.loads(file.read_bytes())
+    scores: dict[str, float] = json.loads(file.read_bytes())
+    print(f"{name} scores {scores[UNDISTURBED.name]:.2f}.", flush=True)
+    return scores
 
 
-def replayed(folder: Path, name: str) -> tuple[Inspection, Setting, Replayed]:
-    """As by default in `maskppo forecast`, of the recording that `played` made."""
-    inspection, _ = _loaded(folder, name)
-    with inspection.watching(folder / f"{name}.npz").opened(PlayOptions(), 1) as opened:
-        setting = set_up(opened, None, None, None, None)
-        return opened, setting, replay(opened.steady_agent, opened.task, setting.stretches, setting.changes)
+def _other_measures(replayed: Replayed, shipped: Yardstick) -> dict[str, Yardstick]:
+    """The last two differ from the shipped one only for choices."""
+    chances = {name: softmax(answers.scores, 1) for name, answers in replayed.answers.items()}
+    return {
+        "always by stage": Yardstick(replayed, shipped.outputs, by_stage=True),
+        "never by stage": Yardstick(replayed, shipped.outputs, by_stage=False),
+        "chances": Yardstick(replayed, chances, by_stage=False) if shipped.are_choices else shipped,
+        "regret": Regret(replayed, shipped.outputs) if shipped.are_choices else shipped,
+    }
+
+
+def _rounded(found: Shift) -> Shift:
+    assert found["shift"] is not None and found["ci95"]
+    return {"shift": round(found["shift"], DIGITS), "ci95": [round(end, DIGITS) for end in found["ci95"]]}
+
+
+def _pixels_moved(inspection: Inspection, setting: Setting, factor: str) -> float:
+    assert isinstance(inspection.task, Recording)
+    edit, moves = setting.changes[factor](), []
+    assert edit is not None
+    for row in inspection.task.rows({one.episode: range(one.steps[-1] + 1) for one in setting.stretches[:4]}):
+        changed = edit(row.obs, torch.tensor([row.step]))
+        moves += [np.abs(one.shown(changed, 0) / 255 - one.shown(row.obs, 0) / 255).mean() for one in inspection.grids]
+    return float(np.mean(moves))
 
 
 def _loaded(folder: Path, name: str) -> tuple[Inspection, AnyPolicySettings]:

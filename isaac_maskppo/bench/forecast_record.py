@@ -6,7 +6,6 @@ OUT.json is the record that `maskppo forecast` makes its calls by, which ships a
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Sequence
 
 import numpy as np
@@ -32,7 +31,7 @@ def benchmark(folder: str, out: str | None = None) -> None:
     print(text_table(record_table(tallies).rows))
     for family in (*dict.fromkeys(one["family"] for one in cases), None):
         chosen = best_measure([one for one in cases if one["family"] != family])
-        print(f"{f'Without {family}' if family else 'Over all'}, the best measure is of the {chosen}.")
+        print(f"{f'Without {family}' if family else 'Over all'}, the best measure is “{chosen}”.")
 
 
 def held_out(cases: Sequence[Case]) -> list[Tally]:

@@ -10,10 +10,12 @@ from typing import Callable, NamedTuple, Sequence
 import gymnasium
 import numpy as np
 
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.machine import prepare_torch
 from isaac_maskppo.explain.adapters.opening import make_env
 
 HERE = "isaac_maskppo.bench.forecast_subjects"
+ATARI_FILE = "{}NoFrameskip-v4_Mask-A3C-double+ConvLSTM_best.dat"
 SEED = 0
 
 
@@ -74,7 +76,7 @@ GRASPERS = ("pretrained", *(f"pretrained-{kind}" for kind in ("ppo", "sealed", "
 GAMES = ("Breakout", "MsPacman", "SpaceInvaders")
 SUBJECTS = {
     **{name: Subject("our graspers", [f"checkpoint={name}"], 128) for name in GRASPERS},
-    **{game: _atari(f"{game}NoFrameskip-v4_Mask-A3C-double+ConvLSTM_best.dat") for game in GAMES},
+    **{game: _atari(ATARI_FILE.format(game)) for game in GAMES},
     "Empty-Random-6x6": _minigrid("Empty-Random-6x6", 10_000),
     "Dynamic-Obstacles-Random-6x6": _minigrid("Dynamic-Obstacles-Random-6x6", 30_000),
     "LavaGapS5": _minigrid("LavaGapS5", 30_000),
@@ -92,3 +94,10 @@ SUBJECTS = {
     ),
     "act": Subject("LeRobot", ["policy=lerobot:{}/act", "task.sensors.size=64"], 128),
 }
+
+
+def check_files(folder: Path) -> None:
+    """Those that the benchmark cannot make."""
+    for name in (*(ATARI_FILE.format(game) for game in GAMES), "act"):
+        if not (folder / name).exists():
+            raise UserError(f"{folder} lacks {name}. docs/results.md says where it comes from.")

@@ -99,7 +99,10 @@ def write_forecast(out: Path, name: str, found: Forecast) -> None:
             "episode": one.episode,
             "step": one.step,
             "sides": [
-                {"action": _action(action), "pictures": {cam: picture_uri(two[side]) for cam, two in one.pictures.items()}}
+                {
+                    "action": _action(action),
+                    "pictures": {cam: picture_uri(two[side]) for cam, two in one.pictures.items()},
+                }
                 for side, action in enumerate(one.actions)
             ],
         }

@@ -92,7 +92,9 @@ def _replayed(inspection: Inspection, setting: Setting) -> Replayed:
 
 def _result(inspection: Inspection, setting: Setting, yardstick: Yardstick, fail_under: float | None) -> ForecastResult:
     record = shipped_record()
-    usual, asked = (thresholds_for(record["cases"], share) for share in (KEPT, KEPT if fail_under is None else fail_under))
+    usual, asked = (
+        thresholds_for(record["cases"], share) for share in (KEPT, KEPT if fail_under is None else fail_under)
+    )
     likeness = _likeness(yardstick)
     doubts = _doubts(setting, yardstick, likeness)
 
@@ -169,4 +171,6 @@ def _example(inspection: Inspection, setting: Setting, replayed: Replayed, name:
     assert edit is not None
     changed = [edit(obs, torch.tensor([time])) for time, obs in enumerate(frames)]  # a delay needs the one before
     pictures = {one.name: (one.shown(frames[-1], 0), one.shown(changed[-1], 0)) for one in inspection.grids}
-    return Example(episode, step, pictures, (replayed.answers[UNCHANGED].action[row], replayed.answers[name].action[row]))
+    return Example(
+        episode, step, pictures, (replayed.answers[UNCHANGED].action[row], replayed.answers[name].action[row])
+    )

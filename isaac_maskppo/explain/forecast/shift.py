@@ -15,16 +15,21 @@ from isaac_maskppo.explain.intervals import mean_interval
 
 
 class Yardstick:
-    """`outputs` has (M, D) for each change, a row for each frame. Choices either differ or do not."""
+    """`outputs` has (M, D) for each change, a row for each frame."""
 
-    def __init__(self, replayed: Replayed, outputs: Mapping[str, np.ndarray], are_choices: bool) -> None:
+    def __init__(self, replayed: Replayed, outputs: Mapping[str, np.ndarray], by_stage: bool) -> None:
+        """With `by_stage`, a frame is compared with those as far along the other stretches, and else with any."""
+        self.outputs = outputs
+        self.are_choices = _are_whole(outputs[UNCHANGED])
         self._replayed = replayed
-        self._outputs = outputs
-        self._are_choices = are_choices
+        self._by_stage = by_stage
 
     @classmethod
     def of(cls, replayed: Replayed, agent: Agent) -> Yardstick:
-        """Of the action as it would be played."""
+        """Of the action as it would be played.
+
+        An arm's positions differ far more along an episode than they may err, so those are compared by stage.
+        """
 
         def planned(answers: Answers) -> np.ndarray:
             assert isinstance(agent, Chunked)
@@ -35,16 +40,16 @@ class Yardstick:
 
         read = planned if isinstance(agent, Chunked) else played
         outputs = {name: read(answers) for name, answers in replayed.answers.items()}
-        return cls(replayed, outputs, _are_whole(outputs[UNCHANGED]))
+        return cls(replayed, outputs, by_stage=not _are_whole(outputs[UNCHANGED]))
 
     def moves(self, change: str) -> np.ndarray:
         """(M,): infinite where the output is not finite."""
-        return self._distances(self._outputs[change], self._outputs[UNCHANGED])
+        return self.distances(self.outputs[UNCHANGED], self.outputs[change])
 
     @cached_property
     def spread(self) -> np.ndarray:
-        """(M,): the mean distance to the other stretches' outputs, at the same stage of each."""
-        plain = self._outputs[UNCHANGED]
+        """(M,): the mean distance to the other stretches' outputs."""
+        plain = self.outputs[UNCHANGED]
         return self._to_peers(plain, plain)
 
     def shift(self, change: str) -> Shift:
@@ -65,28 +70,29 @@ class Yardstick:
         own = _as_recorded(self._replayed.answers[UNCHANGED].action, self._replayed)
         if own.shape != recorded.shape:
             return math.inf
-        gap, by_chance = float(self._distances(own, recorded).mean()), float(self._to_peers(own, recorded).mean())
+        gap, by_chance = float(self.distances(own, recorded).mean()), float(self._to_peers(own, recorded).mean())
         return gap / by_chance if gap else 0.0
 
-    def _distances(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        found = (one != other).mean(1) if self._are_choices else np.linalg.norm(one - other, axis=1)
-        return np.where(np.isfinite(one).all(1), found, math.inf)
+    def distances(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """(M,), row by row. Choices either differ or do not."""
+        found = (own != other).mean(1) if self.are_choices else np.linalg.norm(own - other, axis=1)
+        return np.where(np.isfinite(other).all(1), found, math.inf)
 
     def _to_peers(self, own: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return np.mean([self._distances(own, others[rows]) for rows in self._peers], 0)
+        return np.mean([self.distances(own, others[rows]) for rows in self._peers], 0)
 
     @cached_property
     def _peers(self) -> list[np.ndarray]:
-        """(M,) each: for every frame, one that is as far along another stretch. A lone stretch has its own others."""
-        stretch = self._replayed.stretch
+        """(M,) each: for every frame, one of another stretch. A lone stretch has only its own."""
+        stretch, random = self._replayed.stretch, np.random.default_rng(0)
         members = [np.flatnonzero(stretch == number) for number in np.unique(stretch)]
-        if len(members) == 1:
-            return [np.roll(members[0], len(stretch) // parts) for parts in (2, 3, 4)]
         peers = []
-        for offset in range(1, len(members)):
+        for offset in range(1, max(2, len(members))):
             rows = np.empty_like(stretch)
             for own, other in zip(members, [*members[offset:], *members[:offset]]):
-                rows[own] = other[((np.arange(len(own)) + 0.5) * len(other) / len(own)).astype(int)]
+                stages = (np.arange(len(own)) + 0.5) / len(own)
+                is_by_stage = self._by_stage and len(members) > 1
+                rows[own] = other[(len(other) * (stages if is_by_stage else random.random(len(own)))).astype(int)]
             peers.append(rows)
         return peers
 

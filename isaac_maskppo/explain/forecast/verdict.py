@@ -31,7 +31,9 @@ def _of_factors(result: ForecastResult) -> list[str]:
     words = {"breaks": "Expect it to break under", "safe": "Expect it to bear", "unsure": "The forecast is unsure of"}
     by_call = {call: [name for name, one in result["factors"].items() if one["call"] == call] for call in words}
     return [
-        f"{words[call]} {counted(len(names), 'change')}: {', '.join(names)}." for call, names in by_call.items() if names
+        f"{words[call]} {counted(len(names), 'change')}: {', '.join(names)}."
+        for call, names in by_call.items()
+        if names
     ]
 
 
