@@ -102,7 +102,7 @@ def _are_whole(numbers: np.ndarray) -> bool:
 
 
 def _as_recorded(actions: np.ndarray, replayed: Replayed) -> np.ndarray:
-    """Without an action space, the recorded actions show whether these are logits or chunks, and where they are clipped."""
+    """The recorded actions show whether these are logits or chunks, and where they are clipped."""
     recorded, plain = replayed.recorded, replayed.answers[UNCHANGED].action
     if recorded is None or _are_whole(plain):
         return actions
