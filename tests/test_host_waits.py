@@ -119,10 +119,10 @@ def test_an_epoch_never_waits(request, monkeypatch, backend, arguments):
     assert not agent.masked.agent.policy.linear.weight.equal(before)
 
 
-@pytest.mark.skipif(not is_installed("mujoco"), reason="needs Python 3.11")
 @pytest.mark.parametrize("recipe", ["paper", "quick"])
-def test_the_loss_compiles_as_one_graph_that_serves_every_step(monkeypatch, recipe):
-    agent, _ = started(monkeypatch, "sim=mujoco", f"recipe={recipe}", "precision=fp32")
+def test_the_loss_compiles_as_one_graph_that_serves_every_step(gymapi, monkeypatch, recipe):
+    """.ci/python38 runs this too, since torch 2.4 can trace less."""
+    agent, _ = started(monkeypatch, "sim=isaacgym", f"recipe={recipe}", "precision=fp32")
     graphs, compile_ = [], torch.compile
 
     def keep(graph, inputs):

@@ -73,6 +73,11 @@ def prepare_torch(seed: int, deterministic: bool) -> None:
         torch.use_deterministic_algorithms(True)
 
 
+def median_along(values: torch.Tensor, axis: int) -> torch.Tensor:
+    """On a GPU, torch's own has no deterministic kernel, and raises under `torch_deterministic`."""
+    return values.sort(axis).values.select(axis, (values.shape[axis] - 1) // 2)
+
+
 @contextmanager
 def subnormals_flushed() -> Iterator[None]:
     """Shut masks and gates give gradients below 1e-38, which on Intel's cores double the time of an update.

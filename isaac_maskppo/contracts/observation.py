@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Dict, List, Literal, Mapping, NamedTuple, Tuple, Union
+from dataclasses import dataclass
+from typing import Callable, Dict, List, Literal, Mapping, Tuple, Union
 
 import numpy as np
 import torch
@@ -50,7 +51,8 @@ def memory_rows(memory: Memory | None, rows: Rows) -> Memory | None:
     return None if memory is None else tuple(part[rows] for part in memory)
 
 
-class Camera(NamedTuple):
+@dataclass(frozen=True)  # torch 2.4 cannot compile the properties of a NamedTuple
+class Camera:
     """One picture of an observation: (H, W), or with channels before or after those, and perhaps frames before all."""
 
     name: str

@@ -25,6 +25,7 @@ from .grid import Grid
 from .observation import Observation, Record
 
 Info = Mapping[str, Tensor]  # a row for each environment
+FINAL = "final_obs/"  # in an `Info`, before the name of each part of the observation that a time-out ended in
 Intervention = Callable[[Observation, Tensor], Observation]  # also given each environment's steps into its episode
 USUAL_STEP_SECONDS = 0.1
 CUT_SHORT = "cut short"  # the outcome of an episode that a limit on its steps stopped, before it had one of its own

@@ -28,6 +28,8 @@ class ContrastScore(nn.Conv2d):
     Stored weights with one direction are those of a linear score. They load as they are, and score as they did.
     """
 
+    bias: nn.Parameter
+
     def __init__(self, channels: int) -> None:
         super().__init__(channels, DIRECTIONS, 1)
         self.bias = nn.Parameter(torch.zeros(1))
@@ -37,7 +39,7 @@ class ContrastScore(nn.Conv2d):
     def start_evenly(self) -> None:
         """No direction is favoured, so the first masks lie on all that is rare."""
         nn.init.orthogonal_(self.weight.view(DIRECTIONS, -1), FIRST_LENGTH / GAIN / math.sqrt(DIRECTIONS))
-        self.get_parameter("bias").fill_(FIRST_BIAS)
+        self.bias.fill_(FIRST_BIAS)
 
     def forward(self, maps: Tensor, reference: Tensor | None = None) -> Tensor:
         """Logits (B, cells) of `maps` (C, B, cells). The `reference` (C,) is by default each picture's mean cell."""
@@ -47,7 +49,7 @@ class ContrastScore(nn.Conv2d):
         along = (directions.to(maps.dtype) @ maps.flatten(1)).view(-1, *maps.shape[1:]).to(directions.dtype)
         usual = along.mean(2, keepdim=True) if reference is None else (directions @ reference)[:, None, None]
         squared = (along - usual).square().sum(0) + FLOOR
-        return squared.log() + 2 * squared.sqrt() + self.get_parameter("bias")
+        return squared.log() + 2 * squared.sqrt() + self.bias
 
     def _fit_stored_directions(self, stored: Mapping[str, Tensor], prefix: str, *_: object) -> None:
         """In place, since an optimiser may hold the parameter already."""

@@ -47,7 +47,8 @@ class LayoutCache:
         rows = chosen = send(envs, self._device)
         if self.retried(numbers).all():
             failures, episodes = self._tally.unbind(1)
-            shares = (failures / episodes.clamp(min=1) + SOLVED_WEIGHT).cumsum(0)
+            weights = failures / episodes.clamp(min=1) + SOLVED_WEIGHT
+            shares = (2**24 * weights).long().cumsum(0)  # a GPU's cumsum is deterministic only for integers
             chosen = torch.searchsorted(shares / shares[-1], send((envs + 0.5) / self._num_envs, self._device).float())
         self._playing[rows] = chosen
         half_angles, turn = self._turns(numbers) * math.pi / TURNS, np.zeros((len(envs), 1, 7), np.float32)

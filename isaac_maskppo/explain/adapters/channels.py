@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Sequence
 
 import torch
@@ -41,7 +42,7 @@ class Reading(NamedTuple):
 def read_camera(camera: Camera, seen: Footage, told: Channels | None, unstacked: Camera | None) -> Reading:
     """`told` is the user's word for a frame's channels, and `unstacked` the camera before a wrapper stacked it."""
     if told:
-        camera = camera._replace(known_channels=told)
+        camera = replace(camera, known_channels=told)
         if camera.own_axis % camera.depth:
             raise UserError(f"“{camera.name}” has {camera.own_axis} channels, so channels={told} cannot be right.")
     raw = torch.cat([_thinned(camera, frame) for frame in seen.frames])
@@ -52,7 +53,7 @@ def read_camera(camera: Camera, seen: Footage, told: Channels | None, unstacked:
         if unstacked and depth % unstacked.channels == 0:
             depth = unstacked.channels
         kind, is_sure = _kind(camera, raw, images, depth)
-        camera = camera._replace(known_channels=kind)
+        camera = replace(camera, known_channels=kind)
     by_frame = images.unflatten(1, (-1, camera.depth))
     camera = _with_range(camera, by_frame[:, :, :3])
     frames = by_frame.shape[1]
@@ -118,11 +119,11 @@ def _with_range(camera: Camera, light: Tensor) -> Camera:
     are_whole = bool((light == light.round()).all())
     fits = camera.low <= low and high <= camera.high and math.isfinite(camera.high - camera.low)
     if camera.kind == "depth" or (low < 0 and not fits):
-        return camera._replace(low=-math.inf, high=math.inf)
+        return replace(camera, low=-math.inf, high=math.inf)
     if low >= 0 and high <= 1 and (not fits or (camera.high > 1 and not are_whole)):
-        return camera._replace(low=0.0, high=1.0)
+        return replace(camera, low=0.0, high=1.0)
     if fits and (camera.high <= 255 or LOOSE * high > camera.high):
         return camera
     if are_whole and low >= 0:
-        return camera._replace(low=0.0, high=max(255.0, 2.0 ** math.ceil(math.log2(high + 1)) - 1))
-    return camera._replace(low=-math.inf, high=math.inf)
+        return replace(camera, low=0.0, high=max(255.0, 2.0 ** math.ceil(math.log2(high + 1)) - 1))
+    return replace(camera, low=-math.inf, high=math.inf)

@@ -15,7 +15,7 @@ from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.nesting import nested
 from isaac_maskppo.contracts.observation import ACTION_MASKS, Observation, Record, cameras_of, named
-from isaac_maskppo.contracts.task import CUT_SHORT, Info, Result, Sight
+from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Result, Sight
 from isaac_maskppo.explain.adapters.actions import resting, unpacked
 from isaac_maskppo.explain.adapters.arrays import Arrays, as_arrays, as_observation, as_tensor, stacked, usable_space
 from isaac_maskppo.explain.adapters.scripted import Random, Still
@@ -24,6 +24,7 @@ from isaac_maskppo.explain.evaluation import ScoredByReturn
 Infos = Dict[str, object]
 Segmentation = Union[str, Callable[[Arrays], Arrays]]  # a key of `info`, or a function of a batch of observations
 SUCCESS_KEYS = ("is_success", "success")
+FINAL_KEYS = ("final_obs", "final_observation")  # where a wrapper resets within the step
 USUAL_FPS = 10
 
 
@@ -87,6 +88,10 @@ class EnvironmentTask(ScoredByReturn, ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def _final_arrays(self) -> Arrays | None:
+        """The observations that the latest step ended in, before any new episode began."""
+        return None
+
     def give_action_masks(self) -> None:
         """From now on, as a part of each observation."""
         try:
@@ -119,6 +124,10 @@ class EnvironmentTask(ScoredByReturn, ABC):
         at_our_limit = ended & ~terminated & ~truncated
         columns = {"return": self._returns, "succeeded": self._succeeded, "ended": ended, "at_our_limit": at_our_limit}
         info = {name: torch.tensor(column) for name, column in {**columns, "time_outs": ended & ~terminated}.items()}
+        if info["time_outs"].any() and (final := self._final_arrays()) is not None:
+            parts = named(as_observation(final, self.observation_space, self.device))
+            info.update({FINAL + name: part for name, part in parts.items()})
+        info["time_outs"] = info["time_outs"].to(self.device)
         self._returns[ended], self.steps[ended], self._succeeded[ended], self._waiting[ended] = 0, 0, np.nan, True
         self.episode_numbers[ended] += self.num_envs
         self._start(np.flatnonzero(ended).tolist())
@@ -215,6 +224,7 @@ class SeparateEnvironments(EnvironmentTask):
         self.instruction = next((text for text in words if isinstance(text, str)), "")
         self._borrowed = borrowed
         self._latest: dict[int, tuple[object, Infos]] = {}
+        self._final: dict[int, object] = {}
 
     def close(self) -> None:
         for env in self._envs[self._borrowed :]:
@@ -228,6 +238,9 @@ class SeparateEnvironments(EnvironmentTask):
         rows, self._infos = zip(*(self._latest[env] for env in range(self.num_envs)))
         self._arrays = stacked(rows, self.observation_space)
 
+    def _final_arrays(self) -> Arrays:
+        return stacked([self._final.get(env, self._latest[env][0]) for env in range(self.num_envs)], self.observation_space)
+
     def _masks(self) -> object:
         return [env.get_wrapper_attr("action_masks")() for env in self._envs]
 
@@ -237,5 +250,6 @@ class SeparateEnvironments(EnvironmentTask):
             action = nested({path: part[env] for path, part in actions.items()}, self.action_space)
             obs, reward, terminated[env], truncated[env], info = self._envs[env].step(action)
             rewards[env] = float(reward)
+            self._final[env] = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), obs)
             self._latest[env] = obs, info.get("final_info") or info  # where a wrapper resets it within the step
         return Step(rewards, terminated, truncated, [self._latest[env][1] for env in range(self.num_envs)])

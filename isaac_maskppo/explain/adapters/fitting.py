@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
+from dataclasses import replace
 from typing import Iterable, Iterator, Literal, NamedTuple, Sequence
 
 import numpy as np
@@ -32,7 +33,7 @@ class Input(NamedTuple):
         if channels is None or not all(self.shape) or len(self.shape) < 3:
             return self
         camera = self.camera or Camera(name, tuple(side or 0 for side in self.shape))
-        return self._replace(camera=camera._replace(known_channels=channels))
+        return self._replace(camera=replace(camera, known_channels=channels))
 
 
 class Fitter:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+from dataclasses import replace
 from typing import Callable, Literal, NamedTuple, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from isaac_maskppo.contracts.machine import median_along
 from isaac_maskppo.contracts.observation import ACTION_MASKS, Camera, Observation, named, replaced
 from isaac_maskppo.contracts.task import Intervention
 from isaac_maskppo.explain.filters import blurred
@@ -44,7 +46,7 @@ class Disturbance(NamedTuple):
         light, rest = frames[:, :3], frames[:, 3:]
         light = self._scaled(light.flip(1), camera).flip(1) if camera.kind == "bgr" else self._scaled(light, camera)
         if camera.kind == "rgbd" and self.needs == "pixels":
-            rest = self._scaled(rest, camera._replace(low=-math.inf, high=math.inf))
+            rest = self._scaled(rest, replace(camera, low=-math.inf, high=math.inf))
         changed = torch.cat([light, rest], 1).reshape(images.shape)
         own = camera.read(obs)
         return changed.where(own.isfinite(), images) if own.is_floating_point() else changed
@@ -99,7 +101,7 @@ def _shift(frames: Tensor) -> Tensor:
 
 def _corners(frames: Tensor) -> Tensor:
     rows, columns = ((torch.arange(side) - (side - 1) / 2).abs() > (0.5 - CORNER) * side for side in frames.shape[2:])
-    usual = frames[:, :, ::4, ::4].flatten(2).median(2).values[..., None, None]
+    usual = median_along(frames[:, :, ::4, ::4].flatten(2), 2)[..., None, None]
     return torch.where((rows[:, None] & columns).to(frames.device), usual, frames)
 
 

@@ -58,9 +58,12 @@ class MjwarpSimulator(MujocoArrays):
 
         wp.config.log_level = wp.LOG_WARNING
         wp.init()
+        if self.device.type == "cuda" and not (wp.is_cuda_available() and wp.is_conditional_graph_supported()):
+            raise UserError(
+                "Warp cannot use this GPU. From version 1.18, its wheels on PyPI need driver 580 and a Turing GPU or "
+                "later. Update the driver, install Warp's +cu12 wheel (for CUDA 12.4 or later), or use sim=mujoco."
+            )
         self._warp_device = wp.get_device(str(self.device))
-        if self.device.type == "cuda" and not wp.is_conditional_graph_supported():
-            raise UserError("MuJoCo Warp needs a driver for CUDA 12.4 or later. Update it, or use sim=mujoco.")
         with self._in_warp():
             own_fields = (*FIELDS, *(OF_PROPS if props else ()))
             self._model = mjw.put_model(model, dict.fromkeys(own_fields, num_envs))

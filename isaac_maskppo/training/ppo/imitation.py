@@ -77,7 +77,8 @@ class Imitation:
         agent.update_lr(rate)
         agent.masked.set_step(agent.frame)
         updates = max(1, round(settings.replays * len(episodes.success) / settings.batch_episodes))
-        drawn = _emphasis(replay.success).multinomial(updates * settings.batch_episodes, True).view(updates, -1)
+        emphasis = _emphasis(replay.success).cpu()  # a GPU's draws with replacement are not deterministic
+        drawn = emphasis.multinomial(updates * settings.batch_episodes, True).view(updates, -1)
         noted = [self._learn(replay.rows(rows)) for rows in drawn]
         if self._network.windows:  # or nothing needs these pictures, whose targets are copied for every step
             agent.after_update(episodes.observations())

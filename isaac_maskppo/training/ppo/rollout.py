@@ -9,6 +9,8 @@ from rl_games.algos_torch.a2c_continuous import A2CAgent
 from rl_games.common.a2c_common import swap_and_flatten01
 from torch import Tensor
 
+from isaac_maskppo.contracts.observation import replaced
+from isaac_maskppo.contracts.task import FINAL
 from isaac_maskppo.training.ppo.observer import TrainingObserver
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 
@@ -73,7 +75,8 @@ class Rollout:
         agent.obs, rewards, agent.dones, infos = agent.env_step(result["actions"])
         shaped = agent.rewards_shaper(rewards)
         if agent.value_bootstrap and "time_outs" in infos:
-            shaped = shaped + agent.gamma * result["values"] * agent.cast_obs(infos["time_outs"])[:, None].float()
+            timed_out = agent.cast_obs(infos["time_outs"]).to(shaped)[:, None]
+            shaped = shaped + agent.gamma * timed_out * self._final_values(result, infos)
         stored.update_data("rewards", time, shaped)
 
         returns, lengths, going_on = agent.current_rewards + rewards, agent.current_lengths + 1, agent.dones == 0
@@ -83,6 +86,18 @@ class Rollout:
         self._records.append(StepRecord(~going_on, returns, lengths, kept_infos))
         if not isinstance(agent.algo_observer, TrainingObserver):  # somebody else's, who may look at the task itself
             agent.algo_observer.process_infos(infos, agent.dones.nonzero())
+
+    def _final_values(self, result: Mapping[str, Tensor], infos: Mapping[str, Tensor]) -> Tensor:
+        """(N, 1): of the observations that this step ended in. Where the task gives none, of those before it."""
+        agent = self._agent
+        final = {name[len(FINAL) :]: part for name, part in infos.items() if name.startswith(FINAL)}
+        if not final:
+            return result["values"]
+        agent.rnn_states = result["rnn_states"]
+        masks = agent.model.a2c_network.masks  # which a video shows for this step
+        values: Tensor = agent.get_values({"obs": replaced(agent.obs["obs"], final)})
+        agent.model.a2c_network.masks = masks
+        return values
 
     def _values_and_returns(self, critic: TrueCritic | None) -> tuple[Tensor, Tensor]:
         """(T, N, 1) each, by the critic that judges actions."""

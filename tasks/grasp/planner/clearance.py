@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from isaac_maskppo.contracts.machine import median_along
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.rotations import heading, quat_rotate
 from isaac_maskppo.tasks.grasp.planner.grasps import mirrored, moves_to
@@ -76,7 +77,7 @@ class ClearancePlanner:
         points = poses[:, :, None, :3] + quat_rotate(poses[:, :, None, 3:], outlines)  # (N, O, P, 3)
         own = outlines[rows, task.targets]
         half_length = torch.minimum(own[..., 0].amax(1), -own[..., 0].amin(1))
-        spare = (half_length - own[..., 1].abs().median(1).values).relu()  # a ball has no other place to hold it
+        spare = (half_length - median_along(own[..., 1].abs(), 1)).relu()  # a ball has no other place to hold it
         shares, turns = torch.cartesian_prod(
             poses.new_tensor(SHIFTS), math.pi / TURNS * torch.arange(TURNS).to(poses)
         ).T
