@@ -21,6 +21,7 @@ KINDS = {
     "matching": ({"size": "fast", "matching": True}, {**SQUARE, "camera": (47, 71, 3)}),
     "edges": ({"size": "fast", "edges": True}, SQUARE),
     "enlarged": ({"size": "fast", "least_side": 56}, {"camera": (19, 23, 3)}),
+    "shrunk": ({"size": "fast", "most_side": 56, "edges": True}, {"camera": (131, 160, 3)}),
     "two cameras": ({"size": "fast", "other_cameras": ["wrist"]}, {"camera": (64, 48, 3), "wrist": (24, 40, 3)}),
 }
 
@@ -98,7 +99,7 @@ def test_the_same_test_fails_for_a_soft_mask():
     assert policy.act(scenes(shapes, 1)).shown is None
 
 
-@pytest.mark.parametrize("kind", ["fast", "paper", "edges", "enlarged", "two cameras"])
+@pytest.mark.parametrize("kind", ["fast", "paper", "edges", "enlarged", "shrunk", "two cameras"])
 def test_shown_is_just_the_pixels_that_the_action_has_a_gradient_in(kind):
     policy, shapes = policy_of(kind, windows=3)
     obs = {key: (part / 255).requires_grad_() for key, part in noise(shapes, 8).items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Dict, List, Literal, Mapping, Optional, Sequence, Tuple
 
 import torch
@@ -34,6 +33,7 @@ from isaac_maskppo.models.mask_score import ContrastScore
 from isaac_maskppo.models.masked_branch import MaskedBranch
 from isaac_maskppo.models.matching import ColourMatching
 from isaac_maskppo.models.pooling_branch import PoolingBranch
+from isaac_maskppo.models.resizing import Resizing
 
 CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
 TARGET_CHANNELS = 32
@@ -59,6 +59,7 @@ class NetworkSettings(Settings):
     vectors: List[str] = []
     categories: Dict[str, Tuple[int, int]] = {}  # of the vectors that are a discrete choice: first value and count
     least_side: int = Field(0, ge=0, le=512)  # a picture whose longer side is shorter is enlarged, by a whole factor
+    most_side: int = Field(0, ge=0, le=8192)  # and one whose longer side is longer is shrunk. 0: none is
 
     _lower_size = field_validator("size", mode="before")(any_case)
 
@@ -86,12 +87,12 @@ class CameraNetwork(MaskedActorCritic):
         self.target_key = settings.target_key if settings.target_key in shapes else None
         seen = [self.camera_key, *settings.other_cameras]
         self._cameras = {key: _camera(key, shapes) for key in filter(None, (*seen, self.target_key))}
-        self._zooms = {
-            key: max(1, math.ceil(settings.least_side / max(one.size))) for key, one in self._cameras.items()
+        self._resizings = {
+            key: Resizing.of(one.size, settings.least_side, settings.most_side) for key, one in self._cameras.items()
         }
         fast = settings.size == "fast"
         layers, depth = FAST_LAYERS if fast else PAPER_LAYERS, settings.width or CHANNELS[settings.size]
-        self._grids = {key: _grid(self._cameras[key], self._zooms[key], layers) for key in seen}
+        self._grids = {key: self._resizings[key].grid(self._cameras[key].size, layers) for key in seen}
         self.grid = self._grids[self.camera_key]
         self.inputs = [*self._cameras, *settings.vectors]
         self._layers = layers
@@ -214,7 +215,7 @@ class CameraNetwork(MaskedActorCritic):
             images = images.float()
         if self._edges and key == self.camera_key:
             images = edges_of(images)
-        return images if self._zooms[key] == 1 else nn.functional.interpolate(images, scale_factor=self._zooms[key])
+        return self._resizings[key].resized(images)
 
 
 class GraspNetwork(CameraNetwork):
@@ -270,17 +271,6 @@ def _camera(key: str, shapes: Mapping[str, Sequence[int]]) -> Camera:
 
 def _is_colour(camera: Camera) -> bool:
     return camera.channels == 3
-
-
-def _grid(camera: Camera, zoom: int, layers: Sequence[tuple[int, int, int]]) -> Grid:
-    """In the picture's own pixels."""
-    height, width = camera.size
-    grid = Grid.behind((zoom * height, zoom * width), layers)
-    if min(grid.shape) < 1:
-        raise UserError(
-            f"The fast network needs images of 8 x 8 pixels or more, not {height} x {width}. Set least_side."
-        )
-    return grid if zoom == 1 else Grid(grid.shape, grid.stride / zoom, (grid.offset + 0.5) / zoom - 0.5, camera.size)
 
 
 def distinct_rows(batch: Tensor) -> tuple[Tensor, Tensor]:

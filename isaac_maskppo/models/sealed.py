@@ -107,12 +107,12 @@ class SealedNetwork(CameraNetwork):
 
     def _reach(self, key: str, axis: int) -> Tensor:
         """(cells, pixels) along one axis of a camera: true where the cell reads the pixel."""
-        zoom = self._zooms[key]
         first, last = receptive_fields(self.grids[key].shape[axis], self._layers)
+        pixels, resizing = torch.arange(self._cameras[key].size[axis]), self._resizings[key]
+        start, end = resizing.span_of(pixels)
         if self._edges and key == self.camera_key:
-            last = last + zoom  # an edge is the step to the next pixel
-        pixel = torch.arange(self._cameras[key].size[axis])
-        return (pixel * zoom + zoom - 1 >= first[:, None]) & (pixel * zoom <= last[:, None])
+            start, _ = resizing.span_of(pixels - 1)  # an edge is the step to the next pixel
+        return (end >= first[:, None]) & (start <= last[:, None])
 
     def _add_memory(self, settings: NetworkSettings, depth: int) -> None:
         assert settings.windows

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Dict, List, Mapping, Optional
+from typing import Dict, List, Mapping, Optional, Union
 
 from pydantic import Field
 
@@ -24,7 +24,7 @@ class GymSettings(Settings):
     seed: int = Field(ge=0)
     id: Optional[str]
     kwargs: Dict[str, object]
-    wrappers: List[str]
+    wrappers: List[Union[str, Dict[str, object]]]
     segmentation: Optional[str]
     step_limit: int = Field(ge=1, le=1_000_000)
     env: EnvSettings

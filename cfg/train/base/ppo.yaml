@@ -33,6 +33,7 @@ params:  # rl-games' own format
     other_cameras: null
     vectors: null
     least_side: 0  # a smaller picture is enlarged
+    most_side: 0  # a larger one is shrunk. 0: none is
   config:
     learning_rate: 2.0e-4
     lr_schedule: null

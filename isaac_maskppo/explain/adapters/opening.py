@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Callable, Mapping, NamedTuple, Optional, Sequence, cast
+from typing import Callable, Mapping, NamedTuple, Optional, Sequence, Union, cast
 
 import gymnasium
 from gymnasium.utils.env_checker import data_equivalence
@@ -15,6 +15,7 @@ from isaac_maskppo.explain.adapters.environments import Segmentation, SeparateEn
 from isaac_maskppo.explain.adapters.vector_environments import GymnasiumVector, Sb3VecEnv, Sb3Vector
 
 STEP_LIMIT = 10_000  # for an environment that would never end
+Wrapper = Union[str, Mapping[str, object]]  # MODULE:NAME, or that as the `_target_` among its arguments
 
 
 class TaskFactory(NamedTuple):
@@ -35,20 +36,28 @@ def name_of(env: object) -> str:
     return env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", own_name)
 
 
-def make_env(name: str, kwargs: Mapping[str, object] | None = None, wrappers: Sequence[str] = ()) -> gymnasium.Env:
-    """Makes the id `name`, or `MODULE:ID`, with `kwargs`, inside `wrappers`, each of which is `MODULE:NAME`."""
+def make_env(name: str, kwargs: Mapping[str, object] | None = None, wrappers: Sequence[Wrapper] = ()) -> gymnasium.Env:
+    """Makes the id `name`, or `MODULE:ID`, with `kwargs`, inside `wrappers`."""
     module, _, name = name.rpartition(":")
     if module or name.startswith("ALE/") or "NoFrameskip" in name:
         import_module(module or "ale_py")
     try:
         env = cast(Callable[..., gymnasium.Env], gymnasium.make)(name, **(kwargs or {}))
         for wrapper in wrappers:
-            env = cast(Callable[[gymnasium.Env], gymnasium.Env], import_name(wrapper))(env)
+            env = _wrapped(env, {"_target_": wrapper} if isinstance(wrapper, str) else wrapper)
     except gymnasium.error.UnregisteredEnv as error:
         raise UserError(f"{error} If a module registers it, write the id as MODULE:{name}.") from None
-    except (gymnasium.error.Error, TypeError, AssertionError, ImportError) as error:
+    except (gymnasium.error.Error, TypeError, ValueError, AssertionError, ImportError) as error:
         raise UserError(f"Cannot make {name}: {' '.join(str(error).split())}") from None
     return env
+
+
+def _wrapped(env: gymnasium.Env, wrapper: Mapping[str, object]) -> gymnasium.Env:
+    """YAML has no tuples, and Gymnasium's wrappers insist on one for a shape."""
+    if "_target_" not in wrapper:
+        raise UserError(f"The wrapper {dict(wrapper)} names no class. Write {{_target_: MODULE:NAME, KEY: VALUE}}.")
+    arguments = {key: tuple(one) if key == "shape" and isinstance(one, list) else one for key, one in wrapper.items()}
+    return cast(Callable[..., gymnasium.Env], import_name(str(arguments.pop("_target_"))))(env, **arguments)
 
 
 def open_task(env: object, num_envs: int, step_limit: int | None, segmentation: Segmentation | None) -> Task:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import shlex
 import sys
 from typing import Sequence
@@ -31,6 +33,7 @@ FOR_TRAINING_ONLY = ("task.randomize", "task.env.numEnvs")
 SHAPE_OF_WEIGHTS = (
     "network",
     *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers", "matching", "pooling", "edges")),
+    "train.params.network.most_side",
 )
 COLLECTIONS = ("task.objects", "task.kwargs", "train.statewise.groups")  # inherited whole: what was left out stays out
 # What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
@@ -49,6 +52,7 @@ BEFORE_THE_KEY = {
     "train.params.network.pooling": False,
     "train.params.network.edges": False,
     "train.params.network.windows": None,
+    "train.params.network.most_side": 0,
 }
 # Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
 UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}
@@ -103,7 +107,17 @@ def code_arguments(values: Tree, task: str) -> list[str]:
 
 def as_argument(key: str, value: object) -> str:
     """For a shell."""
-    return shlex.quote(f"{key}=[{','.join(map(str, value))}]" if isinstance(value, list) else f"{key}={value}")
+    return shlex.quote(f"{key}={_as_typed(value, is_inside=False)}")
+
+
+def _as_typed(value: object, is_inside: bool = True) -> str:
+    """In Hydra's grammar, where a key has no quotes."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_typed, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_as_typed(one)}" for key, one in value.items()) + "}"
+    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.:-]*", value)
+    return json.dumps(value) if is_inside and not is_plain else str(value)
 
 
 def _is_imported(key: str, value: object) -> bool:

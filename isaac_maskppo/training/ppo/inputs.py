@@ -7,6 +7,8 @@ from gymnasium import spaces
 from isaac_maskppo.contracts.errors import UserError, suggestion, warn
 from isaac_maskppo.contracts.observation import cameras_of, spaces_by_name
 from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.models.network import NetworkSettings
+from isaac_maskppo.models.resizing import Resizing
 
 MOST_VECTOR = 10_000  # numbers in all
 
@@ -44,6 +46,11 @@ def assign_inputs(network: Tree, space: spaces.Space) -> str:
     beside = [name for name in (target, *network["vectors"]) if name in parts]
     if unused := [name for name in parts if name not in (*masked, *beside)]:
         warn(f"The network does not use the observation's {', '.join(unused)}.")
+    for camera in (one for one in cameras_of(space) if one.name in masked):
+        resizing = Resizing.of(camera.size, 0, NetworkSettings.of_network(network).most_side)
+        if resizing.down > 1:
+            sizes = ("×".join(map(str, size)) for size in (camera.size, resizing.size_of(camera.size)))
+            masked[masked.index(camera.name)] += f" (shrunk from {' to '.join(sizes)}, by train.params.network.most_side)"
     return ", ".join(masked) + (f", with {', '.join(beside)}" if beside else "")
 
 
