@@ -59,6 +59,8 @@ for _task in GRASP_TASKS:
 
 def __getattr__(name: str) -> object:
     """Each name is imported when it is first used."""
+    if name == "plugins":
+        return importlib.import_module(f"{__name__}.plugins")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

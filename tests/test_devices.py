@@ -16,7 +16,13 @@ GRASPING = ["num_envs=2", "train.minibatches=1", "task.sensors.size=32"]
 EPOCHS = {
     "paper": [*GRASPING, "max_iterations=1", "mask_loss.start_step=0"],
     "sealed": [*GRASPING, "recipe=quick", "train=MaskPPO_Sealed", "task=PandaGraspAny", "max_iterations=1"],
-    "imitation": [*GRASPING, "recipe=imitation", "train.teacher.replay_episodes=2", "train.teacher.batch_episodes=2", "max_steps=96"],
+    "imitation": [
+        *GRASPING,
+        "recipe=imitation",
+        "train.teacher.replay_episodes=2",
+        "train.teacher.batch_episodes=2",
+        "max_steps=96",
+    ],
     "novel": [*GRASPING, "task=PandaGraspNovel", "recipe=quick", "max_iterations=1"],
     "gym": ["task=Gym", "task.id=toy_envs:ToyPatch-v0", "num_envs=2", "max_iterations=1", "task.step_limit=2"],
     "outage": ["task=Outage", "max_steps=60"],
@@ -39,7 +45,9 @@ def test_the_claimed_gpu_catches_each_kind_of_mistake(mistake):
     with claimed_gpu():
         torch.use_deterministic_algorithms(True)
         gpu = torch.ones(2, device="cuda")
-        assert torch.nn.Linear(2, 1).to(gpu.device)(gpu[torch.arange(2)] * torch.tensor(2.0)).cpu().detach().numpy().size
+        assert (
+            torch.nn.Linear(2, 1).to(gpu.device)(gpu[torch.arange(2)] * torch.tensor(2.0)).cpu().detach().numpy().size
+        )
         with pytest.raises(WrongOnAGpu):
             mistake(gpu)
 
@@ -67,7 +75,9 @@ def test_so_do_epochs_in_a_simulator_on_the_gpu(gymapi, monkeypatch, tmp_path):
 def test_so_does_a_worker_of_a3c():
     pytest.importorskip("ale_py")
     with claimed_gpu():
-        config = load_config(["task=Atari", "train=MaskA3C_MaskattL", "recipe=quick", "mask_loss.start_step=0", *ON_GPU]).config
+        config = load_config(
+            ["task=Atari", "train=MaskA3C_MaskattL", "recipe=quick", "mask_loss.start_step=0", *ON_GPU]
+        ).config
         cfg = TrainingSettings.picked(config.values)
         learner = A3cLearner(cfg, None)
         assert "losses/mask_attention" in Worker(0, cfg, learner._settings, learner._shared).learn().metrics
@@ -75,7 +85,9 @@ def test_so_does_a_worker_of_a3c():
 
 @pytest.mark.parametrize("command", [["shortcuts", "episodes=2"], ["audit", "episodes=1", "frames=3"]])
 def test_the_analyses_keep_to_their_device(command, tmp_path):
-    more = ["factors=[grey,blur,noise,jpeg,shift,corners,delay]"] if "shortcuts" in command else ["methods=[mask,gradcam]"]
+    more = (
+        ["factors=[grey,blur,noise,jpeg,shift,corners,delay]"] if "shortcuts" in command else ["methods=[mask,gradcam]"]
+    )
     with claimed_gpu():
         maskppo(*command, *more, "checkpoint=pretrained-ppo", *ON_GPU, f"out={tmp_path}")
     assert (tmp_path / f"{command[0]}.json").exists()

@@ -43,7 +43,9 @@ def test_a_wrapper_takes_arguments_and_a_checkpoint_says_how_to_name_it_again(re
     advice = refused("eval", "checkpoint=run").partition(" add ")[2]
     maskppo("eval", "checkpoint=run", "episodes=1", *shlex.split(advice))
     assert "names no class" in refused("eval", "policy=random", *PATCH[:2], "task.wrappers=[{stack_size: 2}]")
-    assert "stak" in refused("eval", "policy=random", *PATCH[:2], f"task.wrappers=[{wrapper.replace('stack_', 'stak_')}]")
+    assert "stak" in refused(
+        "eval", "policy=random", *PATCH[:2], f"task.wrappers=[{wrapper.replace('stack_', 'stak_')}]"
+    )
 
 
 class Counting(gymnasium.Env):

@@ -174,7 +174,7 @@ def inverted(inspection: Inspection) -> Inspection:
     """With its policy mask inverted."""
     policy = inspection.policy
     if not isinstance(policy, Masked) or not has_policy_mask(policy):
-        raise UserError(f"invert_mask needs a policy mask, and {inspection.given} has none.")
+        raise UserError(f"invert_mask needs a checkpoint with a policy mask, and {inspection.given} is none.")
     return replace(inspection, policy=policy.with_policy_mask(invert))
 
 

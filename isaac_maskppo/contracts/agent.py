@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Callable, Iterator, Mapping, NamedTuple, Protocol, runtime_checkable
 
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from .grid import Grid
@@ -184,6 +185,13 @@ class Sealed(Masked, Protocol):
     @property
     def windows(self) -> int | None:
         """How many it reads. The same windows with the same contents then give the same response. None: no seal."""
+
+
+@runtime_checkable
+class Hosting(Protocol):
+    """Another trainer's policy with our network inside."""
+
+    def as_agent(self, observation_space: spaces.Space) -> Agent: ...
 
 
 @runtime_checkable

@@ -45,6 +45,7 @@ class MaskedActorCritic(nn.Module):
     interface: Interface | None = None  # known once it is loaded from a checkpoint
     action_range: tuple[Tensor, Tensor] | None = None  # low and high, if not -1 and 1
     first_action = 0  # the number of the first discrete choice
+    remembers = True  # False where its trainer begins every step afresh
     bf16 = False  # for the encoder and memory
     bf16_branches = False  # and for the branches' first layers, where those are wide enough to gain
 

@@ -94,7 +94,7 @@ class NetworkPolicy(Player):
             scores=network.head.parameters_of(policy.output),
             direction=network.head.direction(policy.output.detach()),
             value=value.output[:, 0],
-            state=output.state,
+            state=output.state if network.remembers else None,
             masks={camera: Maps(of_policy.get(camera), of_value.get(camera)) for camera in {**of_policy, **of_value}},
             shown=network.shown(output),
         )

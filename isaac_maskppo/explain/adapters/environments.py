@@ -239,7 +239,9 @@ class SeparateEnvironments(EnvironmentTask):
         self._arrays = stacked(rows, self.observation_space)
 
     def _final_arrays(self) -> Arrays:
-        return stacked([self._final.get(env, self._latest[env][0]) for env in range(self.num_envs)], self.observation_space)
+        return stacked(
+            [self._final.get(env, self._latest[env][0]) for env in range(self.num_envs)], self.observation_space
+        )
 
     def _masks(self) -> object:
         return [env.get_wrapper_attr("action_masks")() for env in self._envs]

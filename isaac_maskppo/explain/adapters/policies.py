@@ -14,7 +14,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from isaac_maskppo.contracts.agent import Agent, Masked, Response
+from isaac_maskppo.contracts.agent import Agent, Hosting, Masked, Response
 from isaac_maskppo.contracts.checks import REPEATABLE, Check, check
 from isaac_maskppo.contracts.errors import NotFinite, UserError, shortened
 from isaac_maskppo.contracts.files import user_path
@@ -110,6 +110,8 @@ def adapt(policy: object, task: Task, name: str) -> Adapted:
 
     It is tried at once, so that a policy and an environment that do not go together are found out at the start.
     """
+    if isinstance(host := sb3_policy(policy), Hosting):
+        policy = host.as_agent(task.observation_space)
     action_space = None if isinstance(task, Recorded) else task.action_space
     if action_space is not None and (network := _own_network(policy)):
         _check_actions(cast(nn.Linear, network.get_submodule("policy.output_layer")).out_features, action_space, name)

@@ -27,6 +27,7 @@ ALGORITHMS = {
     "stable_baselines3.dqn.policies": ("stable_baselines3", "DQN"),
     "stable_baselines3.sac.policies": ("stable_baselines3", "SAC"),
     "stable_baselines3.td3.policies": ("stable_baselines3", "TD3"),
+    "isaac_maskppo.plugins.sb3": ("isaac_maskppo.plugins.sb3", "MaskPPO"),
     "sb3_contrib.common.recurrent.policies": ("sb3_contrib", "RecurrentPPO"),
     "sb3_contrib.common.maskable.policies": ("sb3_contrib", "MaskablePPO"),
     "sb3_contrib.qrdqn.policies": ("sb3_contrib", "QRDQN"),

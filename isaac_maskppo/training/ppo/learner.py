@@ -22,13 +22,13 @@ from isaac_maskppo.contracts.task import Task, Teachable
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import budget_of, is_scored_by_success
+from isaac_maskppo.models.inputs import assign_inputs, check_actions, interface_of
 from isaac_maskppo.models.settings import MaskLossSettings
 from isaac_maskppo.plugins.microbatches import microbatch_size
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.ppo.estimate import learning_seconds
-from isaac_maskppo.training.ppo.inputs import assign_inputs, check_actions, interface_of
 from isaac_maskppo.training.ppo.observer import TrainingObserver, fair_scores
 from isaac_maskppo.training.ppo.registration import FlatActions, register
 from isaac_maskppo.training.ppo.settings import TeacherSettings, TrainSettings, TrueCriticSettings, checked_config

@@ -13,8 +13,8 @@ from isaac_maskppo.models.resizing import Resizing
 MOST_VECTOR = 10_000  # numbers in all
 
 
-def assign_inputs(network: Tree, space: spaces.Space) -> str:
-    """Fills in what the network's section leaves open, and says what it will see."""
+def assign_inputs(network: Tree, space: spaces.Space, where: str = "train.params.network") -> str:
+    """Fills in what the network's section leaves open, and says what it will see. `where` is the section's name."""
     parts, cameras = spaces_by_name(space), [camera.name for camera in cameras_of(space)]
     if not cameras:
         raise UserError(
@@ -35,11 +35,9 @@ def assign_inputs(network: Tree, space: spaces.Space) -> str:
         for name in network[key] if isinstance(network[key], list) else [network[key]]:
             if name not in allowed:
                 hint = suggestion(str(name), allowed)
-                raise UserError(f"train.params.network.{key} names {name}.{hint} Choose from: {', '.join(allowed)}.")
+                raise UserError(f"{where}.{key} names {name}.{hint} Choose from: {', '.join(allowed)}.")
     if (size := sum(spaces.flatdim(parts[name]) for name in network["vectors"])) > MOST_VECTOR:
-        raise UserError(
-            f"The vectors hold {size:,} numbers, and the limit is {MOST_VECTOR:,}. Set train.params.network.vectors."
-        )
+        raise UserError(f"The vectors hold {size:,} numbers, and the limit is {MOST_VECTOR:,}. Set {where}.vectors.")
     discrete = {name: part for name, part in parts.items() if isinstance(part, spaces.Discrete)}
     network["categories"] = {name: [int(part.start), int(part.n)] for name, part in discrete.items()}
     masked = [network["camera_key"], *network["other_cameras"]]
@@ -50,7 +48,7 @@ def assign_inputs(network: Tree, space: spaces.Space) -> str:
         resizing = Resizing.of(camera.size, 0, NetworkSettings.of_network(network).most_side)
         if resizing.down > 1:
             sizes = ("×".join(map(str, size)) for size in (camera.size, resizing.size_of(camera.size)))
-            masked[masked.index(camera.name)] += f" (shrunk from {' to '.join(sizes)}, by train.params.network.most_side)"
+            masked[masked.index(camera.name)] += f" (shrunk from {' to '.join(sizes)}, by {where}.most_side)"
     return ", ".join(masked) + (f", with {', '.join(beside)}" if beside else "")
 
 

@@ -1,0 +1,83 @@
+"""`MaskPPO`, used as Stable-Baselines3's PPO is."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from helpers import maskppo, read_json
+from toy_envs import Patch
+
+import isaac_maskppo
+from isaac_maskppo import Inspector, UserError
+from isaac_maskppo.models.mask_loss import mask_attention_loss
+
+pytest.importorskip("stable_baselines3")
+MaskPPO = isaac_maskppo.plugins.sb3.MaskPPO
+
+
+def trained(env, steps=64, policy="CnnPolicy", **keys):
+    return MaskPPO(policy, env, n_steps=64, batch_size=32, n_epochs=2, seed=0, policy_kwargs=keys).learn(steps)
+
+
+@pytest.mark.parametrize("keys", [{}, {"windows": 8}], ids=["soft", "sealed"])
+@pytest.mark.system
+def test_it_learns_and_its_saved_file_is_audited_with_its_mask(keys, tmp_path):
+    trained(Patch(), 1500, **keys).save(tmp_path / "model")
+    given = [
+        f"policy=sb3:{tmp_path / 'model.zip'}",
+        "task=Gym",
+        "task.id=toy_envs:ToyPatch-v0",
+        "task.segmentation=patch",
+    ]
+    maskppo("audit", *given, "methods=[mask]", "episodes=24", f"out={tmp_path}")
+    result = read_json(tmp_path / "audit.json")
+    assert result["verdict"]["supported"] and result["methods"]["mask"]["pointing"] > 0.9
+    assert ("seal" in result) == bool(keys)
+
+
+def test_the_inspector_plays_what_predict_does_and_a_loaded_model_trains_on(tmp_path):
+    def make():
+        env = gymnasium.wrappers.RescaleAction(Patch(continuous=True), np.float32([0, -5]), np.float32([10, 3]))
+        space = gymnasium.spaces.Dict(eye=env.observation_space, gear=gymnasium.spaces.Discrete(3))
+        return gymnasium.wrappers.TransformObservation(env, lambda obs: {"eye": obs, "gear": 2}, space)
+
+    model = trained(make(), policy="MultiInputPolicy", hidden=16)
+    model.save(tmp_path / "model")
+    model.policy.save(str(tmp_path / "policy"))
+    loaded, obs = MaskPPO.load(tmp_path / "model", make()), make().reset(seed=1)[0]
+    agent = Inspector(model, make)._opened.agent
+    ours = [agent.act(obs).action.numpy() for _ in range(2)]
+    for other in (model, loaded, type(model.policy).load(str(tmp_path / "policy"))):
+        assert np.allclose(ours, other.predict(obs, deterministic=True)[0], atol=1e-5)
+    assert abs(ours[0][0] - 5) < 2, "the middle of its range"
+    statistics = loaded.policy.hosted.network.camera_extractor[0].norm.running_mean.clone()
+    loaded.learn(64)
+    assert loaded.num_timesteps == 64 and loaded.policy.hosted.network.camera_extractor[0].norm.running_mean.equal(
+        statistics
+    )
+
+
+def test_the_mask_loss_adds_exactly_its_own_gradient():
+    policy = trained(Patch(), mask_loss={"weight": 0.5, "every": 1}).policy
+    obs, actions = torch.randint(256, (4, 3, 84, 84)).float(), torch.zeros(4, dtype=torch.long)
+    network = policy.hosted.network
+
+    def gradient(loss):
+        return torch.autograd.grad(loss, network.policy.attention.weight, materialize_grads=True)[0]
+
+    carried = gradient(3 * policy.evaluate_actions(obs, actions)[0].sum())
+    own = gradient(0.5 * mask_attention_loss(network, policy.hosted(obs), 0.01, "learned").loss)
+    assert own.abs().sum() > 0 and torch.allclose(carried, own)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"net_arch": [64]}, "net_arch"),
+        ({"windows": 8, "mask_loss": {"weight": 1}}, "soft masks"),
+        ({"vectors": ["a"]}, "policy_kwargs.vectors"),
+    ],
+)
+def test_a_setting_that_it_would_ignore_is_refused(keys, words):
+    with pytest.raises(UserError, match=words):
+        MaskPPO("CnnPolicy", Patch(), policy_kwargs=keys)
