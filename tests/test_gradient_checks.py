@@ -87,3 +87,17 @@ def test_every_page_lists_what_was_checked(tmp_path, open_page):
     for page, result in results.items():
         text = open_page(tmp_path / page).inner_text("#checked ~ ul")
         assert len(result["checked"]) >= 5 and all(one["detail"] in text for one in result["checked"])
+
+
+def test_a_last_layer_too_coarse_to_show_anything_is_passed_over():
+    class Coarse(Detector):
+        def __init__(self):
+            super().__init__()
+            self.last = torch.nn.Conv2d(1, 1, 5, 5, bias=False)  # 2 x 2 cells
+            self.last.weight.data.fill_(1)
+
+        def level(self, images):
+            return self.last(self.cells(images).relu()).flatten(1).sum(1) - 0.5
+
+    maps = Inspector(Coarse(), Signal).maps(bright(True)[None], ["gradcam", "gradient_x_activation"])
+    assert all(lies_on(one["image"][0]) for one in maps.values())

@@ -22,7 +22,7 @@ PATCH = ["task=Gym", "task.id=toy_envs:ToyPatch-v0", "num_envs=2", "max_iteratio
 def test_a_large_picture_is_shrunk_inside_the_network(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     maskppo("train", *PATCH, "+task.kwargs.size=[330,500]")
-    assert "shrunk from 330×500 to 83×125" in capsys.readouterr().out
+    assert "shrunk from 330 x 500 to 83 x 125" in capsys.readouterr().out
     policy = isaac_maskppo.load_policy("run")
     assert policy.act(Patch((330, 500)).reset()[0]).policy_mask.shape == (10, 15)
 

@@ -12,7 +12,7 @@ from .grid import Grid
 from .observation import Memory, Observation
 
 MaskEdit = Callable[[Tensor], Tensor]
-PATH_STEPS = 32  # on the way from a zero picture
+PATH_STEPS = 32  # on the way from a blank picture
 
 
 class PolicyOutput(NamedTuple):
@@ -109,7 +109,7 @@ class Differentiable(Agent, Protocol):
 
 @runtime_checkable
 class Integrable(Differentiable, Protocol):
-    """Its gradients along the way from a zero picture add up to the change in its output."""
+    """Its gradients along the way from a blank picture add up to the change in its output."""
 
 
 class Layer(NamedTuple):
@@ -203,6 +203,11 @@ class Weighted(Agent, Protocol):
 def invert(mask: Tensor) -> Tensor:
     """The `MaskEdit` of the paper's equation 8."""
     return 1 - mask
+
+
+def blank_for(agent: Agent, images: Tensor) -> Tensor:
+    """Where integrated gradients start, for (N, C, H, W): at zero, or the mean colour if black is no zero to it."""
+    return images.mean((2, 3), keepdim=True).expand_as(images) if getattr(agent, "centres", False) else 0 * images
 
 
 def has_ability(agent: Agent, ability: type) -> bool:

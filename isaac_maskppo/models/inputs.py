@@ -47,7 +47,7 @@ def assign_inputs(network: Tree, space: spaces.Space, where: str = "train.params
     for camera in (one for one in cameras_of(space) if one.name in masked):
         resizing = Resizing.of(camera.size, 0, NetworkSettings.of_network(network).most_side)
         if resizing.down > 1:
-            sizes = ("×".join(map(str, size)) for size in (camera.size, resizing.size_of(camera.size)))
+            sizes = (" x ".join(map(str, size)) for size in (camera.size, resizing.size_of(camera.size)))
             masked[masked.index(camera.name)] += f" (shrunk from {' to '.join(sizes)}, by {where}.most_side)"
     return ", ".join(masked) + (f", with {', '.join(beside)}" if beside else "")
 

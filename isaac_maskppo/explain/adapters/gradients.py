@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import PATH_STEPS, Response
+from isaac_maskppo.contracts.agent import PATH_STEPS, Response, blank_for
 from isaac_maskppo.contracts.errors import NotFinite
 from isaac_maskppo.contracts.observation import Camera, Memory, Observation, named, replaced
 from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
@@ -84,9 +84,13 @@ def adds_up(agent: ForeignAgent, route: Route, frame: Observation) -> bool:
     """Whether integrated gradients are complete. In a deep transformer, their steps can be too coarse for that."""
     floats = route.as_floats(frame)
     pictures = {camera.name: named(floats)[camera.name].nan_to_num(0.0, 0.0, 0.0) for camera in route.cameras}
+    blanks = {
+        one.name: one.laid_out(blank_for(agent, one.read(pictures)), pictures[one.name].dtype) for one in route.cameras
+    }
+    ways = {name: picture - blanks[name] for name, picture in pictures.items()}
 
     def dimmed(share: float) -> Observation:
-        return replaced(floats, {name: share * picture for name, picture in pictures.items()})
+        return replaced(floats, {name: blanks[name] + share * way for name, way in ways.items()})
 
     total = 0.0
     try:
@@ -94,7 +98,7 @@ def adds_up(agent: ForeignAgent, route: Route, frame: Observation) -> bool:
         for node, weight in zip(*np.polynomial.legendre.leggauss(PATH_STEPS)):  # from -1 to 1, as Captum's
             run = route.traced(agent, dimmed(float(node + 1) / 2), None)
             gradients = slope(run.response._replace(direction=whole.direction).commitment(), [*run.pictures.values()])
-            parts = [(part * one).sum() for part, one in zip(pictures.values(), gradients) if one is not None]
+            parts = [(part * one).sum() for part, one in zip(ways.values(), gradients) if one is not None]
             total += weight / 2 * float(sum(parts))
     except NotFinite:
         return False

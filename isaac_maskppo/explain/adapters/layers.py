@@ -15,6 +15,7 @@ from isaac_maskppo.explain.adapters.placement import Placement, measure_placemen
 from isaac_maskppo.explain.adapters.tracing import Key, Operation, slope
 
 MOST_BYPASSING = 0.15  # of the picture's gradient, which may go around the layer, as by a skip connection
+LEAST_CELLS = 5  # along a side. A coarser layer cannot show where a thing is, so it is the last resort
 MOST_OTHER_TOKENS = 8  # a class token and registers, which come before the patches
 LEAST_BY_PATCHES = 0.05  # of that gradient. The rest may have gathered in a class token already
 LEAST_IN_PLACE = 0.3  # of the gradient of an eighth of the tokens, which must lie on their own patches
@@ -58,7 +59,8 @@ def find_site(run: Pass, output: Tensor, camera: Camera) -> Site | None:
     candidates = list(_candidates(run.trace.operations, camera))
     slopes = slope(output, [features for _, features in candidates])
     tries: dict[tuple[object, ...], int] = collections.Counter()
-    for (candidate, features), gradient in reversed(list(zip(candidates, slopes))):
+    last_first = reversed(list(zip(candidates, slopes)))
+    for (candidate, features), gradient in sorted(last_first, key=lambda one: max(one[0][0].shape) < LEAST_CELLS):
         size = candidate.shape, features.shape[1] if features.dim() == 3 else None
         if gradient is None or tries[size] >= TRIES or not candidate.as_map(gradient).any():
             continue

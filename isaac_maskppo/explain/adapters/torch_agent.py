@@ -117,7 +117,7 @@ class TorchAgent(ForeignAgent):
         if isinstance(self.anatomy.route, str):
             return self.anatomy.route
         if ability is Integrable and not self.anatomy.adds_up:
-            return "its gradients on the way from a zero picture do not add up to the change in its output"
+            return "its gradients on the way from a blank picture do not add up to the change in its output"
         if ability is Weighted and not self.anatomy.path:
             return "this policy's weights are out of reach"
         if ability is Layered and (lost := [name for name, site in self.anatomy.sites[0].items() if site is None]):

@@ -7,7 +7,7 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import PATH_STEPS, Attending, Differentiable, Layered, Maps
+from isaac_maskppo.contracts.agent import PATH_STEPS, Attending, Differentiable, Layered, Maps, blank_for
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import count_of
@@ -52,7 +52,7 @@ def gradient_x_activation(probe: Probe) -> Maps:
 
 
 def integrated_gradients(probe: Probe) -> Maps:
-    """From an all-zero picture. The size of the attributions, summed over channels."""
+    """From a blank picture. The size of the attributions, summed over channels."""
     from captum.attr import IntegratedGradients
 
     agent, camera = probe.agent, probe.camera
@@ -71,7 +71,10 @@ def integrated_gradients(probe: Probe) -> Maps:
             IntegratedGradients(scores).attribute,
             range(1 if probe.policy_only else len(plain.explained())),
         )
-        found = (attribute(floats.image, target=target, n_steps=PATH_STEPS) for target in targets)
+        found = (
+            attribute(floats.image, blank_for(agent, floats.image), target=target, n_steps=PATH_STEPS)
+            for target in targets
+        )
         return [attribution.detach()[0].abs().sum(0).float() for attribution in found]
 
     return _row_by_row(probe, of_one)
