@@ -1,6 +1,6 @@
 """How often is a forecast right? `maskppo bench forecast_record FOLDER [OUT.json]`
 
-FOLDER holds the authors' three Atari agents and the run `act` of docs/lerobot.md, and keeps what is trained and played.
+FOLDER holds the authors' three Atari agents and two LeRobot runs (see docs/results.md). It keeps what is played.
 OUT.json is the record that `maskppo forecast` makes its calls by, which ships as explain/forecast/record.json.
 """
 

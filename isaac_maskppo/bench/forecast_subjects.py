@@ -73,6 +73,7 @@ def _atari(checkpoint: str) -> Subject:
 
 
 GRASPERS = ("pretrained", *(f"pretrained-{kind}" for kind in ("ppo", "sealed", "robust", "any", "novel")))
+LEROBOT_RUNS = ("act", "diffusion")
 GAMES = ("Breakout", "MsPacman", "SpaceInvaders")
 SUBJECTS = {
     **{name: Subject("our graspers", [f"checkpoint={name}"], 128) for name in GRASPERS},
@@ -92,12 +93,12 @@ SUBJECTS = {
         128,
         _train_to_grasp,
     ),
-    "act": Subject("LeRobot", ["policy=lerobot:{}/act", "task.sensors.size=64"], 128),
+    **{run: Subject("LeRobot", [f"policy=lerobot:{{}}/{run}", "task.sensors.size=64"], 128) for run in LEROBOT_RUNS},
 }
 
 
 def check_files(folder: Path) -> None:
     """Those that the benchmark cannot make."""
-    for name in (*(ATARI_FILE.format(game) for game in GAMES), "act"):
+    for name in (*(ATARI_FILE.format(game) for game in GAMES), *LEROBOT_RUNS):
         if not (folder / name).exists():
             raise UserError(f"{folder} lacks {name}. docs/results.md says where it comes from.")

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.machine import subnormals_flushed
-from isaac_maskppo.contracts.observation import each, named
+from isaac_maskppo.contracts.observation import Observation, each, named
 from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.heads import GaussianHead
 from isaac_maskppo.models.hosted import HostedNetwork
@@ -123,12 +123,14 @@ class MaskPPO(PPO):
 
     def _calibrate(self, env: VecEnv) -> None:
         """The statistics stay fixed afterwards, so that an update sees the policy that acted."""
-        frames: list[PyTorchObs] = []
+        frames: list[Observation] = []
         for _ in range(math.ceil(FIRST_FRAMES / env.num_envs)):
             actions = np.array([self.action_space.sample() for _ in range(env.num_envs)])
-            self._last_obs, _, self._last_episode_starts, _ = env.step(actions)
+            obs, _, self._last_episode_starts, _ = env.step(actions)
+            assert not isinstance(obs, tuple)
+            self._last_obs = obs
             self.num_timesteps += env.num_envs
-            frames.append(each(torch.clone, obs_as_tensor(self._last_obs, self.device)))
+            frames.append(each(torch.clone, obs_as_tensor(obs, self.device)))
         joined = {key: torch.cat([named(frame)[key] for frame in frames]) for key in named(frames[0])}
         self.policy.hosted.calibrate(joined)
         if self.verbose:

@@ -51,7 +51,8 @@ class LeRobotPolicy(NamedTuple):
 
     def width_in_use(self, name: str, width: int) -> int:
         """Of a vector, without the zeros that `maskppo record` pads a short one with."""
-        stats = next((step.stats[name] for step in self._steps if name in (getattr(step, "stats", None) or ())), {})  # type: ignore[attr-defined]
+        known = (getattr(step, "stats", None) or {} for step in self._steps)
+        stats: Mapping[str, np.ndarray] = next((one[name] for one in known if name in one), {})
         if width != LEAST_WIDTH or not {"min", "max"} <= stats.keys():
             return width
         return len(np.trim_zeros(np.abs(np.ravel(stats["min"])) + np.abs(np.ravel(stats["max"])), "b"))

@@ -55,6 +55,7 @@ class Recording(ScoredByReturn):
     backend = "a recording"
     action_space = spaces.Discrete(1)  # it takes no notice of them
     native_space: spaces.Space
+    _row: Row  # the latest that was played
 
     def __init__(
         self,

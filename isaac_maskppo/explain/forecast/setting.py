@@ -77,6 +77,6 @@ def _swapping(name: str, donors: Sequence[Tensor], seed: int) -> Intervention:
     random = np.random.default_rng(seed)
 
     def intervene(obs: Observation, time: Tensor) -> Observation:
-        return replaced(obs, {name: donors[random.integers(len(donors))]})
+        return replaced(obs, {name: donors[int(random.integers(len(donors)))]})
 
     return intervene
