@@ -32,6 +32,7 @@ KINDS = {
     "act": ("act", {**SMALL_ACT, "chunk_size": 5, "n_action_steps": 3}),
     "ensembled": ("act", {**SMALL_ACT, "chunk_size": 4, "n_action_steps": 1, "temporal_ensemble_coeff": 0.3}),
     "diffusion": ("diffusion", SMALL_DIFFUSION),
+    "diffusion from one frame": ("diffusion", {**SMALL_DIFFUSION, "n_obs_steps": 1}),
     "vqbet": ("vqbet", {"gpt_n_layer": 1, "vqvae_enc_hidden_dim": 16}),
 }
 STEPS = 10
@@ -84,7 +85,7 @@ def first_frames(count=2):
     return {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
 
 
-@pytest.mark.parametrize("name", ["act", "ensembled", "diffusion"])
+@pytest.mark.parametrize("name", ["act", "ensembled", "diffusion", "diffusion from one frame"])
 def test_our_actions_are_those_of_lerobots_own_loop(saved, name):
     from lerobot.scripts.lerobot_eval import rollout
 

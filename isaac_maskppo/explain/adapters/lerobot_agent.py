@@ -42,6 +42,8 @@ class Planner(Caller):
             getattr(config, "n_action_steps", 1),
             getattr(config, "temporal_ensemble_coeff", None),
         )
+        queues = getattr(policy.policy, "_queues", None) or {}  # one that queues frames stacks them, even a single one
+        self._has_time_axis = config.n_obs_steps > 1 or any(name != ACTION for name in queues)
         width = config.action_feature.shape[0]
         in_use = policy.width_in_use(ACTION, width) or width
         self.shape = (in_use,) if space is None else space.shape or ()
@@ -51,7 +53,7 @@ class Planner(Caller):
     def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
         frames = self.chunking.frames(obs, self.chunking.recalled(obs, state))
         *earlier, batch = (self.policy.pre(self.inputs.batch(frame)) for frame in frames)
-        for name in self.policy.config.input_features if earlier else ():
+        for name in self.policy.config.input_features if self._has_time_axis else ():
             batch[name] = torch.stack([cast(Tensor, one[name]) for one in (*earlier, batch)], 1)
         batch.pop(ACTION, None)
         chunk = cast(Callable[[object], Tensor], module.predict_action_chunk)(batch)

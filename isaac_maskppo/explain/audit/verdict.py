@@ -83,7 +83,7 @@ def _mask_summary(result: AuditResult, outcome: Outcome) -> str:
     if outcome == "fails":
         return "This audit does not support the policy mask as an explanation."
     if outcome == "undecided":
-        why = "More may." if _has_a_score(result) else "The agent has no score to lose."
+        why = "More or longer ones may." if _has_a_score(result) else "The agent has no score to lose."
         return f"Undecided: these episodes neither support the policy mask nor reject it. {why}"
     missing = [check for check in ("randomisation", "localisation") if check not in result["checks"]]
     without = f" That is without {' or '.join(missing)}." if missing else ""
