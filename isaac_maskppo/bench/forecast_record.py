@@ -32,6 +32,8 @@ def benchmark(folder: str, out: str | None = None) -> None:
     for family in (*dict.fromkeys(one["family"] for one in cases), None):
         chosen = best_measure([one for one in cases if one["family"] != family])
         print(f"{f'Without {family}' if family else 'Over all'}, the best measure is “{chosen}”.")
+    print("With the shipped measure, and only its thresholds from the other families:")
+    print(text_table(record_table(held_out([{**one, "others": {}} for one in cases])).rows))
 
 
 def held_out(cases: Sequence[Case]) -> list[Tally]:
