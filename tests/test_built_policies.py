@@ -146,7 +146,9 @@ def outcome_of(seed):
     return "right" if (grey["outcome"] == "fails") == design.needs_colour else "wrong"
 
 
-@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 510), marks=pytest.mark.slow)], ids=["10", "500"])
+@pytest.mark.parametrize(
+    "seeds", [[*range(10), 221], pytest.param(range(10, 510), marks=pytest.mark.slow)], ids=["11", "500"]
+)
 def test_no_map_is_misplaced_and_no_verdict_is_wrong_beyond_its_error_rate(seeds):
     tally = collections.Counter()
     for seed in seeds:

@@ -143,9 +143,10 @@ def _could_reach(agent: ForeignAgent, route: Route, batch: Observation, name: st
 
 
 def _is_borne_out(agent: ForeignAgent, floats: Observation, name: str, change: Tensor, expected: Tensor) -> bool:
-    """In half the frames, since one may lie on a kink."""
+    """In half the frames, since one may lie on a kink. A change that rounding hides, as in a full sigmoid, is none."""
     up, down = (agent.respond(replaced(floats, {name: named(floats)[name] + way * change}), None) for way in (1, -1))
     measured = mixture(up.scores - down.scores).to(expected) / 2
     size = torch.maximum(measured.abs(), expected.abs())
     agreeing = (measured - expected).abs() <= SLACK * size
-    return not size.any() or bool(agreeing[size > 0].float().mean() >= 0.5)
+    shows = size > torch.finfo(torch.float32).eps * up.scores.abs().amax(1).to(size)
+    return not shows.any() or bool(agreeing[shows].float().mean() >= 0.5)

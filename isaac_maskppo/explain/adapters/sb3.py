@@ -59,7 +59,13 @@ def load_sb3(path: Path) -> BasePolicy:
     if home not in ALGORITHMS:
         raise UserError(f"{path} has a policy from {home}. Load it in a function, and give policy=MODULE:FUNCTION.")
     package, name = ALGORITHMS[home]
-    unneeded = {"buffer_size": 1, "learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": 0.2, "_last_obs": None}
+    unneeded = {
+        "buffer_size": 1,
+        "learning_rate": 0.0,
+        "lr_schedule": lambda _: 0.0,
+        "clip_range": 0.2,
+        "_last_obs": None,
+    }
     return getattr(import_module(package), name).load(path, device="cpu", custom_objects=unneeded).policy
 
 
