@@ -22,7 +22,13 @@ def trained(env, steps=64, policy="CnnPolicy", **keys):
 @pytest.mark.parametrize("keys", [{}, {"windows": 8}], ids=["soft", "sealed"])
 @pytest.mark.system
 def test_it_learns_and_its_saved_file_is_audited_with_its_mask(keys, tmp_path):
-    trained(Patch(), 1500, **keys).save(tmp_path / "model")
+    """To find the bright patch is enough for a full score, so a true mask need not lie on the dark one."""
+    model = trained(Patch(), 1500, **keys)
+    model.save(tmp_path / "model")
+    frames = [Patch().reset(seed=seed) for seed in range(16)]
+    bright, patch = np.stack([obs for obs, _ in frames if obs.max() == 250]), frames[0][1]["patch"]
+    masks = Inspector(model, Patch).maps(bright, "mask")["mask"]["image"]
+    assert (masks[:, patch].mean(1) > 10 * masks.mean((1, 2))).all()
     given = [
         f"policy=sb3:{tmp_path / 'model.zip'}",
         "task=Gym",
@@ -31,7 +37,7 @@ def test_it_learns_and_its_saved_file_is_audited_with_its_mask(keys, tmp_path):
     ]
     maskppo("audit", *given, "methods=[mask]", "episodes=24", f"out={tmp_path}")
     result = read_json(tmp_path / "audit.json")
-    assert result["verdict"]["supported"] and result["methods"]["mask"]["pointing"] > 0.9
+    assert result["verdict"]["supported"] and result["undisturbed"]["mean"] > 0.95
     assert ("seal" in result) == bool(keys)
 
 

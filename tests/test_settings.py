@@ -18,6 +18,7 @@ from isaac_maskppo.cli.common import settings_for
 from isaac_maskppo.contracts.tree import leaves
 from isaac_maskppo.explain.audit.procedure import AuditOptions
 from isaac_maskppo.explain.episodes import ExplainOptions
+from isaac_maskppo.explain.forecast.procedure import ForecastOptions
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.objects import edit_objects
@@ -28,7 +29,7 @@ COMMANDS = {
     "shortcuts": "cli.shortcuts.ShortcutSettings",
     **{
         name: f"cli.{name}.{name.capitalize()}Settings"
-        for name in ("eval", "explain", "audit", "compare", "intent", "quiz", "export")
+        for name in ("eval", "explain", "audit", "compare", "intent", "quiz", "export", "forecast", "record")
     },
 }
 
@@ -71,7 +72,9 @@ def test_each_key_of_each_command_is_read_by_it_or_warned_of(command, capsys):
 def test_every_key_belongs_to_a_command_and_the_inspectors_defaults_are_the_commands():
     values = compose([]).values
     assert set(values) == {"answers"}.union(*(settings_class(command).model_fields for command in COMMANDS))
-    assert all(kind.picked(values) == kind() for kind in (ExplainOptions, AuditOptions, ShortcutOptions))
+    assert all(
+        kind.picked(values) == kind() for kind in (ExplainOptions, AuditOptions, ShortcutOptions, ForecastOptions)
+    )
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,10 @@ from isaac_maskppo.bench.timing import take_turns
 from isaac_maskppo.cli.common import load_config, settings_for
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import write_json
-from isaac_maskppo.contracts.machine import has_fast_bf16, resolve_device, usable_cores, uses_bf16
+from isaac_maskppo.contracts.machine import resolve_device, usable_cores
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
+from isaac_maskppo.models.precision import has_fast_bf16, uses_bf16
 from isaac_maskppo.models.settings import Precision
 from isaac_maskppo.plugins.microbatches import microbatch_size
 from isaac_maskppo.reports.outputs import output_file

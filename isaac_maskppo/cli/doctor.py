@@ -85,7 +85,8 @@ def _conforms(backend: str) -> bool:
 def _describe_machine() -> None:
     import torch
 
-    from isaac_maskppo.contracts.machine import has_fast_bf16, usable_cores
+    from isaac_maskppo.contracts.machine import usable_cores
+    from isaac_maskppo.models.precision import has_fast_bf16
 
     print(f"Python {platform.python_version()} on {platform.platform()}")
     for package in PACKAGES:

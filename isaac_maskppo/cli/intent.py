@@ -17,7 +17,7 @@ from isaac_maskppo.cli.explain import CriticOptions
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import user_path, write_json
-from isaac_maskppo.contracts.machine import resolve_device, uses_bf16
+from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.task import Branchable, Planning, Teachable
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.validation import Settings, any_case
@@ -32,6 +32,7 @@ from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, c
 from isaac_maskppo.explain.statewise.transitions import check_ranges, read_groups
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
 from isaac_maskppo.reports.outputs import output_folder
 from isaac_maskppo.reports.pages import figure_files, save_figure

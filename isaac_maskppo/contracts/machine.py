@@ -1,4 +1,4 @@
-"""What this computer offers: cores, GPUs and fast number formats."""
+"""What this computer offers: cores, memory and GPUs."""
 
 from __future__ import annotations
 
@@ -38,19 +38,6 @@ def resolve_device(name: str, key: str) -> torch.device:
 def reads_are_free(device: torch.device) -> bool:
     """To look at a value on a GPU, the host must wait for all the work that it has queued there."""
     return device.type == "cpu"
-
-
-def has_fast_bf16(device: torch.device) -> bool:
-    """Without instructions for it, bfloat16 is emulated and slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    from numba.core.codegen import get_host_cpu_features
-
-    return bool({"+avx512bf16", "+amx-bf16"} & set(get_host_cpu_features().split(",")))
-
-
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    return precision == "bf16" or (precision == "auto" and has_fast_bf16(device))
 
 
 def check_memory(needed: int, device: torch.device, advice: str) -> None:

@@ -10,12 +10,12 @@ from rl_games.algos_torch.models import ModelA2CContinuousLogStd
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.machine import uses_bf16
 from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.heads import GaussianHead
 from isaac_maskppo.models.mask_loss import mask_attention_loss
 from isaac_maskppo.models.network import NetworkSettings
+from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.sealed import build_network
 from isaac_maskppo.models.settings import MaskLossSettings, Precision
 from isaac_maskppo.plugins.microbatches import microbatches

@@ -14,9 +14,10 @@ from gymnasium import spaces
 
 from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import check_memory, resolve_device, usable_cores, uses_bf16
+from isaac_maskppo.contracts.machine import check_memory, resolve_device, usable_cores
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.settings import MaskLossSettings
 from isaac_maskppo.training.a3c.network import AtariNetwork
 from isaac_maskppo.training.a3c.settings import A3cSettings

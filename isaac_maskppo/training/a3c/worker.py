@@ -15,11 +15,12 @@ import torch
 from gymnasium import spaces
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import keep_freed_memory, resolve_device, subnormals_flushed, uses_bf16
+from isaac_maskppo.contracts.machine import keep_freed_memory, resolve_device, subnormals_flushed
 from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.contracts.task import Sight, Watchable
 from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.mask_loss import mask_attention_loss
+from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.settings import MaskLossSettings
 from isaac_maskppo.training.a3c.loss import a3c_loss
 from isaac_maskppo.training.a3c.network import AtariNetwork
