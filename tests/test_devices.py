@@ -83,6 +83,7 @@ def test_so_does_a_worker_of_a3c():
         assert "losses/mask_attention" in Worker(0, cfg, learner._settings, learner._shared).learn().metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["shortcuts", "episodes=2"], ["audit", "episodes=1", "frames=3"]])
 def test_the_analyses_keep_to_their_device(command, tmp_path):
     more = (
