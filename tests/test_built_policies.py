@@ -147,7 +147,7 @@ def outcome_of(seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [[*range(10), 221], pytest.param(range(10, 510), marks=pytest.mark.slow)], ids=["11", "500"]
+    "seeds", [[*range(10), 221, 356], pytest.param(range(10, 510), marks=pytest.mark.slow)], ids=["12", "500"]
 )
 def test_no_map_is_misplaced_and_no_verdict_is_wrong_beyond_its_error_rate(seeds):
     tally = collections.Counter()

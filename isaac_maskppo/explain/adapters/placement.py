@@ -49,10 +49,22 @@ class Placement(NamedTuple):
 
 def measure_placement(sensitivity: Sensitivity, shape: tuple[int, int]) -> Placement | None:
     """None unless the cells lie on a grid over the picture, each sees only a part of it, and they see no other."""
+    placement = _placement(sensitivity, torch.ones(shape))
+    if placement is None:
+        return None
+    kept = _kept(placement, shape)
+    if not kept.all():  # a line through another camera's cells hides that its own are only shut
+        placement = _placement(sensitivity, kept) or placement
+    own, others = sensitivity(_kept(placement, shape))
+    return placement if others <= MOST_FROM_OTHERS * (others + own.sum()) else None
+
+
+def _placement(sensitivity: Sensitivity, within: Tensor) -> Placement | None:
+    """Each row is measured in the columns that `within` (h, w) has, and each column in its rows."""
     lines = []
-    for axis, count in enumerate(shape):
-        one_hot = torch.eye(count)
-        found = [sensitivity((line[:, None] if axis == 0 else line).expand(shape)) for line in one_hot]
+    for axis, count in enumerate(within.shape):
+        crossing = within.amax(axis, keepdim=True)
+        found = [sensitivity((line[:, None] if axis == 0 else line) * crossing) for line in torch.eye(count)]
         lines.append((torch.stack([own for own, _ in found]).double(), np.array([others for _, others in found])))
     size = lines[0][0].shape[1], lines[0][0].shape[2]
     for transposed in (False, True):
@@ -60,12 +72,14 @@ def measure_placement(sensitivity: Sensitivity, shape: tuple[int, int]) -> Place
         down = _fitted(rows.sum(2).numpy(), beside_rows)
         across = _fitted(columns.sum(1).numpy(), beside_columns)
         if down and across:
-            placement = Placement(down, across, transposed, size)
-            kept = torch.zeros(shape)
-            placement.own_cells(kept).fill_(1)
-            own, others = sensitivity(kept)
-            return placement if others <= MOST_FROM_OTHERS * (others + own.sum()) else None
+            return Placement(down, across, transposed, size)
     return None
+
+
+def _kept(placement: Placement, shape: tuple[int, int]) -> Tensor:
+    kept = torch.zeros(shape)
+    placement.own_cells(kept).fill_(1)
+    return kept
 
 
 def _fitted(profiles: np.ndarray, others: np.ndarray) -> Axis | None:
