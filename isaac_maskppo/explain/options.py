@@ -33,6 +33,15 @@ class PlayOptions(Settings):
         return min(episodes, self.num_envs or even)
 
 
+class FactorOptions(PlayOptions):
+    """Which changes to try, and the share of the score that each must keep."""
+
+    factors: Optional[List[str]] = Field(None, min_length=1)
+    fail_under: Optional[float] = Field(None, ge=0, le=1)
+
+    _many_factors = field_validator("factors", mode="before")(one_or_many)
+
+
 class ChannelOptions(Settings):
     channels: Union[Channels, Dict[str, Channels], None] = None
 

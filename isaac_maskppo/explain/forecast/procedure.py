@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import List, NamedTuple, Optional
+from typing import NamedTuple, Optional
 
 import numpy as np
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field
 from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Agent, Tested
 from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR, Check, Outcome, check
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.validation import one_or_many
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.forecast.calls import KEPT, call_of, shipped_record, thresholds_for
@@ -23,20 +22,16 @@ from isaac_maskppo.explain.forecast.setting import Setting, set_up, without
 from isaac_maskppo.explain.forecast.shift import Yardstick
 from isaac_maskppo.explain.forecast.verdict import conclude
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
-from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.options import FactorOptions
 
 NO_INFLUENCE = 0.1  # a shift
 UNLIKE = 0.8  # of the gap to another episode's actions. A policy with no part in the recording has 1
 OUTCOMES: dict[Call, Outcome] = {"safe": "holds", "breaks": "fails", "unsure": "undecided"}
 
 
-class ForecastOptions(PlayOptions):
+class ForecastOptions(FactorOptions):
     episodes: Optional[int] = Field(None, ge=1, le=1000)
     frames: Optional[int] = Field(None, ge=3, le=10_000)
-    factors: Optional[List[str]] = Field(None, min_length=1)
-    fail_under: Optional[float] = Field(None, ge=0, le=1)
-
-    _many_factors = field_validator("factors", mode="before")(one_or_many)
 
 
 class Example(NamedTuple):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Dict, List, Literal, Optional, TypedDict
 
-from isaac_maskppo.contracts.checks import Check, Outcome
-from isaac_maskppo.explain.inspection import Provenance
+from isaac_maskppo.contracts.checks import Outcome
+from isaac_maskppo.explain.shortcuts.result import Concluded
 
 Call = Literal["safe", "breaks", "unsure"]
 
@@ -47,7 +47,7 @@ class Tally(TypedDict):
     by_change: float  # and for each change's mean loss over the other policies
 
 
-class ForecastResult(TypedDict, total=False):
+class ForecastResult(Concluded, total=False):
     episodes: int  # that were replayed
     stretches: int  # episodes, or parts of a few long ones. Intervals count these
     frames: int
@@ -59,9 +59,3 @@ class ForecastResult(TypedDict, total=False):
     doubts: List[str]  # any of these makes every call unsure
     thresholds: Thresholds
     record: List[Tally]  # by family, and last of all together
-    verdict: str
-    fail_under: Optional[float]
-    outcome: Outcome
-    passed: bool  # whether that is `holds`
-    checked: List[Check]
-    provenance: Provenance

@@ -35,7 +35,18 @@ class InputUse(TypedDict):
     unused: bool
 
 
-class ShortcutsResult(TypedDict, total=False):
+class Concluded(TypedDict, total=False):
+    """How a search for shortcuts ends, and a forecast too."""
+
+    verdict: str
+    fail_under: Optional[float]
+    outcome: Outcome
+    passed: bool  # whether that is `holds`
+    checked: List[Check]
+    provenance: Provenance
+
+
+class ShortcutsResult(Concluded, total=False):
     episodes: int  # of the longest comparison
     paired: bool
     seed: int
@@ -50,9 +61,3 @@ class ShortcutsResult(TypedDict, total=False):
     inputs: Dict[str, InputUse]
     unused_inputs: List[str]
     skipped: Dict[str, str]  # why, by factor
-    verdict: str
-    fail_under: Optional[float]
-    outcome: Outcome
-    passed: bool  # whether that is `holds`
-    checked: List[Check]
-    provenance: Provenance

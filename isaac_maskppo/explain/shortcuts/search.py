@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
-from typing import Callable, List, NamedTuple, Optional, Sequence
+from typing import Callable, NamedTuple, Optional, Sequence
 
 import numpy as np
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from isaac_maskppo.contracts.agent import Agent, has_ability
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import spaces_by_name
 from isaac_maskppo.contracts.task import Result, Scripted, Varied
-from isaac_maskppo.contracts.validation import one_or_many
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.evidence import FALSE_ALARMS, chance_of_drop, real_drops
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.intervals import interval_of, score_estimate
-from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.options import FactorOptions
 from isaac_maskppo.explain.random_numbers import seeded
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, Scale
 from isaac_maskppo.explain.shortcuts.disturbances import blanking
@@ -37,12 +36,8 @@ WEAKER = (0.25, 0.5)  # the other strengths, for a factor of the task's that mat
 NO_INFLUENCE = 0.05
 
 
-class ShortcutOptions(PlayOptions):
+class ShortcutOptions(FactorOptions):
     episodes: Optional[int] = Field(None, ge=2, le=100_000)
-    factors: Optional[List[str]] = Field(None, min_length=1)
-    fail_under: Optional[float] = Field(None, ge=0, le=1)
-
-    _many_factors = field_validator("factors", mode="before")(one_or_many)
 
 
 class Shortcuts(NamedTuple):
