@@ -9,6 +9,7 @@ from setuptools import find_packages, setup
 NESTED = ("assets", "cfg", "tasks")
 EXTRAS = {  # isaac_maskppo/contracts/importing.py names their modules
     "atari": ["ale-py>=0.9"],
+    "isaaclab": ["isaaclab>=3.0,<3.1; python_version >= '3.12'", "gym"],  # its rl-games wrapper imports the old gym
     "lerobot": ["lerobot[dataset,training,diffusion]>=0.6,<0.7; python_version >= '3.12'", "av", "pyarrow"],
     # trimesh reads text that is not UTF-8, simplifies, and reads Franka's visual meshes through the last three.
     "meshes": ["coacd>=1.0.5", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],
@@ -18,6 +19,7 @@ EXTRAS = {  # isaac_maskppo/contracts/importing.py names their modules
     "sb3": ["stable-baselines3>=2.3", "sb3-contrib>=2.3"],
     "sweeps": ["hydra-joblib-launcher>=1.2", "hydra-submitit-launcher>=1.2"],
 }
+APART = ("isaaclab", "lerobot")  # each holds torch back, and so wants an environment of its own
 
 setup(
     name="isaac_maskppo",
@@ -38,7 +40,10 @@ setup(
         "isaac_maskppo.explain.forecast": ["record.json"],
         "isaac_maskppo.reports": ["templates/*"],
     },
-    entry_points={"console_scripts": ["maskppo = isaac_maskppo.cli.main:main"]},
+    entry_points={
+        "console_scripts": ["maskppo = isaac_maskppo.cli.main:main"],
+        "isaaclab.tasks": ["isaac_maskppo = isaac_maskppo"],  # Isaac Lab's commands import it, which registers our tasks
+    },
     install_requires=[
         "captum>=0.6",
         "filelock>=3.7",  # acquire(blocking=False)
@@ -48,7 +53,7 @@ setup(
         "imageio-ffmpeg>=0.5",
         "jinja2>=3",
         "matplotlib>=3.7",  # legends outside the axes
-        "mujoco>=4.2,<5; python_version >= '3.11'",  # mujoco.batch
+        "mujoco>=3.12,<5; python_version >= '3.11'",  # sim=mujoco needs 4.2, but Isaac Lab holds it at 3.12
         "numba>=0.58",
         "numpy>=1.22",
         "numpy<1.24; python_version < '3.9'",  # Isaac Gym uses np.float
@@ -68,9 +73,9 @@ setup(
     ],
     extras_require={
         **EXTRAS,
-        "all": [one for name, extra in EXTRAS.items() if name != "lerobot" for one in extra],  # which holds torch back
+        "all": [one for name, extra in EXTRAS.items() if name not in APART for one in extra],
         "dev": [
-            *(one for name, extra in EXTRAS.items() if name not in ("lerobot", "mjwarp") for one in extra),
+            *(one for name, extra in EXTRAS.items() if name not in (*APART, "mjwarp") for one in extra),
             *("av", "pyarrow"),  # read LeRobot's datasets. .ci/lerobot and .ci/mjwarp have the rest of those extras
             *("build", "isaacgym-stubs>=1.1rc4", "minigrid>=3", "playwright", "pytest", "pytest-xdist"),
             *("import-linter", "mypy", "ruff", "types-psutil", "types-PyYAML", "types-tqdm"),

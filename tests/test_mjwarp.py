@@ -77,17 +77,17 @@ def test_friction_and_mass_reach_each_world_as_mujoco_derives_them():
 def test_every_overflow_flag_is_reported(capsys):
     import warp as wp
 
-    from isaac_maskppo.sim.mjwarp.simulator import INEXACT, KINDS
+    from isaac_maskppo.sim.mjwarp.overflows import INEXACT, KINDS
 
     sim = isaac_maskppo.make(num_envs=2, sim="mjwarp").sim
-    for kind in KINDS:
-        wp.to_torch(sim._data.overflow)[1] = int(kind)
+    for kind, bit in KINDS.items():
+        wp.to_torch(sim._data.overflow)[1] = bit
         if kind in INEXACT:
-            sim._check(), sim._check()
-            assert capsys.readouterr().err.count(f"({kind.name})") == 1
+            sim._overflows.check(sim._data), sim._overflows.check(sim._data)
+            assert capsys.readouterr().err.count(f"({kind})") == 1
         else:
             with pytest.raises(isaac_maskppo.UserError):
-                sim._check()
+                sim._overflows.check(sim._data)
 
 
 @needs_warp

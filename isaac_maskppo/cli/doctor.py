@@ -21,11 +21,12 @@ PACKAGES = (
     "sapien",
     "mujoco-warp",
     "isaacgym",
+    "isaaclab",
     "gymnasium",
     "wandb",
 )
 CHECK_ENVS = 50
-SECONDS_ALLOWED = 600  # a deadlocked renderer would wait for ever
+SECONDS_ALLOWED = 1200  # a deadlocked renderer would wait for ever. Warp compiles for minutes at its first start
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -13,6 +13,7 @@ from isaac_maskppo.contracts.errors import UserError
 
 EXTRAS = {  # of setup.py, with the modules that each brings
     "atari": ("ale_py",),
+    "isaaclab": ("isaaclab", "isaaclab_rl", "rsl_rl"),
     "lerobot": ("lerobot", "pyarrow", "av"),
     "meshes": ("coacd", "fast_simplification", "collada", "charset_normalizer"),
     "mjwarp": ("mujoco_warp",),

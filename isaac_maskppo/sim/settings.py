@@ -10,6 +10,10 @@ from pydantic import Field, field_validator
 from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.sim.backends import BACKENDS
 
+# At MuJoCo's default the arm pushes its fingers up to 3 cm into clutter, which makes grasping ten points easier.
+CONTACT_IMPEDANCE = (0.97, 0.993)
+FRICTION_IMPEDANCE_RATIO = 10.0  # or a held object creeps out of the fingers
+
 
 class WarpBuffers(Settings):
     contacts_per_env: int = Field(96, ge=1, le=4096)  # on average: the environments share them

@@ -16,6 +16,7 @@ from isaac_maskppo.sim.backends import choose_backend, create_simulator
 from isaac_maskppo.sim.host import FaultFlags, HostCopy, send
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
+from isaac_maskppo.sim.simulator import Simulator
 
 Observations = Dict[str, Dict[str, Tensor]]
 
@@ -53,7 +54,7 @@ class VecTask(ABC):
         self.backend = choose_backend(sim_settings.backend)
         self.rl_device = resolve_device(rl_device, "rl_device")
         placement = Placement(resolve_device(sim_device, "sim_device"), graphics_device_id, headless)
-        self.sim = create_simulator(self.backend, scene, sim_settings, num_envs, placement)
+        self.sim = self.create_sim(sim_settings, placement)
         self.device = self.sim.device
         self.allocate_buffers()
 
@@ -64,6 +65,9 @@ class VecTask(ABC):
     @property
     def act_space(self) -> spaces.Box:
         return self.action_space
+
+    def create_sim(self, settings: SimSettings, placement: Placement) -> Simulator:
+        return create_simulator(self.backend, self.scene, settings, self.num_envs, placement)
 
     def allocate_buffers(self) -> None:
         count, device = self.num_envs, self.device

@@ -80,6 +80,18 @@ def known_point_lands_on_its_pixel(task: PandaGrasp) -> None:
             raise NonConformance(f"the teal dumbbell has the colour {red:.0f}, {green:.0f}, {blue:.0f}")
 
 
+def spin_dies_away(task: PandaGrasp) -> None:
+    """In free fall, at the scene's rate. Without that, a can would roll on and on."""
+    _arrange(task, (0.0, 0.0))
+    state = task.sim.get_state()
+    state.object_pose[..., 2] += 2.0
+    state.object_vel[..., 5] = 1.0
+    task.sim.set_state(task.all_envs, state)
+    task.arm.hold(0.25)
+    left = math.exp(-0.25 * task.scene.angular_damping)
+    _expect("the objects' spin", task.sim.get_state().object_vel[..., 5], left, 0.15)
+
+
 def objects_come_to_rest(task: PandaGrasp) -> None:
     task.begin_evaluation(0, task.num_envs)
     task.reset()
@@ -110,6 +122,7 @@ CHECKS: Sequence[Callable[[PandaGrasp], None]] = (
     hand_reaches_its_target,
     known_point_lands_on_its_pixel,
     jacobian_is_of_the_hands_origin,
+    spin_dies_away,
     objects_come_to_rest,
     teacher_grasps,
 )

@@ -15,7 +15,7 @@ from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
-from isaac_maskppo.sim.backends import choose_backend
+from isaac_maskppo.sim.backends import BACKENDS, choose_backend
 from isaac_maskppo.sim.host import FaultFlags, send
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.sim.simulator import SimState, diverged
@@ -82,9 +82,12 @@ class PandaGrasp(VecTask):
     ) -> None:
         self.cfg = cfg
         self.settings = settings = GraspSettings.of_section(cfg, "task")
-        if settings.randomize.in_simulator and choose_backend(settings.sim.backend) == "isaacgym":
+        backend = BACKENDS[choose_backend(settings.sim.backend)]
+        if settings.randomize.in_simulator and not backend.variable:
             kinds = ", ".join(settings.randomize.in_simulator)
-            raise UserError(f"task.randomize does not work on Isaac Gym for {kinds}. Add sim=mujoco, or set them to 0.")
+            raise UserError(
+                f"task.randomize does not work on {backend.title} for {kinds}. Use sim=mujoco, or set them to 0."
+            )
         self.observation_space = sensors.observation_space(settings.sensors)
         self.candidates = settings.candidates
         built = scene.build_scene(settings)
@@ -186,7 +189,7 @@ class PandaGrasp(VecTask):
 
     def factors(self) -> dict[str, str]:
         fixed = ("target_picture",) if self.settings.target_picture else ()
-        kinds = OUTSIDE_THE_SIMULATOR if self.backend == "isaacgym" else self.randomiser.settings.strengths
+        kinds = self.randomiser.settings.strengths if BACKENDS[self.backend].variable else OUTSIDE_THE_SIMULATOR
         return {kind: f"task.randomize.{kind}=1" for kind in kinds if kind not in fixed}
 
     @contextmanager

@@ -12,11 +12,12 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.camera.rasteriser import SKY
-from isaac_maskppo.sim.host import FaultFlags, send
+from isaac_maskppo.sim.host import send
+from isaac_maskppo.sim.mjwarp.overflows import Overflows
 from isaac_maskppo.sim.mjwarp.variation import FIELDS, OF_PROPS, set_props, vary
 from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco.model import HAND_CAMERA, VISUAL_GROUP, build_model, geom_labels
@@ -24,20 +25,8 @@ from isaac_maskppo.sim.mujoco.props import PropModels
 from isaac_maskppo.sim.mujoco.viewer import MujocoViewer
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
-from isaac_maskppo.sim.simulator import Frame, SimState, diverged
+from isaac_maskppo.sim.simulator import Frame, SimState
 from isaac_maskppo.sim.variation import Variation
-
-Overflow = mjw.OverflowType
-BUFFERS = {
-    "contacts_per_env": Overflow.BROADPHASE | Overflow.NARROWPHASE | Overflow.CCD,
-    "constraints_per_env": Overflow.NEFC | Overflow.NJMAX_NNZ,
-}
-KINDS = [kind for kind in Overflow.__members__.values() if kind not in (Overflow.NONE, Overflow.ALL)]
-INEXACT = {  # the step is still usable after these
-    Overflow.EPA_HORIZON: "a deep contact between meshes did not fit its buffer, and was cut short",
-    Overflow.ITERATIONS: "the solver stopped at its limit of iterations",
-    Overflow.LS_ITERATIONS: "a line search stopped at its limit of iterations",
-}
 
 
 class MjwarpSimulator(MujocoArrays):
@@ -50,8 +39,7 @@ class MjwarpSimulator(MujocoArrays):
         self._scene, self._variation = scene, Variation.none(scene, num_envs)
         # The CPU camera draws these: Warp's renderer would shade them otherwise, and has one set of meshes.
         self._has_textures, self._has_prints = scene.has_textures, False
-        self._overflows = FaultFlags(len(KINDS), self.device)
-        self._bits = torch.tensor([int(kind) for kind in KINDS], dtype=torch.int32, device=self.device)
+        self._overflows = Overflows(self._limits, self.device)
         self._viewer = None if placement.headless else MujocoViewer(model)
         super().__init__(scene, model, self.device)
         self._labels = torch.from_numpy(geom_labels(scene, model)).to(self.device)
@@ -72,7 +60,7 @@ class MjwarpSimulator(MujocoArrays):
                 self.set_variation(torch.arange(num_envs), self.get_variation())
             if torch.are_deterministic_algorithms_enabled():  # torch_deterministic
                 self._model.opt.deterministic = mjw.DeterminismType.ALL
-            self._model.opt.warn_overflow = 0  # `_check` raises instead
+            self._model.opt.warn_overflow = 0  # `Overflows` raises instead
             self._data = mjw.make_data(
                 model, num_envs, nconmax=self._limits.contacts_per_env, njmax=self._limits.constraints_per_env
             )
@@ -109,7 +97,7 @@ class MjwarpSimulator(MujocoArrays):
                 if self._viewer:
                     path.append(self._data.qpos.numpy()[0].copy())
             self._place()
-        self._check()
+        self._overflows.check(self._data)
         if self._viewer:
             self._viewer.play(np.array(path))
 
@@ -170,21 +158,3 @@ class MjwarpSimulator(MujocoArrays):
             warps.wait_stream(torchs)
             yield
             torchs.wait_stream(warps)
-
-    def _check(self) -> None:
-        """MuJoCo Warp drops what does not fit, and objects then sink through each other."""
-        (flags,) = self._fields("overflow")
-        for index in self._overflows.note((flags[:, None] & self._bits).any(0)):
-            kind = KINDS[index]
-            for key in (key for key, kinds in BUFFERS.items() if kind & kinds):
-                size = getattr(self._limits, key)
-                raise UserError(
-                    f"MuJoCo Warp's buffer of {size} {key.replace('_', ' ')} overflowed, so contacts were lost. "
-                    f"Try task.sim.mjwarp.{key}={2 * size}."
-                )
-            if kind == Overflow.BADQACC:
-                raise diverged("MuJoCo Warp flagged an acceleration")
-            if kind not in INEXACT:
-                raise UserError(f"MuJoCo Warp reported an overflow of the kind {kind.name}. Use sim=mujoco.")
-            warn(f"In MuJoCo Warp, {INEXACT[kind]} ({kind.name}). If results look wrong, compare with sim=mujoco.")
-            self._bits[index] = 0  # once is enough

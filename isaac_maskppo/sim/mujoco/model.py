@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from isaac_maskppo.sim.scene import BACKGROUND, FIXTURE, ROBOT, Scene
-from isaac_maskppo.sim.settings import SimSettings
+from isaac_maskppo.sim.settings import CONTACT_IMPEDANCE, FRICTION_IMPEDANCE_RATIO, SimSettings
 from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.sim.variation import AMBIENT, DIFFUSE, LIGHT
 
@@ -18,8 +18,6 @@ HAND_CAMERA = "hand"
 LENS_TO_MUJOCO = np.array([0.5, 0.5, -0.5, -0.5])  # wxyz. MuJoCo's cameras look along -z, with y up
 # (contype, conaffinity): the robot meets the world and the objects, but not itself.
 ROBOT_CONTACTS, OTHER_CONTACTS = (1, 0), (2, 3)
-# At MuJoCo's default the arm pushes its fingers up to 3 cm into clutter, which makes grasping ten points easier.
-CONTACT_IMPEDANCE = (0.97, 0.993)
 
 
 def body_names(scene: Scene) -> list[str]:
@@ -52,7 +50,7 @@ def build_spec(scene: Scene, settings: SimSettings, visuals: bool = False) -> mu
     spec.option.gravity = settings.gravity
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
-    spec.option.impratio = 10  # or a held object creeps out of the fingers
+    spec.option.impratio = FRICTION_IMPEDANCE_RATIO
     spec.option.tolerance = 1e-6
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND  # slower than one solve, in so small a scene
     contype, conaffinity = OTHER_CONTACTS

@@ -45,7 +45,7 @@ NEEDS = (
     Need(("sim", "sim_device"), lambda v: "sim" in v["task"], "This task brings its own simulator"),
     Need(("pipeline", "graphics_device_id", "task.sim.use_gpu_pipeline"), _drawn_on_gpu, "It is Isaac Gym's"),
     Need(("task.sim.physx", "task.sim.substeps"), lambda v: _backend(v) in ("physx", "isaacgym"), "Add sim=physx"),
-    Need(("task.sim.mjwarp",), lambda v: _backend(v) == "mjwarp", "Add sim=mjwarp"),
+    Need(("task.sim.mjwarp",), lambda v: _backend(v) in ("mjwarp", "isaaclab"), "Add sim=mjwarp"),
     Need(("task.seed",), lambda v: False, "Use seed"),
     Need(("force_render",), lambda v: False, "Cameras always render"),
     Need(
