@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import math
 import warnings
 from contextlib import contextmanager, redirect_stdout
 from typing import Callable, Iterator
@@ -13,7 +14,7 @@ import warp as wp
 from isaaclab.scene import InteractiveScene
 from isaaclab.sim import SimulationContext
 from isaaclab_newton.physics import NewtonManager
-from newton import JointType, ModelFlags
+from newton import JointType
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
@@ -52,7 +53,8 @@ class IsaacLabSimulator:
         self._solver = NewtonManager._solver  # Isaac Lab has no public way to its overflow flags
         self._solver.mjw_model.opt.warn_overflow = False  # `Overflows` raises instead
         self._overflows = Overflows(settings.mjwarp, self.device)
-        _damp_spin(scene.angular_damping)
+        # Newton reads no angular damping from USD, and its MuJoCo Warp damps all six axes of a free joint alike.
+        self._spins, self._spin_kept = _spin_dofs(), math.exp(-scene.angular_damping * settings.dt)
         tags = {int(number): one["class"] for number, one in self._camera.data.info[SEGMENTATION]["idToLabels"].items()}
         labels = [int(tags[number]) if tags[number].isdigit() else BACKGROUND for number in range(len(tags))]
         self._labels = torch.tensor(labels, dtype=torch.uint8, device=self.device)
@@ -76,6 +78,7 @@ class IsaacLabSimulator:
         for targets in dof_targets.contiguous():
             self._robot.set_joint_position_target_index(target=targets)
             self._robot.write_data_to_sim()
+            wp.to_torch(NewtonManager.get_state_0().joint_qd)[self._spins] *= self._spin_kept
             self._context.step(render=False)
         self._lab.update(self._dt * len(dof_targets))
         self._overflows.check(self._solver.mjw_data)
@@ -139,14 +142,8 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _damp_spin(rate: float) -> None:
-    """Newton reads no angular damping from USD, but a free joint can have some."""
+def _spin_dofs() -> Tensor:
+    """Where Newton's state has the objects' angular velocities."""
     model = NewtonManager.get_model()
-    free = wp.to_torch(model.joint_type) == int(JointType.FREE)
-    first_dofs, bodies = wp.to_torch(model.joint_qd_start)[:-1][free].long(), wp.to_torch(model.joint_child)[free]
-    moments = wp.to_torch(model.body_inertia)[bodies.long()].diagonal(dim1=1, dim2=2).mean(1)
-    damping = wp.to_torch(model.joint_damping)
-    damping[first_dofs] = 1e-12  # MuJoCo Warp damps a joint only if it damps its first axis
-    for axis in (3, 4, 5):
-        damping[first_dofs + axis] = rate * moments
-    NewtonManager.add_model_change(ModelFlags.JOINT_DOF_PROPERTIES)
+    firsts = wp.to_torch(model.joint_qd_start)[:-1][wp.to_torch(model.joint_type) == int(JointType.FREE)]
+    return torch.cat([firsts + axis for axis in (3, 4, 5)]).long()
