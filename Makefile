@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start dozens of processes, which share one compilation of the source.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test test-system test-slow test-mjwarp test-backbones test-lerobot gpu-check lint install
+.PHONY: run test test-system test-slow test-mjwarp test-backbones test-lerobot test-isaaclab gpu-check lint install
 
 run: install
 	$(BIN)/python train.py task=PandaGraspDumbbell train=MaskPPO_MaskattL recipe=quick
@@ -25,6 +25,9 @@ test-backbones: install
 
 test-lerobot:
 	.ci/lerobot
+
+test-isaaclab:
+	.ci/isaaclab
 
 gpu-check: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "PyTorch finds no GPU here.")'

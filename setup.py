@@ -42,7 +42,9 @@ setup(
     },
     entry_points={
         "console_scripts": ["maskppo = isaac_maskppo.cli.main:main"],
-        "isaaclab.tasks": ["isaac_maskppo = isaac_maskppo"],  # Isaac Lab's commands import it, which registers our tasks
+        "isaaclab.tasks": [
+            "isaac_maskppo = isaac_maskppo"
+        ],  # importing it registers our tasks
     },
     install_requires=[
         "captum>=0.6",

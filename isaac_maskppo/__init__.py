@@ -55,6 +55,20 @@ _HOMES = {
 preload_isaacgym()
 for _task in GRASP_TASKS:
     gymnasium.register(f"{_task}-v0", "isaac_maskppo.gymnasium_env:GraspEnv", kwargs={"task": _task})
+for _task in GRASP_TASKS:
+    if _task != "PandaGraspNovel":  # on Isaac Lab, every environment has the same objects
+        gymnasium.register(
+            f"Isaac-{_task}",
+            "isaac_maskppo.isaaclab_env:GraspEnv",
+            disable_env_checker=True,
+            kwargs={
+                "task": _task,
+                "env_cfg_entry_point": "isaac_maskppo.isaaclab_env:GraspEnvCfg",
+                "rl_games_cfg_entry_point": "isaac_maskppo.isaaclab_env:rl_games_cfg",
+                "rsl_rl_cfg_entry_point": "isaac_maskppo.isaaclab_env:RslRlCfg",
+                "default_agent": "rsl_rl",
+            },
+        )
 
 
 def __getattr__(name: str) -> object:

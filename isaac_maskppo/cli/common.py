@@ -17,6 +17,8 @@ from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import Scripted, Task
 from isaac_maskppo.contracts.validation import SettingsT
 from isaac_maskppo.explain.adapters.opening import TaskFactory
+from isaac_maskppo.explain.adapters.policies import policy_file
+from isaac_maskppo.explain.adapters.rsl_rl import task_of_run
 from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import ChannelOptions, PictureOptions, PlayOptions
@@ -68,6 +70,7 @@ PlaySettingsT = TypeVar("PlaySettingsT", bound=PlaySettings)
 
 
 def load_config(arguments: Sequence[str], inherit: Sequence[str] = TO_PLAY) -> Invocation:
+    arguments = _on_its_own_task(arguments)
     overrides = read_overrides(arguments)
     name, chosen = overrides.texts.get("checkpoint"), overrides.choices.get("task")
     checkpoint = open_checkpoint(name) if name else None
@@ -176,6 +179,16 @@ def inverted(inspection: Inspection) -> Inspection:
     if not isinstance(policy, Masked) or not has_policy_mask(policy):
         raise UserError(f"invert_mask needs a checkpoint with a policy mask, and {inspection.given} is none.")
     return replace(inspection, policy=policy.with_policy_mask(invert))
+
+
+def _on_its_own_task(arguments: Sequence[str]) -> Sequence[str]:
+    """A policy in the folder of an Isaac Lab run plays that run's task, unless another is named."""
+    overrides = read_overrides(arguments)
+    policy = overrides.texts.get("policy") or ""
+    is_open = overrides.choices.get("task", "IsaacLab") == "IsaacLab" and not overrides.texts.get("recording")
+    file = policy_file(policy) if is_open and not policy.lower().startswith("lerobot:") else None
+    name = file and task_of_run(file)
+    return ["task=IsaacLab", f"task.id={name}", *arguments] if name else arguments
 
 
 def _same_family(chosen: str, checkpoint: Checkpoint) -> bool:

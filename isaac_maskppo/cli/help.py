@@ -34,7 +34,8 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "checkpoint": "A file, a run folder, or pretrained[-ppo|-sealed|-robust|-any|-novel]",
     },
     ANY_POLICY: {
-        "policy": "In place of a checkpoint: lerobot:DIR, sb3:FILE, torch:FILE, FILE.onnx or MODULE:FUNCTION. To score "
+        "policy": "In place of a checkpoint: lerobot:DIR, sb3:FILE, rsl_rl:FILE, torch:FILE, FILE.onnx or "
+        "MODULE:FUNCTION. To score "
         "or record a script: random, still or teacher",
     },
     (*PLAYING, "export", "bench"): {

@@ -27,6 +27,11 @@ def load_training_config(arguments: Sequence[str], ranks: int) -> Invocation:
     asked = TrainingSettings.picked(config.values)
     if asked.test:
         return Invocation(config, resumed)
+    if config.choices["task"] == "IsaacLab":
+        raise UserError(
+            "task=IsaacLab is for inspecting. Train it with `isaaclab train`, and for masks add "
+            "agent.actor.class_name=isaac_maskppo.plugins.rsl_rl:MaskedModel."
+        )
     if resumed and resumed.trained_by_rl_games:
         raise UserError(
             f"{resumed.path} was written by rl-games' own PPO. Resume it there, or add test=True to play it."

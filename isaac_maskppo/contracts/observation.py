@@ -60,6 +60,8 @@ class Camera:
     low: float = 0.0
     high: float = 255.0  # infinite where the environment states no range
     known_channels: Channels | None = None
+    centred: bool = False  # whether each channel, from 0 to 1, has had its own mean subtracted, as in Isaac Lab
+    means: tuple[float, ...] | None = None  # those of a usual frame, where the environment shows them
 
     @property
     def channels_last(self) -> bool:
@@ -133,15 +135,25 @@ class Camera:
             return min(low, self.low), max(high, self.high)
         return low, high if high > low else low + 1
 
+    def uncentred(self, frames: Tensor) -> Tensor:
+        """Centred frames (N, C, H, W) from 0 to 1 again, with the usual means, or the nearest that fit."""
+        usual = torch.tensor(self.means or (0.5,), device=frames.device)[:, None, None]
+        return frames + usual.maximum(-frames.amin((2, 3), keepdim=True)).minimum(1 - frames.amax((2, 3), keepdim=True))
+
     def shown(self, obs: Observation, env: int) -> np.ndarray:
         """(H, W, 3) uint8: its newest frame."""
         newest = self.floats(observation_rows(obs, slice(env, env + 1)))[0, -self.depth :].cpu()
         newest = newest[:3] if self.in_colour else newest.expand(3, -1, -1)
+        newest = self.uncentred(newest[None])[0] if self.centred else newest
         newest = newest.flip(0) if self.kind == "bgr" else newest
-        low, high = self.range_of(newest)
+        low, high = (0.0, 1.0) if self.centred else self.range_of(newest)
         if self.channels == 3 and high == 255 and max(self.size) < 16:  # a grid of small codes, as in MiniGrid
             high = max(1.0, float(newest.max()))
         return (255 * (newest - low) / (high - low)).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
+
+
+def centred(images: Tensor) -> Tensor:
+    return images - images.mean((-2, -1), keepdim=True)
 
 
 def spaces_by_name(space: spaces.Space) -> Mapping[str, spaces.Space]:

@@ -176,6 +176,8 @@ class Inspection:
         cameras = cameras_of(self.task.observation_space)
         if isinstance(self.channels, Mapping) and (unknown := self.channels.keys() - {one.name for one in cameras}):
             raise UserError(f"channels names {sorted(unknown)}. The cameras are {[one.name for one in cameras]}.")
+        means = getattr(self.task, "camera_means", {})
+        cameras = [replace(camera, means=means.get(camera.name)) for camera in cameras]
         single = next(map(unstacked_space, getattr(self.task, "environments", ())), None)
         unstacked = {} if single is None else {one.name: one for one in cameras_of(usable_space(single)[0])}
         self.readings = [read_camera(one, seen, self._told(one.name), unstacked.get(one.name)) for one in cameras]

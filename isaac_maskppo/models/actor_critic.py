@@ -46,6 +46,7 @@ class MaskedActorCritic(nn.Module):
     action_range: tuple[Tensor, Tensor] | None = None  # low and high, if not -1 and 1
     first_action = 0  # the number of the first discrete choice
     remembers = True  # False where its trainer begins every step afresh
+    trained_branches: tuple[str, ...] = ("policy", "value")  # fewer where its trainer has another model for the rest
     bf16 = False  # for the encoder and memory
     bf16_branches = False  # and for the branches' first layers, where those are wide enough to gain
 
@@ -72,8 +73,7 @@ class MaskedActorCritic(nn.Module):
     @property
     def masked_branches(self) -> tuple[str, ...]:
         """Which of `policy` and `value` have a mask."""
-        branches = {"policy": self.policy, "value": self.value}
-        return tuple(name for name, branch in branches.items() if branch.attention is not None)
+        return tuple(name for name in self.trained_branches if getattr(self, name).attention is not None)
 
     @property
     def windows(self) -> int | None:

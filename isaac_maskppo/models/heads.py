@@ -19,15 +19,22 @@ class GaussianHead(nn.Module):
         return output.tanh()
 
     def parameters_of(self, output: Tensor) -> Tensor:
-        return output.tanh()
+        return self.mode(output)
 
     def direction(self, output: Tensor) -> Tensor:
         """The way in which `parameters_of` would commit further to the chosen action."""
-        return nn.functional.normalize(output.tanh(), dim=-1)
+        return nn.functional.normalize(self.mode(output), dim=-1)
 
     def divergence(self, output: Tensor, other: Tensor) -> Tensor:
         """KL(output || other), over the last axis."""
-        return 0.5 * ((output.tanh() - other.tanh()) / self.log_sigma.exp()).square().sum(-1)
+        return 0.5 * ((self.mode(output) - self.mode(other)) / self.log_sigma.exp()).square().sum(-1)
+
+
+class UnboundedHead(GaussianHead):
+    """For actions that have no bounds: the mean is the output itself."""
+
+    def mode(self, output: Tensor) -> Tensor:
+        return output
 
 
 class CategoricalHead(nn.Module):

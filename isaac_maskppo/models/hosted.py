@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Observation, named, spaces_by_name
 from isaac_maskppo.models.actor_critic import NetworkOutput
+from isaac_maskppo.models.heads import UnboundedHead
 from isaac_maskppo.models.inputs import assign_inputs, check_actions
 from isaac_maskppo.models.interface import Interface
 from isaac_maskppo.models.mask_loss import mask_attention_loss
@@ -76,15 +77,20 @@ class HostedNetwork(nn.Module):
         with torch.random.fork_rng(devices=[]):
             network = self._built(given)
         network.load_state_dict(self.network.state_dict())
+        network.trained_branches = self.network.trained_branches
         in_bytes = frozenset(key for key in network.grids if self._parts[key].dtype == np.uint8)
         network.interface = Interface({key: given[key].shape or () for key in network.inputs}, in_bytes)
         return NetworkPolicy(network.to(self.network.memory.conv.weight.device))
 
     def _built(self, parts: Mapping[str, spaces.Space]) -> CameraNetwork:
         actions, shapes = self._action_space, {key: part.shape or () for key, part in parts.items()}
-        network = build_network(self.settings, shapes, spaces.flatdim(actions), check_actions(actions))
+        is_unbounded = isinstance(actions, spaces.Box) and not actions.is_bounded()
+        count = spaces.flatdim(actions)
+        network = build_network(self.settings, shapes, count, not is_unbounded and check_actions(actions))
         network.remembers = False
-        if isinstance(actions, spaces.Box):
+        if is_unbounded:
+            network.head = UnboundedHead(count, self.settings.initial_sigma)
+        elif isinstance(actions, spaces.Box):
             network.action_range = torch.tensor(actions.low).float(), torch.tensor(actions.high).float()
         return network
 

@@ -32,7 +32,7 @@ def mask_attention_loss(
     loss, shares = output.value.output.new_zeros(()), {}
     for name, (branch, whole, difference) in branches.items():
         result = whole.rows(slice(None, None, every))
-        if result.mask is None or not isinstance(branch, MaskedBranch):
+        if result.mask is None or not isinstance(branch, MaskedBranch) or name not in network.trained_branches:
             continue
         with torch.no_grad():
             base = {"ones": torch.ones_like(result.mask), "learned": result.mask}[reference]

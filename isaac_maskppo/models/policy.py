@@ -88,12 +88,14 @@ class NetworkPolicy(Player):
     def _response(self, output: NetworkOutput) -> Response:
         network = self.network
         policy, value = output.policy, output.value
-        of_policy, of_value = ({} if one.mask is None else network.by_camera(one.mask) for one in (policy, value))
+        has_value = "value" in network.trained_branches
+        masks = policy.mask, value.mask if has_value else None
+        of_policy, of_value = ({} if mask is None else network.by_camera(mask) for mask in masks)
         return Response(
             action=network.action_of(policy.output.detach()),
             scores=network.head.parameters_of(policy.output),
             direction=network.head.direction(policy.output.detach()),
-            value=value.output[:, 0],
+            value=value.output[:, 0] if has_value else None,
             state=output.state if network.remembers else None,
             masks={camera: Maps(of_policy.get(camera), of_value.get(camera)) for camera in {**of_policy, **of_value}},
             shown=network.shown(output),

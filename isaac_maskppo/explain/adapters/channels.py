@@ -16,6 +16,7 @@ from isaac_maskppo.contracts.observation import Camera, Channels, Observation
 SHIFTED = 0.2  # in a stack, older frames match the step before this much better than they match themselves
 ALIKE = 0.02  # of the range: how near most pixels of two frames from one camera are
 MOST_SIDE = 256
+NO_MEAN = 1e-3
 WHITES = (1, 255, 65535)
 LOOSE = 8  # a stated range that is this many times wider than the pictures' is only their type's
 IN_WORDS = {
@@ -56,15 +57,23 @@ def read_camera(camera: Camera, seen: Footage, told: Channels | None, unstacked:
         camera = replace(camera, known_channels=kind)
     by_frame = images.unflatten(1, (-1, camera.depth))
     camera = _with_range(camera, by_frame[:, :, :3])
+    if camera.kind != "depth" and all(_is_centred(camera.floats(frame)) for frame in seen.frames) and images.any():
+        camera = replace(camera, centred=True)
     frames = by_frame.shape[1]
     what = IN_WORDS[camera.kind] if frames == 1 else f"{frames} frames, each {IN_WORDS[camera.kind]}"
     span = f"from {camera.low:g} to {camera.high:g}" if math.isfinite(camera.high - camera.low) else "of no fixed range"
+    span = "with each channel's mean subtracted" if camera.centred else span
     advice = "" if is_sure else " If that is wrong, set channels."
     return Reading(
         camera,
         is_sure,
         check(CHANNELS, "holds" if is_sure else "assumed", f"“{camera.name}” is {what}, {span}.{advice}"),
     )
+
+
+def _is_centred(images: Tensor) -> bool:
+    spans = images.amax((2, 3)) - images.amin((2, 3))
+    return bool(images.mean((2, 3)).abs().max() < NO_MEAN and spans.max() < 1 + NO_MEAN)
 
 
 def _thinned(camera: Camera, obs: Observation) -> Tensor:

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, Channels
+from isaac_maskppo.contracts.observation import Camera, Channels, centred
 from isaac_maskppo.explain.adapters.arrays import as_tensor, torch_type
 
 Fit = Literal["crop", "pad", "stretch"]  # for a frame of another shape than the policy's
@@ -45,7 +45,7 @@ class Fitter:
             raise UserError(f"The policy takes an input of shape {shape}, which is not a picture.")
         self.camera = camera = (wanted and wanted.camera) or Camera(name, shape)
         self.dtype = np.dtype((wanted and wanted.camera and wanted.dtype) or np.uint8)
-        if camera.kind in ("rgbd", "depth") or not math.isfinite(camera.high - camera.low):
+        if camera.kind in ("rgbd", "depth") or not (camera.centred or math.isfinite(camera.high - camera.low)):
             lacking = "depth" if camera.kind in ("rgbd", "depth") else "a scale of its own"
             raise UserError(
                 f"The policy's “{name}” has {lacking}, which pictures do not give. Save its observations, as its "
@@ -67,7 +67,8 @@ class Fitter:
         for frame in frames:
             stack.extend([self._channels(frame)] * (1 if stack else count))
             shades = torch.cat(list(stack))[None]
-            yield camera.laid_out(camera.low + (camera.high - camera.low) * shades, torch_type(self.dtype))
+            images = centred(shades) if camera.centred else camera.low + (camera.high - camera.low) * shades
+            yield camera.laid_out(images, torch_type(self.dtype))
 
     def labels(self, mask: np.ndarray) -> Tensor:
         """(1, H, W) booleans, of a frame's segmentation."""

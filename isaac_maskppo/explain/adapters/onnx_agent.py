@@ -29,6 +29,7 @@ from isaac_maskppo.contracts.observation import (
 )
 from isaac_maskppo.explain.adapters.outputs import VALUE_NAMES
 from isaac_maskppo.explain.adapters.policy_spaces import PolicySpaces
+from isaac_maskppo.explain.adapters.rsl_rl import exported_groups, side_by_side
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -112,6 +113,12 @@ class OnnxCaller:
         self._file = file
         self._reader = given.reader
         parts = list(spaces_by_name(given.observation_space))
+        self._vectors: list[str] | None = None  # that RSL-RL's export takes side by side, as `obs`
+        first = file.ports[0]
+        is_rsl_rl = first.name == "obs" and len(first.shape) == 2 and file.outputs[0].name == "actions"
+        if is_rsl_rl and "obs" not in parts and isinstance(given.observation_space, spaces.Dict):
+            self._vectors = exported_groups(given.observation_space, file.path, pictures_are_named=True)[0]
+            parts.append("obs")
         self._memory = file.memory([*parts, *(name.rpartition("/")[2] for name in parts)])
         self._remembered = [port for port in file.ports if port.name in self._memory]
         self._inputs = {port: self._part_for(port, parts) for port in file.ports if port.name not in self._memory}
@@ -120,6 +127,8 @@ class OnnxCaller:
 
     def __call__(self, obs: Observation, state: Memory | None) -> Response:
         count = count_of(obs)
+        if self._vectors is not None:
+            obs = {**named(obs), "obs": side_by_side(obs, self._vectors)}
         size = self._batch or count
         batches = []
         for first in range(0, count, size):

@@ -12,6 +12,7 @@ from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.importing import import_module, import_name
 from isaac_maskppo.contracts.task import Budget, Task
 from isaac_maskppo.explain.adapters.environments import Segmentation, SeparateEnvironments
+from isaac_maskppo.explain.adapters.isaac_lab import IsaacLabVector, is_isaac_lab, is_isaac_lab_id, make_isaac_lab
 from isaac_maskppo.explain.adapters.vector_environments import GymnasiumVector, Sb3VecEnv, Sb3Vector
 
 STEP_LIMIT = 10_000  # for an environment that would never end
@@ -32,12 +33,16 @@ def name_of(env: object) -> str:
         return env.name
     if isinstance(env, Task) and (section := getattr(env, "cfg", None)):
         return section["name"]
+    if is_isaac_lab(env):
+        env = cast(gymnasium.Env, env).unwrapped
     own_name = getattr(env, "__name__", type(env).__name__)  # a class or a function has one of its own
     return env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", own_name)
 
 
 def make_env(name: str, kwargs: Mapping[str, object] | None = None, wrappers: Sequence[Wrapper] = ()) -> gymnasium.Env:
     """Makes the id `name`, or `MODULE:ID`, with `kwargs`, inside `wrappers`."""
+    if is_isaac_lab_id(name):
+        raise UserError(f"{name} is Isaac Lab's, and batched. Inspect it with task=IsaacLab task.id={name}.")
     module, _, name = name.rpartition(":")
     if module or name.startswith("ALE/") or "NoFrameskip" in name:
         import_module(module or "ale_py")
@@ -76,12 +81,18 @@ def open_task(env: object, num_envs: int, step_limit: int | None, segmentation: 
         return GymnasiumVector(env, *terms)
     if hasattr(env, "step_wait") and hasattr(env, "env_is_wrapped"):
         return Sb3Vector(cast(Sb3VecEnv, env), *terms)
+    if is_isaac_lab(env):
+        return IsaacLabVector(cast(gymnasium.Env, env), *terms)
+    if isinstance(env, str) and is_isaac_lab_id(env):
+        return IsaacLabVector(make_isaac_lab(env, num_envs), *terms, owned=True)
     if isinstance(env, gymnasium.Env):
         copies = _copies(env, num_envs) if num_envs > 1 else []  # so that a curriculum in the original stays as it is
         return SeparateEnvironments(copies or [env], *terms, borrowed=0 if copies else 1)
     if isinstance(env, str):
         return SeparateEnvironments([make_env(env) for _ in range(num_envs)], *terms)
     if callable(env) and isinstance(first := env(), gymnasium.Env):
+        if is_isaac_lab(first):
+            return IsaacLabVector(first, *terms, owned=True)
         return SeparateEnvironments([first, *(env() for _ in range(num_envs - 1))], *terms)
     raise UserError(
         f"A {type(env).__name__} is not an environment. Give a Gymnasium id, environment or vector environment, a "

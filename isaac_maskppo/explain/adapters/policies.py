@@ -46,11 +46,21 @@ from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.adapters.recurrence import Recurrence
 from isaac_maskppo.explain.adapters.repeatability import make_repeatable
 from isaac_maskppo.explain.adapters.rl_games import PlayerCaller, is_player
+from isaac_maskppo.explain.adapters.rsl_rl import (
+    Export,
+    ExportCaller,
+    ModelCaller,
+    RslRlModels,
+    RslRlRun,
+    checkpoint_in,
+    is_export,
+    rsl_rl_models,
+)
 from isaac_maskppo.explain.adapters.sb3 import Sb3Caller, is_maskable, load_sb3, sb3_policy
 from isaac_maskppo.explain.adapters.torch_agent import Anatomy, Caller, TorchAgent
 from isaac_maskppo.explain.adapters.trial_frames import agree, trial_frames
 
-PREFIXES = ("sb3:", "torch:", "lerobot:")  # these formats hold pickles or name classes, and so can run any code
+PREFIXES = ("sb3:", "torch:", "lerobot:", "rsl_rl:")  # these hold pickles or name classes, and so can run any code
 
 
 class Interface(Protocol):
@@ -85,6 +95,16 @@ def _rl_games(policy: object, given: PolicySpaces) -> ForeignAgent | None:
     return TorchAgent(vars(policy)["model"], PlayerCaller(policy, given)) if is_player(policy) else None
 
 
+def _rsl_rl_export(policy: object, given: PolicySpaces) -> ForeignAgent | None:
+    if isinstance(policy, Export):
+        return TorchAgent(policy.model, ExportCaller(given, policy.path))
+    return TorchAgent(cast(nn.Module, policy), ExportCaller(given, None)) if is_export(policy) else None
+
+
+def _rsl_rl(policy: object, given: PolicySpaces) -> ForeignAgent | None:
+    return TorchAgent(policy, ModelCaller(given)) if isinstance(policy, RslRlModels) else None
+
+
 def _module(policy: object, given: PolicySpaces) -> ForeignAgent | None:
     if not isinstance(policy, nn.Module):
         return None
@@ -102,7 +122,8 @@ def _function(policy: object, given: PolicySpaces) -> ForeignAgent | None:
     return ForeignAgent(call)
 
 
-ADAPTERS = (_onnx, _lerobot, _sb3, _rl_games, _module, _function)  # the first that knows the policy takes it
+# The first that knows the policy takes it.
+ADAPTERS = (_onnx, _lerobot, _sb3, _rl_games, _rsl_rl, _rsl_rl_export, _module, _function)
 
 
 def adapt(policy: object, task: Task, name: str) -> Adapted:
@@ -110,9 +131,12 @@ def adapt(policy: object, task: Task, name: str) -> Adapted:
 
     It is tried at once, so that a policy and an environment that do not go together are found out at the start.
     """
-    if isinstance(host := sb3_policy(policy), Hosting):
-        policy = host.as_agent(task.observation_space)
     action_space = None if isinstance(task, Recorded) else task.action_space
+    if isinstance(policy, RslRlRun):
+        policy = policy.models(task.observation_space, action_space)
+    policy = rsl_rl_models(policy) or policy
+    if isinstance(host := policy[0] if isinstance(policy, RslRlModels) else sb3_policy(policy), Hosting):
+        policy = host.as_agent(task.observation_space)
     if action_space is not None and (network := _own_network(policy)):
         _check_actions(cast(nn.Linear, network.get_submodule("policy.output_layer")).out_features, action_space, name)
     if isinstance(policy, LeRobotPolicy) and isinstance(task, Recording):
@@ -168,6 +192,8 @@ def policy_file(name: str) -> Path | None:
     """The file in a name that `open_policy` takes, if there is one."""
     if name.lower().startswith("lerobot:"):
         return checkpoint_folder(user_path(name.partition(":")[2])) / WEIGHTS
+    if name.lower().startswith("rsl_rl:"):
+        return checkpoint_in(user_path(name.partition(":")[2]))
     if name.lower().startswith(PREFIXES):
         return user_path(name.partition(":")[2])
     return user_path(name) if name.lower().endswith(".onnx") else None
@@ -183,7 +209,7 @@ def policy_name(name: str) -> str:
 
 
 def open_policy(name: str, device: str = "auto") -> object:
-    """`lerobot:DIR`, `sb3:FILE`, `torch:FILE`, `FILE.onnx` or `module:name`.
+    """`lerobot:DIR`, `sb3:FILE`, `rsl_rl:FILE`, `torch:FILE`, `FILE.onnx` or `module:name`.
 
     The first goes on `device`. A function without arguments is asked for the policy.
     """
@@ -192,6 +218,8 @@ def open_policy(name: str, device: str = "auto") -> object:
         prefix = name.lower().partition(":")[0]
         if prefix == "lerobot":
             return load_lerobot(path.parent, resolve_device(device, "rl_device"))
+        if prefix == "rsl_rl":
+            return RslRlRun(path)
         return load_sb3(path) if prefix == "sb3" else _load_module(path) if prefix == "torch" else OnnxFile(path)
     if ":" not in name and user_path(name).is_dir():
         raise UserError(f"{name} is a folder. Give policy=lerobot:{name} for LeRobot's, or checkpoint={name} for ours.")
@@ -230,7 +258,7 @@ def inputs_in(space: spaces.Space, cameras: Iterable[Camera]) -> Mapping[str, In
 
 def digest_of_weights(policy: object) -> str | None:
     """SHA-256 of its torch module's parameters, if it has one."""
-    holders = (policy, *(getattr(policy, name, None) for name in ("network", "policy", "model")))
+    holders = (rsl_rl_models(policy), policy, *(getattr(policy, name, None) for name in ("network", "policy", "model")))
     module = next((one for one in holders if isinstance(one, nn.Module)), None)
     if module is None:
         return None
@@ -268,6 +296,8 @@ def _load_module(path: Path) -> object:
             module = torch.load(path, map_location="cpu", weights_only=False)
     except (OSError, RuntimeError, EOFError, ImportError, AttributeError, pickle.UnpicklingError) as error:
         raise UserError(f"Cannot load {path}: {shortened(str(error), 200)}") from None
+    if isinstance(module, dict) and "actor_state_dict" in module:
+        raise UserError(f"{path} is a checkpoint of RSL-RL's. Give policy=rsl_rl:{path}.")
     if not isinstance(module, nn.Module):
         raise UserError(f"{path} holds no module. Build it in a function, and give policy=MODULE:FUNCTION.")
-    return module
+    return Export(module, path) if is_export(module) else module

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.machine import median_along
-from isaac_maskppo.contracts.observation import ACTION_MASKS, Camera, Observation, named, replaced
+from isaac_maskppo.contracts.observation import ACTION_MASKS, Camera, Observation, centred, named, replaced
 from isaac_maskppo.contracts.task import Intervention
 from isaac_maskppo.explain.filters import blurred
 
@@ -46,12 +46,15 @@ class Disturbance(NamedTuple):
         light, rest = frames[:, :3], frames[:, 3:]
         light = self._scaled(light.flip(1), camera).flip(1) if camera.kind == "bgr" else self._scaled(light, camera)
         if camera.kind == "rgbd" and self.needs == "pixels":
-            rest = self._scaled(rest, replace(camera, low=-math.inf, high=math.inf))
+            rest = self._scaled(rest, replace(camera, low=-math.inf, high=math.inf, centred=False))
         changed = torch.cat([light, rest], 1).reshape(images.shape)
         own = camera.read(obs)
         return changed.where(own.isfinite(), images) if own.is_floating_point() else changed
 
     def _scaled(self, frames: Tensor, camera: Camera) -> Tensor:
+        if camera.centred:  # the change is to what the camera saw. Only known means can say what would saturate
+            changed = self.change(camera.uncentred(frames))
+            return centred(changed.clamp(0, 1) if camera.means else changed)
         low, high = camera.range_of(frames)
         return low + (high - low) * self.change((frames - low) / (high - low)).clamp(0, 1)
 

@@ -65,7 +65,8 @@ def make(
         task: A name as for `task=`, such as `Atari`, or one given to `register_task`.
         num_envs: N, the environments side by side.
         seed: Of the training episodes.
-        sim: `mujoco`, `mjwarp`, `physx` or `isaacgym`. `auto` is Isaac Gym if it is installed, and else MuJoCo.
+        sim: `mujoco`, `mjwarp`, `physx`, `isaaclab` or `isaacgym`. `auto` is Isaac Gym or Isaac Lab if one is
+            installed, and else MuJoCo.
         sim_device: Where the physics runs: `auto`, `cpu` or `cuda:0`.
         rl_device: Where observations, rewards and dones are put.
         graphics_device_id: The GPU that Isaac Gym draws on. With -1 it is the one that simulates.

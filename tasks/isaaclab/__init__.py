@@ -1,0 +1,1 @@
+"""Any Isaac Lab task, for inspecting."""
