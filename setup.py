@@ -42,9 +42,7 @@ setup(
     },
     entry_points={
         "console_scripts": ["maskppo = isaac_maskppo.cli.main:main"],
-        "isaaclab.tasks": [
-            "isaac_maskppo = isaac_maskppo"
-        ],  # importing it registers our tasks
+        "isaaclab.tasks": ["isaac_maskppo = isaac_maskppo"],  # importing it registers our tasks
     },
     install_requires=[
         "captum>=0.6",

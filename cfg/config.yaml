@@ -19,6 +19,7 @@ experiment: null
 run_dir: null
 resume: false  # go on from run_dir, if it holds a run
 save_seconds: 60
+augment: []  # changes to the pictures in training, as in [hue,blur]
 
 mask_loss:  # set by the recipe
   weight: 0.0
@@ -74,6 +75,7 @@ outcome: null
 against: null
 factors: null
 fail_under: null
+trained_on: null  # null: as the checkpoint says
 answers: null
 edit:
   kind: null

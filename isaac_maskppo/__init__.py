@@ -20,6 +20,7 @@ from isaac_maskppo.sim.backends import preload_isaacgym
 from isaac_maskppo.tasks import GRASP_TASKS
 
 if TYPE_CHECKING:
+    from isaac_maskppo.augment import Augment
     from isaac_maskppo.contracts.method import Method
     from isaac_maskppo.explain.adapters.checker import check_task
     from isaac_maskppo.explain.maps.methods import register_method
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 __all__ = [
+    "Augment",
     "Inspector",
     "Method",
     "UserError",
@@ -42,6 +44,7 @@ __all__ = [
     "register_task",
 ]
 _HOMES = {
+    "Augment": "augment",
     "Inspector": "inspector",
     "Method": "contracts.method",
     "check_task": "explain.adapters.checker",

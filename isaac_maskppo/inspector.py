@@ -40,10 +40,11 @@ class Inspector:
     """The maps, pages, audit, shortcuts and forecast of any policy. docs/inspect.md lists the kinds that it takes.
 
     Args:
-        policy: A torch module, a function of numpy batches, a Stable-Baselines3 model, an rl-games player, a
-            LeRobot `(policy, preprocessor, postprocessor)`, one of ours, or a text as for `checkpoint=` or `policy=`.
-        env: A Gymnasium id, environment or vector environment, a function that makes one, a task from `make`, or the
-            path of a recording.
+        policy: A torch module, a function of numpy batches, a Stable-Baselines3 model, an rl-games player, an
+            RSL-RL runner or model, a LeRobot `(policy, preprocessor, postprocessor)`, one of ours, or a text as for
+            `checkpoint=` or `policy=`.
+        env: A Gymnasium id, environment or vector environment, a function that makes one, an Isaac Lab
+            environment, a task from `make`, or the path of a recording.
         segmentation: Where the target is, so that pointing can be scored. A key of `info`, or a function of a batch of
             observations. Either gives booleans of the picture's size, or a dictionary of them by camera.
         channels: What one frame's channels are, if the pictures do not show it: `rgb`, `bgr`, `rgba`, `rgbd`, `grey`
@@ -148,17 +149,21 @@ class Inspector:
         """
         return run_audit(self._on(recording, keys), AuditOptions.parse(_for_output(out, keys)), out)
 
-    def shortcuts(self, out: str | Path | None = None, **keys: object) -> ShortcutsResult:
+    def shortcuts(self, out: str | Path | None = None, against: object = None, **keys: object) -> ShortcutsResult:
         """Finds what will break the policy, by playing the same episodes with one change at a time.
 
         Args:
             out: The folder for `shortcuts.html`, and its chart and tables. None writes nothing.
+            against: This policy before it was trained on, to compare with under each change.
             **keys: Those of `maskppo shortcuts`, such as `episodes`, `factors`, `fail_under` and `seed`.
 
         Returns:
             What `shortcuts.json` holds. Its `outcome` is `holds`, `fails` or `undecided`.
         """
-        return run_shortcuts(self._on(None, keys), ShortcutOptions.parse(_for_output(out, keys)), out)
+        if against is None and keys.get("trained_on"):
+            warn("trained_on has no effect without against.")
+        other = None if against is None else load_inspection(against)
+        return run_shortcuts(self._on(None, keys), ShortcutOptions.parse(_for_output(out, keys)), out, other)
 
     def forecast(
         self, out: str | Path | None = None, recording: str | Path | None = None, **keys: object
@@ -239,15 +244,17 @@ def run_audit(inspection: Inspection, options: AuditOptions, out: str | Path | N
     return result
 
 
-def run_shortcuts(inspection: Inspection, options: ShortcutOptions, out: str | Path | None) -> ShortcutsResult:
+def run_shortcuts(
+    inspection: Inspection, options: ShortcutOptions, out: str | Path | None, against: Inspection | None = None
+) -> ShortcutsResult:
     """`find_shortcuts`, printed, and written into `out` unless that is None."""
     with _draft(out, shortcuts_report.FILES, options) as folder:
-        found = find_shortcuts(inspection, options)
+        found = find_shortcuts(inspection, options, against)
         if folder:
             shortcuts_report.write_shortcuts(folder, inspection.name, found)
     if out:
         print(f"\nWrote {out}/shortcuts.html and shortcuts.json")
-    print(f"\n{shortcuts_report.shortcuts_as_text(found.result)}")
+    print(f"\n{shortcuts_report.shortcuts_as_text(found)}")
     return found.result
 
 
@@ -259,7 +266,7 @@ def run_forecast(inspection: Inspection, options: ForecastOptions, out: str | Pa
             forecast_report.write_forecast(folder, inspection.name, found)
     if out:
         print(f"\nWrote {out}/forecast.html and forecast.json")
-    print(f"\n{forecast_report.forecast_as_text(found.result)}")
+    print(f"\n{forecast_report.forecast_as_text(found)}")
     return found.result
 
 

@@ -97,8 +97,13 @@ def configuration(actor, critic=None, groups=("policy",), **algorithm):
         "actor": {"distribution_cfg": GAUSSIAN, **actor},
         "critic": critic or {"class_name": "MLPModel", "hidden_dims": [16]},
         "algorithm": {
-            **{"class_name": "PPO", "num_learning_epochs": 2, "num_mini_batches": 2, "entropy_coef": 0.0},
-            **{"schedule": "fixed", "learning_rate": 2e-3, **algorithm},
+            "class_name": "PPO",
+            "num_learning_epochs": 2,
+            "num_mini_batches": 2,
+            "entropy_coef": 0.0,
+            "schedule": "fixed",
+            "learning_rate": 2e-3,
+            **algorithm,
         },
     }
 

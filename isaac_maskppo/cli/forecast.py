@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Optional, Sequence
 
 from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
@@ -17,5 +18,6 @@ class ForecastSettings(ForecastOptions, AnyPolicySettings, PictureOptions):
 
 def main(arguments: Sequence[str]) -> int:
     settings, invocation = read_command("forecast", ForecastSettings, arguments)
-    result = run_forecast(inspection_of(settings, invocation, settings.recording), settings, settings.needed_out)
+    inspection = replace(inspection_of(settings, invocation, settings.recording), typed=arguments)
+    result = run_forecast(inspection, settings, settings.needed_out)
     return 0 if settings.fail_under is None else EXIT_STATUS[result["outcome"]]

@@ -50,7 +50,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "recording": "A video, a folder of frames, an .npz or a LeRobot dataset, in place of a task",
         "fit": "How a recording of another shape is fitted to the policy: crop, pad or stretch. null: crop",
     },
-    ("explain", "audit", "shortcuts", "forecast"): {
+    ("train", "explain", "audit", "shortcuts", "forecast"): {
         "channels": "What a frame has: rgb, bgr, rgba, rgbd, grey or depth. null: read from the pictures",
     },
     ("explain", "audit", "intent"): {
@@ -75,7 +75,8 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "critics": "A critics.pth from `maskppo intent`, for what the agent expects",
         "alternative": "The action to contrast with: a name such as left, or numbers such as [20,15,10]",
     },
-    ("explain",): {"against": "Another policy, shown on the same episodes"},
+    ("explain", "shortcuts"): {"against": "Another policy, such as this one before a remedy, on the same episodes"},
+    ("shortcuts",): {"trained_on": "With against: the changes that it was trained on. null: as its checkpoint says"},
     ("eval", "explain"): {"invert_mask": "Play with 1 - the policy mask"},
     ("audit", "compare"): {
         "checks": "Which to run, as in [localisation,deletion]. null: all that apply",
@@ -102,6 +103,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "network": "PPO's network: paper, lite or fast",
     },
     ("train",): {
+        "augment": "Changes to the pictures in training, as in [hue,blur]: any of those that `shortcuts` tries",
         "max_steps": "Environment steps to train for",
         "max_iterations": "Epochs to train for, in place of the recipe's max_steps",
         "experiment": "The run's name, which is a folder inside runs/",

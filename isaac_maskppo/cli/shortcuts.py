@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from dataclasses import replace
+from typing import Optional, Sequence
 
 from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
 from isaac_maskppo.explain.options import ChannelOptions
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions
-from isaac_maskppo.inspector import run_shortcuts
+from isaac_maskppo.inspector import load_inspection, run_shortcuts
 
 EXIT_STATUS = {"holds": 0, "fails": 2, "undecided": 3}  # under `fail_under`. A mistake has 1
 
@@ -15,8 +16,12 @@ EXIT_STATUS = {"holds": 0, "fails": 2, "undecided": 3}  # under `fail_under`. A 
 class ShortcutSettings(ShortcutOptions, AnyPolicySettings, ChannelOptions):
     """The first one's limits on `episodes` hold."""
 
+    against: Optional[str]
+
 
 def main(arguments: Sequence[str]) -> int:
     settings, invocation = read_command("shortcuts", ShortcutSettings, arguments)
-    result = run_shortcuts(inspection_of(settings, invocation), settings, settings.needed_out)
+    inspection = replace(inspection_of(settings, invocation), typed=arguments)
+    against = load_inspection(settings.against, settings.rl_device) if settings.against else None
+    result = run_shortcuts(inspection, settings, settings.needed_out, against)
     return 0 if settings.fail_under is None else EXIT_STATUS[result["outcome"]]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Sequence
 
 from isaac_maskppo.cli.common import Invocation, load_config, settings_for
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.tree import is_under, leaves
 from isaac_maskppo.explain.statewise.transitions import read_groups
@@ -63,6 +63,8 @@ def training_settings(config: Config) -> TrainingSettings:
         if not settings.train.get("statewise", {}).get("enabled"):
             raise UserError("groups is for train=DDPG_StateWise. For a grasper, give it to `maskppo intent`.")
         settings.train["statewise"]["groups"] = read_groups(user_path(settings.groups))
+    if settings.channels and not settings.augment:
+        warn("channels has no effect here. It is for augment=.")
     _check_learner(config)
     return settings
 
@@ -82,6 +84,8 @@ def _check_learner(config: Config) -> None:
     ):
         name = config.choices["train"]
         raise UserError(f"compile, multi_gpu and network are for PPO. Leave them out with train={name}.")
+    if settings.augment and "statewise" in settings.train:
+        raise UserError(f"augment changes pictures, and task={config.choices['task']} has none. Leave it out.")
 
 
 def _check_same_run(config: Config, saved: Checkpoint, folder: Path) -> None:

@@ -41,6 +41,16 @@ def nested(parts: Mapping[str, object], space: spaces.Space, path: str = WHOLE) 
     return parts.get(path)
 
 
+def with_parts(value: object, parts: Mapping[str, object], path: str = WHOLE) -> object:
+    """`value` with flat `parts` in place of its own."""
+    if path in parts:
+        return parts[path]
+    children = {key: with_parts(child, parts, _joined(path, key)) for key, child in _children(value)}
+    if isinstance(value, (tuple, list)):
+        return tuple(children.values())
+    return children or value
+
+
 def _children(value: object) -> Iterable[tuple[object, object]]:
     if isinstance(value, Mapping):
         return value.items()

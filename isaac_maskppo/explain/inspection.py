@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Callable, Collection, Iterator, Mapping, Optional, Sequence, TypedDict
+from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Optional, Sequence, TypedDict
 
 import numpy as np
 import torch
@@ -71,6 +71,15 @@ class Provenance(TypedDict, total=False):
     against: Record
 
 
+class Lineage(NamedTuple):
+    """Of a checkpoint of ours. Arguments are not yet quoted for a shell."""
+
+    trained_on: Sequence[str]  # the changes, by their names in `shortcuts`
+    folder: Path  # its run's, or else where one of its name would be
+    own_code: Sequence[str]  # the arguments that must be typed again to open it
+    fine_tuning: Optional[Sequence[str]]  # those that train it on. None if our trainer cannot
+
+
 @dataclass
 class Inspection:
     """Each analysis wants its own number of environments, so `env` is built only by `opened`.
@@ -88,6 +97,8 @@ class Inspection:
     own_pictures: Callable[[], Mapping[str, Tensor]] = dict  # inputs that it always had, and that a recording lacks
     channels: Channels | Mapping[str, Channels] | None = None  # the user's word for them, for all cameras or by name
     fit: Fit | None = None  # for a recording
+    lineage: Lineage | None = None
+    typed: Sequence[str] | None = None  # the command's arguments. None in Python
     seed: int = 0
     task: Task = field(init=False, repr=False, compare=False)
     agent: Agent = field(init=False, repr=False, compare=False)

@@ -12,6 +12,7 @@ from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.explain.forecast.procedure import Forecast
 from isaac_maskppo.explain.forecast.result import ForecastResult, Shift, Tally
 from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_page
+from isaac_maskppo.reports.shortcuts import remedy_as_text
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 
 TABLES = ("forecast_factors", "forecast_inputs", "forecast_record")
@@ -26,7 +27,6 @@ def tables(result: ForecastResult) -> list[Table]:
             "change": name,
             "call": one["call"],
             "shift": _shift(one),
-            "to train it away": one["advice"] if one["call"] == "breaks" else "",
         }
         for name, one in result["factors"].items()
     ]
@@ -81,15 +81,16 @@ def record_in_words(result: ForecastResult) -> str:
     )
 
 
-def forecast_as_text(result: ForecastResult) -> str:
+def forecast_as_text(found: Forecast) -> str:
+    result = found.result
     checks = "\n".join(f"- {line}" for line in notable(result["checked"]))
     parts = [as_text(tables(result)[:2]), checks, record_in_words(result), f"Verdict: {result['verdict']}"]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, [*parts, remedy_as_text(found.remedy)]))
 
 
 def write_forecast(out: Path, name: str, found: Forecast) -> None:
     """Writes the JSON, page, chart and tables into the folder `out`. `name` is the policy's."""
-    result, examples = found
+    result, examples, _ = found
     write_json(out / "forecast.json", result)
     write_tables(out, tables(result))
     shown = [

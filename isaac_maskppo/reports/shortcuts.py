@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from isaac_maskppo.contracts.files import write_json
-from isaac_maskppo.explain.shortcuts.result import Comparison, ShortcutsResult
+from isaac_maskppo.explain.shortcuts.result import BeforeAfter, Comparison, Remedy, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import Shortcuts
 from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 
-TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs")
+TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs", "shortcuts_against")
 FILES = ("shortcuts.html", "shortcuts.json", *figure_files("shortcuts"), *table_files(*TABLES))
 
 
@@ -28,7 +29,6 @@ def tables(result: ShortcutsResult) -> list[Table]:
             "episodes": one["episodes"],
             "keeps at least": f"{math.floor(100 * one['kept_at_least'])}%",
             "flagged": "yes" if one["flagged"] else "no",
-            "to train it away": one["advice"] if one["flagged"] else "",
         }
         for name, one in result["factors"].items()
     ]
@@ -70,17 +70,47 @@ def tables(result: ShortcutsResult) -> list[Table]:
             "Needing an input is no shortcut.",
         ),
     ]
+    if "against" in result:
+        found.insert(0, _before_and_after(result["against"]))
     return [table for table in found if table.rows]
 
 
-def shortcuts_as_text(result: ShortcutsResult) -> str:
+def _before_and_after(against: BeforeAfter) -> Table:
+    rows = [
+        {
+            "change": name,
+            "trained on": one.get("trained", ""),
+            "before": number(one["before"]),
+            "after": number(one["after"]),
+            "gain": with_interval({"mean": one["gain"], "ci95": one["ci95"], "count": 0}, signed=True),
+        }
+        for name, one in {"none": against["unchanged"], **against["factors"]}.items()
+    ]
+    note = (
+        f"Each row has {against['episodes']} pairs of episodes, and its own 95% interval. A gain under a change that "
+        "was trained on is teaching to the test, so look at the others too."
+    )
+    return Table(TABLES[3], "Before and after", rows, note)
+
+
+def remedy_as_text(remedy: Remedy | None) -> str:
+    if not remedy:
+        return ""
+    train, compare = (textwrap.indent(text, "    ") for text in (remedy["train"], remedy["compare"]))
+    return f"To train that away, {remedy['how']}:\n\n{train}\n\nThen compare before and after:\n\n{compare}"
+
+
+def shortcuts_as_text(found: Shortcuts) -> str:
+    result = found.result
     checks = "\n".join(f"- {line}" for line in notable(result["checked"]))
-    return "\n\n".join(filter(None, [as_text(tables(result)), checks, f"Verdict: {result['verdict']}"]))
+    return "\n\n".join(
+        filter(None, [as_text(tables(result)), checks, f"Verdict: {result['verdict']}", remedy_as_text(found.remedy)])
+    )
 
 
 def write_shortcuts(out: Path, name: str, found: Shortcuts) -> None:
     """Writes the JSON, page, chart and tables into the folder `out`. `name` is the policy's."""
-    result, pictures = found
+    result, pictures, _ = found
     write_json(out / "shortcuts.json", result)
     write_tables(out, tables(result))
     shown = [

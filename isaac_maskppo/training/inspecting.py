@@ -20,6 +20,7 @@ from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.compose import Config, compose
 from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
+from isaac_maskppo.training.lineage import lineage_of
 from isaac_maskppo.training.loading import build_policy
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 
@@ -38,7 +39,9 @@ def inspect_checkpoint(checkpoint: Checkpoint, given: str, device: str, needs_pi
         raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")
     name = checkpoint.config.get("experiment") or (path.parent.parent.name if path.parent.name == "nn" else path.stem)
     pictures = partial(_target_picture, checkpoint)
-    return Inspection(policy, name=name, given=given, sha256=digest_of(path), own_pictures=pictures)
+    return Inspection(
+        policy, name=name, given=given, sha256=digest_of(path), own_pictures=pictures, lineage=lineage_of(checkpoint)
+    )
 
 
 def departures_of(section: Tree, task: str) -> Record:

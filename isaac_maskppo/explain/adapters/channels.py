@@ -71,6 +71,16 @@ def read_camera(camera: Camera, seen: Footage, told: Channels | None, unstacked:
     )
 
 
+def require_known_channels(readings: Sequence[Reading]) -> None:
+    """For a change of colour."""
+    for camera, is_sure, _ in readings:
+        if not is_sure:
+            raise UserError(
+                f"The {camera.own_axis} channels of “{camera.name}” could be colour or not, and a wrong guess would "
+                "give a wrong result. Say what one frame has: channels=rgb, bgr, rgba, rgbd, grey or depth."
+            )
+
+
 def _is_centred(images: Tensor) -> bool:
     spans = images.amax((2, 3)) - images.amin((2, 3))
     return bool(images.mean((2, 3)).abs().max() < NO_MEAN and spans.max() < 1 + NO_MEAN)

@@ -16,7 +16,8 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError, shortened, suggestion
 from isaac_maskppo.contracts.importing import import_module
 from isaac_maskppo.contracts.nesting import WHOLE
-from isaac_maskppo.explain.adapters.arrays import Arrays
+from isaac_maskppo.contracts.observation import Observation, cameras_of
+from isaac_maskppo.explain.adapters.arrays import Arrays, as_observation
 from isaac_maskppo.explain.adapters.environments import SUCCESS_KEYS, Segmentation, Step
 from isaac_maskppo.explain.adapters.vector_environments import InRounds
 
@@ -72,13 +73,15 @@ class IsaacLabVector(InRounds):
         if not hasattr(lab, "single_action_space"):
             raise UserError("This Isaac Lab environment has several agents. Use its multi_agent_to_single_agent.")
         # Tensors that RSL-RL's rollouts left in it can be changed only in the mode that made them.
-        self._inference = any(part.is_inference() for part in _leaves(getattr(lab, "obs_buf", {})).values())
+        self._inference = any(part.is_inference() for part in tensors_in(getattr(lab, "obs_buf", {})).values())
         self._segmentation = segmentation
-        space = _space_of(self._first(seed))
+        space = space_of(self._first(seed))
         super().__init__(lab.num_envs, space, lab.single_action_space, {}, seed, step_limit, segmentation)
         self.step_seconds = lab.step_dt
         self.environments = [env]
-        self.camera_means = self._camera_means()
+        self.camera_means = camera_means(
+            env, self.observation_space, as_observation(self._arrays, self.observation_space)
+        )
 
     def close(self) -> None:
         if self._owned:
@@ -106,7 +109,7 @@ class IsaacLabVector(InRounds):
     def _keep(self, obs: object) -> object:
         if hasattr(self._env, "get_env_info"):  # rl-games' wrapper
             obs = cast(Mapping[str, object], obs)["obs"]
-        arrays = {name: _array(part) for name, part in _leaves(obs).items()}
+        arrays = {name: _array(part) for name, part in tensors_in(obs).items()}
         self._arrays = cast(Arrays, arrays.get(WHOLE, arrays))
         extras = self._lab.extras
         keys = [key for key in (*SUCCESS_KEYS, self._segmentation) if isinstance(key, str)]
@@ -114,19 +117,20 @@ class IsaacLabVector(InRounds):
         self._infos = [{key: column[env] for key, column in columns.items()} for env in range(self._lab.num_envs)]
         return obs
 
-    def _camera_means(self) -> dict[str, tuple[float, ...]]:
-        """What was subtracted from each channel, for the pictures that one of the scene's cameras matches."""
-        outputs = (getattr(sensor.data, "output", None) or {} for sensor in self._lab.scene.sensors.values())
-        raw = [output["rgb"].torch.cpu().permute(0, 3, 1, 2) / 255 for output in outputs if "rgb" in output]
-        found = {}
-        for camera in self.cameras:
-            own = self._arrays[camera.name] if isinstance(self._arrays, Mapping) else self._arrays
-            newest = camera.read({camera.name: torch.from_numpy(own)})[:, -3:]
-            for pictures in (one for one in raw if one.shape == newest.shape):
-                means = pictures.mean((2, 3), keepdim=True)
-                if (pictures - means - newest).abs().mean() < SAME_PICTURE:
-                    found[camera.name] = tuple(means.mean(0).flatten().tolist())
-        return found
+
+def camera_means(env: gymnasium.Env, space: spaces.Space, obs: Observation) -> dict[str, tuple[float, ...]]:
+    """What was subtracted from each channel, for the pictures that one of the scene's cameras matches."""
+    sensors = cast("DirectRLEnv", env.unwrapped).scene.sensors.values()
+    outputs = (getattr(sensor.data, "output", None) or {} for sensor in sensors)
+    raw = [output["rgb"].torch.cpu().permute(0, 3, 1, 2) / 255 for output in outputs if "rgb" in output]
+    found = {}
+    for camera in cameras_of(space):
+        newest = camera.read(obs)[:, -3:].cpu()
+        for pictures in (one for one in raw if one.shape == newest.shape):
+            means = pictures.mean((2, 3), keepdim=True)
+            if (pictures - means - newest).abs().mean() < SAME_PICTURE:
+                found[camera.name] = tuple(means.mean(0).flatten().tolist())
+    return found
 
 
 def _array(tensor: object) -> np.ndarray:
@@ -134,17 +138,19 @@ def _array(tensor: object) -> np.ndarray:
     return cast(Tensor, tensor).cpu().numpy().copy()
 
 
-def _leaves(obs: object, path: str = WHOLE) -> dict[str, Tensor]:
+def tensors_in(obs: object, path: str = WHOLE) -> dict[str, Tensor]:
     """A group whose terms are not concatenated is a dictionary itself."""
     if isinstance(obs, Tensor):
         return {path: obs}
     parts = cast(Mapping[str, object], obs).items()
-    return {name: leaf for key, part in parts for name, leaf in _leaves(part, f"{path}/{key}" if path else key).items()}
+    return {
+        name: leaf for key, part in parts for name, leaf in tensors_in(part, f"{path}/{key}" if path else key).items()
+    }
 
 
-def _space_of(batch: object) -> spaces.Space:
+def space_of(batch: object) -> spaces.Space:
     if not isinstance(batch, Tensor):
-        return spaces.Dict([(key, _space_of(part)) for key, part in cast(Mapping[str, object], batch).items()])
+        return spaces.Dict([(key, space_of(part)) for key, part in cast(Mapping[str, object], batch).items()])
     first = _array(batch[0])
     if first.dtype.kind == "f":
         return spaces.Box(-np.inf, np.inf, first.shape, first.dtype.type)

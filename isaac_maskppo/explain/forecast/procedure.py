@@ -23,6 +23,8 @@ from isaac_maskppo.explain.forecast.shift import Yardstick
 from isaac_maskppo.explain.forecast.verdict import conclude
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.options import FactorOptions
+from isaac_maskppo.explain.shortcuts.remedy import remedy_for
+from isaac_maskppo.explain.shortcuts.result import Remedy
 
 NO_INFLUENCE = 0.1  # a shift
 UNLIKE = 0.8  # of the gap to another episode's actions. A policy with no part in the recording has 1
@@ -46,6 +48,7 @@ class Example(NamedTuple):
 class Forecast(NamedTuple):
     result: ForecastResult
     examples: dict[str, Example]  # for each factor that moves it at all
+    remedy: Remedy | None  # with the paths that the result's leaves out
 
 
 def forecast(inspection: Inspection, options: ForecastOptions) -> Forecast:
@@ -67,7 +70,10 @@ def forecast(inspection: Inspection, options: ForecastOptions) -> Forecast:
             for name in setting.factors
             if (moves := yardstick.moves(name)).max() > 0
         }
-        return Forecast(_result(opened, setting, yardstick, options.fail_under), examples)
+        result = _result(opened, setting, yardstick, options.fail_under)
+        breaking = [name for name, one in result["factors"].items() if one["call"] == "breaks"]
+        result["remedy"] = remedy_for(opened, breaking, is_public=True)
+        return Forecast(result, examples, remedy_for(opened, breaking))
 
 
 def _replayed(inspection: Inspection, setting: Setting) -> Replayed:

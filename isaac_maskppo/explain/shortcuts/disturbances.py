@@ -2,61 +2,68 @@
 
 from __future__ import annotations
 
-import io
 import math
 from dataclasses import replace
 from typing import Callable, Literal, NamedTuple, Sequence
 
-import numpy as np
 import torch
-from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
-from isaac_maskppo.contracts.machine import median_along
 from isaac_maskppo.contracts.observation import ACTION_MASKS, Camera, Observation, centred, named, replaced
 from isaac_maskppo.contracts.task import Intervention
-from isaac_maskppo.explain.filters import blurred
+from isaac_maskppo.explain.shortcuts import changes
 
-LUMA = torch.tensor([0.299, 0.587, 0.114])
-HUE_TURN, BRIGHTNESS, CONTRAST, NOISE, JPEG_QUALITY = math.radians(90), 0.7, 0.6, 0.04, 30
-BLUR, SHIFT, CORNER = 0.01, 0.03, 0.15  # of the picture's side
+Change = Callable[[Tensor], Tensor]  # of single frames (N, 3 or 1, H, W), from 0 to 1
 
 
 class Disturbance(NamedTuple):
     description: str
-    advice: str  # how to train the dependence away
-    change: Callable[[Tensor], Tensor]  # of single frames (N, 3 or 1, H, W), from 0 to 1
+    steps: Sequence[Callable[[Tensor, Tensor], Tensor]]  # from `changes`, each with a strength of its own
+    trained: tuple[float, float]  # the strengths that training draws from
     needs: Literal["colour", "light", "pixels"] = "light"  # depth has only pixels
 
     def applies_to(self, camera: Camera) -> bool:
         return {"colour": camera.in_colour, "light": camera.kind != "depth", "pixels": True}[self.needs]
 
+    def change(self, frames: Tensor, strengths: Tensor | None = None) -> Tensor:
+        """`strengths` is (N, len(steps)), and by default 1."""
+        strengths = frames.new_ones(len(frames), len(self.steps)) if strengths is None else strengths
+        for step, strength in zip(self.steps, strengths.unbind(1)):
+            frames = step(frames, strength)
+        return frames
+
     def on(self, cameras: Sequence[Camera]) -> Intervention:
         def intervene(obs: Observation, time: Tensor) -> Observation:
             for camera in filter(self.applies_to, cameras):
-                obs = camera.write(obs, self._of_pictures(camera, obs))
+                obs = changed(obs, camera, self.change, self.change if self.needs == "pixels" else None)
             return obs
 
         return intervene
 
-    def _of_pictures(self, camera: Camera, obs: Observation) -> Tensor:
-        """Alpha stays as it is, and so does a pixel without a finite reading."""
-        images = camera.floats(obs)
-        frames = images.reshape(-1, camera.depth, *camera.size)
-        light, rest = frames[:, :3], frames[:, 3:]
-        light = self._scaled(light.flip(1), camera).flip(1) if camera.kind == "bgr" else self._scaled(light, camera)
-        if camera.kind == "rgbd" and self.needs == "pixels":
-            rest = self._scaled(rest, replace(camera, low=-math.inf, high=math.inf, centred=False))
-        changed = torch.cat([light, rest], 1).reshape(images.shape)
-        own = camera.read(obs)
-        return changed.where(own.isfinite(), images) if own.is_floating_point() else changed
 
-    def _scaled(self, frames: Tensor, camera: Camera) -> Tensor:
-        if camera.centred:  # the change is to what the camera saw. Only known means can say what would saturate
-            changed = self.change(camera.uncentred(frames))
-            return centred(changed.clamp(0, 1) if camera.means else changed)
-        low, high = camera.range_of(frames)
-        return low + (high - low) * self.change((frames - low) / (high - low)).clamp(0, 1)
+def changed(obs: Observation, camera: Camera, of_light: Change, of_depth: Change | None) -> Observation:
+    """`of_depth` is for the depth beside a colour picture. Alpha stays, and so does a pixel with no finite reading."""
+    images = camera.floats(obs)
+    frames = images.reshape(-1, camera.depth, *camera.size)
+    light, rest = frames[:, :3], frames[:, 3:]
+    light = (
+        _scaled(of_light, light.flip(1), camera).flip(1) if camera.kind == "bgr" else _scaled(of_light, light, camera)
+    )
+    if camera.kind == "rgbd" and of_depth:
+        rest = _scaled(of_depth, rest, replace(camera, low=-math.inf, high=math.inf, centred=False))
+    result = (torch.cat([light, rest], 1) if rest.numel() else light).reshape(images.shape)
+    own = camera.read(obs)
+    return camera.write(obs, result.where(own.isfinite(), images) if own.is_floating_point() else result)
+
+
+def _scaled(change: Change, frames: Tensor, camera: Camera) -> Tensor:
+    if camera.centred:  # the change is to what the camera saw. Only known means can say what would saturate
+        result = change(camera.uncentred(frames))
+        return centred(result.clamp(0, 1) if camera.means else result)
+    if (camera.low, camera.high) == (0, 255):  # the usual case, which needs no look at the pictures
+        return change(frames / 255).clamp_(0, 1).mul_(255)
+    low, high = camera.range_of(frames)
+    return low + (high - low) * change((frames - low) / (high - low)).clamp(0, 1)
 
 
 class Delay:
@@ -77,72 +84,32 @@ def blanking(name: str) -> Intervention:
     return lambda obs, time: replaced(obs, {name: torch.zeros_like(named(obs)[name])})
 
 
-def _mixed(matrix: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda frames: torch.einsum("oc,nchw->nohw", matrix.to(frames.device), frames)
-
-
-def _hue_turn() -> Tensor:
-    """About the grey axis, by Rodrigues' formula."""
-    cross = torch.tensor([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
-    return torch.eye(3) + math.sin(HUE_TURN) * cross + (1 - math.cos(HUE_TURN)) * cross @ cross
-
-
-def _jpeg(frames: Tensor) -> Tensor:
-    decoded = []
-    for frame in (255 * frames).round().byte().permute(0, 2, 3, 1).squeeze(3).cpu().numpy():
-        file = io.BytesIO()
-        Image.fromarray(frame).save(file, "jpeg", quality=JPEG_QUALITY)
-        decoded.append(np.atleast_3d(np.asarray(Image.open(file))))
-    return torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2).to(frames.device) / 255
-
-
-def _shift(frames: Tensor) -> Tensor:
-    height, width = frames.shape[2:]
-    down, right = (max(1, round(SHIFT * side)) for side in (height, width))
-    return nn.functional.pad(frames, (right, 0, down, 0), "replicate")[:, :, :height, :width]
-
-
-def _corners(frames: Tensor) -> Tensor:
-    rows, columns = ((torch.arange(side) - (side - 1) / 2).abs() > (0.5 - CORNER) * side for side in frames.shape[2:])
-    usual = median_along(frames[:, :, ::4, ::4].flatten(2), 2)[..., None, None]
-    return torch.where((rows[:, None] & columns).to(frames.device), usual, frames)
-
-
-def _blur(frames: Tensor) -> Tensor:
-    return blurred(frames, BLUR * max(frames.shape[2:]))
-
-
-def _noise(frames: Tensor) -> Tensor:
-    return frames + NOISE * torch.randn_like(frames)
-
-
-def _contrast(frames: Tensor) -> Tensor:
-    return torch.lerp(frames.mean((1, 2, 3), keepdim=True), frames, CONTRAST)
-
-
-RECOLOUR, RELIGHT = "Randomise colours in training", "Randomise the light in training"
-DISTURBANCES = {
-    "grey": Disturbance("no colour", RECOLOUR, _mixed(LUMA.expand(3, 3)), "colour"),
-    "hue": Disturbance("hues turned by 90°", RECOLOUR, _mixed(_hue_turn()), "colour"),
-    "channel_order": Disturbance("BGR for RGB", RECOLOUR, lambda frames: frames.flip(1), "colour"),
-    "brightness": Disturbance("30% darker", RELIGHT, lambda frames: BRIGHTNESS * frames),
-    "contrast": Disturbance("40% less contrast", RELIGHT, _contrast),
-    "blur": Disturbance("blurred by 1% of the side", "Blur training pictures at random", _blur, "pixels"),
-    "noise": Disturbance("noise of 4% of the range", "Add noise to training pictures", _noise, "pixels"),
-    "jpeg": Disturbance("JPEG of quality 30", "Compress training pictures at random", _jpeg),
-    "shift": Disturbance("moved by 3% of the side", "Shift training pictures at random", _shift, "pixels"),
-    "corners": Disturbance(
-        "corners painted over", "Crop away any marker there, or vary it in training", _corners, "pixels"
-    ),
+DISTURBANCES = {  # in the order that training makes them, which is roughly a camera's
+    "channel_order": Disturbance("BGR for RGB", [changes.channel_order], (1, 1), "colour"),
+    "hue": Disturbance("hues turned by 90°", [changes.hue], (-2, 2), "colour"),
+    "grey": Disturbance("no colour", [changes.grey], (1, 1), "colour"),
+    "brightness": Disturbance("30% darker", [changes.brightness], (-1, 1.5)),
+    "contrast": Disturbance("40% less contrast", [changes.contrast], (-0.5, 1.5)),
+    "corners": Disturbance("corners painted over", [changes.corners], (0.8, 1.4), "pixels"),
+    "shift": Disturbance("moved by 3% of the side", [changes.shift_down, changes.shift_right], (-1.4, 1.4), "pixels"),
+    "blur": Disturbance("blurred by 1% of the side", [changes.blur], (0.3, 1.4), "pixels"),
+    "noise": Disturbance("noise of 4% of the range", [changes.noise], (0.2, 1.5), "pixels"),
+    "jpeg": Disturbance("JPEG of quality 30", [changes.jpeg], (0.3, 1.3)),
 }
-# Where a task has one of these factors, its setting trains those disturbances away.
-REMEDIES = {
-    "grey": ("target_colour", "clutter_colour"),
-    "hue": ("target_colour", "clutter_colour"),
-    "channel_order": ("target_colour", "clutter_colour"),
-    "brightness": ("light",),
+DELAY = "delay"
+GENERAL = (*DISTURBANCES, DELAY)  # the factors that every task has
+# A task's own factors that are much like those.
+ALIKE = {
+    "grey": ("target_colour", "clutter_colour", "same_colour"),
+    "hue": ("target_colour", "clutter_colour", "channel_order"),
+    "channel_order": ("target_colour", "clutter_colour", "hue"),
+    "brightness": ("light", "contrast"),
     "contrast": ("light",),
     "shift": ("camera",),
     "noise": ("camera_noise",),
-    "delay": ("action_delay",),
+    DELAY: ("action_delay",),
 }
+
+
+def spelled(name: str) -> str:
+    return name.lower().replace("gray", "grey").replace("color", "colour")

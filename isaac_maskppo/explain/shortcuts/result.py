@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Dict, List, Optional, TypedDict
+from typing import Dict, List, Literal, Optional, TypedDict
 
 from isaac_maskppo.contracts.checks import Check, Outcome
 from isaac_maskppo.explain.inspection import Provenance
+
+Trained = Literal["yes", "a like one", "no", "unknown"]
 
 
 class Comparison(TypedDict, total=False):
@@ -35,6 +37,27 @@ class InputUse(TypedDict):
     unused: bool
 
 
+class Remedy(TypedDict, total=False):
+    factors: List[str]  # that it trains on
+    how: str
+    train: str  # to paste
+    compare: str  # likewise, afterwards
+
+
+class Gain(TypedDict, total=False):
+    before: float
+    after: float
+    gain: float
+    ci95: List[float]  # of the gain
+    trained: Trained  # on this factor
+
+
+class BeforeAfter(TypedDict):
+    episodes: int
+    unchanged: Gain
+    factors: Dict[str, Gain]
+
+
 class Concluded(TypedDict, total=False):
     """How a search for shortcuts ends, and a forecast too."""
 
@@ -42,6 +65,7 @@ class Concluded(TypedDict, total=False):
     fail_under: Optional[float]
     outcome: Outcome
     passed: bool  # whether that is `holds`
+    remedy: Optional[Remedy]
     checked: List[Check]
     provenance: Provenance
 
@@ -61,3 +85,4 @@ class ShortcutsResult(Concluded, total=False):
     inputs: Dict[str, InputUse]
     unused_inputs: List[str]
     skipped: Dict[str, str]  # why, by factor
+    against: BeforeAfter

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
-from typing import Callable, NamedTuple, Optional, Sequence
+from typing import Callable, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from isaac_maskppo.contracts.agent import Agent, has_ability
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import spaces_by_name
+from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Result, Scripted, Varied
+from isaac_maskppo.contracts.validation import one_or_many
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.evidence import FALSE_ALARMS, chance_of_drop, real_drops
@@ -21,11 +23,13 @@ from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.intervals import interval_of, score_estimate
 from isaac_maskppo.explain.options import FactorOptions
 from isaac_maskppo.explain.random_numbers import seeded
+from isaac_maskppo.explain.shortcuts.before_after import before_and_after
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, Scale
 from isaac_maskppo.explain.shortcuts.disturbances import blanking
 from isaac_maskppo.explain.shortcuts.factors import at_strength, build_factors, named_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
-from isaac_maskppo.explain.shortcuts.result import Comparison, InputUse, ShortcutsResult
+from isaac_maskppo.explain.shortcuts.remedy import remedy_for
+from isaac_maskppo.explain.shortcuts.result import Comparison, InputUse, Remedy, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.verdict import conclude
 from isaac_maskppo.explain.trials import BLOCK, UNDISTURBED, Condition, Trials
 
@@ -38,11 +42,15 @@ NO_INFLUENCE = 0.05
 
 class ShortcutOptions(FactorOptions):
     episodes: Optional[int] = Field(None, ge=2, le=100_000)
+    trained_on: Optional[List[str]] = None
+
+    _many_trained = field_validator("trained_on", mode="before")(one_or_many)
 
 
 class Shortcuts(NamedTuple):
     result: ShortcutsResult
     pictures: dict[str, np.ndarray]  # (H, W, 3) uint8: a first frame `unchanged`, and under each factor
+    remedy: Remedy | None  # with the paths that the result's leaves out
 
 
 class RandomPlay(NamedTuple):
@@ -50,7 +58,7 @@ class RandomPlay(NamedTuple):
     is_worse: bool  # than the policy's
 
 
-def find_shortcuts(inspection: Inspection, options: ShortcutOptions) -> Shortcuts:
+def find_shortcuts(inspection: Inspection, options: ShortcutOptions, against: Inspection | None = None) -> Shortcuts:
     """Opens `inspection`, and plays its policy with each of the changes of `options`. It prints its progress."""
     say = progress_printer()
     distinct = inspection.budget.distinct
@@ -63,13 +71,18 @@ def find_shortcuts(inspection: Inspection, options: ShortcutOptions) -> Shortcut
     with inspection.opened(options, side_by_side, GAME_STEPS if distinct else None) as opened:
         trials = Trials(opened, options.episodes)
         looks = trials.looks(LOOKS, options.episodes or min(MOST_EPISODES, distinct or MOST_EPISODES))
-        return trials.run(partial(_search, trials, looks, options, say))
+        return trials.run(
+            partial(_search, trials, looks, options, against and against.on(opened.task, opened.seed), say)
+        )
 
 
-def _search(trials: Trials, looks: list[int], options: ShortcutOptions, say: Callable[[str], None]) -> Shortcuts:
+def _search(
+    trials: Trials, looks: list[int], options: ShortcutOptions, against: Inspection | None, say: Callable[[str], None]
+) -> Shortcuts:
     inspection = trials.inspection
     task = inspection.task
     names = named_factors(inspection, options.factors)
+    trained_on = _trained_on(inspection, options)
     count = counted(looks[0], "held-out episode") if len(looks) == 1 else f"{looks[0]} to {looks[-1]} held-out episodes"
     say(f"Playing {count} on {task.backend}, and again with each change.")
     watcher = InputWatcher(inspection.seed)
@@ -125,7 +138,20 @@ def _search(trials: Trials, looks: list[int], options: ShortcutOptions, say: Cal
         "checked": [*inspection.checked(), *trials.checked()],
         "provenance": inspection.provenance(task, inspection.seed),
     }
-    return Shortcuts(conclude(result, options.fail_under, options.game_steps is not None), pictures)
+    if against:
+        conditions = {name: factors[name].condition for name in result["factors"]}
+        result["against"] = before_and_after(trials, against, conditions, trained_on, judge.scale, say)
+        result["provenance"]["against"] = {"policy": without_private_paths(against.given), "sha256": against.sha256}
+    harmful = [name for name, one in result["factors"].items() if one["flagged"] or one["outcome"] == "fails"]
+    result["remedy"] = remedy_for(inspection, harmful, is_public=True)
+    result = conclude(result, options.fail_under, options.game_steps is not None)
+    return Shortcuts(result, pictures, remedy_for(inspection, harmful))
+
+
+def _trained_on(inspection: Inspection, options: ShortcutOptions) -> Sequence[str] | None:
+    if options.trained_on is None:
+        return inspection.lineage.trained_on if inspection.lineage else None
+    return named_factors(inspection, options.trained_on) if options.trained_on else []
 
 
 def _random_play(trials: Trials, looks: Sequence[int]) -> RandomPlay | None:

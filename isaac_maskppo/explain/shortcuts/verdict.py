@@ -7,10 +7,16 @@ from typing import Sequence
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR
-from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
+from isaac_maskppo.explain.shortcuts.result import BeforeAfter, ShortcutsResult
 
 MOST_NAMED = 6
 MOSTLY = 0.5
+TRAINED_IN_WORDS = {
+    "yes": " that it was trained on",
+    "a like one": " much like those",
+    "no": " that it was not trained on",
+    "unknown": " that it may have been trained on (say which with trained_on)",
+}
 
 
 def conclude(result: ShortcutsResult, fail_under: float | None, limit_was_chosen: bool) -> ShortcutsResult:
@@ -33,6 +39,8 @@ def conclude(result: ShortcutsResult, fail_under: float | None, limit_was_chosen
     for name in result["unused_inputs"]:
         constant = ", which is the same in every episode" if result["inputs"][name]["constant"] else ""
         sentences.append(f"It does not use the input “{name}”{constant}.")
+    if "against" in result:
+        sentences += _of_gains(result["against"], result["measure"])
     verdict = " ".join(sentences)
     return {**result, "verdict": verdict, "fail_under": fail_under, "outcome": outcome, "passed": outcome == "holds"}
 
@@ -73,6 +81,24 @@ def _of_factors(result: ShortcutsResult, is_clear: bool) -> str:
         f"No shortcut was found: {each} is shown to keep {ALL_CLEAR:.0%} or more of {score} of "
         f"{result['baseline']:.2f}. {missed}"
     )
+
+
+def _of_gains(against: BeforeAfter, measure: str) -> list[str]:
+    plain, factors = against["unchanged"], against["factors"]
+    low, high = plain["ci95"]
+    sentences = [
+        f"Against the other policy, its plain {measure} goes from {plain['before']:.2f} to {plain['after']:.2f}, "
+        f"a gain of {plain['gain']:+.2f} [{low:+.2f}, {high:+.2f}]."
+    ]
+    for trained, which in TRAINED_IN_WORDS.items():
+        if group := {name: one["ci95"] for name, one in factors.items() if one["trained"] == trained}:
+            better = [name for name, (low, _) in group.items() if low > 0]
+            worse = [name for name, (_, high) in group.items() if high < 0]
+            loses = f", and loses under {_listed(worse)}" if worse else ""
+            sentences.append(
+                f"Of {counted(len(group), 'change')}{which}, it gains under {_listed(better) or 'none'}{loses}."
+            )
+    return sentences
 
 
 def _listed(names: Sequence[str]) -> str:

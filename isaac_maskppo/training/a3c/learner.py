@@ -23,6 +23,7 @@ from isaac_maskppo.training.a3c.network import AtariNetwork
 from isaac_maskppo.training.a3c.settings import A3cSettings
 from isaac_maskppo.training.a3c.shared import SharedState
 from isaac_maskppo.training.a3c.worker import WorkerReport, work
+from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
@@ -55,6 +56,7 @@ class A3cLearner:
         check_memory(needed, device, "Lower train.workers or train.games_per_worker.")
         with closing(build_task(cfg, 1)) as task:
             shape, actions = list(task.observation_space.shape or ()), spaces.flatdim(task.action_space)
+            TrainingSteps.of(task, cfg, cfg.seed).reset()  # so that a change that does not suit it is refused now
         self._interface = {"observation_shape": shape, "actions": actions}
         self._network = AtariNetwork(settings.network, shape, actions)
         if resumed:

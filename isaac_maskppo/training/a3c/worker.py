@@ -26,6 +26,7 @@ from isaac_maskppo.training.a3c.loss import a3c_loss
 from isaac_maskppo.training.a3c.network import AtariNetwork
 from isaac_maskppo.training.a3c.settings import A3cSettings
 from isaac_maskppo.training.a3c.shared import SharedState
+from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
 
@@ -63,7 +64,8 @@ class Worker:
         )
         self._network.to(self._device).bf16 = uses_bf16(cfg.precision, self._device)
         self._films = cfg.capture_video and number == 0
-        self._obs = task.reset()["obs"]
+        self._steps = TrainingSteps.of(task, cfg, seed)
+        self._obs = self._steps.reset()["obs"]
         self._done = torch.ones(task.num_envs, device=self._device)
         self._life_reward = np.zeros(task.num_envs)
         self._state: Memory | None = None
@@ -109,7 +111,7 @@ class Worker:
                 None if b.mask is None else b.mask[:1].detach().cpu().numpy() for b in (output.policy, output.value)
             ]
             report.video_frames.append(VideoFrame(self._task.sight(0), masks, self._task.step_seconds))
-        result, reward, self._done, info = self._task.step(actions)
+        result, reward, self._done, info = self._steps.step(actions)
         self._obs = result["obs"]
         self._life_reward += reward.cpu().numpy().clip(-1, 1)
         for env in self._done.nonzero().flatten().tolist():

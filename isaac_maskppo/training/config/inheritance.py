@@ -22,6 +22,8 @@ TO_RESUME = (
     "num_envs",
     "max_steps",
     "mask_loss",
+    "augment",
+    "channels",
     "experiment",
     "episodes",
     "precision",
@@ -38,6 +40,7 @@ SHAPE_OF_WEIGHTS = (
 COLLECTIONS = ("task.objects", "task.kwargs", "train.statewise.groups")  # inherited whole: what was left out stays out
 # What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
 BEFORE_THE_KEY = {
+    "augment": [],
     "mask_loss.every": 1,
     "task.randomize.spared": 0.0,
     "train.hurry": False,

@@ -9,7 +9,9 @@ from pydantic import ConfigDict, Field, field_validator
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.tree import Tree, leaves, put
-from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, unset_if_empty
+from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
+from isaac_maskppo.explain.options import ChannelOptions
+from isaac_maskppo.explain.shortcuts.augmentation import known_factors
 
 MAX_STEPS = 10**12
 
@@ -46,13 +48,14 @@ class FilmSettings(Settings):
     capture_video_len: int = Field(ge=1, le=1000)
 
 
-class TrainingSettings(SetupSettings, FilmSettings):
+class TrainingSettings(SetupSettings, FilmSettings, ChannelOptions):
     """Those of `maskppo train`, which a checkpoint keeps. A learner fills in what they leave to the machine."""
 
     model_config = ConfigDict(frozen=False)
 
     train: Tree
     mask_loss: Tree
+    augment: List[str]
     recipe: str
     network: Literal["paper", "lite", "fast"]
     max_steps: Optional[int] = Field(ge=1, le=MAX_STEPS)
@@ -82,6 +85,12 @@ class TrainingSettings(SetupSettings, FilmSettings):
 
     _lower = field_validator("network", "compile", "precision", mode="before")(any_case)
     _unset = field_validator("max_steps", "max_iterations", "sigma", "episodes", mode="before")(unset_if_empty)
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _known(cls, value: object) -> object:
+        names = one_or_many(value or [])
+        return known_factors(names) if isinstance(names, list) else names
 
     @property
     def last_step(self) -> int:

@@ -35,6 +35,7 @@ def _drawn_on_gpu(values: Tree) -> bool:
 WANDB = tuple(f"wandb_{key}" for key in ("project", "entity", "group", "name", "tags", "logcode_dir", "id"))
 NEEDS = (
     Need(("fit",), lambda v: v["recording"], "It is for a recording"),
+    Need(("trained_on",), lambda v: v["against"], "Add against=, the policy before that training"),
     Need(("edit.step",), lambda v: v["edit"]["kind"], "Add edit.kind"),
     Need(("edit.object",), lambda v: _edits(v, "add", "remove", "move"), "Add edit.kind=add, remove or move"),
     Need(("edit.offset",), lambda v: _edits(v, "move"), "It is for edit.kind=move"),

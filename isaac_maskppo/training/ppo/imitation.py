@@ -12,6 +12,7 @@ from isaac_maskppo.contracts.observation import named
 from isaac_maskppo.contracts.task import Segmented, Teachable
 from isaac_maskppo.models.masked_branch import BranchOutput, MaskedBranch
 from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.ppo.pointing import PointingHead, cell_shares
 from isaac_maskppo.training.ppo.settings import TeacherSettings
@@ -54,15 +55,21 @@ class Imitation:
     """Trains the PPO agent's own network with its own optimiser, so that PPO can go on from the result."""
 
     def __init__(
-        self, agent: MaskPPOAgent, task: Teachable, teacher: Teacher, settings: TeacherSettings, pointing: PointingHead
+        self,
+        agent: MaskPPOAgent,
+        task: Teachable,
+        steps: TrainingSteps,
+        teacher: Teacher,
+        settings: TeacherSettings,
+        pointing: PointingHead,
     ) -> None:
         self._agent, self._task, self._teacher, self._settings = agent, task, teacher, settings
         self._network = agent.masked.agent
-        self._pointing = pointing
+        self._steps, self._pointing = steps, pointing
         self._pointing_optimiser = torch.optim.Adam(pointing.parameters(), settings.learning_rate)
         if settings.hurry:
             task.hurry()
-        self._obs = named(task.reset()["obs"])
+        self._obs = named(steps.reset()["obs"])
         agent.masked.prepare(self._obs)
         self._replay: Episodes | None = None  # not saved: it is large, and soon refills
         self._played = 0
@@ -102,7 +109,7 @@ class Imitation:
             action = action + noise * torch.randn_like(action)
             if on_step:
                 on_step(self._task, next(iter(policy.masks.values()), None), self._network.grid)
-            obs, _, _, info = self._task.step(action)
+            obs, _, _, info = self._steps.step(action)
             self._obs = named(obs["obs"])
         success = info["success"].to(target.device)
         return Episodes(torch.stack(frames, 1), target, torch.stack(moves, 1), success, torch.stack(cells, 1))

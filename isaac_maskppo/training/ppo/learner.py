@@ -25,6 +25,7 @@ from isaac_maskppo.explain.evaluation import budget_of, is_scored_by_success
 from isaac_maskppo.models.inputs import assign_inputs, check_actions, interface_of
 from isaac_maskppo.models.settings import MaskLossSettings
 from isaac_maskppo.plugins.microbatches import microbatch_size
+from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
@@ -83,10 +84,14 @@ class PpoLearner(TrainingObserver):
                 raise UserError("sigma is for continuous actions. Leave it out, or change entropy_coef.")
         if teacher and set(parts) != {"camera", "target"}:
             raise UserError("Imitation keeps only the two pictures. Leave out task.sensors, or use recipe=long.")
+        cameras = [params["network"]["camera_key"], *params["network"]["other_cameras"]]
+        self._steps = TrainingSteps.of(task, cfg, self._ranks.seed(cfg.seed), cameras)
+        if self._steps.augmentation and resumed:
+            self._steps.augmentation.steps = resumed.state.get("augmented_steps", 0)
         self._scratch = tempfile.TemporaryDirectory()  # for the folders that rl-games insists on making
         self.agent = self._create_agent(device, sized["minibatch_size"], critic)
         self._teacher_stages = (
-            TeacherStages(teacher, self.agent, self._teachable) if teacher and self._teachable else None
+            TeacherStages(teacher, self.agent, self._teachable, self._steps) if teacher and self._teachable else None
         )
         if self._teacher_stages and resumed:
             with resumed.expecting_fit():
@@ -198,7 +203,8 @@ class PpoLearner(TrainingObserver):
         interface = interface_of(self._task.observation_space, self._task.action_space)
         earlier = self._resumed.state if self._resumed else {}
         taught = self._teacher_stages.state() if self._teacher_stages else teacher_state_of(earlier)
-        return {**self.agent.get_full_state_weights(), **interface, **taught}
+        augmented = {"augmented_steps": self._steps.augmentation.steps} if self._steps.augmentation else {}
+        return {**self.agent.get_full_state_weights(), **interface, **taught, **augmented}
 
     def _create_agent(self, device: torch.device, minibatch: int, critic: TrueCriticSettings) -> MaskPPOAgent:
         cfg = self._cfg
@@ -209,7 +215,7 @@ class PpoLearner(TrainingObserver):
         params["config"].update(
             name="maskppo",
             env_name="maskppo",
-            env_config={"vec_task": FlatActions(self._task)},
+            env_config={"vec_task": FlatActions(self._task, self._steps)},
             num_actors=cfg.num_envs,
             minibatch_size=minibatch,
             max_frames=cfg.max_steps,

@@ -16,6 +16,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.observation import Observation, Record
 from isaac_maskppo.contracts.task import Info, Resumable, Task
 from isaac_maskppo.plugins.rl_games import MaskModel, MaskNetworkBuilder
+from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import make
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.ppo.player import MaskPlayer
@@ -52,11 +53,18 @@ class RlGamesEnv(IVecEnv):
 class FlatActions(RlGamesEnv):
     """Our algorithm's actions are always a row of numbers. A discrete choice is the place of the largest."""
 
+    def __init__(self, task: Task, steps: TrainingSteps) -> None:
+        super().__init__(task)
+        self._steps = steps
+
+    def reset(self) -> Mapping[str, Observation]:
+        return self._steps.reset()
+
     def step(self, actions: Tensor) -> tuple[Mapping[str, Observation], Tensor, Tensor, Info]:
         space = self.env.action_space
         if isinstance(space, spaces.Discrete):
-            return self.env.step(actions.argmax(1) + int(space.start))
-        return self.env.step(actions.view(-1, *(space.shape or ())))
+            return self._steps.step(actions.argmax(1) + int(space.start))
+        return self._steps.step(actions.view(-1, *(space.shape or ())))
 
     def get_env_info(self) -> dict[str, spaces.Space]:
         space = self.env.action_space

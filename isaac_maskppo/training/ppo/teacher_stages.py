@@ -8,6 +8,7 @@ from typing import Any, Mapping
 import torch
 
 from isaac_maskppo.contracts.task import Teachable
+from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.ppo.imitation import Imitation, Teacher
@@ -24,7 +25,8 @@ def teacher_state_of(state: Mapping[str, object]) -> dict[str, object]:
 
 
 class TeacherStages:
-    def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Teachable) -> None:
+    def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Teachable, steps: TrainingSteps) -> None:
+        self._steps = steps
         self._settings, self._agent, self._task = TeacherSettings.of(section), agent, task
         self._teacher: Teacher = class_named(section["_target_"])(task)
         with torch.random.fork_rng(devices=[]):
@@ -53,7 +55,7 @@ class TeacherStages:
         end = min(settings.imitation_until_step, agent.max_frames)
         if agent.frame < end:
             run.begin_stage("The network imitates the teacher", end)
-            imitation = Imitation(agent, self._task, self._teacher, settings, self._pointing)
+            imitation = Imitation(agent, self._task, self._steps, self._teacher, settings, self._pointing)
         while agent.frame < end:
             progress = (agent.frame - first) / (settings.imitation_until_step - first)
             metrics, scores = imitation.round(progress, run.on_step)

@@ -7,7 +7,17 @@ from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.settings import shares_to_steps
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 
-OF_LEARNING = ("network", "max_steps", "num_envs", "sigma", "game_steps", "mask_loss", "train", "task.reward")
+OF_LEARNING = (
+    "network",
+    "max_steps",
+    "num_envs",
+    "sigma",
+    "game_steps",
+    "mask_loss",
+    "augment",
+    "train",
+    "task.reward",
+)
 MODULATION = "train.params.network.modulation"
 # What PPO fills in for a task with one camera and nothing else, where the recipe leaves it open.
 FILLED_IN: Tree = {

@@ -8,7 +8,7 @@ from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.tree import is_under, leaves
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 
-SHAPES_LEARNING = ("task", "train", "network", "num_envs", "max_steps", "mask_loss")
+SHAPES_LEARNING = ("task", "train", "network", "num_envs", "max_steps", "mask_loss", "augment")
 MOST_KEYS_NAMED = 2
 
 

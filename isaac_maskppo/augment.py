@@ -1,0 +1,83 @@
+"""`Augment`: `augment=` as a Gymnasium wrapper."""
+
+from __future__ import annotations
+
+import secrets
+from typing import Mapping, Sequence, SupportsFloat
+
+import gymnasium
+import numpy as np
+import torch
+
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.nesting import WHOLE, with_parts
+from isaac_maskppo.contracts.observation import Observation
+from isaac_maskppo.explain.adapters.arrays import as_observation, stacked, usable_space
+from isaac_maskppo.explain.adapters.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
+from isaac_maskppo.explain.options import ChannelOptions
+from isaac_maskppo.explain.shortcuts.augmentation import Augmentation, known_factors
+
+
+class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
+    """Changes an environment's pictures as `shortcuts` does, with strengths that are drawn for each episode.
+
+    Args:
+        env: A Gymnasium environment, or an Isaac Lab one. Wrap it last, for training only.
+        factors: Names such as `["hue", "blur"]`.
+        channels: What one frame's channels are, as for `Inspector`, if the first picture does not show it.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env, factors: Sequence[str], channels: str | Mapping[str, str] | None = None
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise UserError(
+                f"Augment wraps one Gymnasium environment, and this is a {type(env).__name__}. Wrap each one before "
+                "they are joined, as in make_vec_env(ID, wrapper_class=lambda env: Augment(env, factors))."
+            )
+        gymnasium.utils.RecordConstructorArgs.__init__(self, factors=factors, channels=channels)
+        super().__init__(env)
+        self._factors = known_factors([factors] if isinstance(factors, str) else factors)
+        if not self._factors:
+            raise UserError('Augment needs a factor, as in Augment(env, ["hue", "blur"]).')
+        self._channels = ChannelOptions.parse({"channels": channels}).channels
+        self._is_batched = is_isaac_lab(env)
+        self._space = None if self._is_batched else usable_space(env.observation_space)[0]
+        self._augmentation = None if self._space is None else self._made_for(self._space)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[object, dict]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        batch, means = self._batch(obs), None
+        if self._augmentation is None:  # Isaac Lab's spaces call every picture float32
+            space = space_of(batch)
+            self._augmentation, means = self._made_for(space), camera_means(self.env, space, batch)
+            self._augmentation.seed = torch.initial_seed()  # which its trainers set
+        self._augmentation.steps += 1
+        if seed is not None:
+            self._augmentation.seed, self._augmentation.steps = seed, 0
+        return self._as_given(self._augmentation.begin(batch, means), obs), info
+
+    def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, dict]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if self._augmentation is None:
+            raise UserError("Call reset before step.")
+        starts = torch.as_tensor(terminated | truncated if self._is_batched else [False])  # it resets inside a step
+        return (
+            self._as_given(self._augmentation.step(self._batch(obs), starts), obs),
+            reward,
+            terminated,
+            truncated,
+            info,
+        )
+
+    def _made_for(self, space: gymnasium.Space) -> Augmentation:
+        return Augmentation(self._factors, space, secrets.randbits(32), self._channels)
+
+    def _batch(self, obs: object) -> Observation:
+        if self._space is None:
+            return tensors_in(obs)
+        return as_observation(stacked([obs], self._space), self._space)
+
+    def _as_given(self, batch: Observation, obs: object) -> object:
+        parts = batch if isinstance(batch, Mapping) else {WHOLE: batch}
+        return with_parts(obs, parts if self._is_batched else {name: np.asarray(one)[0] for name, one in parts.items()})

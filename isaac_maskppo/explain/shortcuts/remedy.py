@@ -1,0 +1,144 @@
+"""What to paste to train the shortcuts away, and then to compare before and after."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from pathlib import Path
+from typing import Callable, Mapping, Sequence
+
+from isaac_maskppo.contracts.privacy import without_private_paths
+from isaac_maskppo.explain.adapters.lerobot_checkpoint import LeRobotPolicy
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.shortcuts import changes
+from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES, GENERAL
+from isaac_maskppo.explain.shortcuts.result import Remedy
+
+SUFFIX = "-remedied"
+OF_THE_TASK = ("task", "sim", "objects", "channels")  # of the typed keys, those that training takes too
+NOT_REPEATED = ("checkpoint", "policy", "against", "trained_on", "factors", "fail_under", "out", "overwrite")
+Shown = Callable[[str], str]  # how a path is written
+
+
+def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool = False) -> Remedy | None:
+    """`inspection` is opened. A public one is for a file, and so has no private paths."""
+    if not factors:
+        return None
+    shown: Shown = without_private_paths if is_public else str
+    names = [name for name in GENERAL if name in factors] + sorted(set(factors) - set(GENERAL))
+    if inspection.lineage and inspection.lineage.fine_tuning is not None:
+        return _for_our_run(inspection, names, shown)
+    if isinstance(inspection.policy, LeRobotPolicy):
+        return _for_lerobot(inspection, names, shown)
+    return _for_another_trainer(inspection, names, shown)
+
+
+def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy:
+    lineage = inspection.lineage
+    assert lineage and lineage.fine_tuning is not None
+    before, after = inspection.given, _unused(lineage.folder)
+    general = [name for name in GENERAL if name in (*names, *lineage.trained_on)]
+    typed = _by_key(inspection.typed or ())
+    task = {**_by_key(lineage.own_code), **{key: one for key, one in typed.items() if _top(key) in OF_THE_TASK}}
+    own = _by_key([f"task.randomize.{name}=1" for name in names if name not in GENERAL])
+    augment = [f"augment={_listed(general)}"] if general else []
+    train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *lineage.fine_tuning]
+    compare = _comparing(inspection, [f"checkpoint={after}", *lineage.own_code], [], f"{after}/shortcuts", shown)
+    how = "train on, into a new folder"
+    return {"factors": list(names), "how": how, "train": _command("train", train, shown), "compare": compare}
+
+
+def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy:
+    general = [name for name in names if name in GENERAL]
+    own = [f"task.randomize.{name}=1" for name in names if name not in GENERAL]
+    channels = f", channels={json.dumps(inspection.channels)}" if inspection.channels else ""
+    wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{channels})"] if general else []
+    making = [f"# Make the task with overrides={json.dumps(own)}"] if own else []
+    how = "wrap each environment that it trains in, and train on"
+    return {
+        "factors": list(names),
+        "how": how,
+        "train": "\n".join(making + wrapping),
+        "compare": _comparing_theirs(inspection, names, shown),
+    }
+
+
+def _for_lerobot(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy | None:
+    transforms = lerobot_transforms(max(side for camera in inspection.cameras for side in camera.size))
+    chosen = {name: transforms[name] for name in names if name in transforms}
+    if not chosen:
+        return None
+    others = [name for name in names if name not in chosen]
+    lacking = f". It has no flag for {', '.join(others)}, so vary that in the data" if others else ""
+    flags = ["--dataset.image_transforms.enable=true", f"--dataset.image_transforms.tfs={json.dumps(chosen)}"]
+    return {
+        "factors": list(chosen),
+        "how": f"add these flags to its lerobot-train, with a new --output_dir{lacking}",
+        "train": " ".join(map(shlex.quote, flags)),
+        "compare": _comparing_theirs(inspection, list(chosen), shown),
+    }
+
+
+def lerobot_transforms(side: int) -> dict[str, object]:
+    """torchvision's. LeRobot's own noise and JPEG pass over the bytes that its trainer reads from a video."""
+
+    def span(name: str, tried: float) -> list[float]:
+        return sorted(round(tried**strength, 2) for strength in DISTURBANCES[name].trained)
+
+    sigma = round(DISTURBANCES["blur"].trained[1] * changes.BLUR * side, 2)
+    shift = round(DISTURBANCES["shift"].trained[1] * changes.SHIFT, 3)
+    kinds = {
+        "channel_order": ("RandomChannelPermutation", {}),
+        "hue": ("ColorJitter", {"hue": [-0.5, 0.5]}),
+        "grey": ("RandomGrayscale", {"p": 0.25}),
+        "brightness": ("ColorJitter", {"brightness": span("brightness", changes.BRIGHTNESS)}),
+        "contrast": ("ColorJitter", {"contrast": span("contrast", changes.CONTRAST)}),
+        "shift": ("RandomAffine", {"degrees": 0, "translate": [shift, shift]}),
+        "blur": ("GaussianBlur", {"kernel_size": 2 * round(3 * sigma) + 1, "sigma": [0.01, sigma]}),
+        "jpeg": ("JPEG", {"quality": [20, 100]}),
+    }
+    return {name: {"type": kind, "kwargs": kwargs} for name, (kind, kwargs) in kinds.items()}
+
+
+def _comparing_theirs(inspection: Inspection, names: Sequence[str], shown: Shown) -> str:
+    """Only the user knows where the new policy will be."""
+    if inspection.typed is None and inspection.budget.is_recorded:
+        return "isaac_maskppo.Inspector(after, recording).forecast()"
+    if inspection.typed is None:
+        return f"isaac_maskppo.Inspector(after, plain_env).shortcuts(against=before, trained_on={json.dumps(names)})"
+    kind = inspection.given.partition(":")[0].lower()
+    prefix = f"{kind}:" if kind in ("sb3", "torch", "lerobot", "rsl_rl") else ""
+    new = f"{'checkpoint' if inspection.lineage else 'policy'}={prefix}NEW"
+    return _comparing(inspection, [new], [f"trained_on={_listed(names)}"], f"out/policy{SUFFIX}", shown)
+
+
+def _comparing(inspection: Inspection, new: Sequence[str], told: Sequence[str], out: str, shown: Shown) -> str:
+    """It leaves out `factors`, so that the changes that were not trained on are played too."""
+    repeated = {key: one for key, one in _by_key(inspection.typed or ()).items() if key not in NOT_REPEATED}
+    keys = {**_by_key(new), **repeated}.values()
+    if inspection.typed and inspection.budget.is_recorded:
+        return _command("forecast", [*keys, f"out={out}"], shown)
+    return _command("shortcuts", [*keys, f"against={inspection.given}", *told, f"out={out}"], shown)
+
+
+def _unused(folder: Path) -> Path:
+    names = (f"{folder.name}{SUFFIX}{f'-{number}' if number > 1 else ''}" for number in range(1, 10_000))
+    return next(folder.with_name(name) for name in names if not folder.with_name(name).exists())
+
+
+def _by_key(arguments: Sequence[str]) -> Mapping[str, str]:
+    return {one.partition("=")[0].lstrip("+~"): one for one in arguments}
+
+
+def _top(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"[{','.join(names)}]"
+
+
+def _command(name: str, arguments: Sequence[str], shown: Shown) -> str:
+    """Brackets get quotes too, since zsh would take them for a pattern."""
+    parts = (one.partition("=") for one in arguments)
+    return " ".join(["maskppo", name, *(shlex.quote(key + equals + shown(value)) for key, equals, value in parts)])

@@ -1,0 +1,42 @@
+"""What the remedy for a shortcut needs to know of a checkpoint's training."""
+
+from __future__ import annotations
+
+import shlex
+
+from isaac_maskppo.contracts.tree import leaves
+from isaac_maskppo.explain.inspection import Lineage
+from isaac_maskppo.training.config.inheritance import code_arguments
+from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.folder import DEFAULT_PARENT
+
+# The help that a recipe gives at first. A policy that must look anew needs it again.
+SCHEDULES = (
+    "train.teacher.imitation_until_step",
+    "task.reward.fade_start_step",
+    "task.reward.fade_end_step",
+    "train.params.config.discount_ramp.start_step",
+    "train.params.config.discount_ramp.end_step",
+)
+
+
+def lineage_of(checkpoint: Checkpoint) -> Lineage:
+    task, path = checkpoint.config.get("task", {}), checkpoint.path
+    strengths = dict(task.get("randomize") or {})
+    followed, _ = strengths.pop("all", 0), strengths.pop("spared", 0)
+    varied = [name for name, strength in strengths.items() if (followed if strength is None else strength)]
+    folder = path.parent.parent if path.parent.name == "nn" else DEFAULT_PARENT / path.stem
+    own_code = [shlex.split(one)[0] for one in code_arguments(checkpoint.config, checkpoint.choices["task"])]
+    trained_on = [*checkpoint.config.get("augment", ()), *varied]
+    return Lineage(trained_on, folder if folder.name else folder.absolute(), own_code, _fine_tuning(checkpoint))
+
+
+def _fine_tuning(checkpoint: Checkpoint) -> list[str] | None:
+    """As many steps again, with the same schedules."""
+    step, saved = checkpoint.step, leaves(checkpoint.config)
+    if checkpoint.trained_by_rl_games:
+        return None
+    if not step:  # the authors' Atari agents
+        return ["recipe=quick"]
+    schedules = [key for key in SCHEDULES if saved.get(key) and ("teacher" not in key or "teacher" in checkpoint.state)]
+    return [f"max_steps={2 * step}", *(f"{key}={step + min(step, saved[key])}" for key in schedules)]
