@@ -11,8 +11,8 @@ EXTRAS = {  # isaac_maskppo/contracts/importing.py names their modules
     "atari": ["ale-py>=0.9"],
     "isaaclab": ["isaaclab>=3.0,<3.1; python_version >= '3.12'", "gym"],  # its rl-games wrapper imports the old gym
     "lerobot": ["lerobot[dataset,training,diffusion]>=0.6,<0.7; python_version >= '3.12'", "av", "pyarrow"],
-    # trimesh reads text that is not UTF-8, simplifies, and reads Franka's visual meshes through the last three.
-    "meshes": ["coacd>=1.0.5", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],
+    # Through the last four, trimesh cuts convex pieces, reads text that is not UTF-8, simplifies, and reads COLLADA.
+    "meshes": ["joblib>=1.3", "vhacdx>=0.0.8", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],
     "mjwarp": ["mujoco-warp>=4.2,<5; python_version >= '3.11'"],
     "onnx": ["onnx>=1.16", "onnxruntime", "onnxscript>=0.5; python_version >= '3.10'"],
     "physx": ["sapien>=3.0.3,<4; python_version >= '3.10'"],

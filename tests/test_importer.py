@@ -13,7 +13,7 @@ from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.sim.importer import objects
-from isaac_maskppo.sim.importer.objects import import_object
+from isaac_maskppo.sim.importer.objects import Request, import_object
 from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp import conformance
@@ -29,7 +29,7 @@ def bar(path, sizes=SIZES):
 
 
 def imported(path, units="m", colour=None):
-    return read_urdf(import_object("task.objects.it", str(path), units, None, colour)[0]).visuals
+    return read_urdf(import_object(Request("task.objects.it", str(path), units, None, colour))[0]).visuals
 
 
 def colours(visuals):
@@ -215,7 +215,7 @@ def test_every_unit_that_fits_is_offered_and_inches_and_scale_work(reference_dat
     with pytest.raises(isaac_maskppo.UserError, match=r"units=cm .* or .*units=mm .* or .*scale=FACTOR"):
         imported(reference_data / "odd-meshes/part_mm.stl")
     path = bar(tmp_path / "a.stl", (2, 1, 0.5))
-    assert import_object("it", str(path), "in", None, None, 2)[1:3] == pytest.approx((0.0508, 0.0254), abs=1e-3)
+    assert import_object(Request("it", str(path), "in", scale=2))[1:3] == pytest.approx((0.0508, 0.0254), abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ randomize:  # for each episode, with strengths from 0 to 1. null follows `all`
   friction: null
   mass: null
   textures: 0.0  # this and the rest do not follow `all`
+  same_colour: 0.0
   spared: 0.0  # no strength, but the chance that an episode goes without each factor above
   camera_noise: 0.0  # this and the rest work on Isaac Gym too
   action_delay: 0.0

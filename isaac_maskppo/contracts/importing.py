@@ -15,7 +15,7 @@ EXTRAS = {  # of setup.py, with the modules that each brings
     "atari": ("ale_py",),
     "isaaclab": ("isaaclab", "isaaclab_rl", "rsl_rl"),
     "lerobot": ("lerobot", "pyarrow", "av"),
-    "meshes": ("coacd", "fast_simplification", "collada", "charset_normalizer"),
+    "meshes": ("vhacdx", "joblib", "fast_simplification", "collada", "charset_normalizer"),
     "mjwarp": ("mujoco_warp",),
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
     "physx": ("sapien",),

@@ -35,13 +35,16 @@ class ColourMatching(nn.Module):
         self.subject = nn.Conv2d(channels, 1, 1)
         self.modulation = nn.Conv2d(LOCAL_SCORES if local else SCORES, 2 * channels, 1)
 
-    def describe(self, pictures: Tensor, features: Tensor) -> Tensor:
-        """(B, 2, K): the target's histogram without its background's colours, and with them."""
+    def describe(self, pictures: Tensor, features: Tensor, subject: Tensor | None = None) -> Tensor:
+        """(B, 2, K): the target's histogram without its background's colours, and with them.
+
+        `subject` has logits (B, 1, h, w) of where the target lies, if another layer knows better.
+        """
         cells = self._histograms(pictures, features.shape[2:])
         down, across = (torch.linspace(-1, 1, side, device=cells.device) for side in cells.shape[2:])
         border = (torch.maximum(down[:, None].abs(), across.abs()) > 0.8).float()
         background = (cells * border).sum((2, 3)) / border.sum()
-        logits = 0.2 * self.subject(features).float() - (down[:, None] ** 2 + across**2) / (2 * CENTRE_SPREAD**2)
+        logits = 0.2 * self.subject(features).float() + (centre_prior(features) if subject is None else subject)
         whole = (cells.flatten(2) * logits.flatten(2).softmax(2)).sum(2)
         both = torch.stack([whole * (COMMON / (COMMON + background)).square(), whole], 1)
         return both / both.sum(2, keepdim=True)
@@ -79,6 +82,12 @@ class ColourMatching(nn.Module):
             if self._local:  # whatever the picture's size, a cell's samples lie in its own window
                 return nn.functional.avg_pool2d(shares, CELL_SAMPLES)[:, :, : shape[0], : shape[1]]
             return nn.functional.avg_pool2d(shares, (shares.shape[2] // shape[0], shares.shape[3] // shape[1]))
+
+
+def centre_prior(maps: Tensor) -> Tensor:
+    """Logits (h, w) of where a photograph's subject lies."""
+    down, across = (torch.linspace(-1, 1, side, device=maps.device) for side in maps.shape[2:])
+    return -(down[:, None] ** 2 + across**2) / (2 * CENTRE_SPREAD**2)
 
 
 def _opponents(pictures: Tensor) -> Tensor:

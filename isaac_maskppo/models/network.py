@@ -34,6 +34,7 @@ from isaac_maskppo.models.masked_branch import MaskedBranch
 from isaac_maskppo.models.matching import ColourMatching
 from isaac_maskppo.models.pooling_branch import PoolingBranch
 from isaac_maskppo.models.resizing import Resizing
+from isaac_maskppo.models.shape_matching import ShapeMatching
 
 CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
 TARGET_CHANNELS = 32
@@ -49,6 +50,7 @@ class NetworkSettings(Settings):
     surround_layers: int = Field(0, ge=0, le=12)
     modulation: bool = False
     matching: bool = False
+    shape_matching: bool = False
     pooling: bool = False
     edges: bool = False  # the first camera is seen only by its edges
     hidden: int = Field(128, ge=1, le=4096)
@@ -117,6 +119,9 @@ class CameraNetwork(MaskedActorCritic):
         if settings.pooling and not fast:
             raise UserError("The network's pooling needs network=fast. Add that, or turn it off.")
         self.matching = ColourMatching(depth, local=bool(settings.windows)) if settings.matching else None
+        if settings.shape_matching and (settings.windows or not settings.matching):
+            raise UserError("The network's shape_matching needs its matching and a soft mask. Turn it off.")
+        self.shape_matching = ShapeMatching(depth) if settings.shape_matching else None
         self.vector_encoder = None
         if settings.vectors:
             self.vector_encoder = VectorEncoder({key: shapes[key] for key in settings.vectors}, settings.categories)
@@ -131,6 +136,8 @@ class CameraNetwork(MaskedActorCritic):
                 first.start_on_colour()
         if self.matching:  # the first masks lie on what has the target's colours
             self.matching.modulation.weight.data.mul_(0.2).add_(0.1)
+        if self.shape_matching:
+            self.shape_matching.agreement.weight.data.mul_(0.1)
 
     @property
     def grids(self) -> Mapping[str, Grid]:
@@ -148,7 +155,7 @@ class CameraNetwork(MaskedActorCritic):
 
     def encode(self, obs: Observation) -> tuple[Tensor, Tensor | None]:
         parts = named(obs)
-        summary, colours = self._summarise(parts[self.target_key]) if self.target_key else (None, None)
+        summary, colours, traits = self._summarise(parts[self.target_key]) if self.target_key else (None, None, None)
         maps = []
         for key, layers in zip(self._grids, (self.camera_extractor, *self.other_extractors)):
             pictures = self._as_input(key, parts[key])
@@ -158,7 +165,8 @@ class CameraNetwork(MaskedActorCritic):
                 features = torch.addcmul(shift, features, 1 + scale).relu()
             if self.matching:
                 features = self.matching(pictures, features, colours)
-            maps.append(self._spread(features))
+            features = self._spread(features)
+            maps.append(self.shape_matching(features, traits) if self.shape_matching else features)
         context = summary
         if self.vector_encoder:
             vectors = self.vector_encoder(parts)
@@ -169,8 +177,8 @@ class CameraNetwork(MaskedActorCritic):
             [nn.functional.pad(one, (0, 0, 0, self.mask_shape[0] - one.shape[2])) for one in maps], 3
         ), context
 
-    def _summarise(self, targets: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The target's picture as a vector and, for `matching`, as colours."""
+    def _summarise(self, targets: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The target's picture as a vector, as colours for `matching`, and as traits for `shape_matching`."""
         assert self.target_key is not None
         pictures, which = targets, None
         if targets.stride(0) == 0:  # one picture, expanded
@@ -187,7 +195,9 @@ class CameraNetwork(MaskedActorCritic):
 
         # Averaged over the picture: 8,192 inputs that never change would act as a bias with a huge learning rate.
         summary = for_each_row(self.target_summary(features).float().mean((2, 3)))
-        return summary, for_each_row(self.matching.describe(images, features)) if self.matching else None
+        traits, subject = self.shape_matching.describe(features) if self.shape_matching else (None, None)
+        colours = for_each_row(self.matching.describe(images, features, subject)) if self.matching else None
+        return summary, colours, None if traits is None else for_each_row(traits)
 
     @property
     def calibrated(self) -> bool:

@@ -77,7 +77,7 @@ def target_pictures(task: Tree) -> dict[str, str]:
 
 def sources_of(name: str, fields: Tree) -> Sequence[Path]:
     item = ObjectSettings.parse(fields, f"task.objects.{name}")
-    return import_object(f"task.objects.{name}", str(item.mesh), item.units, item.mass, item.colour, item.scale).sources
+    return import_object(item.request(f"task.objects.{name}")).sources
 
 
 def _size(task: Tree) -> int:

@@ -17,7 +17,7 @@ from isaac_maskppo.tasks.grasp.scene import LAYOUT_HALF_WIDTH, START_HEIGHT
 DROP_GAP = 0.005  # m between one object and the next above it
 # Each kind of choice has its own random numbers, so that turning one on leaves the others as they are.
 VARIATION_STREAM, TARGET_STREAM, OBJECT_STREAM, TARGET_PICTURE_STREAM, DELAY_STREAM, NOISE_STREAM = range(1, 7)
-SPARING_STREAM = 7
+SPARING_STREAM, SAME_COLOUR_STREAM = 7, 8
 
 
 class LayoutIds(NamedTuple):

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from isaac_maskppo.sim.camera.patterns import draw_colour
 from isaac_maskppo.sim.rotations import quat_about, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Simulator
 from isaac_maskppo.sim.variation import Variable, Variation
-from isaac_maskppo.tasks.grasp.layouts import SPARING_STREAM, VARIATION_STREAM, LayoutIds
+from isaac_maskppo.tasks.grasp.layouts import SAME_COLOUR_STREAM, SPARING_STREAM, VARIATION_STREAM, LayoutIds
 from isaac_maskppo.tasks.grasp.noise import ActionDelay
 from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
 
@@ -68,6 +69,9 @@ def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, l
     tints[..., :3] = (spread(tints.shape[1], 3) + 1) / 2
     tints[:, scene.first_object_body - 1 :, 3] = strength["clutter_colour"]  # the tray too, but not the robot
     tints[torch.arange(count), scene.first_object_body + targets, 3] = strength["target_colour"][:, 0]
+    if (same := same_colours(settings, layouts)) is not None:
+        objects = tints[:, scene.first_object_body :]
+        objects[:] = torch.where(same[:, None, 3:] > 0, same[:, None], objects)
     vary_lights(lights, strength["light"] * spread(3), strength["light"] * spread(2))
     shift, turn = (strength["camera"] * most * spread(3) for most in (CAMERA_SHIFT, CAMERA_TURN))
     friction = FRICTION_FACTOR ** (strength["friction"] * spread(1))[:, 0]
@@ -78,6 +82,14 @@ def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, l
     shown = strength["textures"][:, 0]
     prints = torch.stack([number, coarsest * (finest / coarsest) ** fineness, shown], 1)
     return Variation(tints, lights, prints, torch.cat([shift, _turned(turn)], 1), friction, masses)
+
+
+def same_colours(settings: RandomizeSettings, layouts: LayoutIds) -> Tensor | None:
+    """(N, 4): the tint of every object, and of the target's picture."""
+    if not settings.same_colour:
+        return None
+    colours = torch.from_numpy(np.stack([draw_colour(random) for random in layouts.streams(SAME_COLOUR_STREAM)]))
+    return torch.cat([colours, _strengths(settings, layouts)["same_colour"]], 1)
 
 
 def _strengths(settings: RandomizeSettings, layouts: LayoutIds) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ def lay_out(task: PandaGrasp, envs: np.ndarray, env_ids: Tensor) -> None:
     # Turns of one layout have its objects. Each has its own target and looks.
     layouts = task.schedule.ids(cache.unturned(numbers)) if cache else episodes
     task.objects.draw(envs, layouts)
-    targets = torch.from_numpy(task.target_choice.draw(envs, episodes, task.randomiser.settings.target_picture))
+    targets = torch.from_numpy(task.target_choice.draw(envs, episodes, task.randomiser.settings))
     task.randomiser.draw(envs, env_ids, targets, episodes)
     with task.moving_only(envs):
         task.arm.reset(env_ids)

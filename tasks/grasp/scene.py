@@ -9,6 +9,7 @@ from pathlib import Path
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.sim.importer.objects import import_object
+from isaac_maskppo.sim.importer.preparing import prepare
 from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.scene import Drive, Lens, Robot, Scene
 from isaac_maskppo.sim.urdf import read_urdf
@@ -45,6 +46,7 @@ SERVO_LAG = 0.025  # damping over stiffness, s
 
 def build_scene(settings: GraspSettings) -> Scene:
     panda = import_robot(settings.robot.urdf) if settings.robot.urdf else ASSET_ROOT / "urdf/panda/panda.urdf"
+    prepare([item.request(f"task.objects.{name}") for name, item in (settings.objects or {}).items() if item.mesh])
     objects = {
         name: _object_urdf(name, item, wanted=index in settings.candidates)
         for index, (name, item) in enumerate((settings.objects or {}).items())
@@ -70,7 +72,7 @@ def _object_urdf(name: str, item: ObjectSettings, wanted: bool) -> Path:
         if path not in (ASSET_ROOT / "urdf").glob("*/*.urdf") or path.stem in ("panda", "tray"):
             raise UserError(f"{key}.urdf={item.urdf} is not one of our objects. Give your own as {key}.mesh=FILE.")
         return path
-    urdf, width, height, *_ = import_object(key, item.mesh, item.units, item.mass, item.colour, item.scale)
+    urdf, width, height, *_ = import_object(item.request(key))
     if wanted and width > 2 * FINGER_OPEN:
         warn(f"{name} is {width:.3f} m wide and the fingers open to {2 * FINGER_OPEN} m, so few grasps will hold.")
     if wanted and height < LOWEST_GRASPED:

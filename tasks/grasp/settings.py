@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.validation import MAX_ENVS, Settings
+from isaac_maskppo.sim.importer.objects import Request
 from isaac_maskppo.sim.settings import SimSettings
 
 MOST_OBJECTS, POOLED_OBJECTS = 12, 3
@@ -46,6 +47,10 @@ class ObjectSettings(Settings):
             raise ValueError("it needs mesh=FILE")
         return self
 
+    def request(self, key: str, place: str | None = None) -> Request:
+        """Of one with a `mesh`."""
+        return Request(key, str(self.mesh), self.units, self.mass, self.colour, self.scale, place)
+
 
 class RobotSettings(Settings):
     urdf: Optional[str] = None  # Franka's own description, in place of ours
@@ -77,6 +82,7 @@ class RandomizeSettings(Settings):
     camera_noise: float = Field(0.0, ge=0, le=1)
     action_delay: float = Field(0.0, ge=0, le=1)
     target_picture: float = Field(0.0, ge=0, le=1)
+    same_colour: float = Field(0.0, ge=0, le=1)
     spared: float = Field(0.0, ge=0, lt=1)  # the chance that an episode goes without each of the simulator's factors
 
     @property
@@ -126,6 +132,8 @@ class GraspSettings(Settings):
                 "task.target_picture shows one object, but here the target changes. Say which it is with "
                 "task.target=NAME, from task.objects or from task.pool=FOLDER."
             )
+        if self.target_picture is not None and self.randomize.same_colour:
+            raise UserError("task.randomize.same_colour cannot paint a photograph. Leave out task.target_picture.")
         return self
 
     @property

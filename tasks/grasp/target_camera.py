@@ -7,7 +7,7 @@ from typing import Sequence
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from isaac_maskppo.contracts.machine import usable_cores
@@ -23,18 +23,25 @@ EYE, REACH = (0.05, -0.12, 0.14), 0.09  # m: from there, an object this far from
 # Either way, at full strength.
 TILT, OFF_CENTRE, FARTHER = math.radians(35), math.radians(5), 1.15
 PLAIN_SHARE = 0.3  # of varied pictures keep the usual background
+CLUTTERED_SHARE, PATCHES = 0.6, (10, 80)  # of the others
 
 
 class TargetCamera:
     def __init__(self, lens: Lens) -> None:
         self._camera = Camera([], lens, usable_cores())
 
-    def plain(self, props: Sequence[Prop]) -> Tensor:
+    def plain(self, props: Sequence[Prop], tints: Tensor | None = None) -> Tensor:
         """(len(props), S, S, 3): each by itself. The camera steps back from a long one."""
         poses, eyes = self._set_up(props)
-        return self._camera.render(poses, eyes).rgb
+        return self._camera.render(poses, eyes, _looks(len(props), tints)).rgb
 
-    def varied(self, props: Sequence[Prop], strength: float, streams: Sequence[np.random.Generator]) -> Tensor:
+    def varied(
+        self,
+        props: Sequence[Prop],
+        strength: float,
+        streams: Sequence[np.random.Generator],
+        tints: Tensor | None = None,
+    ) -> Tensor:
         """As photographs might be: from any side, nearer, in other light and on another background."""
         poses, eyes = self._set_up(props)
         spread = strength * torch.tensor(np.array([random.uniform(-1, 1, 11) for random in streams]))
@@ -43,7 +50,7 @@ class TargetCamera:
         filling = torch.tensor([min(1.0, 1.2 * prop.half_sizes.max() / REACH) for prop in props])
         eyes[:, :3] *= (filling ** nearer.relu() * FARTHER**farther).float()[:, None]
         eyes[:, 3:] = quat_mul(eyes[:, 3:], quat_mul(quat_about(2, OFF_CENTRE * pan), quat_about(1, OFF_CENTRE * nod)))
-        looks = Looks.plain(len(props), 1)
+        looks = _looks(len(props), tints)
         vary_lights(looks.lights, spread[:, 6:9], spread[:, 9:])
         images = self._camera.render(poses, eyes, looks)
         size = self._camera.lens.size
@@ -61,6 +68,26 @@ class TargetCamera:
         return poses, eyes
 
 
+def _looks(count: int, tints: Tensor | None) -> Looks:
+    looks = Looks.plain(count, 1)
+    return looks if tints is None else looks._replace(tints=tints[:, None])
+
+
 def _background(random: np.random.Generator, size: int) -> np.ndarray:
     pattern = Image.fromarray(draw_pattern(random, draw_colour(random), most_prints=1))
+    if random.random() < CLUTTERED_SHARE:
+        pattern = _cluttered(pattern.resize((size // 2, size // 2)), random)
     return np.array(pattern.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def _cluttered(picture: Image.Image, random: np.random.Generator) -> Image.Image:
+    """Overlapping patches, the small ones more often, which is roughly how a photograph's edges are spread."""
+    count, canvas = random.integers(*PATCHES), ImageDraw.Draw(picture)
+    palette = np.array([draw_colour(random) for _ in range(4)])
+    muted = palette + random.random((4, 1)) * (palette.mean(1, keepdims=True) - palette)
+    colours = (255 * muted[random.integers(4, size=count)] * random.uniform(0.4, 1, (count, 1))).astype(int)
+    radii = np.sort(0.03 * 12 ** random.random(count) ** 2)[::-1, None, None]
+    corners = picture.width * (random.random((count, 1, 2)) + radii * random.normal(size=(count, 4, 2)))
+    for patch, colour in zip(corners.reshape(count, -1).tolist(), colours.tolist()):
+        canvas.polygon(patch, tuple(colour))
+    return picture

@@ -11,7 +11,8 @@ from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sim.scene import Lens
 from isaac_maskppo.tasks.grasp.layouts import TARGET_PICTURE_STREAM, LayoutIds, draw_targets
 from isaac_maskppo.tasks.grasp.objects import SceneObjects
-from isaac_maskppo.tasks.grasp.settings import GraspSettings
+from isaac_maskppo.tasks.grasp.randomisation import same_colours
+from isaac_maskppo.tasks.grasp.settings import GraspSettings, RandomizeSettings
 from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
 
 
@@ -32,11 +33,12 @@ class Targets:
         self.pictures = self.plain_pictures[self.indices]
         self._are_usual = True  # whether the pictures are the targets' `plain_pictures`
 
-    def draw(self, envs: np.ndarray, layouts: LayoutIds, variety: float) -> np.ndarray:
+    def draw(self, envs: np.ndarray, layouts: LayoutIds, randomize: RandomizeSettings) -> np.ndarray:
         """Chooses for these environments, and returns their targets."""
         targets = self._on_host.read(self.indices)
         before, targets[envs] = targets[envs], draw_targets(self._candidates, layouts)
-        usual = self._is_photograph or not (self._is_pool or variety)
+        variety, tints = randomize.target_picture, same_colours(randomize, layouts)
+        usual = self._is_photograph or not (self._is_pool or variety or randomize.same_colour)
         if usual and self._are_usual and (before == targets[envs]).all():
             return before
         self._write(targets)
@@ -44,9 +46,9 @@ class Targets:
         if usual:
             fresh = self.plain_pictures[self.indices[rows]]
         elif variety:
-            fresh = self._camera.varied(props, variety, layouts.streams(TARGET_PICTURE_STREAM))
+            fresh = self._camera.varied(props, variety, layouts.streams(TARGET_PICTURE_STREAM), tints)
         else:
-            fresh = self._camera.plain(props)
+            fresh = self._camera.plain(props, tints)
         self.pictures = self.pictures.index_copy(0, rows, send(fresh, rows.device))
         self._are_usual = usual and (self._are_usual or len(envs) == len(targets))
         return targets[envs]

@@ -112,7 +112,7 @@ class PandaGrasp(VecTask):
         self.randomiser = Randomiser(settings.randomize, self.scene, self.sim, self.num_envs)
         self.target_choice = Targets(settings, self.scene.lens, self.objects, self.device)
         self.obs_buf["target"] = self.target_choice.pictures
-        if settings.has_one_target and not settings.randomize.target_picture:
+        if settings.has_one_target and not (settings.randomize.target_picture or settings.randomize.same_colour):
             self.fixed_observations = ("target",)
         self.segmentation = torch.zeros(
             self.num_envs, *[settings.sensors.size] * 2, dtype=torch.uint8, device=self.device
@@ -188,7 +188,7 @@ class PandaGrasp(VecTask):
         return edits.scene_edit(self, request)
 
     def factors(self) -> dict[str, str]:
-        fixed = ("target_picture",) if self.settings.target_picture else ()
+        fixed = ("target_picture", "same_colour") if self.settings.target_picture else ()
         kinds = self.randomiser.settings.strengths if BACKENDS[self.backend].variable else OUTSIDE_THE_SIMULATOR
         return {kind: f"task.randomize.{kind}=1" for kind in kinds if kind not in fixed}
 

@@ -25,6 +25,7 @@ params:  # rl-games' own format
     surround_layers: 0
     modulation: false
     matching: false  # of the target picture's colours
+    shape_matching: false  # and of its shape
     pooling: false  # of the features under the mask
     edges: false  # the camera is seen only by its edges
     hidden: 128

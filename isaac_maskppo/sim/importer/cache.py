@@ -16,7 +16,7 @@ from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import digest_of, writable_folder, write_json
 from isaac_maskppo.contracts.importing import EXTRAS, require
 
-VERSION = 3  # raise it when a conversion's result changes
+VERSION = 4  # raise it when a conversion's result changes
 MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles
 
 
@@ -44,7 +44,7 @@ def cached(
     The files that it read are added to `sources`.
     """
     root = writable_folder(cache_folder())
-    index = root / f"{_name([VERSION, options])}.json"
+    index = _index(options)
     with FileLock(index.with_suffix(".lock")):  # ranks and sweep jobs start together
         entry = json.loads(index.read_bytes()) if index.exists() else None
         if not (entry and (root / entry["folder"]).is_dir() and _unchanged(entry["sources"])):
@@ -62,6 +62,15 @@ def cached(
     if sources is not None:
         sources += [Path(name) for name, digest in entry["sources"].items() if digest]
     return root / entry["folder"], entry["result"]
+
+
+def was_converted(options: list[object]) -> bool:
+    """At some time. Its files may have changed since."""
+    return _index(options).exists()
+
+
+def _index(options: list[object]) -> Path:
+    return cache_folder() / f"{_name([VERSION, options])}.json"
 
 
 def _unchanged(sources: dict[str, str | None]) -> bool:

@@ -5,24 +5,23 @@ from __future__ import annotations
 import math
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, Sequence, Tuple
+from typing import Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 import trimesh
-from scipy.spatial import ConvexHull
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import MESH_FORMATS, user_path
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
+from isaac_maskppo.sim.importer.decomposition import convex_pieces
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
-from isaac_maskppo.sim.shapes import Solid, hull, joined
+from isaac_maskppo.sim.shapes import joined
 from isaac_maskppo.sim.urdf_writer import Link, write_urdf
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 SHORTEST, LONGEST, THINNEST = 0.02, 0.45, 0.001  # m. The tray is 0.49 across
-FACES, MOST_HULLS, HULL_VERTICES = 600, 8, 32
-CONVEX_VOLUME, CONVEX_DEPTH = 0.9, 0.002  # of its hull's volume; m inside its hull
+FACES = 600
 FINGER_WIDTH = 0.02  # m
 DENSITY = 500  # kg/m^3, where no mass is given: between foam and fruit
 NAME = "object"
@@ -40,22 +39,32 @@ class Imported(NamedTuple):
     sources: Sequence[Path]  # the user's files
 
 
-def import_object(
-    key: str,
-    mesh: str,
-    units: str,
-    mass: float | None,
-    colour: Sequence[float] | None,
-    scale: float = 1.0,
-    place: str | None = None,
-) -> Imported:
-    """For messages, `key` is its setting, and `place` says where its fields are if not on the command line."""
-    path = user_path(mesh).absolute()
-    if path.suffix.lower() not in MESH_FORMATS:
-        raise UserError(f"{key}.mesh={mesh} is not an OBJ, STL, PLY or GLB file. Name one, or export it as one.")
-    convert = partial(_convert, partial(_how_to_set, key, place), path, units, scale, mass, colour)
+class Request(NamedTuple):
+    key: str  # its setting, for messages
+    mesh: str
+    units: str = "m"
+    mass: float | None = None
+    colour: Sequence[float] | None = None
+    scale: float = 1.0
+    place: str | None = None  # where its fields are, if not on the command line
+
+    @property
+    def path(self) -> Path:
+        return user_path(self.mesh).absolute()
+
+    @property
+    def options(self) -> list[object]:
+        """All that its conversion depends on, beside its files."""
+        return [str(self.path), self.units, self.scale, self.mass, self.colour]
+
+
+def import_object(request: Request) -> Imported:
+    if request.path.suffix.lower() not in MESH_FORMATS:
+        raise UserError(
+            f"{request.key}.mesh={request.mesh} is not an OBJ, STL, PLY or GLB file. Name one, or export it as one."
+        )
     sources: list[Path] = []
-    folder, (width, height, tallness) = cached([str(path), units, scale, mass, colour], convert, sources)
+    folder, (width, height, tallness) = cached(request.options, partial(_convert, request), sources)
     return Imported(folder / NAME / f"{NAME}.urdf", width, height, tallness, sources)
 
 
@@ -65,24 +74,15 @@ def _how_to_set(key: str, place: str | None, choices: Sequence[tuple[str, str]])
     return f"Add {' or '.join(f'+{key}.{field}={value}' for field, value in choices)}."
 
 
-def _convert(
-    advise: Advice,
-    path: Path,
-    units: str,
-    scale: float,
-    mass: float | None,
-    colour: Sequence[float] | None,
-    conversion: Conversion,
-    folder: Path,
-) -> tuple[float, float, float]:
+def _convert(request: Request, conversion: Conversion, folder: Path) -> tuple[float, float, float]:
+    path, units, scale, colour = request.path, request.units, request.scale, request.colour
     pieces = read_pieces(conversion, path)
     shape = simplified(pieces, FACES)
     to_box, sizes = _bounding_box(path, shape)
-    _check_size(advise, path, scale * sizes, units)
+    _check_size(partial(_how_to_set, request.key, request.place), path, scale * sizes, units)
     for mesh in (shape, *pieces):
         mesh.apply_transform(to_box).apply_scale(scale * METRES[units])
-    print(f"Preparing {path.name}. This is done once, and can take minutes.", flush=True)
-    solids = _convex_pieces(shape)
+    solids = convex_pieces(shape)
     solid = joined(solids)
     # The fingers close across the section nearest to the centre of mass, which in a banana is off the middle.
     points = trimesh.sample.sample_surface(shape, SAMPLES, seed=0)[0]
@@ -91,7 +91,7 @@ def _convert(
     origin = (section.min(0) + section.max(0)) / 2
     for mesh in (shape, solid, *pieces, *(one.mesh for one in solids)):
         mesh.apply_translation(-origin)
-    mass = mass or max(0.005, DENSITY * solid.volume)
+    mass = request.mass or max(0.005, DENSITY * solid.volume)
     inertia = (solid.moment_inertia * mass / solid.mass)[np.triu_indices(3)]
     visual = with_baked_texture(shape, pieces, colour or UNPAINTED, override=bool(colour))
     write_urdf(folder, NAME, [Link(NAME, mass, list(solid.center_mass), list(inertia), {}, solids, [visual])], [])
@@ -117,23 +117,3 @@ def _check_size(advise: Advice, path: Path, sizes: np.ndarray, units: str) -> No
         )
     if thickness < THINNEST:
         raise UserError(f"{path} is under {1000 * THINNEST:g} mm thick, so it has no body to grasp. Thicken it.")
-
-
-def _convex_pieces(shape: trimesh.Trimesh) -> list[Solid]:
-    import coacd  # from an extra
-
-    source: Any = shape.convex_hull if _is_nearly_convex(shape) else shape
-    coacd.set_log_level("off")
-    search = {"mcts_nodes": 10, "mcts_iterations": 40, "resolution": 1000}  # a tenth of its usual effort
-    limits = {"max_convex_hull": MOST_HULLS, "decimate": True, "max_ch_vertex": HULL_VERTICES}
-    parts = coacd.run_coacd(coacd.Mesh(source.vertices, source.faces), **search, **limits)
-    return [hull(vertices) for vertices, _ in parts]
-
-
-def _is_nearly_convex(shape: trimesh.Trimesh) -> bool:
-    """Then CoACD would spend long on small holes, or on closing an open mesh."""
-    outline = ConvexHull(shape.vertices)
-    if shape.is_watertight:
-        return shape.volume > CONVEX_VOLUME * outline.volume
-    heights = shape.triangles_center @ outline.equations[:, :3].T + outline.equations[:, 3]  # above each plane
-    return heights.max(1).min() > -CONVEX_DEPTH

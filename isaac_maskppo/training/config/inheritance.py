@@ -36,6 +36,7 @@ SHAPE_OF_WEIGHTS = (
     "network",
     *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers", "matching", "pooling", "edges")),
     "train.params.network.most_side",
+    "train.params.network.shape_matching",
 )
 COLLECTIONS = ("task.objects", "task.kwargs", "train.statewise.groups")  # inherited whole: what was left out stays out
 # What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
@@ -52,6 +53,7 @@ BEFORE_THE_KEY = {
     "train.teacher.pointing_weight": 0.0,
     "train.params.network.width": None,
     "train.params.network.matching": False,
+    "train.params.network.shape_matching": False,
     "train.params.network.pooling": False,
     "train.params.network.edges": False,
     "train.params.network.windows": None,

@@ -9,8 +9,10 @@ from typing import Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError, shortened, warn
+from isaac_maskppo.sim.importer.decomposition import MOST_HULLS
 from isaac_maskppo.sim.importer.descriptions import DESCRIPTIONS, pool_objects
-from isaac_maskppo.sim.importer.objects import MOST_HULLS, Imported, import_object
+from isaac_maskppo.sim.importer.objects import Imported, Request, import_object
+from isaac_maskppo.sim.importer.preparing import prepare
 from isaac_maskppo.sim.props import Prop, read_prop
 from isaac_maskppo.tasks.grasp.layouts import DROP_GAP
 from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, LOWEST_GRASPED, START_HEIGHT
@@ -35,7 +37,9 @@ class FolderPool:
         self.names = list(described)
         self._wanted = [self.names.index(object_called(name, self.names)) for name in wanted]
         items = {name: ObjectSettings.parse(one, f"{folder / DESCRIPTIONS}: {name}") for name, one in described.items()}
-        self._imported = {name: _imported(folder, name, item) for name, item in items.items()}
+        requests = [item.request(name, f"to {name} in {folder / DESCRIPTIONS}") for name, item in items.items()]
+        prepare(requests)
+        self._imported = {request.key: _imported(request) for request in requests}
         self._prop = lru_cache(MOST_KEPT)(self._read)
         self._warn_of_hard_ones()
 
@@ -59,13 +63,12 @@ class FolderPool:
             warn(f"Under {LOWEST_GRASPED} m high, so the fingers cannot reach them on the tray: {_listed(low)}.")
 
 
-def _imported(folder: Path, name: str, item: ObjectSettings) -> Imported:
-    place = f"to {name} in {folder / DESCRIPTIONS}"
-    found = import_object(name, str(item.mesh), item.units, item.mass, item.colour, item.scale, place)
+def _imported(request: Request) -> Imported:
+    found = import_object(request)
     if found.tallness > TALLEST:
         raise UserError(
-            f"{item.mesh} lies {found.tallness:.2f} m high, and a pool's objects are {TALLEST:.2f} m at most. Take it "
-            f"out of the folder, or add scale: FACTOR {place}."
+            f"{request.mesh} lies {found.tallness:.2f} m high, and a pool's objects are {TALLEST:.2f} m at most. Take "
+            f"it out of the folder, or add scale: FACTOR {request.place}."
         )
     return found
 
