@@ -60,6 +60,8 @@ class GraspEnv(DirectRLEnv):
     ) -> None:
         if any(key.startswith(("sim=", "task.sim.")) for key in cfg.overrides):
             raise UserError("Isaac Lab's configuration has the physics. Set env.sim, and not task.sim or sim.")
+        if "cuda" in cfg.sim.device and not torch.cuda.is_available():
+            raise UserError(f"Isaac Lab asks for {cfg.sim.device}, and PyTorch finds no GPU. Add --device cpu.")
         self._task: PandaGrasp | None = None
         keys = [f"task={task}", "sim=isaaclab", f"task.reward.dense_weight={cfg.dense_weight}", *cfg.overrides]
         section = task_section(SetupSettings.picked(compose(keys).values), cfg.scene.num_envs)

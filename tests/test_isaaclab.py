@@ -64,17 +64,19 @@ def test_our_commands_train_explain_and_audit(tmp_path):
     run(tmp_path, "maskppo", "explain", "checkpoint=run", "out=out", *keys)
     run(tmp_path, "maskppo", "audit", "checkpoint=run", "out=out", "methods=[mask]", "checks=[localisation]", *keys)
     audit = json.loads((tmp_path / "out/audit.json").read_text())
-    assert audit["simulator"] == "isaaclab" and audit["localisation"]
+    assert audit["simulator"] == "isaaclab" and audit["methods"]["mask"]["mass"] > 0
 
 
 @pytest.mark.parametrize(("library", "pattern"), [("rsl_rl", "model_1.pt"), ("rl_games", "*.pth")])
 def test_its_own_entry_point_trains_our_task(library, pattern, tmp_path):
     flags = ["--rl_library", library, "--task", "Isaac-PandaGraspDumbbell", "--num_envs", 4, "--max_iterations", 2]
-    run(tmp_path, "isaaclab", "train", *flags)
+    run(tmp_path, "isaaclab", "train", *flags, "--device", "cpu")
     checkpoint = next(tmp_path.rglob(pattern))
     if library == "rsl_rl":
         run(tmp_path, "maskppo", "explain", f"policy=rsl_rl:{checkpoint}", "episodes=1", "methods=[mask]", "out=out")
-        assert json.loads((tmp_path / "out/explain.json").read_text())["task"] == "Isaac-PandaGraspDumbbell"
+        assert (
+            json.loads((tmp_path / "out/explain.json").read_text())["provenance"]["task"] == "Isaac-PandaGraspDumbbell"
+        )
 
 
 def test_the_registered_task_plays_as_ours_does():
@@ -114,7 +116,7 @@ class TestTheStockCartpole:
         for wrapper in wrappers:
             result = Inspector(policy, wrapper(cartpole)).explain(episodes=4, methods=["gradcam"], game_steps=20)
             scores.append([episode["score"] for episode in result["episodes"]])
-            assert result["task"] == CARTPOLE
+            assert result["provenance"]["task"] == CARTPOLE
         assert scores[0] == scores[1] == scores[2] and len(set(scores[0])) == 4
 
     @pytest.mark.parametrize("factor", ["brightness", "hue", "contrast", "grey"])
@@ -126,6 +128,13 @@ class TestTheStockCartpole:
         given = DISTURBANCES[factor].on(opened.cameras)(obs, torch.zeros(4))["policy"]
         assert torch.allclose(given[:, 3:], changed - changed.mean((2, 3), keepdim=True), atol=0.01)
         assert np.abs(opened.cameras[0].shown(obs, 0) - 255 * seen[0].permute(1, 2, 0).numpy()).max() < 3
+
+    def test_augment_changes_its_pictures_for_a_trainer(self, cartpole):
+        plain = cartpole.reset(seed=1)[0]["policy"].clone()
+        env = isaac_maskppo.Augment(cartpole, ["grey", "hue", "brightness"])
+        changed = env.reset(seed=1)[0]["policy"]
+        assert not torch.allclose(changed, plain, atol=0.02) and changed.mean((2, 3)).abs().max() < 1e-4
+        assert RslRlVecEnvWrapper(env).step(torch.zeros(4, 1))[0]["policy"].shape == plain.shape
 
     def test_it_is_inspected_after_a_rollout_in_inference_mode(self, cartpole):
         with torch.inference_mode():

@@ -7,6 +7,8 @@ import colorsys
 import torch
 from torch import Tensor, nn
 
+from .actor_critic import being_exported
+
 HUES, SHADES, GREYS = 12, ((0.45, 0.75), (0.9, 0.75), (0.7, 0.3)), (0.08, 0.25, 0.5, 0.9)  # shades: saturation, value
 SHARPNESS = 14.0  # of a pixel's choice among the palette's colours
 BRIGHTNESS_WEIGHT = 0.45  # shading changes brightness far more than hue
@@ -15,6 +17,7 @@ CENTRE_SPREAD = 0.35  # in half pictures: where a photograph's subject is expect
 SCORES = 8
 LOCAL_SCORES = 4
 CELL_SAMPLES = 4  # every second pixel of a cell's side
+LEVELS = 64  # of each of red, green and blue, in the table
 
 
 class ColourMatching(nn.Module):
@@ -29,6 +32,7 @@ class ColourMatching(nn.Module):
         """With `local`, a cell's scores depend on its own pixels alone, as a seal needs."""
         super().__init__()
         self._local = local
+        self._table: Tensor | None = None
         colours = [colorsys.hsv_to_rgb(hue / HUES, *shade) for hue in range(HUES) for shade in SHADES]
         colours += [(grey, grey, grey) for grey in GREYS]
         self.register_buffer("palette", _opponents(torch.tensor(colours)[..., None, None]).flatten(1), persistent=False)
@@ -73,15 +77,30 @@ class ColourMatching(nn.Module):
 
     def _histograms(self, pictures: Tensor, shape: torch.Size) -> Tensor:
         """(B, K, h, w), from every second pixel."""
+        samples = pictures[:, :, ::2, ::2]
+        # Whatever the picture's size, a sealed cell's samples lie in its own window.
+        high, wide = (CELL_SAMPLES if self._local else side // cells for side, cells in zip(samples.shape[2:], shape))
         with torch.autocast(pictures.device.type, enabled=False):
-            colours = _opponents(pictures[:, :, ::2, ::2].float()).permute(0, 2, 3, 1)
-            nearness = nn.functional.linear(
-                colours, 2 * SHARPNESS * self.palette, -SHARPNESS * self.palette.square().sum(1)
-            )
-            shares = nearness.softmax(3).permute(0, 3, 1, 2)
-            if self._local:  # whatever the picture's size, a cell's samples lie in its own window
-                return nn.functional.avg_pool2d(shares, CELL_SAMPLES)[:, :, : shape[0], : shape[1]]
-            return nn.functional.avg_pool2d(shares, (shares.shape[2] // shape[0], shares.shape[3] // shape[1]))
+            if samples.dtype == torch.bfloat16 and not being_exported():  # training, which is inexact anyway
+                cells = self._looked_up(samples, high, wide)
+            else:
+                cells = nn.functional.avg_pool2d(self._shares(samples.float()), (high, wide))
+        return cells[:, :, : shape[0], : shape[1]] if self._local else cells
+
+    def _shares(self, pixels: Tensor) -> Tensor:
+        """(B, K, H, W): how each pixel is shared among the palette's colours."""
+        weight, bias = 2 * SHARPNESS * self.palette, -SHARPNESS * self.palette.square().sum(1)
+        return nn.functional.linear(_opponents(pixels).permute(0, 2, 3, 1), weight, bias).softmax(3).permute(0, 3, 1, 2)
+
+    def _looked_up(self, samples: Tensor, high: int, wide: int) -> Tensor:
+        """The cells' mean `_shares`, from a table of colours, in a fifth of the time."""
+        if self._table is None or self._table.device != samples.device:
+            levels = (torch.arange(LEVELS, device=samples.device) + 0.5) / LEVELS
+            self._table = self._shares(torch.cartesian_prod(levels, levels, levels)[..., None, None]).flatten(1)
+        red, green, blue = (LEVELS * samples).int().clamp_(0, LEVELS - 1).unbind(1)
+        bags = ((red * LEVELS + green) * LEVELS + blue).unfold(1, high, high).unfold(2, wide, wide)
+        means = nn.functional.embedding_bag(bags.reshape(-1, high * wide), self._table, mode="sum") / (high * wide)
+        return means.view(*bags.shape[:3], -1).permute(0, 3, 1, 2)
 
 
 def centre_prior(maps: Tensor) -> Tensor:

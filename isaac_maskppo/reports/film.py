@@ -33,9 +33,9 @@ def write_film(path: Path, pictures: Iterable[np.ndarray], seconds_each: float) 
     # Not imageio-ffmpeg's `write_frames`: it ignores how ffmpeg ended, so a full disk would leave half a film.
     with replacing(path) as partial, tempfile.TemporaryFile() as complaints:
         command = imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), f"file:{partial.resolve()}"
-        with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stderr=complaints) as ffmpeg:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=complaints) as ffmpeg:
             assert ffmpeg.stdin is not None
-            with suppress(BrokenPipeError):  # it has given up, and says why below
+            with suppress(BrokenPipeError), ffmpeg.stdin:  # it has given up, and says why below
                 for picture in itertools.chain([first], remaining):
                     ffmpeg.stdin.write(picture.tobytes())
         complaints.seek(0)

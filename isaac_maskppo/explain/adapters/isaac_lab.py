@@ -53,10 +53,25 @@ def make_isaac_lab(name: str, num_envs: int, overrides: Sequence[str] = (), devi
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it describes the whole scene
             cfg = parse_env_cfg(name, device, num_envs, overrides=list(overrides))
+            _check_keys(
+                parse_env_cfg(name, overrides=[one for one in overrides if not one.startswith("env.")]), overrides
+            )
             cfg.seed = 0
             return gymnasium.make(name, cfg=cfg)
     except (ValueError, KeyError, AttributeError, TypeError, OSError, RuntimeError, ImportError) as error:
         raise UserError(f"Cannot make {name}: {shortened(' '.join(str(error).split()), 400)}") from None
+
+
+def _check_keys(cfg: object, overrides: Sequence[str]) -> None:
+    """Isaac Lab adds a key that it does not have, and so ignores a slip."""
+    for key in (one.partition("=")[0] for one in overrides if one.startswith("env.")):
+        section = cfg
+        for part in key.split(".")[1:]:
+            if section is None or isinstance(section, (Mapping, list, tuple)):
+                break
+            if not hasattr(section, part):
+                raise UserError(f"The task has no setting {key}.{suggestion(part, vars(section))}")
+            section = getattr(section, part)
 
 
 class IsaacLabVector(InRounds):

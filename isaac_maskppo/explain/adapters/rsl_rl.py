@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Mapping, Sequence, cast
@@ -48,8 +47,8 @@ class RslRlRun:
         self.path = path
         try:
             self._weights = torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-            raise UserError(f"Cannot load {path}: {shortened(str(error), 200)}") from None
+        except Exception as error:  # a damaged file can raise nearly anything
+            raise UserError(f"Cannot load {path} ({shortened(str(error), 200)}). Give another model_N.pt.") from None
         self._parameters = parameters_near(path)
         self._role = role_in(self._parameters)
         if not self._parameters:

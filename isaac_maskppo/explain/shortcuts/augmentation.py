@@ -127,28 +127,31 @@ class Augmentation:
         names = [name for name in self._of_pictures if DISTURBANCES[name].applies_to(camera)]
         of_depth = [name for name in names if DISTURBANCES[name].needs == "pixels"]
 
-        def of_rows(rows: Tensor | slice) -> Tensor:
-            changes = (partial(self._of_frames, part, rows) for part in (names, of_depth))
-            return named(changed({camera.name: pictures[rows]}, camera, *changes))[camera.name]
+        def of_rows(part: Tensor, rows: Tensor | slice) -> Tensor:
+            changes = (partial(self._of_frames, chosen, rows) for chosen in (names, of_depth))
+            return named(changed({camera.name: part}, camera, *changes))[camera.name]
 
         if not names or not reads_are_free(pictures.device):
-            return of_rows(slice(None))
+            return of_rows(pictures, slice(None))
         result = pictures.clone()
         rows = torch.cat([self._strengths[name] for name in names], 1).any(1).nonzero().flatten()
         for some in rows.split(max(1, CACHED_NUMBERS // pictures[0].numel())) if len(rows) else ():
-            result[some] = of_rows(some)
+            fresh = of_rows(pictures.index_select(0, some), some)
+            # Interleaving the channels is far quicker by `stack` than by a copy.
+            result.index_copy_(0, some, torch.stack(fresh.unbind(-1), -1) if camera.channels_last else fresh)
         return result
 
     def _of_frames(self, names: Sequence[str], rows: Tensor | slice, frames: Tensor) -> Tensor:
         """The frames of a stack have their episode's strengths."""
-        frames = frames.contiguous()
         for name in names:
             strengths = self._strengths[name][rows]
             strengths = strengths.repeat_interleave(len(frames) // len(strengths), 0)
             if not reads_are_free(frames.device) or (used := strengths.any(1)).all():
                 frames = DISTURBANCES[name].change(frames, strengths).clamp_(0, 1)
             elif len(some := used.nonzero().flatten()):
-                frames.index_copy_(0, some, DISTURBANCES[name].change(frames[some], strengths[some]).clamp_(0, 1))
+                frames.index_copy_(
+                    0, some, DISTURBANCES[name].change(frames.index_select(0, some), strengths[some]).clamp_(0, 1)
+                )
         return frames
 
 

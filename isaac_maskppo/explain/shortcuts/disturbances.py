@@ -44,7 +44,7 @@ class Disturbance(NamedTuple):
 def changed(obs: Observation, camera: Camera, of_light: Change, of_depth: Change | None) -> Observation:
     """`of_depth` is for the depth beside a colour picture. Alpha stays, and so does a pixel with no finite reading."""
     images = camera.floats(obs)
-    frames = images.reshape(-1, camera.depth, *camera.size)
+    frames = images.contiguous().view(-1, camera.depth, *camera.size)
     light, rest = frames[:, :3], frames[:, 3:]
     light = (
         _scaled(of_light, light.flip(1), camera).flip(1) if camera.kind == "bgr" else _scaled(of_light, light, camera)
@@ -61,7 +61,7 @@ def _scaled(change: Change, frames: Tensor, camera: Camera) -> Tensor:
         result = change(camera.uncentred(frames))
         return centred(result.clamp(0, 1) if camera.means else result)
     if (camera.low, camera.high) == (0, 255):  # the usual case, which needs no look at the pictures
-        return change(frames / 255).clamp_(0, 1).mul_(255)
+        return change(frames * (1 / 255)).clamp_(0, 1).mul_(255)
     low, high = camera.range_of(frames)
     return low + (high - low) * change((frames - low) / (high - low)).clamp(0, 1)
 

@@ -25,9 +25,8 @@ def prepare(requests: Sequence[Request]) -> None:
     from joblib import Parallel, delayed  # its processes do not run the user's script again
 
     pool = Parallel(max(1, min(usable_cores(), len(fresh) // WORTH_A_PROCESS)), return_as="generator")
-    for _ in tqdm(
-        pool(map(delayed(_convert), fresh)), "Preparing meshes, once", len(fresh), unit=" meshes", mininterval=1
-    ):
+    done = pool(map(delayed(_convert), fresh))
+    for _ in tqdm(done, "Preparing meshes, once", len(fresh), unit=" meshes", mininterval=1):
         pass
 
 
