@@ -6,6 +6,7 @@ from claimed_gpu import WrongOnAGpu, claimed_gpu, on_the_host, placed
 from helpers import maskppo
 
 from isaac_maskppo.cli.common import load_config
+from isaac_maskppo.explain.shortcuts.disturbances import GENERAL
 from isaac_maskppo.training.a3c.learner import A3cLearner
 from isaac_maskppo.training.a3c.worker import Worker
 from isaac_maskppo.training.config.settings import TrainingSettings
@@ -23,7 +24,14 @@ EPOCHS = {
         "train.teacher.batch_episodes=2",
         "max_steps=96",
     ],
-    "novel": [*GRASPING, "task=PandaGraspNovel", "recipe=quick", "max_iterations=1"],
+    "novel": [
+        *GRASPING,
+        "task=PandaGraspNovel",
+        "recipe=robust",
+        "train.teacher.replay_episodes=2",
+        "max_iterations=1",
+    ],
+    "augmented": [*GRASPING, "recipe=quick", "max_iterations=1", f"augment=[{','.join(GENERAL)}]"],
     "gym": ["task=Gym", "task.id=toy_envs:ToyPatch-v0", "num_envs=2", "max_iterations=1", "task.step_limit=2"],
     "outage": ["task=Outage", "max_steps=60"],
 }

@@ -12,7 +12,8 @@ import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.sim.backends import is_installed
-from isaac_maskppo.sim.importer import objects
+from isaac_maskppo.sim.importer import objects, preparing
+from isaac_maskppo.sim.importer.decomposition import HULL_VERTICES, MOST_HULLS, convex_pieces
 from isaac_maskppo.sim.importer.objects import Request, import_object
 from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.urdf import read_urdf
@@ -227,3 +228,24 @@ def test_a_lost_texture_or_a_low_target_gets_one_warning(reference_data, name, e
     )
     (warning,) = capfd.readouterr().err.splitlines()
     assert expected in warning
+
+
+def test_a_concave_mesh_keeps_its_hollow_and_a_convex_one_is_a_single_piece():
+    ring, ball = trimesh.creation.torus(0.04, 0.01, 24, 12), trimesh.creation.icosphere(2, 0.03)
+    for mesh, counts in ((ring, range(4, MOST_HULLS + 1)), (ball, [1])):
+        pieces = [solid.mesh for solid in convex_pieces(mesh)]
+        assert len(pieces) in counts and max(len(piece.vertices) for piece in pieces) <= HULL_VERTICES
+        assert np.allclose(trimesh.util.concatenate(pieces).bounds, mesh.bounds)
+        assert 0.75 < sum(piece.volume for piece in pieces) / mesh.volume < 1.3
+
+
+@pytest.mark.system
+def test_many_meshes_are_converted_side_by_side_and_only_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(preparing, "usable_cores", lambda: 2)
+    requests = [Request(f"bar {n}", str(bar(tmp_path / f"{n}.stl", (0.1, 0.03 + n / 200, 0.02)))) for n in range(6)]
+    preparing.prepare(requests)
+    assert "6/6" in capsys.readouterr().err
+    monkeypatch.setattr(objects, "_convert", None)
+    preparing.prepare(requests)
+    assert [import_object(one).width for one in requests] == pytest.approx(0.03 + np.arange(6) / 200, abs=1e-3)
+    assert not capsys.readouterr().err

@@ -43,6 +43,19 @@ def test_the_further_factors_stay_outside_all():
     )
 
 
+def test_same_colour_paints_the_objects_and_the_targets_picture_alike(plain):
+    task, obs = started("same_colour=1")
+    changed, on_objects = (obs["camera"] != plain[1]["camera"]).any(-1), task.segmentation > FIXTURE
+    assert not changed[~on_objects].any() and not task.fixed_observations
+    shown = (obs["target"] != obs["target"][:, :1, :1]).any(-1)
+    hues = []
+    for camera, target, objects, subject in zip(obs["camera"], obs["target"], on_objects, shown):
+        pixels = torch.nn.functional.normalize(torch.cat([camera[objects], target[subject]]).float())
+        assert (pixels - pixels[0]).abs().max() < 0.05, "they differ only by their shading"
+        hues.append(pixels[0])
+    assert torch.stack(hues).std(0).max() > 0.1
+
+
 def test_textures_cover_the_tray_and_table_and_nothing_else(plain):
     task, obs = started("textures=1")
     changed, fixture = (obs["camera"] != plain[1]["camera"]).any(-1), task.segmentation == FIXTURE

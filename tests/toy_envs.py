@@ -123,6 +123,25 @@ class Bars(gymnasium.Env):
         )
 
 
+class Fruit(gymnasium.Env):
+    """One step: say which side the large one is on. It is always red, and the smaller one blue."""
+
+    observation_space = spaces.Box(0, 255, (56, 56, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.right = int(self.np_random.integers(2))
+        self.picture = np.full((56, 56, 3), 110, np.uint8)
+        for half, side, colour in ((self.right, 16, (190, 70, 70)), (1 - self.right, 10, (70, 70, 190))):
+            top, left = self.np_random.integers(14, 26), 28 * half + self.np_random.integers(3, 10)
+            self.picture[top : top + side, left : left + side] = colour
+        return self.picture.copy(), {}
+
+    def step(self, action):
+        return self.picture.copy(), float(action == self.right), True, False, {"is_success": action == self.right}
+
+
 def by_shape(obs):
     grey = obs["main"].mean(3)
     return grey[:, 12:36, 22:26].mean((1, 2)) > grey[:, 22:26, 12:36].mean((1, 2))
@@ -137,5 +156,5 @@ def by_tint(obs):
     return blue > red + 5
 
 
-for kind in (Patch, Sides, Bars):
+for kind in (Patch, Sides, Bars, Fruit):
     gymnasium.register(f"Toy{kind.__name__}-v0", kind)

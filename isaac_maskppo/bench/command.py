@@ -11,6 +11,9 @@ from isaac_maskppo.contracts.errors import UserError, suggestion
 BENCHMARKS = {
     "stages": "[out=FILE.json] [network=fast]: each stage of training beside a plain baseline. The default",
     "time_to_grasp": "[overrides ...]: seconds to 60% success, in turns with Stable-Baselines3's PPO",
+    "sb3_masks": "minigrid|grasping [SEED ...]: our MaskPPO in turns with Stable-Baselines3's PPO",
+    "sb3_remedy": ": a Stable-Baselines3 agent's shortcuts, before and after their remedy",
+    "augment_speed": "[[FACTOR,...] ...]: what augment= costs recipe=quick",
     "simulation_speed": ": physics and camera, on one thread",
     "pool_speed": "[FOLDER]: the camera, training and memory with a pool of objects, beside the benchmark scene",
     "scaling": "[overrides ...]: time and memory at 64 and 640 environments",

@@ -22,6 +22,7 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from isaac_maskppo.bench.subjects import grasping
 from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
@@ -33,23 +34,29 @@ SETTINGS: Tree = {"learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma
 
 
 class GraspVecEnv(VecEnv):
-    def __init__(self, seed: int, num_envs: int) -> None:
+    def __init__(self, seed: int, num_envs: int, as_dictionary: bool = False) -> None:
+        """A dictionary names the camera as the task itself does, so that the policy can be played on that."""
         self.task = grasping(num_envs, seed=seed, overrides=["task.reward.dense_weight=1"])
         self.task.hurry()
         self.successes: deque[float] = deque(maxlen=WINDOW)
-        super().__init__(num_envs, spaces.Box(0, 255, (3, 128, 128), np.uint8), self.task.action_space)
+        self._as_dictionary, picture = as_dictionary, spaces.Box(0, 255, (3, 128, 128), np.uint8)
+        super().__init__(num_envs, spaces.Dict(camera=picture) if as_dictionary else picture, self.task.action_space)
 
-    def reset(self) -> np.ndarray:
-        return self.task.reset()["obs"]["camera"].permute(0, 3, 1, 2).numpy()
+    def reset(self) -> VecEnvObs:
+        return self._seen(self.task.reset()["obs"]["camera"])
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = torch.from_numpy(actions)
 
-    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, object]]]:
+    def step_wait(self) -> tuple[VecEnvObs, np.ndarray, np.ndarray, list[dict[str, object]]]:
         obs, rewards, dones, extras = self.task.step(self._actions)
         self.successes.extend(extras["success"].tolist() if "success" in extras else ())
-        pictures = obs["obs"]["camera"].permute(0, 3, 1, 2).numpy()
+        pictures = self._seen(obs["obs"]["camera"])
         return pictures, rewards.numpy(), dones.bool().numpy(), [{} for _ in range(self.num_envs)]
+
+    def _seen(self, camera: torch.Tensor) -> VecEnvObs:
+        pictures = camera.permute(0, 3, 1, 2).numpy()
+        return {"camera": pictures} if self._as_dictionary else pictures
 
     def close(self) -> None:
         self.task.close()

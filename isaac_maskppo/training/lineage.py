@@ -10,6 +10,7 @@ from isaac_maskppo.training.config.inheritance import code_arguments
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.folder import DEFAULT_PARENT
 
+LEAST_STEPS = 12_288  # to unlearn a shortcut takes longer than it took to find
 # The help that a recipe gives at first. A policy that must look anew needs it again.
 SCHEDULES = (
     "train.teacher.imitation_until_step",
@@ -39,4 +40,5 @@ def _fine_tuning(checkpoint: Checkpoint) -> list[str] | None:
     if not step:  # the authors' Atari agents
         return ["recipe=quick"]
     schedules = [key for key in SCHEDULES if saved.get(key) and ("teacher" not in key or "teacher" in checkpoint.state)]
-    return [f"max_steps={2 * step}", *(f"{key}={step + min(step, saved[key])}" for key in schedules)]
+    more = max(step, LEAST_STEPS)
+    return [f"max_steps={step + more}", *(f"{key}={step + more * min(step, saved[key]) // step}" for key in schedules)]

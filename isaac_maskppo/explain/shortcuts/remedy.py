@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
@@ -44,7 +45,7 @@ def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
     augment = [f"augment={_listed(general)}"] if general else []
     train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *lineage.fine_tuning]
     compare = _comparing(inspection, [f"checkpoint={after}", *lineage.own_code], [], f"{after}/shortcuts", shown)
-    how = "train on, into a new folder"
+    how = "fine-tune it into a new folder"
     return {"factors": list(names), "how": how, "train": _command("train", train, shown), "compare": compare}
 
 
@@ -54,7 +55,7 @@ def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Sh
     channels = f", channels={json.dumps(inspection.channels)}" if inspection.channels else ""
     wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{channels})"] if general else []
     making = [f"# Make the task with overrides={json.dumps(own)}"] if own else []
-    how = "wrap each environment that it trains in, and train on"
+    how = "wrap each environment that it trains in, and train it further"
     return {
         "factors": list(names),
         "how": how,
@@ -122,7 +123,8 @@ def _comparing(inspection: Inspection, new: Sequence[str], told: Sequence[str], 
 
 
 def _unused(folder: Path) -> Path:
-    names = (f"{folder.name}{SUFFIX}{f'-{number}' if number > 1 else ''}" for number in range(1, 10_000))
+    stem = re.sub(rf"{SUFFIX}(-\d+)?$", "", folder.name)
+    names = (f"{stem}{SUFFIX}{f'-{number}' if number > 1 else ''}" for number in range(1, 10_000))
     return next(folder.with_name(name) for name in names if not folder.with_name(name).exists())
 
 

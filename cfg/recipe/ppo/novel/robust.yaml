@@ -1,7 +1,7 @@
 # recipe=best for longer, on any tray and through a poor camera. In half of the episodes colour cannot find the target.
 network: fast
 max_steps: 614400
-augment: [brightness, contrast, shift, blur, noise, jpeg]
+augment: [contrast, blur, noise, jpeg]  # the scene varies the light and the camera's pose
 mask_loss: {weight: 0.025, threshold: 0.02, reference: learned, start_step: 60%, every: 12}
 task:
   randomize: {target_picture: 1.0, light: 1.0, camera: 1.0, textures: 1.0, same_colour: 1.0, spared: 0.55}

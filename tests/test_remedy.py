@@ -1,0 +1,95 @@
+"""From a shortcut found to a shortcut gone."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import maskppo, read_json
+from signals import Signal, sees_red, tinted
+from toy_envs import Fruit
+
+import isaac_maskppo
+from isaac_maskppo import Inspector
+from isaac_maskppo.assets import SHIPPED
+from isaac_maskppo.cli.common import inspection_of, read_command
+from isaac_maskppo.cli.shortcuts import ShortcutSettings
+from isaac_maskppo.cli.training_config import load_training_config, training_settings
+from isaac_maskppo.explain.shortcuts.remedy import remedy_for
+
+
+def pasted(printed):
+    return [shlex.split(line)[1:] for line in printed.splitlines() if line.startswith("    maskppo ")]
+
+
+def by_colour(obs):
+    redness = obs[..., 0].astype(float) - obs[..., 2]
+    return (redness[:, :, 28:].sum((1, 2)) > redness[:, :, :28].sum((1, 2))).astype(int)
+
+
+def by_size(obs):
+    stands_out = np.abs(obs.astype(float) - obs[:, :1, :1]).max(3) > 15
+    return (stands_out[:, :, 28:].sum((1, 2)) > stands_out[:, :, :28].sum((1, 2))).astype(int)
+
+
+@pytest.mark.system
+def test_the_printed_remedy_removes_a_planted_shortcut(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    task = "task.id=toy_envs:ToyFruit-v0"
+    maskppo("train", "task=Gym", task, "max_steps=4096", "episodes=2", "run_dir=my runs/it's (1)")
+    before = Path("my runs/it's (1)/nn/last.pth").read_bytes()
+    maskppo("shortcuts", "checkpoint=my runs/it's (1)", task, "factors=[hue,channel_order]", "out=out")
+    assert read_json("out/shortcuts.json")["factors"]["channel_order"]["drop"] > 0.5
+    train, compare = pasted(capsys.readouterr().out)
+    maskppo(*train)
+    maskppo(*compare)
+    result = read_json("my runs/it's (1)-remedied/shortcuts/shortcuts.json")
+    gains = result["against"]["factors"]
+    assert [result["factors"][name]["outcome"] for name in ("hue", "channel_order")] == ["holds", "holds"]
+    assert gains["channel_order"]["trained"] == "yes" and gains["channel_order"]["ci95"][0] > 0.4
+    assert gains["jpeg"]["trained"] == "no" and result["against"]["unchanged"]["ci95"][0] > -0.1
+    assert Path("my runs/it's (1)/nn/last.pth").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_policy_gets_a_command_that_trains_on(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    inspection = inspection_of(*read_command("shortcuts", ShortcutSettings, [f"checkpoint={name}"]))
+    arguments = shlex.split(remedy_for(inspection, ["light", "hue"])["train"])[2:]
+    config, resumed = load_training_config(arguments, 1)
+    settings = training_settings(config)
+    assert "hue" in settings.augment and settings.task["randomize"]["light"] == 1
+    assert settings.max_steps == 2 * resumed.step and settings.run_dir == f"runs/{name}-remedied"
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_other_trainers_get_the_wrappers_line_and_a_comparison_that_run():
+    env = Fruit()
+    remedy = Inspector(by_colour, env).shortcuts(factors=["channel_order", "blur"])["remedy"]
+    names = {"isaac_maskppo": isaac_maskppo, "env": env, "plain_env": env, "before": by_colour, "after": by_size}
+    exec(remedy["train"], names)
+    assert isinstance(names["env"], isaac_maskppo.Augment) and remedy["factors"] == ["channel_order"]
+    result = eval(remedy["compare"], names)
+    gains = result["against"]["factors"]
+    assert [gains[name]["trained"] for name in ("channel_order", "hue", "blur")] == ["yes", "a like one", "no"]
+    assert gains["channel_order"]["gain"] == 1 and gains["blur"]["ci95"][0] < 0 < gains["blur"]["ci95"][1]
+    assert "1 change that it was trained on, it gains under channel_order" in result["verdict"]
+
+
+def test_no_flag_gives_no_remedy_and_tied_scores_no_certainty():
+    result = Inspector(sees_red, Signal(tinted)).shortcuts(against=sees_red, factors=["noise"], episodes=8)
+    assert result["remedy"] is None and result["against"]["factors"]["noise"]["trained"] == "unknown"
+    low, high = result["against"]["unchanged"]["ci95"]
+    assert low < -0.1 and high > 0.1
+
+
+def test_only_the_printed_remedy_has_whole_paths(tmp_path, capsys):
+    maskppo(
+        "train", "task=Gym", "task.id=toy_envs:ToyFruit-v0", "max_steps=1024", "episodes=1", f"run_dir={tmp_path}/run"
+    )
+    maskppo("shortcuts", f"checkpoint={tmp_path}/run", "factors=[channel_order]", f"out={tmp_path}/out")
+    assert f"checkpoint={tmp_path}/run" in pasted(capsys.readouterr().out)[0]
+    result = read_json(tmp_path / "out/shortcuts.json")
+    assert "run_dir=run-remedied" in result["remedy"]["train"]
+    assert str(tmp_path) not in json.dumps(result) + (tmp_path / "out/shortcuts.html").read_text()
