@@ -11,6 +11,8 @@ from isaac_maskppo.contracts.observation import Observation
 
 
 class ScriptedPolicy:
+    is_blind = True
+
     def __init__(self, actions: Callable[[], Tensor]) -> None:
         self._actions = actions
 

@@ -50,14 +50,14 @@ def test_a_checkpoint_is_packed_without_onnx(plain_install, tmp_path):
     assert (tmp_path / "agent.pth").exists()
 
 
-def test_the_advice_names_real_extras_and_all_has_each_but_lerobot(monkeypatch):
+def test_the_advice_names_real_extras_and_all_has_each_that_can_share_an_environment(monkeypatch):
     monkeypatch.chdir(ROOT)
     stated = {}
     monkeypatch.setattr("setuptools.setup", lambda **keywords: stated.update(keywords))
     runpy.run_path("setup.py")
     extras = stated["extras_require"]
     assert set(extras) == {*EXTRAS, "all", "dev"}
-    assert set(extras["all"]) == {one for name in EXTRAS.keys() - {"lerobot"} for one in extras[name]}
+    assert set(extras["all"]) == {one for name in EXTRAS.keys() - {"isaaclab", "lerobot"} for one in extras[name]}
 
 
 @pytest.mark.parametrize(("loaded", "is_frozen"), [("triton", False), ("another", True)])

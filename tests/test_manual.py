@@ -47,6 +47,8 @@ EXCEPTIONS = {
 }
 ELSEWHERE = {
     "lerobot": "test_lerobot runs that page, with the real LeRobot",
+    "sim=isaaclab": "test_isaaclab runs it, with the real Isaac Lab",
+    "policy=rsl_rl": "likewise",
     "maskppo doctor": "test_isaacgym runs it",
     "maskppo isaacgymenvs": "test_isaacgymenvs runs it, on Python 3.8",
     "sim=isaacgym": "test_isaacgym runs it, over the double",

@@ -141,7 +141,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "seed": "Of the episodes, and of every other random number",
         "num_envs": "Environments side by side. null: a number that suits the task and device",
         "game_steps": "Ends each Atari or Gym episode after this many steps",
-        "sim": "The simulator. auto: Isaac Gym if it is installed, else MuJoCo",
+        "sim": "The simulator. auto: Isaac Gym or Isaac Lab if one is installed, else MuJoCo",
         "sim_device": "The simulator's device: cpu or cuda:N. auto: the first GPU if there is one",
         "rl_device": "The policy's device, likewise",
         "pipeline": "Where Isaac Gym keeps its tensors: gpu or cpu",

@@ -85,8 +85,12 @@ def play(
     task: Task, policy: Policy, episodes: int, seed: int, watch: Watcher | None = None, edit: Intervention | None = None
 ) -> list[Result]:
     """One result for each episode, in order."""
-    ended = episodes_of(task, policy, episodes, seed, watch, edit)
-    records = dict(tqdm(ended, total=episodes, unit=" episodes", disable=None, delay=5, leave=False))  # on a terminal
+    is_unseen = getattr(policy, "is_blind", False) and not (
+        watch or edit
+    )  # on some simulators, drawing is the most work
+    with getattr(task, "without_rendering", nullcontext)() if is_unseen else nullcontext():
+        ended = episodes_of(task, policy, episodes, seed, watch, edit)
+        records = dict(tqdm(ended, total=episodes, unit=" episodes", disable=None, delay=5, leave=False))
     return [records[number] for number in range(episodes)]
 
 
