@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from typing import List, Mapping, Sequence
+from typing import List, Mapping, Sequence, cast
 
 import numpy as np
 import torch
@@ -65,7 +65,8 @@ class MaskedModel(MLPModel):
             raise UserError("share_cnn_encoders needs our model as both actor and critic, on the same obs_groups.")
         vectors = self.cnns.network.vector_encoder
         self.obs_normalizer = EmpiricalNormalization(len(vectors.mean)) if obs_normalization and vectors else None
-        self._with_mask_loss = self.cnns.mask_loss.active_at(0) and self._has_a_start
+        self._follow_progress()
+        self.register_load_state_dict_post_hook(_after_loading)
 
     def get_latent(self, obs: TensorDict, masks: Tensor | None = None, hidden_state: object = None) -> Tensor:
         rows = obs.select(*self.blanks).reshape(-1)  # beside a recurrent model, a batch has steps too
@@ -74,7 +75,7 @@ class MaskedModel(MLPModel):
         if self._with_mask_loss and torch.is_grad_enabled() and not self._is_guest:
             head = self.cnns.network.head
             if self.distribution is not None and isinstance(head, GaussianHead):
-                head.log_sigma.data.copy_(self.distribution.std.detach().flatten(0, -2)[0].log())
+                head.log_sigma.data.copy_(cast(Tensor, self.distribution.std).detach().flatten(0, -2)[0].log())
             result, _ = self.cnns.with_mask_loss(result, output)
         return result.reshape(*obs.batch_size, -1)
 
@@ -83,8 +84,7 @@ class MaskedModel(MLPModel):
         if self._is_guest:
             return
         self.progress += torch.tensor([1, len(obs)], device=self.progress.device)
-        updates, steps = self.progress.tolist()
-        self._with_mask_loss = self.cnns.mask_loss.active_at(steps) and (self._has_a_start or updates >= FIRST_UPDATES)
+        self._follow_progress()
         self.cnns.after_update(obs.select(*self.blanks).to_dict())
         if self.obs_normalizer is not None and (vectors := self.cnns.network.vector_encoder):
             self.obs_normalizer.update(torch.cat([obs[group].flatten(1) for group in self.cnns.settings.vectors], 1))
@@ -101,9 +101,14 @@ class MaskedModel(MLPModel):
     def as_onnx(self, verbose: bool = False) -> _OnnxMaskedModel:
         return _OnnxMaskedModel(copy.deepcopy(self.cnns.network).cpu(), self)
 
-    @property
-    def _has_a_start(self) -> bool:
-        return "start_step" in self.cnns.mask_loss.model_fields_set
+    def _follow_progress(self) -> None:
+        (updates, steps), settings = self.progress.tolist(), self.cnns.mask_loss
+        has_begun = "start_step" in settings.model_fields_set or updates >= FIRST_UPDATES
+        self._with_mask_loss: bool = has_begun and settings.active_at(steps)
+
+
+def _after_loading(model: MaskedModel, unfit_keys: object) -> None:
+    model._follow_progress()
 
 
 class SealedModel(MaskedModel):

@@ -32,7 +32,7 @@ class AgentLoader(yaml.SafeLoader):
     """Isaac Lab tags its tuples."""
 
 
-AgentLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
+AgentLoader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_yaml_seq)
 
 
 class RslRlModels(nn.ModuleList):
@@ -153,7 +153,8 @@ def rsl_rl_models(candidate: object) -> RslRlModels | None:
 
 def _with_critic(actor: nn.Module, critic: nn.Module | None) -> RslRlModels:
     """One that reads only the simulator's state has no map."""
-    return RslRlModels([actor, critic] if critic is not None and getattr(critic, "obs_groups_2d", ()) else [actor])
+    sees = bool(getattr(critic, "obs_groups_2d", None))
+    return RslRlModels([actor, critic] if critic is not None and sees else [actor])
 
 
 class ModelCaller(Caller):

@@ -14,14 +14,14 @@ from isaac_maskppo.contracts.machine import median_along
 from isaac_maskppo.explain.filters import blurred
 from isaac_maskppo.explain.shortcuts.jpeg import compressed
 
-LUMA = (0.299, 0.587, 0.114)
 HUE_TURN, BRIGHTNESS, CONTRAST, NOISE, JPEG_QUALITY = math.radians(90), 0.7, 0.6, 0.04, 30
 BLUR, SHIFT, CORNER = 0.01, 0.03, 0.15  # of the picture's side
 NOISE_STRIDE = 1009  # a prime, so that no two frames' noise lines up by row or channel
 
 
 def grey(frames: Tensor, strength: Tensor) -> Tensor:
-    luma = sum(weight * frames[:, channel, None] for channel, weight in enumerate(LUMA))
+    red, green, blue = frames.split(1, 1)
+    luma = 0.299 * red + 0.587 * green + 0.114 * blue
     return torch.lerp(frames, luma, _by_frame(strength))
 
 

@@ -22,10 +22,8 @@ def compressed(frames: Tensor, quality: Tensor) -> Tensor:
     if not reads_are_free(frames.device):
         return quantised(frames, quality)
     pictures = (255 * frames).round_().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
-    decoded = [
-        np.atleast_3d(_saved(Image.fromarray(one), int(level))) for one, level in zip(pictures, quality.tolist())
-    ]
-    return torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2) / 255
+    decoded = [np.asarray(_saved(Image.fromarray(one), int(level))) for one, level in zip(pictures, quality.tolist())]
+    return torch.from_numpy(np.stack([np.atleast_3d(one) for one in decoded])).permute(0, 3, 1, 2) / 255
 
 
 def quantised(frames: Tensor, quality: Tensor) -> Tensor:
