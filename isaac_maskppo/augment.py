@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from typing import Mapping, Sequence, SupportsFloat
+from typing import Mapping, Sequence, SupportsFloat, cast
 
 import gymnasium
 import numpy as np
@@ -11,21 +11,26 @@ import torch
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.nesting import WHOLE, with_parts
-from isaac_maskppo.contracts.observation import Observation
+from isaac_maskppo.contracts.observation import Observation, spaces_by_name
+from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.explain.adapters.arrays import as_observation, stacked, usable_space
 from isaac_maskppo.explain.adapters.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
 from isaac_maskppo.explain.options import ChannelOptions
 from isaac_maskppo.explain.shortcuts.augmentation import Augmentation, known_factors
+from isaac_maskppo.training.augmenting import TrainingSteps
 
 
 class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     """Changes an environment's pictures as `shortcuts` does, with strengths that are drawn for each episode.
 
     Args:
-        env: A Gymnasium environment, or an Isaac Lab one. Wrap it last, for training only.
+        env: A Gymnasium environment, an Isaac Lab one, or a task from `make`. Wrap it last, for training only.
         factors: Names such as `["hue", "blur"]`.
         channels: What one frame's channels are, as for `Inspector`, if the first picture does not show it.
     """
+
+    def __new__(cls, env: object = None, factors: Sequence[str] = (), channels: object = None) -> Augment:
+        return cast(Augment, AugmentedTask(env, factors, channels)) if isinstance(env, Task) else super().__new__(cls)
 
     def __init__(
         self, env: gymnasium.Env, factors: Sequence[str], channels: str | Mapping[str, str] | None = None
@@ -37,9 +42,7 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             )
         gymnasium.utils.RecordConstructorArgs.__init__(self, factors=factors, channels=channels)
         super().__init__(env)
-        self._factors = known_factors([factors] if isinstance(factors, str) else factors)
-        if not self._factors:
-            raise UserError('Augment needs a factor, as in Augment(env, ["hue", "blur"]).')
+        self._factors = _checked(factors)
         self._channels = ChannelOptions.parse({"channels": channels}).channels
         self._is_batched = is_isaac_lab(env)
         self._space = None if self._is_batched else usable_space(env.observation_space)[0]
@@ -71,7 +74,7 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         )
 
     def _made_for(self, space: gymnasium.Space) -> Augmentation:
-        return Augmentation(self._factors, space, secrets.randbits(32), self._channels)
+        return Augmentation(self._factors, space, secrets.randbits(32), self._channels, environments=[self.env])
 
     def _batch(self, obs: object) -> Observation:
         if self._space is None:
@@ -81,3 +84,24 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def _as_given(self, batch: Observation, obs: object) -> object:
         parts = batch if isinstance(batch, Mapping) else {WHOLE: batch}
         return with_parts(obs, parts if self._is_batched else {name: np.asarray(one)[0] for name, one in parts.items()})
+
+
+class AugmentedTask(TrainingSteps):
+    """What `Augment` gives for a task, which is no Gymnasium environment."""
+
+    def __init__(self, task: Task, factors: Sequence[str], channels: object) -> None:
+        told, space = ChannelOptions.parse({"channels": channels}).channels, task.observation_space
+        varying = [name for name in spaces_by_name(space) if name not in getattr(task, "fixed_observations", ())]
+        environments = getattr(task, "environments", ())
+        super().__init__(
+            task, Augmentation(_checked(factors), space, torch.initial_seed(), told, varying, environments)
+        )
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(object.__getattribute__(self, "_task"), name)
+
+
+def _checked(factors: Sequence[str]) -> list[str]:
+    if not factors:
+        raise UserError('Augment needs a factor, as in Augment(env, ["hue", "blur"]).')
+    return known_factors([factors] if isinstance(factors, str) else factors)

@@ -71,9 +71,9 @@ class Inspector:
                 raise UserError("A recording's segmentation goes in its .npz, as an array of that name.")
             inspection = inspection.watching(user_path(self._recording))
         elif isinstance(env, Task) and (section := getattr(env, "cfg", None)):
-            from isaac_maskppo.training.inspecting import departures_of  # only our own tasks need Hydra
+            from isaac_maskppo.training.inspecting import played_on  # only our own tasks need Hydra
 
-            inspection.departures = departures_of(section, section["name"])
+            inspection = played_on(inspection, section)
         self._inspection = inspection
         with inspection.opened(PlayOptions(), 1) as self._opened:  # so that a mismatch shows now
             self.cameras = [camera.name for camera in self._opened.grids]

@@ -60,6 +60,8 @@ class GraspEnv(DirectRLEnv):
     ) -> None:
         if any(key.startswith(("sim=", "task.sim.")) for key in cfg.overrides):
             raise UserError("Isaac Lab's configuration has the physics. Set env.sim, and not task.sim or sim.")
+        if others := [key for key in cfg.overrides if not key.lstrip("+~").startswith(("task.", "objects="))]:
+            raise UserError(f"env.overrides takes our task.* keys, and {others[0]} would do nothing. Leave it out.")
         if "cuda" in cfg.sim.device and not torch.cuda.is_available():
             raise UserError(f"Isaac Lab asks for {cfg.sim.device}, and PyTorch finds no GPU. Add --device cpu.")
         self._task: PandaGrasp | None = None

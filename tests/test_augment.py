@@ -12,6 +12,7 @@ from PIL import Image
 from signals import Signal, bright, space_like, tinted
 from toy_envs import Fruit, Sides
 
+import isaac_maskppo
 from isaac_maskppo import Augment, Inspector, UserError
 from isaac_maskppo.contracts.task import FINAL
 from isaac_maskppo.explain.shortcuts.augmentation import Augmentation
@@ -87,6 +88,31 @@ def test_any_layout_gets_the_same_change(laid_out):
     usual, other = (firsts(Augment(still(one), ["hue", "shift"]), 6) for one in (PICTURE, laid_out(PICTURE)))
     expected = np.stack([laid_out(one) for one in usual])
     assert other.dtype == expected.dtype and np.abs(other.astype(float) - expected).max() <= expected.max() / 150
+
+
+def test_a_stack_of_grey_frames_is_not_taken_for_colour():
+    grey = PICTURE[..., 0] + 50
+    blank = np.zeros_like(grey)
+    for frames, factor in (([grey] * 3, "hue"), ([blank] * 3 + [grey], "brightness")):
+        with pytest.raises(UserError, match="channels="):
+            Augment(still(np.stack(frames)), factor).reset()
+    stacked = gymnasium.wrappers.FrameStackObservation(still(grey), 4, padding_type="zero")
+    assert len(np.unique(firsts(Augment(stacked, "brightness"), 8)[:, -1], axis=0)) > 2
+
+
+def test_a_task_is_wrapped_whole_and_its_depth_stays_in_metres():
+    task = isaac_maskppo.make(num_envs=8, overrides=["task.sensors.depth=true", "task.sensors.size=32"])
+    plain = task.reset()["obs"]
+    task.use_layouts(0)
+    env = Augment(task, ["brightness", "jpeg"])
+    obs = env.reset()["obs"]
+    assert not obs["camera"].equal(plain["camera"]) and obs["target"].equal(plain["target"])
+    assert torch.allclose(obs["depth"], plain["depth"]) and env.step(env.zero_actions())[1].shape == (8,)
+
+
+def test_sixteen_bit_pictures_keep_their_type():
+    seen = firsts(Augment(still(PICTURE.astype(np.uint16) * 257), ["brightness", "delay"]), 6)
+    assert seen.dtype == np.uint16 and len(np.unique(seen, axis=0)) > 1
 
 
 def test_nested_observations_keep_their_other_parts():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -135,6 +136,23 @@ class TestTheStockCartpole:
         changed = env.reset(seed=1)[0]["policy"]
         assert not torch.allclose(changed, plain, atol=0.02) and changed.mean((2, 3)).abs().max() < 1e-4
         assert RslRlVecEnvWrapper(env).step(torch.zeros(4, 1))[0]["policy"].shape == plain.shape
+
+    def test_a_runs_actions_are_clipped_as_in_its_training(self, cartpole, tmp_path):
+        class Pushing(torch.nn.Module):
+            path = tmp_path / "policy.pt"
+
+            def forward(self, obs):
+                return 5 + obs["policy"].mean((1, 2, 3))[:, None]
+
+        (tmp_path / "params").mkdir()
+        (tmp_path / "params/agent.yaml").write_text("clip_actions: 0.25")
+        task = Inspector(Pushing(), cartpole)._opened.task
+        seen = []
+        with mock.patch.object(
+            cartpole, "step", lambda action, step=cartpole.step: seen.append(action) or step(action)
+        ):
+            task.step(torch.full((4, 1), 5.0))
+        assert seen[0].max() == 0.25
 
     def test_it_is_inspected_after_a_rollout_in_inference_mode(self, cartpole):
         with torch.inference_mode():

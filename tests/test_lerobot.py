@@ -21,6 +21,8 @@ from isaac_maskppo.explain.adapters.lerobot_checkpoint import load_lerobot
 from isaac_maskppo.explain.adapters.stores import open_store
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.shortcuts.disturbances import GENERAL
+from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 
 pytest.importorskip("lerobot", reason="`make test-lerobot` runs these")
 pytest.importorskip("gym_pusht")
@@ -228,3 +230,19 @@ def test_the_manuals_sequence_runs_from_end_to_end(tmp_path, monkeypatch, capsys
             (maskppo if program == "maskppo" else lerobot_train)(*arguments)
             assert "no effect" not in capsys.readouterr().err, line
     assert ran == list(tiny)
+
+
+def test_the_remedys_flags_train_and_change_its_pictures(dataset, saved, tmp_path):
+    from lerobot.configs.train import TrainPipelineConfig
+    from lerobot.datasets.factory import make_dataset
+
+    opened = Inspector(f"lerobot:{saved('act')}", dataset)._opened
+    small = [f"--policy.{key}={value}" for key, value in KINDS["act"][1].items()]
+    usual = ["--dataset.repo_id=local/recording", f"--dataset.root={dataset}", "--dataset.video_backend=pyav"]
+    usual += ["--policy.type=act", "--policy.push_to_hub=false", "--policy.pretrained_backbone_weights=null", *small]
+    usual += ["--steps=1", "--batch_size=2", "--num_workers=0", f"--output_dir={tmp_path / 'run'}"]
+    lerobot_train(*usual, *shlex.split(remedy_for(opened, GENERAL)["train"]))
+    config = TrainPipelineConfig.from_pretrained(tmp_path / "run/checkpoints/last/pretrained_model")
+    frames = make_dataset(config)
+    pictures = torch.stack([frames[0][frames.meta.camera_keys[0]] for _ in range(8)])
+    assert len(pictures.unique(dim=0)) > 4

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import maskppo, read_json
+from PIL import Image
 from signals import Signal, sees_red, tinted
 from toy_envs import Fruit
 
@@ -16,6 +17,7 @@ from isaac_maskppo.assets import SHIPPED
 from isaac_maskppo.cli.common import inspection_of, read_command
 from isaac_maskppo.cli.shortcuts import ShortcutSettings
 from isaac_maskppo.cli.training_config import load_training_config, training_settings
+from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 
 
@@ -56,12 +58,25 @@ def test_the_printed_remedy_removes_a_planted_shortcut(tmp_path, monkeypatch, ca
 def test_a_shipped_policy_gets_a_command_that_trains_on(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     inspection = inspection_of(*read_command("shortcuts", ShortcutSettings, [f"checkpoint={name}"]))
-    arguments = shlex.split(remedy_for(inspection, ["light", "hue"])["train"])[2:]
+    with inspection.opened(PlayOptions(), 1) as opened:
+        arguments = shlex.split(remedy_for(opened, ["light", "hue"])["train"])[2:]
     config, resumed = load_training_config(arguments, 1)
     settings = training_settings(config)
     assert "hue" in settings.augment and settings.task["randomize"]["light"] == 1
+    assert settings.task["randomize"]["spared"] == 0.5, "or it would never see the plain scene"
     assert settings.max_steps == 2 * resumed.step and settings.run_dir == f"runs/{name}-remedied"
     assert "warning" not in capsys.readouterr().err
+
+
+def test_in_python_the_command_trains_on_the_task_that_was_played(tmp_path):
+    Image.new("RGB", (9, 9)).save(photo := tmp_path / "my photo.png")
+    task = isaac_maskppo.make("PandaGraspWrap", 1, overrides=[f"task.target_picture={photo}", "task.sim.dt=0.01"])
+    opened = Inspector("pretrained-ppo", task)._opened
+    settings = training_settings(load_training_config(shlex.split(remedy_for(opened, ["hue"])["train"])[2:], 1).config)
+    assert [settings.task[key] for key in ("target", "target_picture")] == ["wrap", str(photo)]
+    opened.typed = [f"task.kwargs={{xml:{tmp_path}/a.xml,more:['{tmp_path}/b c.xml']}}"]
+    public = remedy_for(opened, ["hue"], is_public=True)
+    assert str(tmp_path) not in json.dumps(public) and "xml:a.xml" in public["train"]
 
 
 def test_other_trainers_get_the_wrappers_line_and_a_comparison_that_run():

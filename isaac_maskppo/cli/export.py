@@ -51,7 +51,11 @@ def main(arguments: Sequence[str]) -> None:
     checkpoint = open_checkpoint(settings.checkpoint)
     task = checkpoint.config.get("task", {})
     if about_the_target:
-        task = load_config([f"checkpoint={settings.checkpoint}", *about_the_target]).config.values["task"]
+        trained = {"randomize": task["randomize"]} if "randomize" in task else {}  # which playing would reset
+        task = {
+            **load_config([f"checkpoint={settings.checkpoint}", *about_the_target]).config.values["task"],
+            **trained,
+        }
     with output_file(settings.out, settings.overwrite) as draft:
         if settings.out.lower().endswith(".pth"):
             contents = _write_packed(checkpoint, task, draft)

@@ -11,6 +11,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from isaac_maskppo.contracts.machine import reads_are_free
+
 Observation = Union[Tensor, Mapping[str, Tensor]]
 Memory = Tuple[Tensor, ...]  # what an agent remembers. Each part has a row for each environment
 Rows = Union[Tensor, slice, List[int]]
@@ -104,7 +106,7 @@ class Camera:
     def floats(self, obs: Observation) -> Tensor:
         """As `read`, in finite floats. Infinite depth becomes the picture's farthest, and a missing one its nearest."""
         images = self.read(obs)
-        if not images.is_floating_point() or images.isfinite().all():
+        if not images.is_floating_point() or _is_seen_to_be_finite(images):
             return images.float()
         images = images.float()
         finite = images.isfinite()
@@ -124,7 +126,7 @@ class Camera:
     def write(self, obs: Observation, images: Tensor) -> Observation:
         """A pixel that was not finite, and is still as `floats` gave it, gets its own value back."""
         dtype = named(obs)[self.name].dtype
-        if dtype.is_floating_point and not (own := self.read(obs)).isfinite().all():
+        if dtype.is_floating_point and not _is_seen_to_be_finite(own := self.read(obs)):
             images = images.where(own.isfinite() | (images != self.floats(obs)), own)
         return replaced(obs, {self.name: self.laid_out(images, dtype)})
 
@@ -137,7 +139,7 @@ class Camera:
 
     def uncentred(self, frames: Tensor) -> Tensor:
         """Centred frames (N, C, H, W) from 0 to 1 again, with the usual means, or the nearest that fit."""
-        usual = torch.tensor(self.means or (0.5,), device=frames.device)[:, None, None]
+        usual = torch.stack([frames.new_full((1, 1), mean) for mean in self.means or (0.5,)])
         return frames + usual.maximum(-frames.amin((2, 3), keepdim=True)).minimum(1 - frames.amax((2, 3), keepdim=True))
 
     def shown(self, obs: Observation, env: int) -> np.ndarray:
@@ -150,6 +152,10 @@ class Camera:
         if self.channels == 3 and high == 255 and max(self.size) < 16:  # a grid of small codes, as in MiniGrid
             high = max(1.0, float(newest.max()))
         return (255 * (newest - low) / (high - low)).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
+
+
+def _is_seen_to_be_finite(images: Tensor) -> bool:
+    return reads_are_free(images.device) and bool(images.isfinite().all())
 
 
 def centred(images: Tensor) -> Tensor:

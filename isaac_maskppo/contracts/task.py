@@ -188,6 +188,12 @@ class Varied(Protocol):
 
 
 @runtime_checkable
+class Remediable(Protocol):
+    def training_settings(self, factors: Sequence[str], inherited: Sequence[str]) -> Sequence[str]:
+        """Those that train under its own `factors` together, for a run that already has the `inherited` ones."""
+
+
+@runtime_checkable
 class Numbered(Protocol):
     """It has few different episodes, so more are had by going on, where other tasks get another seed."""
 

@@ -26,7 +26,6 @@ from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Budget, Intervention, Numbered, Recorded, Result, Task
 from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.contracts.wording import counted
-from isaac_maskppo.explain.adapters.arrays import usable_space
 from isaac_maskppo.explain.adapters.channels import Footage, Reading, read_camera
 from isaac_maskppo.explain.adapters.environments import Segmentation
 from isaac_maskppo.explain.adapters.fitting import Fit
@@ -45,7 +44,7 @@ from isaac_maskppo.explain.adapters.policies import (
 )
 from isaac_maskppo.explain.adapters.recordings import Recording, budget_of_store
 from isaac_maskppo.explain.adapters.stores import open_store
-from isaac_maskppo.explain.adapters.wrappers import kept_as_they_are, unstacked_space, what_is_kept
+from isaac_maskppo.explain.adapters.wrappers import kept_as_they_are, unstacked_cameras, what_is_kept
 from isaac_maskppo.explain.evaluation import Moment, Watcher, budget_of, play
 from isaac_maskppo.explain.maps.cache import MapCache
 from isaac_maskppo.explain.maps.methods import METHODS
@@ -76,7 +75,7 @@ class Lineage(NamedTuple):
 
     trained_on: Sequence[str]  # the changes, by their names in `shortcuts`
     folder: Path  # its run's, or else where one of its name would be
-    own_code: Sequence[str]  # the arguments that must be typed again to open it
+    arguments: Sequence[str]  # that a command needs beside its name, such as for its own code
     fine_tuning: Optional[Sequence[str]]  # those that train it on. None if our trainer cannot
 
 
@@ -189,8 +188,7 @@ class Inspection:
             raise UserError(f"channels names {sorted(unknown)}. The cameras are {[one.name for one in cameras]}.")
         means = getattr(self.task, "camera_means", {})
         cameras = [replace(camera, means=means.get(camera.name)) for camera in cameras]
-        single = next(map(unstacked_space, getattr(self.task, "environments", ())), None)
-        unstacked = {} if single is None else {one.name: one for one in cameras_of(usable_space(single)[0])}
+        unstacked = unstacked_cameras(getattr(self.task, "environments", ()))
         self.readings = [read_camera(one, seen, self._told(one.name), unstacked.get(one.name)) for one in cameras]
         vars(self).pop("grids", None)
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Collection, Mapping
+from typing import TYPE_CHECKING, Collection, Mapping
 
 from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Observation, named, replaced
 from isaac_maskppo.contracts.task import FINAL, Info, Task
 from isaac_maskppo.explain.shortcuts.augmentation import Augmentation
-from isaac_maskppo.training.config.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from isaac_maskppo.training.config.settings import TrainingSettings
 
 
 class TrainingSteps:
@@ -24,7 +26,8 @@ class TrainingSteps:
         """`cameras` are those with a mask, as in `shortcuts`. A target's picture is none."""
         if not cfg.augment:
             return cls(task)
-        return cls(task, Augmentation(cfg.augment, task.observation_space, seed, cfg.channels, cameras))
+        environments = getattr(task, "environments", ())
+        return cls(task, Augmentation(cfg.augment, task.observation_space, seed, cfg.channels, cameras, environments))
 
     def reset(self) -> Mapping[str, Observation]:
         result = self._task.reset()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Mapping
 
@@ -18,6 +20,7 @@ from isaac_maskppo.contracts.tree import Tree, is_under, leaves
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.compose import Config, compose
+from isaac_maskppo.training.config.inheritance import as_argument
 from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.lineage import lineage_of
@@ -46,10 +49,22 @@ def inspect_checkpoint(checkpoint: Checkpoint, given: str, device: str, needs_pi
 
 def departures_of(section: Tree, task: str) -> Record:
     """Where a task's settings differ from its defaults, which for grasping are the benchmark scene."""
+    return without_private_paths(_departures(section, task))
+
+
+def played_on(inspection: Inspection, section: Tree) -> Inspection:
+    """For a task from `make`, with these settings. A remedy must then name that task, and not the checkpoint's."""
+    task, lineage = section["name"], inspection.lineage
+    if lineage:
+        settings = [as_argument(f"++{key}", one) for key, one in _departures(section, task).items() if one is not None]
+        lineage = lineage._replace(arguments=[*lineage.arguments, f"task={task}", *shlex.split(" ".join(settings))])
+    return replace(inspection, departures=departures_of(section, task), lineage=lineage)
+
+
+def _departures(section: Tree, task: str) -> Record:
     now, usual = leaves(section), leaves(task_defaults(task))
     differing = [key for key in {**usual, **now} if now.get(key) != usual.get(key) and not is_under(key, NO_DEPARTURE)]
-    departures = {f"task.{key}": now.get(key) for key in differing if key == "_target_" or not key.startswith("_")}
-    return without_private_paths(departures)
+    return {f"task.{key}": now.get(key) for key in differing if key == "_target_" or not key.startswith("_")}
 
 
 def _target_picture(checkpoint: Checkpoint) -> Mapping[str, Tensor]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import suppress
 
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.tree import leaves
 from isaac_maskppo.explain.inspection import Lineage
 from isaac_maskppo.training.config.inheritance import code_arguments
@@ -23,11 +25,13 @@ SCHEDULES = (
 
 def lineage_of(checkpoint: Checkpoint) -> Lineage:
     task, path = checkpoint.config.get("task", {}), checkpoint.path
-    strengths = dict(task.get("randomize") or {})
+    strengths = dict(task["randomize"]) if isinstance(task.get("randomize"), dict) else {}
     followed, _ = strengths.pop("all", 0), strengths.pop("spared", 0)
     varied = [name for name, strength in strengths.items() if (followed if strength is None else strength)]
     folder = path.parent.parent if path.parent.name == "nn" else DEFAULT_PARENT / path.stem
-    own_code = [shlex.split(one)[0] for one in code_arguments(checkpoint.config, checkpoint.choices["task"])]
+    own_code: list[str] = []
+    with suppress(UserError):  # its task is not registered, and Python's caller has brought an environment
+        own_code = [shlex.split(one)[0] for one in code_arguments(checkpoint.config, checkpoint.choices["task"])]
     trained_on = [*checkpoint.config.get("augment", ()), *varied]
     return Lineage(trained_on, folder if folder.name else folder.absolute(), own_code, _fine_tuning(checkpoint))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import cast
+from typing import Collection, Sequence, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from isaac_maskppo.sim.simulator import Simulator
 from isaac_maskppo.sim.variation import Variable, Variation
 from isaac_maskppo.tasks.grasp.layouts import SAME_COLOUR_STREAM, SPARING_STREAM, VARIATION_STREAM, LayoutIds
 from isaac_maskppo.tasks.grasp.noise import ActionDelay
-from isaac_maskppo.tasks.grasp.settings import RandomizeSettings
+from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, RandomizeSettings
 
 # Either way, at full strength.
 LIGHT_TILT, LIGHT_FACTOR = math.radians(45), 1.5
@@ -55,6 +55,17 @@ class Randomiser:
     def restore(self, variation: Variation | None) -> None:
         if (sim := self.varied_sim) and variation:
             sim.set_variation(self._envs, variation)
+
+
+def settings_to_train(factors: Sequence[str], inherited: Sequence[str], possible: Collection[str]) -> list[str]:
+    """Half of the episodes go without each factor, so that the plain scene is not forgotten."""
+    strengths: dict[str, float] = {
+        kind: 0 for kind in RandomizeSettings().strengths if kind in inherited and kind not in possible
+    }
+    strengths.update({kind: 0.5 if kind == "action_delay" else 1 for kind in factors})
+    if set(factors) - set(OUTSIDE_THE_SIMULATOR):
+        strengths["spared"] = 0.5
+    return [f"task.randomize.{kind}={strength}" for kind, strength in strengths.items()]
 
 
 def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, layouts: LayoutIds) -> Variation:

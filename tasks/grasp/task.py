@@ -30,7 +30,7 @@ from isaac_maskppo.tasks.grasp.layouts import LayoutIds, LayoutSchedule, stack_h
 from isaac_maskppo.tasks.grasp.noise import with_noise
 from isaac_maskppo.tasks.grasp.objects import SceneObjects, draw_props, open_pool
 from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
-from isaac_maskppo.tasks.grasp.randomisation import Randomiser
+from isaac_maskppo.tasks.grasp.randomisation import Randomiser, settings_to_train
 from isaac_maskppo.tasks.grasp.resets import lay_out
 from isaac_maskppo.tasks.grasp.rules import Outcome, progress_potential
 from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings, unused_settings
@@ -191,6 +191,9 @@ class PandaGrasp(VecTask):
         fixed = ("target_picture", "same_colour") if self.settings.target_picture else ()
         kinds = self.randomiser.settings.strengths if BACKENDS[self.backend].variable else OUTSIDE_THE_SIMULATOR
         return {kind: f"task.randomize.{kind}=1" for kind in kinds if kind not in fixed}
+
+    def training_settings(self, factors: Sequence[str], inherited: Sequence[str]) -> list[str]:
+        return settings_to_train(factors, inherited, self.factors())
 
     @contextmanager
     def varying(self, factor: str, strength: float) -> Iterator[None]:

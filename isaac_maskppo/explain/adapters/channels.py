@@ -118,7 +118,7 @@ def _frame_depth(camera: Camera, images: Tensor, seen: Footage) -> int:
 def _kind(camera: Camera, raw: Tensor, images: Tensor, depth: int) -> tuple[Channels, bool]:
     """And whether that is sure."""
     if depth == 1:
-        return "depth" if not raw.isfinite().all() else "grey", True
+        return "depth" if "depth" in camera.name.lower() or not raw.isfinite().all() else "grey", True
     if depth % 4 == 0 and (depth == 4 or depth % 3):
         third, fourth = images[:, 2::4], images[:, 3::4]
         opaque = float(fourth.max())

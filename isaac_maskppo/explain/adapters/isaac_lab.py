@@ -78,6 +78,7 @@ class IsaacLabVector(InRounds):
     """Spaces are taken from the observations, since Isaac Lab's call every picture float32."""
 
     backend = "Isaac Lab"
+    action_limit: float | None = None  # either way, as the policy's trainer clipped them
 
     def __init__(
         self, env: gymnasium.Env, seed: int, step_limit: int, segmentation: Segmentation | None, owned: bool = False
@@ -115,9 +116,10 @@ class IsaacLabVector(InRounds):
         return self._keep(result[0] if isinstance(result, tuple) else result)
 
     def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
-        lab = self._lab
+        lab, limit = self._lab, self.action_limit
+        played = actions[WHOLE].clip(-limit, limit) if limit else actions[WHOLE]
         with torch.inference_mode(self._inference), torch.no_grad():
-            obs, rewards, *_ = self._env.step(torch.tensor(actions[WHOLE], device=lab.device))
+            obs, rewards, *_ = self._env.step(torch.tensor(played, device=lab.device))
         self._keep(obs)
         return Step(_array(rewards), _array(lab.reset_terminated), _array(lab.reset_time_outs), self._infos)
 

@@ -36,6 +36,7 @@ from isaac_maskppo.explain.adapters.cleanrl import CleanRlCaller, is_cleanrl
 from isaac_maskppo.explain.adapters.environments import EnvironmentTask
 from isaac_maskppo.explain.adapters.fitting import Input
 from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
+from isaac_maskppo.explain.adapters.isaac_lab import IsaacLabVector
 from isaac_maskppo.explain.adapters.lerobot_agent import LeRobotAgent
 from isaac_maskppo.explain.adapters.lerobot_checkpoint import WEIGHTS, LeRobotPolicy, checkpoint_folder, load_lerobot
 from isaac_maskppo.explain.adapters.lerobot_inputs import wanted_by
@@ -52,6 +53,7 @@ from isaac_maskppo.explain.adapters.rsl_rl import (
     ModelCaller,
     RslRlModels,
     RslRlRun,
+    action_limit,
     checkpoint_in,
     is_export,
     rsl_rl_models,
@@ -132,6 +134,8 @@ def adapt(policy: object, task: Task, name: str) -> Adapted:
     It is tried at once, so that a policy and an environment that do not go together are found out at the start.
     """
     action_space = None if isinstance(task, Recorded) else task.action_space
+    if isinstance(task, IsaacLabVector):
+        task.action_limit = action_limit(policy) or task.action_limit
     if isinstance(policy, RslRlRun):
         policy = policy.models(task.observation_space, action_space)
     policy = rsl_rl_models(policy) or policy

@@ -138,6 +138,14 @@ def groups_in(parameters: Mapping[str, object], role: str) -> Sequence[str]:
     return cast(Mapping[str, Sequence[str]], parameters.get("obs_groups") or {}).get(role, ())
 
 
+def action_limit(policy: object) -> float | None:
+    """The `clip_actions` that it was trained with. RSL-RL's wrapper applies that, and not its models."""
+    if any(kind.__module__.startswith("rsl_rl.runners") for kind in type(policy).__mro__):
+        return getattr(vars(policy)["env"], "clip_actions", None)
+    path = getattr(policy, "path", None)
+    return cast("float | None", parameters_near(path).get("clip_actions")) if isinstance(path, Path) else None
+
+
 def is_export(policy: object) -> bool:
     return getattr(policy, "original_name", None) in EXPORTED_WITH_PICTURES
 

@@ -7,10 +7,11 @@ import copy
 from contextlib import contextmanager
 from typing import Iterable, Iterator, Mapping, cast
 
-import gymnasium
 import numpy as np
 
 from isaac_maskppo.contracts.checks import UNCHANGED, Check, check
+from isaac_maskppo.contracts.observation import Camera, cameras_of
+from isaac_maskppo.explain.adapters.arrays import usable_space
 
 # By name, since Stable-Baselines3 need not be installed, and Gymnasium moves its own between releases.
 NORMALISERS = {"VecNormalize", "NormalizeObservation", "NormalizeReward"}
@@ -40,10 +41,12 @@ def what_is_kept(envs: Iterable[object]) -> Check:
     return check(UNCHANGED, "repaired", held)
 
 
-def unstacked_space(env: object) -> gymnasium.Space | None:
-    """That of a single frame, if a wrapper stacks them."""
-    stack = next((one for one in _layers_of(env) if _names_of(one) & STACKS), None)
-    return None if stack is None else getattr(_inner(stack)[0], "observation_space", None)
+def unstacked_cameras(environments: Iterable[object]) -> dict[str, Camera]:
+    """Those of a single frame, if a wrapper of the first environment stacks them."""
+    layers = _layers_of(next(iter(environments), None))
+    stack = next((one for one in layers if _names_of(one) & STACKS), None)
+    single = None if stack is None else getattr(_inner(stack)[0], "observation_space", None)
+    return {} if single is None else {one.name: one for one in cameras_of(usable_space(single)[0])}
 
 
 def _hold(attributes: dict[str, object]) -> None:

@@ -22,7 +22,8 @@ from isaac_maskppo.contracts.observation import (
     named,
     replaced,
 )
-from isaac_maskppo.explain.adapters.channels import Footage, read_camera, require_known_channels
+from isaac_maskppo.explain.adapters.channels import Footage, Reading, read_camera, require_known_channels
+from isaac_maskppo.explain.adapters.wrappers import unstacked_cameras
 from isaac_maskppo.explain.random_numbers import seeded
 from isaac_maskppo.explain.shortcuts.disturbances import DELAY, DISTURBANCES, GENERAL, changed, spelled
 
@@ -53,8 +54,10 @@ class Augmentation:
         seed: int,
         channels: Channels | Mapping[str, Channels] | None = None,
         only: Collection[str] | None = None,
+        environments: Sequence[object] = (),
     ) -> None:
-        """`only` names the cameras to change, if not all."""
+        """`only` names the cameras to change, if not all. The wrappers of `environments` show a stack of frames."""
+        self._unstacked = unstacked_cameras(environments)
         self.seed, self.steps = seed, 0
         self._factors = known_factors(factors)
         self._of_pictures = [name for name in self._factors if name != DELAY]
@@ -93,7 +96,8 @@ class Augmentation:
             self._last = {name: part.clone() for name, part in named(obs).items()}
 
     def _read(self, obs: Observation, means: Mapping[str, tuple[float, ...]]) -> None:
-        readings = [read_camera(one, Footage([obs]), self._told.get(one.name), None) for one in self._unread]
+        readings = [self._reading(camera, obs) for camera in self._unread]
+        require_known_channels([one for one in readings if one.camera.kind == "rgbd"])
         self._cameras = [replace(one.camera, means=means.get(one.camera.name)) for one in readings]
         for name in self._of_pictures:
             if DISTURBANCES[name].needs == "colour":
@@ -101,6 +105,15 @@ class Augmentation:
             if not any(map(DISTURBANCES[name].applies_to, self._cameras)):
                 kinds = " and ".join(sorted({camera.kind for camera in self._cameras}))
                 raise UserError(f"{name} would change nothing, since the pictures are {kinds}. Leave it out.")
+
+    def _reading(self, camera: Camera, obs: Observation) -> Reading:
+        """Without steps to go by, a first picture with no colour could be a stack of grey frames, alike or blank."""
+        told, unstacked = self._told.get(camera.name), self._unstacked.get(camera.name)
+        reading = read_camera(camera, Footage([obs]), told, unstacked)
+        if told or unstacked or not reading.camera.in_colour or len(camera.shape) == 4:
+            return reading
+        first, second = camera.floats(obs)[:, :2].unbind(1)
+        return reading._replace(is_sure=reading.is_sure and not first.equal(second))
 
     def _changed(self, obs: Observation, starts: Tensor) -> Observation:
         with seeded(int(np.random.SeedSequence([self.seed, self.steps]).generate_state(1)[0])):
@@ -131,7 +144,7 @@ class Augmentation:
             changes = (partial(self._of_frames, chosen, rows) for chosen in (names, of_depth))
             return named(changed({camera.name: part}, camera, *changes))[camera.name]
 
-        if not names or not reads_are_free(pictures.device):
+        if not names or not reads_are_free(pictures.device) or pictures.dtype == torch.uint16:  # torch cannot index it
             return of_rows(pictures, slice(None))
         result = pictures.clone()
         rows = torch.cat([self._strengths[name] for name in names], 1).any(1).nonzero().flatten()

@@ -62,8 +62,11 @@ def _scaled(change: Change, frames: Tensor, camera: Camera) -> Tensor:
         return centred(result.clamp(0, 1) if camera.means else result)
     if (camera.low, camera.high) == (0, 255):  # the usual case, which needs no look at the pictures
         return change(frames * (1 / 255)).clamp_(0, 1).mul_(255)
-    low, high = camera.range_of(frames)
-    return low + (high - low) * change((frames - low) / (high - low)).clamp(0, 1)
+    low, high = frames.aminmax()  # as `range_of`, without waiting for a GPU
+    if math.isfinite(camera.high - camera.low):
+        low, high = low.clamp(max=camera.low), high.clamp(min=camera.high)
+    span = (high - low).where(high > low, 1.0)
+    return low + span * change((frames - low) / span).clamp(0, 1)
 
 
 class Delay:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
 from isaac_maskppo.contracts.privacy import without_private_paths
+from isaac_maskppo.contracts.task import Remediable, Varied
 from isaac_maskppo.explain.adapters.lerobot_checkpoint import LeRobotPolicy
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.shortcuts import changes
@@ -16,7 +17,7 @@ from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES, GENERAL
 from isaac_maskppo.explain.shortcuts.result import Remedy
 
 SUFFIX = "-remedied"
-OF_THE_TASK = ("task", "sim", "objects", "channels")  # of the typed keys, those that training takes too
+OF_THE_TASK = ("task", "sim", "objects")  # of the typed keys, those that training takes too
 NOT_REPEATED = ("checkpoint", "policy", "against", "trained_on", "factors", "fail_under", "out", "overwrite")
 Shown = Callable[[str], str]  # how a path is written
 
@@ -25,7 +26,7 @@ def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool =
     """`inspection` is opened. A public one is for a file, and so has no private paths."""
     if not factors:
         return None
-    shown: Shown = without_private_paths if is_public else str
+    shown: Shown = _public if is_public else str
     names = [name for name in GENERAL if name in factors] + sorted(set(factors) - set(GENERAL))
     if inspection.lineage and inspection.lineage.fine_tuning is not None:
         return _for_our_run(inspection, names, shown)
@@ -40,19 +41,24 @@ def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
     before, after = inspection.given, _unused(lineage.folder)
     general = [name for name in GENERAL if name in (*names, *lineage.trained_on)]
     typed = _by_key(inspection.typed or ())
-    task = {**_by_key(lineage.own_code), **{key: one for key, one in typed.items() if _top(key) in OF_THE_TASK}}
-    own = _by_key([f"task.randomize.{name}=1" for name in names if name not in GENERAL])
+    task = {**_by_key(lineage.arguments), **{key: one for key, one in typed.items() if _top(key) in OF_THE_TASK}}
+    own = _by_key(_own_settings(inspection, names, lineage.trained_on))
     augment = [f"augment={_listed(general)}"] if general else []
+    if general and (channels := _channels(inspection)):
+        pairs = "" if isinstance(channels, str) else ",".join(f"{name}:{kind}" for name, kind in channels.items())
+        augment.append(f"channels={{{pairs}}}" if pairs else f"channels={channels}")
     train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *lineage.fine_tuning]
-    compare = _comparing(inspection, [f"checkpoint={after}", *lineage.own_code], [], f"{after}/shortcuts", shown)
+    compare = _comparing(inspection, [f"checkpoint={after}", *lineage.arguments], [], f"{after}/shortcuts", shown)
+    if inspection.typed is None:  # only Python has the environment that was played
+        compare = f"isaac_maskppo.Inspector({shown(str(after))!r}, env).shortcuts(against={shown(before)!r})"
     how = "fine-tune it into a new folder"
     return {"factors": list(names), "how": how, "train": _command("train", train, shown), "compare": compare}
 
 
 def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy:
     general = [name for name in names if name in GENERAL]
-    own = [f"task.randomize.{name}=1" for name in names if name not in GENERAL]
-    channels = f", channels={json.dumps(inspection.channels)}" if inspection.channels else ""
+    own = _own_settings(inspection, names, ())
+    channels = f", channels={json.dumps(_channels(inspection))}" if _channels(inspection) else ""
     wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{channels})"] if general else []
     making = [f"# Make the task with overrides={json.dumps(own)}"] if own else []
     how = "wrap each environment that it trains in, and train it further"
@@ -64,6 +70,21 @@ def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Sh
     }
 
 
+def _own_settings(inspection: Inspection, names: Sequence[str], inherited: Sequence[str]) -> Sequence[str]:
+    task, own = inspection.task, [name for name in names if name not in GENERAL]
+    if isinstance(task, Remediable):
+        return task.training_settings(own, inherited)
+    return [task.factors()[name] for name in own] if isinstance(task, Varied) else []
+
+
+def _channels(inspection: Inspection) -> str | Mapping[str, str] | None:
+    """As play showed them, unless all are plain colour. Training has only first frames to go by."""
+    if all(camera.kind == "rgb" and camera.own_axis == 3 for camera in inspection.grids) and not inspection.channels:
+        return None
+    kinds = {camera.name: camera.kind for camera in inspection.grids}
+    return next(iter(kinds.values())) if len(set(kinds.values())) == 1 else kinds
+
+
 def _for_lerobot(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy | None:
     transforms = lerobot_transforms(max(side for camera in inspection.cameras for side in camera.size))
     chosen = {name: transforms[name] for name in names if name in transforms}
@@ -71,7 +92,10 @@ def _for_lerobot(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
         return None
     others = [name for name in names if name not in chosen]
     lacking = f". It has no flag for {', '.join(others)}, so vary that in the data" if others else ""
-    flags = ["--dataset.image_transforms.enable=true", f"--dataset.image_transforms.tfs={json.dumps(chosen)}"]
+    # It draws that many for each frame, so as many that do nothing spare half.
+    tfs = {**chosen, **{f"no_{name}": {"type": "Identity"} for name in chosen}}
+    keys = {"enable": "true", "max_num_transforms": len(chosen), "tfs": json.dumps(tfs)}
+    flags = [f"--dataset.image_transforms.{key}={value}" for key, value in keys.items()]
     return {
         "factors": list(chosen),
         "how": f"add these flags to its lerobot-train, with a new --output_dir{lacking}",
@@ -81,7 +105,7 @@ def _for_lerobot(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
 
 
 def lerobot_transforms(side: int) -> dict[str, object]:
-    """torchvision's. LeRobot's own noise and JPEG pass over the bytes that its trainer reads from a video."""
+    """Its trainer reads bytes from a video, and floats from pictures. No noise or JPEG that it has works on both."""
 
     def span(name: str, tried: float) -> list[float]:
         return sorted(round(tried**strength, 2) for strength in DISTURBANCES[name].trained)
@@ -91,12 +115,11 @@ def lerobot_transforms(side: int) -> dict[str, object]:
     kinds = {
         "channel_order": ("RandomChannelPermutation", {}),
         "hue": ("ColorJitter", {"hue": [-0.5, 0.5]}),
-        "grey": ("RandomGrayscale", {"p": 0.25}),
+        "grey": ("RandomGrayscale", {"p": 0.5}),
         "brightness": ("ColorJitter", {"brightness": span("brightness", changes.BRIGHTNESS)}),
         "contrast": ("ColorJitter", {"contrast": span("contrast", changes.CONTRAST)}),
         "shift": ("RandomAffine", {"degrees": 0, "translate": [shift, shift]}),
         "blur": ("GaussianBlur", {"kernel_size": 2 * round(3 * sigma) + 1, "sigma": [0.01, sigma]}),
-        "jpeg": ("JPEG", {"quality": [20, 100]}),
     }
     return {name: {"type": kind, "kwargs": kwargs} for name, (kind, kwargs) in kinds.items()}
 
@@ -120,6 +143,13 @@ def _comparing(inspection: Inspection, new: Sequence[str], told: Sequence[str], 
     if inspection.typed and inspection.budget.is_recorded:
         return _command("forecast", [*keys, f"out={out}"], shown)
     return _command("shortcuts", [*keys, f"against={inspection.given}", *told, f"out={out}"], shown)
+
+
+def _public(value: str) -> str:
+    """A list or dictionary may hold paths too."""
+    if not value.startswith(tuple("[{'\"")):
+        return without_private_paths(value)
+    return re.sub(r"""[^][{},:'"]+""", lambda part: without_private_paths(part[0].strip()), value)
 
 
 def _unused(folder: Path) -> Path:

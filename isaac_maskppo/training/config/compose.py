@@ -48,7 +48,7 @@ def compose(arguments: Sequence[str], saved: Config | None = None, inherited: Se
 def check_spelling(arguments: Sequence[str]) -> None:
     """Catches a mistyped key before a checkpoint is opened, and so before torch has to load."""
     overrides = read_overrides(arguments)
-    if overrides.texts.get("checkpoint"):  # which chooses the task and the learner
+    if overrides.texts.get("checkpoint") or overrides.texts.get("policy"):  # whose run may choose the task
         check_top_level([], overrides.for_hydra)
     else:
         _from_files(overrides.choices, overrides)
