@@ -63,6 +63,15 @@ def test_the_inspector_plays_what_predict_does_and_a_loaded_model_trains_on(tmp_
     )
 
 
+def test_an_input_that_it_was_not_trained_with_is_passed_over():
+    def make(*names):
+        space = gymnasium.spaces.Dict(dict.fromkeys(names, Patch().observation_space))
+        return gymnasium.wrappers.TransformObservation(Patch(), lambda obs: dict.fromkeys(names, obs), space)
+
+    model = MaskPPO("MultiInputPolicy", make("camera"), n_steps=64)
+    assert Inspector(model, make("camera", "target")).cameras == ["camera"]
+
+
 def test_the_mask_loss_adds_exactly_its_own_gradient():
     policy = trained(Patch(), mask_loss={"weight": 0.5, "every": 1}).policy
     obs, actions = torch.randint(256, (4, 3, 84, 84)).float(), torch.zeros(4, dtype=torch.long)

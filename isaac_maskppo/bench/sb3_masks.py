@@ -83,4 +83,4 @@ def _audit(model: PPO, env: object) -> str:
     with contextlib.redirect_stdout(io.StringIO()):
         checks = ["localisation", "deletion", "randomisation"]
         verdict = Inspector(model, env).audit(methods=["mask"], checks=checks)["verdict"]
-    return f"Supported: {verdict['supported']}. {verdict['summary']}"
+    return " ".join([verdict["summary"], *verdict["warnings"], *verdict["findings"]])

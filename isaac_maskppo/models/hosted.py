@@ -75,7 +75,7 @@ class HostedNetwork(nn.Module):
                     "it had."
                 )
         with torch.random.fork_rng(devices=[]):
-            network = self._built(given)
+            network = self._built({key: given[key] for key in self.network.inputs})
         network.load_state_dict(self.network.state_dict())
         network.trained_branches = self.network.trained_branches
         in_bytes = frozenset(key for key in network.grids if self._parts[key].dtype == np.uint8)
