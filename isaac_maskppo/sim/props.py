@@ -12,11 +12,12 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from isaac_maskppo.sim.shapes import hull
-from isaac_maskppo.sim.urdf import Inertial, parse_urdf, visuals_of
+from isaac_maskppo.sim.urdf import Inertial, Shape, parse_urdf, visuals_of
 from isaac_maskppo.sim.urdf_writer import Link, write_urdf
 from isaac_maskppo.sim.visuals import Visual
 
 OUTLINE_POINTS = 96
+CYLINDER_SIDES = 24
 LINK = "object"
 
 
@@ -62,12 +63,22 @@ class SwapsProps(Protocol):
 
 
 def read_prop(name: str, urdf: Path) -> Prop:
-    """From a one-link URDF. Of its collision shapes, only meshes are read."""
+    """From a one-link URDF."""
     (link,), _ = parse_urdf(urdf)
     assert link.inertial is not None
-    meshes = [trimesh.load_mesh(urdf.parent / shape.file) for shape in link.collisions if shape.file]
-    hulls = [np.array(mesh.vertices) for mesh in meshes]
+    hulls = [_corners(shape, urdf.parent) for shape in link.collisions]
     return Prop(name.replace("_", " "), name, visuals_of(urdf, [link]), hulls, link.inertial)
+
+
+def _corners(shape: Shape, folder: Path) -> np.ndarray:
+    """Of a mesh, a box or a cylinder, in its link's frame."""
+    if shape.file:
+        mesh = trimesh.load_mesh(folder / shape.file)
+    elif shape.kind == "box":
+        mesh = trimesh.creation.box(shape.sizes["size"])
+    else:
+        mesh = trimesh.creation.cylinder(*shape.sizes["radius"], *shape.sizes["length"], sections=CYLINDER_SIDES)
+    return trimesh.transform_points(mesh.vertices, shape.origin)
 
 
 def write_prop(prop: Prop, folder: Path) -> Path:

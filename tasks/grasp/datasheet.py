@@ -13,6 +13,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.importer.objects import import_object
 from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sim.props import read_prop
@@ -68,7 +69,7 @@ def target_pictures(task: Tree) -> dict[str, str]:
     built = scene.build_scene(settings)
     if settings.pool is None:
         props = [read_prop(*list(built.objects.items())[index]) for index in settings.candidates]
-    elif settings.pool != "procedural" and settings.named_targets:
+    elif settings.pool not in BUILT_IN_POOLS and settings.named_targets:
         props = FolderPool(Path(settings.pool), settings.named_targets).wanted_props()
     else:
         return {}

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.files import user_path
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, PROCEDURAL
 from isaac_maskppo.sim.props import Prop, PropsByEnv, SwapsProps, read_prop
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Simulator
 from isaac_maskppo.tasks.grasp.layouts import OBJECT_STREAM, LayoutIds
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
+from isaac_maskppo.tasks.grasp.pools.mixed import MixedPool
 from isaac_maskppo.tasks.grasp.pools.procedural import ProceduralPool
 from isaac_maskppo.tasks.grasp.settings import POOLED_OBJECTS, GraspSettings
 from isaac_maskppo.tasks.grasp.views import Views
@@ -30,11 +32,11 @@ class Pool(Protocol):
 def open_pool(settings: GraspSettings) -> Pool | None:
     if settings.pool is None:
         return None
-    if settings.pool != "procedural":
+    if settings.pool not in BUILT_IN_POOLS:
         return FolderPool(user_path(settings.pool), settings.named_targets)
     if settings.named_targets:
         raise UserError("Procedural objects have no names. Leave out task.target, or give task.pool=FOLDER.")
-    return ProceduralPool()
+    return ProceduralPool() if settings.pool == PROCEDURAL else MixedPool()
 
 
 def draw_props(pool: Pool, layouts: LayoutIds) -> PropsByEnv:

@@ -113,7 +113,7 @@ class GraspSettings(Settings):
     seed: int = Field(0, ge=0)
     target: Union[str, List[str]]  # one name, several, or `any`
     objects: Optional[Dict[str, ObjectSettings]] = Field(max_length=MOST_OBJECTS)
-    pool: Optional[str] = None  # `procedural` or a folder, in place of `objects`
+    pool: Optional[str] = None  # one of BUILT_IN_POOLS or a folder, in place of `objects`
     built_to_evaluate: bool = False  # then a pool's first objects are held-out ones
     target_picture: Optional[str] = None
     robot: RobotSettings = RobotSettings()

@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
 from isaac_maskppo.sim.backends import BACKENDS, choose_backend
 from isaac_maskppo.sim.host import FaultFlags, send
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.sim.simulator import SimState, diverged
 from isaac_maskppo.sim.vec_task import VecTask
@@ -164,7 +165,7 @@ class PandaGrasp(VecTask):
 
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         self.use_layouts(seed, held_out=True)
-        if self.settings.pool == "procedural" and not (self.objects.can_swap or self.settings.built_to_evaluate):
+        if self.settings.pool in BUILT_IN_POOLS and not (self.objects.can_swap or self.settings.built_to_evaluate):
             warn(f"sim={self.backend} keeps its first objects, which are not held out. For those, run `maskppo eval`.")
 
     def episode_record(self, info: Info, env: int) -> Result:

@@ -10,6 +10,8 @@ from isaac_maskppo.contracts.files import MESH_FORMATS, user_path
 from isaac_maskppo.contracts.yaml_file import read_named
 
 PREFIX = "task.objects."
+PROCEDURAL = "procedural"
+BUILT_IN_POOLS = (PROCEDURAL, "procedural_and_dumbbell")  # any other `task.pool` is a folder
 DESCRIPTIONS = "objects.yaml"
 EXAMPLE = "banana: {mesh: banana.obj, units: cm}"
 MOST_POOLED = 5_000

@@ -9,7 +9,7 @@ from isaac_maskppo.contracts.errors import UserError, shortened, suggestion, war
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.contracts.yaml_file import parse_yaml, read_named
-from isaac_maskppo.sim.importer.descriptions import EXAMPLE, PREFIX, describe_object
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, EXAMPLE, PREFIX, describe_object
 from isaac_maskppo.training.config.registry import task_defaults
 
 
@@ -40,10 +40,10 @@ def edit_objects(task: Tree, file: str | None, edits: Sequence[str], resumed: bo
 
 
 def _make_absolute(task: Tree) -> None:
-    if str(task.get("pool")).casefold() == "procedural":
-        task["pool"] = "procedural"
+    if str(task.get("pool")).casefold() in BUILT_IN_POOLS:
+        task["pool"] = task["pool"].casefold()
     for section, key in ((task, "pool"), (task, "target_picture"), (task.get("robot"), "urdf")):
-        if isinstance(section, dict) and section.get(key) and section[key] != "procedural":
+        if isinstance(section, dict) and section.get(key) and section[key] not in BUILT_IN_POOLS:
             section[key] = str(user_path(str(section[key])).absolute())
 
 

@@ -14,7 +14,7 @@ import yaml
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.sim.importer.descriptions import DESCRIPTIONS, pool_objects
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, DESCRIPTIONS, pool_objects
 from isaac_maskppo.sim.importer.stripping import stripped_mesh
 from isaac_maskppo.sim.photographs import pixels_as_png, read_upright
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
@@ -26,7 +26,7 @@ SourcesOf = Callable[[str, Tree], Sequence[Path]]  # an object's name and fields
 def packed(checkpoint: Checkpoint, task: Tree, sources_of: SourcesOf) -> tuple[Checkpoint, int]:
     """With `task` as its own, and the files that this names, less their metadata. Also returns their number."""
     task = copy.deepcopy(task)
-    pooled = pool_objects(Path(task["pool"])) if task.get("pool") not in (None, "procedural") else {}
+    pooled = pool_objects(Path(task["pool"])) if task.get("pool") not in (None, *BUILT_IN_POOLS) else {}
     meshes = {name: item for name, item in (pooled or task.get("objects") or {}).items() if item.get("mesh")}
     _check_size(sum(path.stat().st_size for name, item in meshes.items() for path in set(sources_of(name, item))))
     files = {}

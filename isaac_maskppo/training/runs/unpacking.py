@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.files import locked, partial_of, unwritable, writable_folder
 from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.sim.importer.cache import cache_folder, cached
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 
 MOST_BYTES = 2_000_000_000  # unpacked
@@ -74,7 +75,7 @@ def check_unpacked(task: Tree, checkpoint: Checkpoint) -> None:
 def _files(task: Tree) -> Iterator[tuple[Tree, str, str]]:
     """Each setting that names a file which can be packed: its section, its key there, and its full name."""
     for key in ("pool", "target_picture"):
-        if task.get(key) not in (None, "procedural"):
+        if task.get(key) not in (None, *BUILT_IN_POOLS):
             yield task, key, f"task.{key}"
     objects = task.get("objects")
     for name, item in objects.items() if isinstance(objects, dict) else ():

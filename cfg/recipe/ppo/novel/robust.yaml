@@ -4,6 +4,7 @@ max_steps: 614400
 augment: [contrast, blur, noise, jpeg]  # the scene varies the light and the camera's pose
 mask_loss: {weight: 0.025, threshold: 0.02, reference: learned, start_step: 60%, every: 12}
 task:
+  pool: procedural_and_dumbbell
   randomize: {target_picture: 1.0, light: 1.0, camera: 1.0, textures: 1.0, same_colour: 1.0, spared: 0.55}
 train:
   num_envs: {cpu: 64, cuda: 64}
