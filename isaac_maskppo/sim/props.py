@@ -77,7 +77,7 @@ def _corners(shape: Shape, folder: Path) -> np.ndarray:
     elif shape.kind == "box":
         mesh = trimesh.creation.box(shape.sizes["size"])
     else:
-        mesh = trimesh.creation.cylinder(*shape.sizes["radius"], *shape.sizes["length"], sections=CYLINDER_SIDES)
+        mesh = trimesh.creation.cylinder(shape.sizes["radius"][0], shape.sizes["length"][0], CYLINDER_SIDES)
     return trimesh.transform_points(mesh.vertices, shape.origin)
 
 

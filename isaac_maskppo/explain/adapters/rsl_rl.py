@@ -32,7 +32,7 @@ class AgentLoader(yaml.SafeLoader):
     """Isaac Lab tags its tuples."""
 
 
-AgentLoader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_yaml_seq)
+AgentLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
 
 
 class RslRlModels(nn.ModuleList):
