@@ -9,13 +9,13 @@ import gymnasium
 import numpy as np
 import torch
 
+from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.nesting import WHOLE, with_parts
 from isaac_maskppo.contracts.observation import Observation, spaces_by_name
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.explain.adapters.arrays import as_observation, stacked, usable_space
 from isaac_maskppo.explain.adapters.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
-from isaac_maskppo.explain.options import ChannelOptions
 from isaac_maskppo.explain.shortcuts.augmentation import Augmentation, known_factors
 from isaac_maskppo.training.augmenting import TrainingSteps
 

@@ -245,7 +245,7 @@ def test_many_meshes_are_converted_side_by_side_and_only_once(tmp_path, monkeypa
     requests = [Request(f"bar {n}", str(bar(tmp_path / f"{n}.stl", (0.1, 0.03 + n / 200, 0.02)))) for n in range(6)]
     preparing.prepare(requests)
     assert "6/6" in capsys.readouterr().err
-    monkeypatch.setattr(objects, "_convert", None)
+    monkeypatch.setattr(objects, "_convert", lambda *_: pytest.fail("converted again"))
     preparing.prepare(requests)
     assert [import_object(one).width for one in requests] == pytest.approx(0.03 + np.arange(6) / 200, abs=1e-3)
     assert not capsys.readouterr().err

@@ -10,6 +10,7 @@ from typing import NamedTuple, Optional, Sequence, TypeVar
 from pydantic import Field
 
 from isaac_maskppo.contracts.agent import Masked, Policy, has_policy_mask, invert
+from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.machine import prepare_torch, resolve_device
@@ -21,7 +22,7 @@ from isaac_maskppo.explain.adapters.policies import policy_file
 from isaac_maskppo.explain.adapters.rsl_rl import task_of_run
 from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.options import ChannelOptions, PictureOptions, PlayOptions
+from isaac_maskppo.explain.options import PictureOptions, PlayOptions
 from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.compose import Config, compose

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Optional, Sequence
 
 from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
-from isaac_maskppo.explain.options import ChannelOptions
+from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions
 from isaac_maskppo.inspector import load_inspection, run_shortcuts
 

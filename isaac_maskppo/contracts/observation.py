@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Callable, Dict, List, Literal, Mapping, Tuple, Union
+from typing import Callable, Dict, List, Mapping, Tuple, Union
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.machine import reads_are_free
 
 Observation = Union[Tensor, Mapping[str, Tensor]]
@@ -22,7 +23,6 @@ BARE = "image"  # the name of an observation that is no dictionary
 ACTION_MASKS = "<action masks>"  # in an observation but not in its space, for an agent that asks for them
 LEAST_SIDE = 5  # pixels
 LEAST_DEPTH_SIDE = 32  # of an array with two axes and no usual range, which could as well be a stack of vectors
-Channels = Literal["rgb", "bgr", "rgba", "rgbd", "grey", "depth"]  # of one frame
 
 
 def named(obs: Observation) -> Mapping[str, Tensor]:

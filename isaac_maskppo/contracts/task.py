@@ -154,6 +154,13 @@ class Segmented(Protocol):
         """By camera: (N, H, W), true where the picture shows the target."""
 
 
+@runtime_checkable
+class Shaped(Protocol):
+    def object_shapes(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each object's true traits (N, O, D), the target's place among them (N,), and that of the object at each of
+        the camera's pixels (N, H, W), or -1."""
+
+
 class EditRequest(NamedTuple):
     kind: str
     step: int | None = None

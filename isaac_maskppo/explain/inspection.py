@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent, Gridded, Policy, Sampling
+from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.checks import Check
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.files import digest_of
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
-from isaac_maskppo.contracts.observation import Camera, Channels, Memory, Observation, Record, cameras_of
+from isaac_maskppo.contracts.observation import Camera, Memory, Observation, Record, cameras_of
 from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Budget, Intervention, Numbered, Recorded, Result, Task

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Dict, List, Literal, Mapping, Optional, Union, get_args
+from typing import List, Literal, Optional
 
 from pydantic import Field, InstanceOf, field_validator
 
+from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.method import Method
-from isaac_maskppo.contracts.observation import Channels
 from isaac_maskppo.contracts.task import Budget, EditRequest
 from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
 from isaac_maskppo.explain.adapters.fitting import Fit
@@ -40,23 +40,6 @@ class FactorOptions(PlayOptions):
     fail_under: Optional[float] = Field(None, ge=0, le=1)
 
     _many_factors = field_validator("factors", mode="before")(one_or_many)
-
-
-class ChannelOptions(Settings):
-    channels: Union[Channels, Dict[str, Channels], None] = None
-
-    @field_validator("channels", mode="before")
-    @classmethod
-    def _any_spelling(cls, value: object) -> object:
-        def spelled(word: object) -> str:
-            found = str(word).lower().replace("-", "").replace("gray", "grey")
-            if found not in get_args(Channels):
-                raise ValueError(f"give one of {', '.join(get_args(Channels))}, or a dictionary of them by camera")
-            return found
-
-        if isinstance(value, Mapping):
-            return {camera: spelled(word) for camera, word in value.items()}
-        return None if value is None else spelled(value)
 
 
 class PictureOptions(ChannelOptions):

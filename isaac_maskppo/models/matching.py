@@ -39,16 +39,13 @@ class ColourMatching(nn.Module):
         self.subject = nn.Conv2d(channels, 1, 1)
         self.modulation = nn.Conv2d(LOCAL_SCORES if local else SCORES, 2 * channels, 1)
 
-    def describe(self, pictures: Tensor, features: Tensor, subject: Tensor | None = None) -> Tensor:
-        """(B, 2, K): the target's histogram without its background's colours, and with them.
-
-        `subject` has logits (B, 1, h, w) of where the target lies, if another layer knows better.
-        """
+    def describe(self, pictures: Tensor, features: Tensor) -> Tensor:
+        """(B, 2, K): the target's histogram without its background's colours, and with them."""
         cells = self._histograms(pictures, features.shape[2:])
         down, across = (torch.linspace(-1, 1, side, device=cells.device) for side in cells.shape[2:])
         border = (torch.maximum(down[:, None].abs(), across.abs()) > 0.8).float()
         background = (cells * border).sum((2, 3)) / border.sum()
-        logits = 0.2 * self.subject(features).float() + (centre_prior(features) if subject is None else subject)
+        logits = 0.2 * self.subject(features).float() + centre_prior(features)
         whole = (cells.flatten(2) * logits.flatten(2).softmax(2)).sum(2)
         both = torch.stack([whole * (COMMON / (COMMON + background)).square(), whole], 1)
         return both / both.sum(2, keepdim=True)

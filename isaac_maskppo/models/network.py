@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Dict, List, Literal, Mapping, Optional, Sequence, Tuple
+from contextlib import contextmanager
+from typing import Dict, Iterator, List, Literal, Mapping, Optional, Sequence, Tuple
 
 import torch
 from pydantic import Field, field_validator
@@ -40,6 +41,7 @@ CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM
 TARGET_CHANNELS = 32
 MOST_WINDOWS = 256
 MOST_PICTURES_SOUGHT = 8
+Summaries = Tuple[Optional[Tensor], Optional[Tensor], Optional[Tensor]]
 
 
 class NetworkSettings(Settings):
@@ -80,6 +82,7 @@ class CameraNetwork(MaskedActorCritic):
     """
 
     bf16_branches = True
+    _summaries: Summaries | None = None
 
     def __init__(
         self, settings: NetworkSettings, shapes: Mapping[str, Sequence[int]], actions: int, discrete: bool = False
@@ -137,7 +140,7 @@ class CameraNetwork(MaskedActorCritic):
         if self.matching:  # the first masks lie on what has the target's colours
             self.matching.modulation.weight.data.mul_(0.2).add_(0.1)
         if self.shape_matching:
-            self.shape_matching.agreement.weight.data.mul_(0.1)
+            self.shape_matching.modulation.weight.data.mul_(0.1).add_(0.05)
 
     @property
     def grids(self) -> Mapping[str, Grid]:
@@ -155,7 +158,9 @@ class CameraNetwork(MaskedActorCritic):
 
     def encode(self, obs: Observation) -> tuple[Tensor, Tensor | None]:
         parts = named(obs)
-        summary, colours, traits = self._summarise(parts[self.target_key]) if self.target_key else (None, None, None)
+        summary, colours, traits = self._summaries or self._summarise(
+            parts[self.target_key] if self.target_key else None
+        )
         maps = []
         for key, layers in zip(self._grids, (self.camera_extractor, *self.other_extractors)):
             pictures = self._as_input(key, parts[key])
@@ -165,8 +170,9 @@ class CameraNetwork(MaskedActorCritic):
                 features = torch.addcmul(shift, features, 1 + scale).relu()
             if self.matching:
                 features = self.matching(pictures, features, colours)
-            features = self._spread(features)
-            maps.append(self.shape_matching(features, traits) if self.shape_matching else features)
+            if self.shape_matching:
+                features = self.shape_matching(pictures, features, traits)
+            maps.append(self._spread(features))
         context = summary
         if self.vector_encoder:
             vectors = self.vector_encoder(parts)
@@ -177,9 +183,28 @@ class CameraNetwork(MaskedActorCritic):
             [nn.functional.pad(one, (0, 0, 0, self.mask_shape[0] - one.shape[2])) for one in maps], 3
         ), context
 
-    def _summarise(self, targets: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    @contextmanager
+    def same_targets(self, targets: Tensor) -> Iterator[None]:
+        """Reads these pictures once, for passes in which neither they nor the weights change."""
+        with torch.no_grad(), self._precision():
+            self._summaries = self._summarise(targets)
+        try:
+            yield
+        finally:
+            self._summaries = None
+
+    def study_shapes(self, frames: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For a lesson: the traits and logits of the camera's cells, and the targets' traits."""
+        assert self.shape_matching and self.target_key
+        with self._precision():
+            traits, logits, _ = self.shape_matching.camera(self._as_input(self.camera_key, frames), learning=True)
+            wanted, _ = self.shape_matching.describe(self._as_input(self.target_key, targets), learning=True)
+        return traits, logits, wanted
+
+    def _summarise(self, targets: Tensor | None) -> Summaries:
         """The target's picture as a vector, as colours for `matching`, and as traits for `shape_matching`."""
-        assert self.target_key is not None
+        if targets is None or self.target_key is None:
+            return None, None, None
         pictures, which = targets, None
         if targets.stride(0) == 0:  # one picture, expanded
             pictures = targets[:1]
@@ -195,8 +220,8 @@ class CameraNetwork(MaskedActorCritic):
 
         # Averaged over the picture: 8,192 inputs that never change would act as a bias with a huge learning rate.
         summary = for_each_row(self.target_summary(features).float().mean((2, 3)))
-        traits, subject = self.shape_matching.describe(features) if self.shape_matching else (None, None)
-        colours = for_each_row(self.matching.describe(images, features, subject)) if self.matching else None
+        traits, features = self.shape_matching.describe(images) if self.shape_matching else (None, features)
+        colours = for_each_row(self.matching.describe(images, features)) if self.matching else None
         return summary, colours, None if traits is None else for_each_row(traits)
 
     @property

@@ -18,6 +18,8 @@ from isaac_maskppo.sim.visuals import Visual
 
 OUTLINE_POINTS = 96
 CYLINDER_SIDES = 24
+USUAL_TRAITS = np.array([-2.44, -2.99, -3.08, 0.55, 0.13, 0.13, 0.4])  # over the procedural pool
+TRAIT_SPREADS = np.array([0.5, 0.23, 0.26, 0.53, 0.05, 0.06, 0.09])
 LINK = "object"
 
 
@@ -49,6 +51,15 @@ class Prop:
         areas, random = trimesh.triangles.area(triangles).cumsum(), np.random.default_rng(0)
         chosen = np.searchsorted(areas, (np.arange(OUTLINE_POINTS) + 0.5) / OUTLINE_POINTS * areas[-1])
         return (triangles[chosen] * random.dirichlet((1, 1, 1), OUTLINE_POINTS)[..., None]).sum(1)
+
+    @cached_property
+    def shape_traits(self) -> np.ndarray:
+        """(7,): its three sizes, how long it is for its width, how square from above and from its end, and how full."""
+        low, high = self.outline.min(0), self.outline.max(0)
+        length, width, height = np.log(high - low)
+        x, y, z = ((2 * self.outline - low - high) / (high - low)).T ** 2
+        traits = np.array([length, width, height, length - width, (x * y).mean(), (y * z).mean(), y.mean()])
+        return (traits - USUAL_TRAITS) / TRAIT_SPREADS
 
 
 PropsByEnv = Sequence[Sequence[Prop]]  # for each environment, its objects

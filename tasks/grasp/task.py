@@ -182,6 +182,10 @@ class PandaGrasp(VecTask):
     def segment(self) -> dict[str, Tensor]:
         return {"camera": self.target_pixels()}
 
+    def object_shapes(self) -> tuple[Tensor, Tensor, Tensor]:
+        traits = np.array([[prop.shape_traits for prop in props] for props in self.objects.props_by_env], np.float32)
+        return send(traits, self.targets.device), self.targets, (self.segmentation.long() - FIRST_OBJECT).clamp(min=-1)
+
     def default_edits(self) -> list[EditRequest]:
         return edits.default_edits(self)
 

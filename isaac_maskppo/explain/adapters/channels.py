@@ -9,9 +9,10 @@ from typing import NamedTuple, Sequence
 import torch
 from torch import Tensor
 
+from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.checks import CHANNELS, Check, check
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, Channels, Observation
+from isaac_maskppo.contracts.observation import Camera, Observation
 
 SHIFTED = 0.2  # in a stack, older frames match the step before this much better than they match themselves
 ALIKE = 0.02  # of the range: how near most pixels of two frames from one camera are

@@ -13,8 +13,9 @@ from gymnasium import spaces
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, Channels, centred
+from isaac_maskppo.contracts.observation import Camera, centred
 from isaac_maskppo.explain.adapters.arrays import as_tensor, torch_type
 
 Fit = Literal["crop", "pad", "stretch"]  # for a frame of another shape than the policy's

@@ -11,17 +11,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.machine import reads_are_free
-from isaac_maskppo.contracts.observation import (
-    Camera,
-    Channels,
-    Observation,
-    cameras_of,
-    count_of,
-    named,
-    replaced,
-)
+from isaac_maskppo.contracts.observation import Camera, Observation, cameras_of, count_of, named, replaced
 from isaac_maskppo.explain.adapters.channels import Footage, Reading, read_camera, require_known_channels
 from isaac_maskppo.explain.adapters.wrappers import unstacked_cameras
 from isaac_maskppo.explain.random_numbers import seeded

@@ -17,14 +17,14 @@ WORTH_A_PROCESS = 3  # meshes. One takes about as long to start as a mesh to con
 
 
 def prepare(requests: Sequence[Request]) -> None:
-    """Afterwards `import_object` finds each in the cache."""
+    """Afterwards `import_object` finds each in the cache, unless they are so few that it may as well convert them."""
     fresh = [request for request in requests if not was_converted(request.options)]
-    if len(fresh) < 2:
+    if len(fresh) <= WORTH_A_PROCESS:
         return
     require(*EXTRAS["meshes"])
     from joblib import Parallel, delayed  # its processes do not run the user's script again
 
-    pool = Parallel(max(1, min(usable_cores(), len(fresh) // WORTH_A_PROCESS)), return_as="generator")
+    pool = Parallel(min(usable_cores(), len(fresh) // WORTH_A_PROCESS), return_as="generator")
     done = pool(map(delayed(_convert), fresh))
     for _ in tqdm(done, "Preparing meshes, once", len(fresh), unit=" meshes", mininterval=1):
         pass

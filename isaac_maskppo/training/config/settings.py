@@ -7,10 +7,10 @@ from typing import List, Literal, Optional, Union
 
 from pydantic import ConfigDict, Field, field_validator
 
+from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.tree import Tree, leaves, put
 from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
-from isaac_maskppo.explain.options import ChannelOptions
 from isaac_maskppo.explain.shortcuts.augmentation import known_factors
 
 MAX_STEPS = 10**12

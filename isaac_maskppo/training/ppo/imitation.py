@@ -9,16 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.observation import named
-from isaac_maskppo.contracts.task import Segmented, Teachable
+from isaac_maskppo.contracts.task import Segmented, Shaped, Teachable
 from isaac_maskppo.models.masked_branch import BranchOutput, MaskedBranch
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.ppo.pointing import PointingHead, cell_shares
 from isaac_maskppo.training.ppo.settings import TeacherSettings
+from isaac_maskppo.training.ppo.shape_lesson import ShapeLesson, true_shapes
 from isaac_maskppo.training.runs.run import StepWatcher
 
 CLOSE_ENOUGH = 0.1  # of a full action. Past it the loss is linear, so a choice of two grasps is not averaged
+FAR_OFF = 0.3  # with `decisive`, a greater miss counts ever less, so that a doubt between two objects ends in one
 VALUE_WEIGHT = 1.0
 FAILURE_EMPHASIS = 2.5  # a failed episode is drawn this many times as often
 
@@ -43,6 +45,8 @@ class Episodes(NamedTuple):
     moves: Tensor  # (N, T, actions): the teacher's, not clipped
     success: Tensor  # (N,)
     cells: Tensor  # (N, T, h, w): the target's share of each, for `PointingHead`
+    shapes: Tensor  # (N, T, h, w, D): of the object in each cell, for `ShapeLesson`. Without one, D is 0
+    target_shape: Tensor  # (N, D)
 
     def rows(self, which: Tensor | slice) -> Episodes:
         return Episodes(*(part[which] for part in self))
@@ -67,6 +71,7 @@ class Imitation:
         self._network = agent.masked.agent
         self._steps, self._pointing = steps, pointing
         self._pointing_optimiser = torch.optim.Adam(pointing.parameters(), settings.learning_rate)
+        self._shape_lesson = ShapeLesson(self._network) if self._network.shape_matching else None
         if settings.hurry:
             task.hurry()
         self._obs = named(steps.reset()["obs"])
@@ -77,7 +82,8 @@ class Imitation:
     def round(self, progress: float, on_step: StepWatcher | None) -> tuple[dict[str, float], list[float]]:
         """One episode in every environment, then learning. Returns metrics and scores. `progress` is 0 to 1."""
         settings, agent = self._settings, self._agent
-        episodes = self._play(settings.noise * (1 - progress), on_step)
+        with self._network.same_targets(self._obs["target"]):
+            episodes = self._play(settings.noise * (1 - progress), on_step)
         replay = self._remember(episodes)
         # It rises while the replay fills, after a resume too, and falls to zero over the second half.
         rate = settings.learning_rate * min(len(replay.success) / self._capacity, 2 * (1 - progress))
@@ -90,6 +96,9 @@ class Imitation:
         if self._network.windows:  # or nothing needs these pictures, whose targets are copied for every step
             agent.after_update(episodes.observations())
         metrics = {name: statistics.fmean(one[name] for one in noted) for name in noted[0]}
+        if self._shape_lesson:
+            kept = replay.camera, replay.target, replay.shapes, replay.target_shape
+            metrics.update(self._shape_lesson.learn(*kept, len(episodes.success), rate))
         agent.check_finite(metrics, "train.teacher.learning_rate")
         return {**metrics, "info/last_lr": rate}, episodes.success.tolist()
 
@@ -99,11 +108,13 @@ class Imitation:
 
     def _play(self, noise: float, on_step: StepWatcher | None) -> Episodes:
         policy, target, frames, moves = NetworkPolicy(self._network), self._obs["target"], [], []
-        cells = []
+        cells, shapes = [], []
         assert isinstance(self._task, Segmented)
         for _ in range(self._task.max_episode_length):
             frames.append(self._obs["camera"])
             cells.append(cell_shares(self._task.segment()["camera"], self._network.grid).to(target.device))
+            in_cells, wanted = self._true_shapes()
+            shapes.append(in_cells)
             moves.append(self._teacher.advise().to(target.device))
             action = policy.act(self._obs).action
             action = action + noise * torch.randn_like(action)
@@ -111,8 +122,14 @@ class Imitation:
                 on_step(self._task, next(iter(policy.masks.values()), None), self._network.grid)
             obs, _, _, info = self._steps.step(action)
             self._obs = named(obs["obs"])
-        success = info["success"].to(target.device)
-        return Episodes(torch.stack(frames, 1), target, torch.stack(moves, 1), success, torch.stack(cells, 1))
+        camera, advice, shares, traits = (torch.stack(steps, 1) for steps in (frames, moves, cells, shapes))
+        parts = camera, target, advice, info["success"], shares, traits, wanted
+        return Episodes(*(part.to(target.device) for part in parts))
+
+    def _true_shapes(self) -> tuple[Tensor, Tensor]:
+        if self._shape_lesson and isinstance(self._task, Shaped):
+            return true_shapes(self._task, self._network.grid)
+        return torch.empty(self._task.num_envs, 0, 0, 0), torch.empty(self._task.num_envs, 0)
 
     def _remember(self, episodes: Episodes) -> Episodes:
         """Overwrites the oldest, and returns all that is kept."""
@@ -135,7 +152,8 @@ class Imitation:
         moves = batch.moves.flatten(0, 1).asinh()
         way = _through_noisy_mask(self._network.policy, output.policy)
         chance = _through_noisy_mask(self._network.value, output.value)
-        imitation = nn.functional.smooth_l1_loss(way.asinh(), moves, beta=CLOSE_ENOUGH)
+        misses = nn.functional.smooth_l1_loss(way.asinh(), moves, reduction="none", beta=CLOSE_ENOUGH).mean(1)
+        imitation = ((misses / FAR_OFF).log1p() if self._settings.decisive else misses).mean()
         errors = (chance.view(-1, steps) - batch.success[:, None]).square().mean(1)
         value = (errors / _emphasis(batch.success)).mean()  # undone, so that the value stays a true chance
         agent.masked.note_update(output)

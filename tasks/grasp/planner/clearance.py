@@ -18,15 +18,15 @@ from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, MAX_TURN, MAX_YAW, TRAY
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
-TURNS, SHIFTS = 24, (-0.45, -0.22, 0.0, 0.22, 0.45)  # over half a circle; along the target, in its half lengths
+TURNS, SHIFTS = 24, (-0.9, -0.65, -0.3, 0.0, 0.3, 0.65, 0.9)  # over half a circle; along it, in half lengths
 FINGER_HALF_WIDTH, FINGER_OUTSIDE = 0.016, FINGER_OPEN + 0.03  # m, each with a margin for a hand guided by eye
 PALM_HALF_SIZES, PALM_HEIGHT = (0.035, 0.105), 0.06  # m; the second at the end of the descent
 SOFTNESS = 0.004  # m
 
 # What a grasp costs, roughly in chance of success.
-COST_OF_WIDTH = 8.0  # for each metre past the target's narrowest
-COST_OF_NO_ROOM = 0.5  # if the target would barely fit between the fingers
-COST_OF_A_BLOW, COST_OF_A_WALL = 0.6, 0.6
+COST_OF_WIDTH = 3.0  # for each metre past the target's narrowest
+COST_OF_NO_ROOM = 0.4  # if the target would barely fit between the fingers
+COST_OF_A_BLOW, COST_OF_A_WALL = 1.2, 0.6
 COST_OF_LEAVING_THE_MIDDLE = 0.15  # at the farthest shift
 COST_PER_RADIAN, COST_PER_STEP_LATE = 0.06, 0.3
 ARRIVAL_STEP = 9

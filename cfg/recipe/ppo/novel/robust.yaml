@@ -1,11 +1,11 @@
-# recipe=best for longer, on any tray and through a poor camera. In half of the episodes colour cannot find the target.
+# recipe=best for longer, on any tray and through a poor camera. In 40% of the episodes colour cannot find the target.
 network: fast
-max_steps: 614400
+max_steps: 430080
 augment: [contrast, blur, noise, jpeg]  # the scene varies the light and the camera's pose
 mask_loss: {weight: 0.025, threshold: 0.02, reference: learned, start_step: 60%, every: 12}
 task:
   pool: procedural_and_dumbbell
-  randomize: {target_picture: 1.0, light: 1.0, camera: 1.0, textures: 1.0, same_colour: 1.0, spared: 0.55}
+  randomize: {target_picture: 1.0, light: 1.0, camera: 1.0, textures: 1.0, same_colour: 1.0, spared: 0.6}
 train:
   num_envs: {cpu: 64, cuda: 64}
   hurry: true
@@ -14,6 +14,7 @@ train:
     practice_until_step: 0
     imitation_until_step: 100%
     hurry: true
+    decisive: true
     pointing_weight: 0.3  # a head, not a mask, is taught where the target is
     learning_rate: 2.0e-3
     noise: 0.2

@@ -1,0 +1,66 @@
+"""A lesson beside imitation: `ShapeMatching`'s readers are told the true shapes of all objects. It is privileged help,
+but never says which one in the tray is the target."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.task import Shaped
+from isaac_maskppo.models.network import CameraNetwork
+
+CLOSE_ENOUGH = 0.3  # of a trait, whose spread over objects is about 1
+BATCH, EPISODES_PER_UPDATE = 32, 6
+RATE_FACTOR = 2.0  # over imitation's
+
+
+class ShapeLesson:
+    def __init__(self, network: CameraNetwork) -> None:
+        assert network.shape_matching
+        self._network = network
+        self._readers = nn.ModuleList([network.shape_matching.camera, network.shape_matching.target])
+        self._optimiser = torch.optim.AdamW(self._readers.parameters())
+
+    def learn(
+        self, camera: Tensor, target: Tensor, seen: Tensor, wanted: Tensor, fresh: int, rate: float
+    ) -> dict[str, float]:
+        """From the kept `Episodes`' pictures and true shapes, of which `fresh` are new."""
+        self._optimiser.param_groups[0]["lr"] = RATE_FACTOR * rate
+        self._readers.requires_grad_(True)
+        for update in range(math.ceil(fresh / EPISODES_PER_UPDATE)):
+            rows = torch.randint(len(camera), (BATCH,))
+            steps = (camera.shape[1] * torch.rand(BATCH).square()).long()  # the choice is made early, from high up
+            frames, pictures, cells = camera[rows, steps], target[rows], seen[rows, steps]
+            if update % 2:
+                frames, pictures, cells = frames.flip(2), pictures.flip(2), cells.flip(2)
+            losses = self._losses(frames, pictures, cells.permute(0, 3, 1, 2), wanted[rows])
+            torch.stack(list(losses.values())).sum().backward()
+            self._optimiser.step()
+            self._optimiser.zero_grad()
+        self._readers.requires_grad_(False)
+        return {name: loss.item() for name, loss in losses.items()}
+
+    def _losses(self, frames: Tensor, pictures: Tensor, cells: Tensor, wanted: Tensor) -> dict[str, Tensor]:
+        traits, logits, described = self._network.study_shapes(frames, pictures)
+        present = cells[:, :1].isfinite().float()
+        errors = _error(traits, cells.nan_to_num()).mean(1, keepdim=True)
+        return {
+            "losses/seen_shape": (errors * present).sum() / present.sum().clamp(min=1),
+            "losses/target_shape": _error(described, wanted).mean(),
+            "losses/presence": nn.functional.binary_cross_entropy_with_logits(logits, present),
+        }
+
+
+def true_shapes(task: Shaped, grid: Grid) -> tuple[Tensor, Tensor]:
+    """Of the object at each cell's centre (N, h, w, D), NaN where there is none, and of the target (N, D)."""
+    traits, targets, pixels = task.object_shapes()
+    first, stride, rows = round(grid.offset), round(grid.stride), torch.arange(len(traits), device=traits.device)
+    objects = pixels[:, first::stride, first::stride][:, : grid.shape[0], : grid.shape[1]]
+    return traits[rows[:, None, None], objects].masked_fill(objects[..., None] < 0, math.nan), traits[rows, targets]
+
+
+def _error(traits: Tensor, true: Tensor) -> Tensor:
+    return nn.functional.smooth_l1_loss(traits, true, reduction="none", beta=CLOSE_ENOUGH)
