@@ -14,6 +14,7 @@ from isaac_maskppo.models.network import CameraNetwork
 
 CLOSE_ENOUGH = 0.3  # of a trait, whose spread over objects is about 1
 BATCH, EPISODES_PER_UPDATE = 32, 6
+EARLY_STEPS = 4  # the choice is made in these, while whole objects are in view
 RATE_FACTOR = 2.0  # over imitation's
 
 
@@ -32,7 +33,7 @@ class ShapeLesson:
         self._readers.requires_grad_(True)
         for update in range(math.ceil(fresh / EPISODES_PER_UPDATE)):
             rows = torch.randint(len(camera), (BATCH,))
-            steps = (camera.shape[1] * torch.rand(BATCH).square()).long()  # the choice is made early, from high up
+            steps = (EARLY_STEPS * torch.rand(BATCH).square()).long()
             frames, pictures, cells = camera[rows, steps], target[rows], seen[rows, steps]
             if update % 2:
                 frames, pictures, cells = frames.flip(2), pictures.flip(2), cells.flip(2)
@@ -47,8 +48,9 @@ class ShapeLesson:
         traits, logits, described = self._network.study_shapes(frames, pictures)
         present = cells[:, :1].isfinite().float()
         errors = _error(traits, cells.nan_to_num()).mean(1, keepdim=True)
+        shares = present / present.sum((2, 3), keepdim=True).clamp(min=1)  # or the nearest views would count the most
         return {
-            "losses/seen_shape": (errors * present).sum() / present.sum().clamp(min=1),
+            "losses/seen_shape": (errors * shares).sum() / len(shares),
             "losses/target_shape": _error(described, wanted).mean(),
             "losses/presence": nn.functional.binary_cross_entropy_with_logits(logits, present),
         }
