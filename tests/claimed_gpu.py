@@ -71,6 +71,8 @@ class Operators(TorchDispatchMode):
         if name == "copy_" or not any(map(is_claimed, tensors)):
             return operator(*args, **(kwargs or {}))
         indices = args[1] if name in ("index", "index_put", "index_put_", "_index_put_impl_") else ()
+        if name == "stack" and torch._C._current_autograd_node():
+            tensors = [one for one in tensors if any(one.stride())]  # autograd's own zeros, for an unused output
         if any(one.dim() and not is_claimed(one) and all(one is not index for index in indices) for one in tensors):
             raise WrongOnAGpu(f"{name} mixes devices")
         if torch.are_deterministic_algorithms_enabled() and is_nondeterministic(name, args):

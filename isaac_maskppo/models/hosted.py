@@ -40,6 +40,8 @@ class HostedNetwork(nn.Module):
         section = {**NETWORK, **network}
         self.seen = assign_inputs(section, observation_space, where)
         self.settings = NetworkSettings.parse(section, where)
+        if self.settings.shape_matching:
+            raise UserError("shape_matching is taught only by our own trainer, beside a teacher. Leave it out.")
         is_soft = self.settings.masks and not self.settings.windows
         if mask_loss and not is_soft:
             raise UserError("mask_loss is for soft masks, and this network is sealed or has none. Leave it out.")

@@ -51,6 +51,7 @@ BEFORE_THE_KEY = {
     "train.teacher.sigma_after": None,
     "train.teacher.hurry": False,
     "train.teacher.pointing_weight": 0.0,
+    "train.teacher.decisive": False,
     "train.params.network.width": None,
     "train.params.network.matching": False,
     "train.params.network.shape_matching": False,

@@ -25,6 +25,8 @@ def how_trained(checkpoint: Checkpoint) -> str | None:
         notes.append(f"It is sealed, and reads {windows} windows of the picture.")
     if teacher.get("pointing_weight"):
         notes.append("A head beside the masks was taught the target's pixels, in training only.")
+    if teacher and train["params"]["network"].get("shape_matching"):
+        notes.append("Its readers of shape were taught every object's pixels and true shapes, in training only.")
     if teacher and steps <= taught:
         notes.append("It has had no reinforcement learning.")
     elif train.get("true_critic", {}).get("enabled"):

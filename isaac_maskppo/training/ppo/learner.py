@@ -65,6 +65,8 @@ class PpoLearner(TrainingObserver):
         cfg.fix_schedule(envs * sized["horizon_length"] * self._ranks.total)
         critic = TrueCriticSettings.parse(cfg.train["true_critic"], "train.true_critic")  # its shares are steps now
         teacher = self._teacher_section()
+        if params["network"].get("shape_matching") and not (teacher or resumed):
+            raise UserError("The network's shape_matching is taught only beside a teacher. Use recipe=robust.")
         MaskLossSettings.parse(cfg.mask_loss, "mask_loss")
         if self.score == SUCCESS:  # a simulator is costly to build
             self._check_memory(sized, teacher, device, USUAL_NUMBERS)

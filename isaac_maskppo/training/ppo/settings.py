@@ -103,7 +103,7 @@ class TeacherSettings(Settings):
     replays: float = Field(gt=0, le=100)
     batch_episodes: int = Field(ge=1, le=256)
     hurry: bool = False  # as train.hurry. It pays where each episode has its own looks or target
-    decisive: bool = False
+    decisive: bool = False  # for scenes in which the pictures can leave a doubt about the target
     pointing_weight: float = Field(0.0, ge=0)
     sigma_after: Optional[float] = Field(None, gt=0)  # the spread that PPO then explores with
 

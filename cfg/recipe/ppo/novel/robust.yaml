@@ -14,7 +14,7 @@ train:
     practice_until_step: 0
     imitation_until_step: 100%
     hurry: true
-    decisive: true
+    decisive: true  # in doubt it goes for one object, and not between two
     pointing_weight: 0.3  # a head, not a mask, is taught where the target is
     learning_rate: 2.0e-3
     noise: 0.2
