@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import importlib
+import io
 
 from stable_baselines3 import PPO
 
@@ -15,7 +15,9 @@ from isaac_maskppo.inspector import Inspector
 def benchmark() -> None:
     prepare_torch(0, False)
     model, steps, _ = on_minigrid(PPO, 0)
-    before = copy.deepcopy(model.learn(steps).policy)
+    saved = io.BytesIO()
+    model.learn(steps).save(saved)
+    before = PPO.load(saved)
     remedy = Inspector(model, minigrid()).shortcuts()["remedy"]
     if remedy is None:
         return
