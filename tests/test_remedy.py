@@ -92,6 +92,13 @@ def test_other_trainers_get_the_wrappers_line_and_a_comparison_that_run():
     assert "1 change that it was trained on, it gains under channel_order" in result["verdict"]
 
 
+def test_other_trainers_are_told_to_train_on_delay_only_with_a_memory():
+    opened = Inspector(by_colour, Fruit())._opened
+    remedy = remedy_for(opened, ["hue", "delay"])
+    assert remedy["factors"] == ["hue"] and "delay" not in remedy["train"] + remedy["compare"]
+    assert "only if it has a memory" in remedy["how"] and "memory" not in remedy_for(opened, ["hue"])["how"]
+
+
 def test_no_flag_gives_no_remedy_and_tied_scores_no_certainty():
     result = Inspector(sees_red, Signal(tinted)).shortcuts(against=sees_red, factors=["noise"], episodes=8)
     assert result["remedy"] is None and result["against"]["factors"]["noise"]["trained"] == "unknown"

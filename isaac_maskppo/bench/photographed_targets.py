@@ -60,7 +60,8 @@ class Studio:
         renderer.enable_depth_rendering()
         shown = renderer.render() < 2 * camera.distance
         renderer.disable_depth_rendering()
-        return np.where(shown[..., None], colours, _cropped(backgrounds[random.integers(len(backgrounds))], random))
+        background = backgrounds[int(random.integers(len(backgrounds)))]
+        return np.where(shown[..., None], colours, _cropped(background, random))
 
     def close(self) -> None:
         self._renderer.close()

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import importlib
-import io
 
 from stable_baselines3 import PPO
 
 from isaac_maskppo.bench.sb3_masks import minigrid, on_minigrid
-from isaac_maskppo.contracts.machine import prepare_torch
+from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
 from isaac_maskppo.inspector import Inspector
+
+LONGER = 3
 
 
 def benchmark() -> None:
     prepare_torch(0, False)
-    model, steps, _ = on_minigrid(PPO, 0)
-    saved = io.BytesIO()
-    model.learn(steps).save(saved)
-    before = PPO.load(saved)
-    remedy = Inspector(model, minigrid()).shortcuts()["remedy"]
+    before, steps, _ = on_minigrid(PPO, 0)
+    with subnormals_flushed():
+        before.learn(steps)
+    remedy = Inspector(before, minigrid()).shortcuts()["remedy"]
     if remedy is None:
         return
-    package = importlib.import_module("isaac_maskppo")
-    names = {"isaac_maskppo": package, "env": minigrid(), "plain_env": minigrid(), "before": before, "after": model}
+    after, package = on_minigrid(PPO, 0)[0], importlib.import_module("isaac_maskppo")
+    names = {"isaac_maskppo": package, "env": minigrid(), "plain_env": minigrid(), "before": before, "after": after}
     exec(remedy["train"], names)
-    model.set_env(names["env"])  # type: ignore[arg-type]
-    model.learn(2 * steps)
+    after.set_env(names["env"])  # type: ignore[arg-type]
+    with subnormals_flushed():
+        after.learn(LONGER * steps)
     exec(remedy["compare"], names)

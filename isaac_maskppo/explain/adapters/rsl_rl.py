@@ -31,8 +31,11 @@ EXPORTED_WITH_PICTURES = ("_TorchCNNModel", "_TorchMaskedModel")
 class AgentLoader(yaml.SafeLoader):
     """Isaac Lab tags its tuples."""
 
+    def construct_tuple(self, node: yaml.SequenceNode) -> list[object]:
+        return self.construct_sequence(node)
 
-AgentLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
+
+AgentLoader.add_constructor("tag:yaml.org,2002:python/tuple", AgentLoader.construct_tuple)
 
 
 class RslRlModels(nn.ModuleList):

@@ -13,7 +13,7 @@ from isaac_maskppo.contracts.task import Remediable, Varied
 from isaac_maskppo.explain.adapters.lerobot_checkpoint import LeRobotPolicy
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.shortcuts import changes
-from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES, GENERAL
+from isaac_maskppo.explain.shortcuts.disturbances import DELAY, DISTURBANCES, GENERAL
 from isaac_maskppo.explain.shortcuts.result import Remedy
 
 SUFFIX = "-remedied"
@@ -56,12 +56,16 @@ def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
 
 
 def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy:
+    # Trained further, a policy that has stopped exploring never finds the reward in the changed episodes.
+    how = "wrap each environment that it trains in, and train it again, for longer"
+    if DELAY in names:
+        how += f'. Use "{DELAY}" only if it has a memory, since one without can get worse'
+        names = [name for name in names if name != DELAY] or names
     general = [name for name in names if name in GENERAL]
     own = _own_settings(inspection, names, ())
     channels = f", channels={json.dumps(_channels(inspection))}" if _channels(inspection) else ""
     wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{channels})"] if general else []
     making = [f"# Make the task with overrides={json.dumps(own)}"] if own else []
-    how = "wrap each environment that it trains in, and train it further"
     return {
         "factors": list(names),
         "how": how,
