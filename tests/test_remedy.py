@@ -92,6 +92,11 @@ def test_other_trainers_get_the_wrappers_line_and_a_comparison_that_run():
     assert "1 change that it was trained on, it gains under channel_order" in result["verdict"]
 
 
+def test_a_loss_against_the_other_policy_is_told_with_its_size():
+    result = Inspector(by_colour, Fruit()).shortcuts(against=by_size, factors=["channel_order"], episodes=16)
+    assert "it gains under none, and loses up to 1 under channel_order" in result["verdict"]
+
+
 def test_other_trainers_are_told_to_train_on_delay_only_with_a_memory():
     opened = Inspector(by_colour, Fruit())._opened
     remedy = remedy_for(opened, ["hue", "delay"])

@@ -94,7 +94,8 @@ def _of_gains(against: BeforeAfter, measure: str) -> list[str]:
         if group := {name: one["ci95"] for name, one in factors.items() if one["trained"] == trained}:
             better = [name for name, (low, _) in group.items() if low > 0]
             worse = [name for name, (_, high) in group.items() if high < 0]
-            loses = f", and loses under {_listed(worse)}" if worse else ""
+            most = max((-factors[name]["gain"] for name in worse), default=0)  # a sure loss can still be a tiny one
+            loses = f", and loses up to {most:.2g} under {_listed(worse)}" if worse else ""
             sentences.append(
                 f"Of {counted(len(group), 'change')}{which}, it gains under {_listed(better) or 'none'}{loses}."
             )
