@@ -11,7 +11,6 @@ from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.tree import Tree, leaves, put
 from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
-from isaac_maskppo.explain.shortcuts.augmentation import known_factors
 
 MAX_STEPS = 10**12
 
@@ -89,7 +88,11 @@ class TrainingSettings(SetupSettings, FilmSettings, ChannelOptions):
     @field_validator("augment", mode="before")
     @classmethod
     def _known(cls, value: object) -> object:
-        names = one_or_many(value or [])
+        if not value:
+            return []
+        from isaac_maskppo.explain.shortcuts.augmentation import known_factors  # loads torch, which a typo need not
+
+        names = one_or_many(value)
         return known_factors(names) if isinstance(names, list) else names
 
     @property
