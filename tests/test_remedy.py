@@ -84,12 +84,14 @@ def test_other_trainers_get_the_wrappers_line_and_a_comparison_that_run():
     remedy = Inspector(by_colour, env).shortcuts(factors=["channel_order", "blur"])["remedy"]
     names = {"isaac_maskppo": isaac_maskppo, "env": env, "plain_env": env, "before": by_colour, "after": by_size}
     exec(remedy["train"], names)
-    assert isinstance(names["env"], isaac_maskppo.Augment) and remedy["factors"] == ["channel_order"]
+    assert isinstance(names["env"], isaac_maskppo.Augment) and remedy["factors"] == ["channel_order", "hue"]
     result = eval(remedy["compare"], names)
     gains = result["against"]["factors"]
-    assert [gains[name]["trained"] for name in ("channel_order", "hue", "blur")] == ["yes", "a like one", "no"]
+    assert [gains[name]["trained"] for name in ("channel_order", "grey", "blur")] == ["yes", "no", "no"]
     assert gains["channel_order"]["gain"] == 1 and gains["blur"]["ci95"][0] < 0 < gains["blur"]["ci95"][1]
-    assert "1 change that it was trained on, it gains under channel_order" in result["verdict"]
+    assert "2 changes that it was trained on, it gains under channel_order" in result["verdict"]
+    alike = Inspector(by_size, env).shortcuts(against=by_colour, trained_on=["channel_order"], factors=["hue"])
+    assert alike["against"]["factors"]["hue"]["trained"] == "a like one"
 
 
 def test_a_loss_against_the_other_policy_is_told_with_its_size():

@@ -27,6 +27,8 @@ def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool =
     if not factors:
         return None
     shown: Shown = _public if is_public else str
+    if "channel_order" in factors:  # with it alone, a policy learns a second set of colours and still goes by them
+        factors = [*factors, "hue"]
     names = [name for name in GENERAL if name in factors] + sorted(set(factors) - set(GENERAL))
     if inspection.lineage and inspection.lineage.fine_tuning is not None:
         return _for_our_run(inspection, names, shown)
