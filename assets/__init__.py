@@ -7,7 +7,8 @@ SHIPPED = (
     "pretrained",
     "pretrained-ppo",
     "pretrained-any",
-    "pretrained-novel",
+    "pretrained-general",
     "pretrained-robust",
     "pretrained-sealed",
 )
+NOVEL = "pretrained-novel"  # the generalist, on procedural objects alone

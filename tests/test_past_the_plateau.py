@@ -81,7 +81,8 @@ def test_the_policy_waits_while_the_true_critic_learns_alone(tmp_path):
         ("pretrained-ppo", "It had no teacher", "imitating"),
         ("pretrained-sealed", "It is sealed, and reads 28 windows", "Mask PPO"),
         ("pretrained-any", "no reinforcement learning", "Mask PPO"),
-        ("pretrained-novel", "A head beside the masks was taught the target's pixels", "Mask PPO"),
+        ("pretrained-general", "A head beside the masks was taught the target's pixels", "no teacher"),
+        ("pretrained-general", "readers of shape were taught every object's pixels", "no reinforcement learning"),
         ("pretrained-robust", "307,200 steps of imitating a teacher", "Mask PPO"),
     ],
 )

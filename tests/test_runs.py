@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
 from isaac_maskppo.explain.evaluation import evaluate
+from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.progress import Progress
 
 
@@ -131,6 +132,12 @@ def test_the_novel_policy_grasps_the_object_in_its_picture():
     act = policy.act
     policy.act = lambda obs: act({**obs, "target": obs["target"].roll(1, 0)})
     assert evaluate(task, policy, 50, 42)["success_rate"] < 0.5
+
+
+def test_the_novel_policys_name_opens_the_generalist_on_its_own_pool():
+    novel, general = open_checkpoint("Pretrained-Novel"), open_checkpoint("pretrained-general")
+    assert novel.path == general.path
+    assert [one.config["task"]["pool"] for one in (novel, general)] == ["procedural", "procedural_and_dumbbell"]
 
 
 def test_the_shipped_policies_stay_small():

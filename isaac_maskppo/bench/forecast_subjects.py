@@ -72,7 +72,7 @@ def _atari(checkpoint: str) -> Subject:
     return Subject("Atari", [f"checkpoint={{}}/{checkpoint}", "game_steps=400"], 12)
 
 
-GRASPERS = ("pretrained", *(f"pretrained-{kind}" for kind in ("ppo", "sealed", "robust", "any", "novel")))
+GRASPERS = ("pretrained", *(f"pretrained-{kind}" for kind in ("ppo", "sealed", "robust", "any", "general")))
 LEROBOT_RUNS = ("act", "diffusion")
 GAMES = ("Breakout", "MsPacman", "SpaceInvaders")
 SUBJECTS = {

@@ -31,7 +31,7 @@ ANY_POLICY = ("eval", "explain", "audit", "shortcuts", "forecast", "record")
 PLAYING = (*ANY_POLICY, "compare", "intent", "quiz")
 MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("train", *ANY_POLICY, "intent", "quiz", "export", "bench"): {
-        "checkpoint": "A file, a run folder, or pretrained[-ppo|-sealed|-robust|-any|-novel]",
+        "checkpoint": "A file, a run folder, or pretrained[-ppo|-sealed|-robust|-any|-general|-novel]",
     },
     ANY_POLICY: {
         "policy": "In place of a checkpoint: lerobot:DIR, sb3:FILE, rsl_rl:FILE, torch:FILE, FILE.onnx or "

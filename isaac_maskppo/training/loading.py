@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
+from isaac_maskppo.assets import ASSET_ROOT, NOVEL, SHIPPED
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.machine import resolve_device
@@ -24,12 +25,15 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
     """`name` is a file, a run folder, or a policy that ships with the package. The file may be the paper's authors',
     or one that rl-games' own PPO wrote.
     """
+    if str(name).casefold() == NOVEL:
+        general = open_checkpoint("pretrained-general")
+        return replace(general, config={**general.config, "task": {**general.config["task"], "pool": "procedural"}})
     path = user_path(name)
     if str(name).casefold() in SHIPPED:
         path = ASSET_ROOT / f"policies/{str(name).casefold()}.pth"
     elif path.is_dir():
         path = path / "nn/last.pth"
-    elif not path.exists() and not path.suffix and (hint := suggestion(str(name), SHIPPED)):
+    elif not path.exists() and not path.suffix and (hint := suggestion(str(name), (*SHIPPED, NOVEL))):
         raise UserError(f"There is no checkpoint {name}.{hint}")
     contents = read_tensors(path)
     if is_from_rl_games(contents):
