@@ -14,7 +14,7 @@ MEASURED = {
     "pretrained-sealed": ("PandaGraspDumbbell", [], 178),
     "pretrained-robust": ("PandaGraspDumbbell", ["task.randomize.all=1"], 170),
     "pretrained-any": ("PandaGraspAny", [], 182),
-    "pretrained-general": ("PandaGraspNovel", [], 181),
+    "pretrained-general": ("PandaGraspNovel", [], 182),
 }
 SLACK = 7  # episodes. Another processor rounds differently, and contacts amplify that
 
