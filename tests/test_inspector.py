@@ -1,111 +1,20 @@
-"""Other people's policies, environments and recordings."""
-
-import functools
+"""Other people's policies and environments."""
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from helpers import maskppo, read_json
-from PIL import Image
 from toy_envs import InOwnLayout, Patch, PatchReader
+from wrapped_policies import KINDS, as_module, as_rl_games, contrib, sb3
 
 import isaac_maskppo
 from isaac_maskppo import Inspector, Method, UserError
-from isaac_maskppo.contracts.observation import Camera, cameras_of
+from isaac_maskppo.contracts.observation import cameras_of
 from isaac_maskppo.contracts.player import Player
-from isaac_maskppo.explain.adapters.fitting import Input
 from isaac_maskppo.explain.adapters.opening import open_task
-from isaac_maskppo.explain.adapters.recordings import Recording
-from isaac_maskppo.explain.adapters.stores import open_store
 from isaac_maskppo.explain.evaluation import play
 from isaac_maskppo.explain.maps import methods as registry
-from isaac_maskppo.reports.film import write_film
-
-sb3, contrib = pytest.importorskip("stable_baselines3"), pytest.importorskip("sb3_contrib")
-PERTURBATIONS = ["greydanus", "occlusion"]
-ALL = [*PERTURBATIONS, "gradcam", "gradient_x_activation", "integrated_gradients"]
-
-
-class Extractor(sb3.common.torch_layers.BaseFeaturesExtractor):
-    def __init__(self, space):
-        super().__init__(space, 2)
-        self.reader = PatchReader(space.shape[1:])
-
-    def forward(self, images):
-        return self.reader(images)
-
-
-def as_module(env, folder, tokens=False):
-    return InOwnLayout(PatchReader(env.size, tokens), env.channels_first)
-
-
-def as_function(env, folder):
-    module = as_module(env, folder)
-
-    def act(batch):
-        assert isinstance(batch, np.ndarray) and batch.dtype == np.uint8
-        return module(torch.from_numpy(batch)).numpy()
-
-    return act
-
-
-def as_onnx(env, folder, batch=None):
-    """Always channels first and float, as most exports are."""
-    path, example = folder / "my policy.onnx", torch.zeros(batch or 2, 3, *env.size)
-    shapes = None if batch else ({0: torch.export.Dim("batch")},)
-    module = InOwnLayout(PatchReader(env.size), True).eval()
-    torch.onnx.export(module, (example,), path, dynamic_shapes=shapes, external_data=False, verbose=False)
-    return path
-
-
-def as_sb3(algorithm, env, folder):
-    options = {"features_extractor_class": Extractor, "net_arch": []}
-    recurrent = {"lstm_hidden_size": 2} if algorithm is contrib.RecurrentPPO else {}
-    buffer = {"buffer_size": 1} if algorithm in (sb3.DQN, sb3.SAC) else {}
-    name = "CnnLstmPolicy" if recurrent else "CnnPolicy"
-    model = algorithm(name, env, policy_kwargs={**options, **recurrent}, seed=0, device="cpu", **buffer)
-    for layer_name, layer in model.policy.named_modules():
-        if isinstance(layer, Extractor):
-            layer.reader.load_state_dict(PatchReader(env.size).state_dict())
-        elif isinstance(layer, torch.nn.Linear) and layer.weight.shape == (2, 2) and "reader" not in layer_name:
-            layer.weight.data, layer.bias.data = torch.eye(2), torch.zeros(2)
-        elif isinstance(layer, torch.nn.LSTM):  # its candidate is its input, and its gates are half open
-            for weight in layer.parameters():
-                weight.data.zero_()
-            layer.weight_ih_l0.data[4:6] = torch.eye(2)
-    return model
-
-
-def as_rl_games(env, folder, rnn=False):
-    from rl_games.algos_torch.players import PpoPlayerDiscrete
-
-    conv = {"filters": 1, "kernel_size": 4, "strides": 4, "padding": 0}
-    plain = {"activation": "None", "initializer": {"name": "default"}}
-    cnn = {"type": "conv2d", "convs": [conv], "permute_input": not env.channels_first, **plain}
-    network = {"name": "actor_critic", "space": {"discrete": None}, "cnn": cnn, "mlp": {"units": [2], **plain}}
-    network.update({"rnn": {"name": "gru", "units": 3, "layers": 1}} if rnn else {})
-    info = {"observation_space": env.observation_space, "action_space": env.action_space}
-    config = {"env_name": "none", "env_info": info, "device_name": "cpu", "normalize_input": rnn, "reward_shaper": {}}
-    player = PpoPlayerDiscrete({"model": {"name": "discrete_a2c"}, "network": network, "config": config})
-    if not rnn:
-        theirs, reader = player.model.a2c_network, PatchReader(env.size)
-        theirs.actor_cnn[0].load_state_dict(reader.embed.state_dict())
-        theirs.actor_mlp[0].load_state_dict(reader.out.state_dict())
-        theirs.logits.weight.data = torch.eye(2)
-    return player
-
-
-KINDS = {
-    "module": (as_module, ALL),
-    "transformer": (functools.partial(as_module, tokens=True), ALL),
-    "function": (as_function, PERTURBATIONS),
-    "onnx": (as_onnx, PERTURBATIONS),
-    "rl-games": (as_rl_games, ALL),
-    **{
-        one.__name__: (functools.partial(as_sb3, one), ALL) for one in (sb3.PPO, sb3.DQN, sb3.SAC, contrib.RecurrentPPO)
-    },
-}
 
 
 def bright_frame(env):
@@ -272,57 +181,6 @@ def test_a_users_own_methods_are_ranked_with_the_rest(tmp_path, monkeypatch):
     assert result["verdict"]["warnings"] == [
         f"The {name} map hardly changes when every weight is random." for name in ("oddness", "top edge")
     ]
-
-
-@pytest.mark.parametrize("kind", ["video", "folder", "arrays"])
-def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open_page):
-    env = Patch()
-    frames, infos = zip(*(env.reset(seed=seed) for seed in range(12)))
-    large = np.array(frames).repeat(2, 1).repeat(2, 2)
-    path = tmp_path / {"video": "my robot.MP4", "folder": "frames", "arrays": "run.npz"}[kind]
-    if kind == "video":
-        write_film(tmp_path / "a.mp4", large, 0.05)
-        (tmp_path / "a.mp4").rename(path)
-    elif kind == "folder":
-        path.mkdir()
-        for number, frame in enumerate(large):
-            Image.fromarray(frame).save(path / f"frame_{number}.PNG")
-    else:
-        np.savez(path, pictures=large, segmentation=[info["patch"] for info in infos])
-    agent = f"policy={as_onnx(env, tmp_path, batch=8)}", f"recording={path}", "methods=occlusion", "frames=12"
-    maskppo("explain", *agent, f"out={tmp_path}")
-    arrays = np.load(tmp_path / "episode_0.npz")
-    assert np.abs(arrays["view"].astype(int) - frames).mean() < (8 if kind == "video" else 1e-9)
-    assert "its actions change nothing" in open_page(tmp_path / "index.html").inner_text("body")
-    maskppo("audit", *agent, f"out={tmp_path}")
-    result = read_json(tmp_path / "audit.json")
-    assert result["verdict"]["ranking"][0]["beats_random"] and result["undisturbed"] is None
-    assert result["methods"]["occlusion"]["pointing"] == (1 if kind == "arrays" else None)
-    assert "frames of a recording" in open_page(tmp_path / "audit.html").inner_text("body")
-
-
-def test_a_recording_is_stacked_and_made_grey_for_a_policy_that_wants_that(tmp_path):
-    np.savez(
-        tmp_path / "a.npz",
-        frames=np.arange(10, 60, 10, np.uint8)[:, None, None, None].repeat(3, 3) + np.zeros((9, 9, 1), np.uint8),
-    )
-    recording = Recording(open_store(tmp_path / "a.npz"), {"image": Input((4, 6, 6))}, None, {})
-    seen = [recording.reset()["obs"], *(recording.step(None)[0]["obs"] for _ in range(4))]
-    assert [Camera("image", (4, 6, 6)).read(obs)[0, :, 0, 0].tolist() for obs in seen[1::3]] == [
-        [10, 10, 10, 20],
-        [20, 30, 40, 50],
-    ]
-
-
-def test_our_grasper_is_inspected_on_its_gymnasium_environment_and_on_a_video_of_it(tmp_path):
-    env = gymnasium.make("PandaGraspDumbbell-v0")
-    inspector, obs = Inspector("pretrained-ppo", env), env.reset(seed=3)[0]
-    (mask,) = inspector.maps({key: one[None] for key, one in obs.items()}, "mask")["mask"]["camera"]
-    assert mask.shape == (128, 128) and mask.max() > 0.5
-    write_film(tmp_path / "a.mp4", [obs["camera"]] * 3, 0.1)
-    maskppo("explain", "checkpoint=pretrained-ppo", f"recording={tmp_path}/a.mp4", "methods=mask", f"out={tmp_path}")
-    first = np.load(tmp_path / "episode_0.npz")["policy_mask"][0]
-    assert mask[tuple(8 * np.array(np.unravel_index(first.argmax(), first.shape)) + 4)] > 0.4
 
 
 def test_act_takes_one_numpy_observation_and_refuses_what_would_go_wrong():
