@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 
 # These sit at the top of a checkout, as in IsaacGymEnvs, but install inside our package.
 NESTED = ("assets", "cfg", "tasks")
-EXTRAS = {  # isaac_maskppo/contracts/importing.py names their modules
+EXTRAS = {  # isaac_maskppo/utils/importing.py names their modules
     "atari": ["ale-py>=0.9"],
     "isaaclab": ["isaaclab>=3.0,<3.1; python_version >= '3.12'", "gym"],  # its rl-games wrapper imports the old gym
     "lerobot": ["lerobot[dataset,training,diffusion]>=0.6,<0.7; python_version >= '3.12'", "av", "pyarrow"],

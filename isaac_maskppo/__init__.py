@@ -22,9 +22,9 @@ from isaac_maskppo.tasks import GRASP_TASKS
 if TYPE_CHECKING:
     from isaac_maskppo.augment import Augment
     from isaac_maskppo.contracts.method import Method
-    from isaac_maskppo.explain.adapters.checker import check_task
     from isaac_maskppo.explain.maps.methods import register_method
     from isaac_maskppo.inspector import Inspector
+    from isaac_maskppo.sources.environments.checker import check_task
     from isaac_maskppo.training.config.building import make
     from isaac_maskppo.training.config.registry import register_task
     from isaac_maskppo.training.loading import load_policy
@@ -47,7 +47,7 @@ _HOMES = {
     "Augment": "augment",
     "Inspector": "inspector",
     "Method": "contracts.method",
-    "check_task": "explain.adapters.checker",
+    "check_task": "sources.environments.checker",
     "load_policy": "training.loading",
     "make": "training.config.building",
     "register": "training.ppo.registration",

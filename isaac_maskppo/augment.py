@@ -11,13 +11,13 @@ import torch
 
 from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.nesting import WHOLE, with_parts
 from isaac_maskppo.contracts.observation import Observation, spaces_by_name
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.explain.adapters.arrays import as_observation, stacked, usable_space
-from isaac_maskppo.explain.adapters.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
-from isaac_maskppo.explain.shortcuts.augmentation import Augmentation, known_factors
+from isaac_maskppo.sources.environments.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
 from isaac_maskppo.training.augmenting import TrainingSteps
+from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space
+from isaac_maskppo.utils.nesting import WHOLE, with_parts
+from isaac_maskppo.vision.augmentation import Augmentation, known_factors
 
 
 class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):

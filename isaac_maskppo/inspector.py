@@ -11,12 +11,7 @@ from typing import ContextManager, Mapping, Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.task import Recorded, Task
-from isaac_maskppo.explain.adapters.arrays import as_observation
-from isaac_maskppo.explain.adapters.environments import Segmentation
-from isaac_maskppo.explain.adapters.policies import is_policy_name
-from isaac_maskppo.explain.adapters.stores import is_recording
 from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explain_episodes, plan_episodes
@@ -28,12 +23,17 @@ from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps
 from isaac_maskppo.explain.options import PartOptions, PictureOptions, PlayOptions
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, find_shortcuts
+from isaac_maskppo.policies.formats import is_policy_name
 from isaac_maskppo.reports import audit as audit_report
 from isaac_maskppo.reports import forecast as forecast_report
 from isaac_maskppo.reports import shortcuts as shortcuts_report
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
 from isaac_maskppo.reports.outputs import check_folder, output_folder
 from isaac_maskppo.reports.tables import notable
+from isaac_maskppo.sources.environments.task import Segmentation
+from isaac_maskppo.sources.recordings.stores import is_recording
+from isaac_maskppo.utils.arrays import as_observation
+from isaac_maskppo.utils.files import user_path
 
 
 class Inspector:

@@ -16,8 +16,6 @@ from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPp
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import resolve_device
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.sim.isaaclab.scene import empty_scene_cfg, furnish, simulation_cfg
 from isaac_maskppo.sim.isaaclab.simulator import IsaacLabSimulator
 from isaac_maskppo.sim.scene import Scene
@@ -30,6 +28,8 @@ from isaac_maskppo.training.config.hydra_files import CONFIG_DIR
 from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.ppo.registration import register
+from isaac_maskppo.utils.machine import resolve_device
+from isaac_maskppo.utils.tree import Tree
 
 DEVICE = str(resolve_device("auto", "sim_device"))
 SIM = SimSettings.parse(task_defaults(DEFAULT_TASK)["sim"], "task.sim")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import statistics
 
 from isaac_maskppo.bench.subjects import training_rate
-from isaac_maskppo.contracts.machine import usable_cores
+from isaac_maskppo.utils.machine import usable_cores
 
 ROUNDS = 3
 

@@ -11,13 +11,13 @@ import torch
 
 from isaac_maskppo.bench.subjects import grasping, network_policy
 from isaac_maskppo.explain.audit.survey import localisation
-from isaac_maskppo.explain.intervals import Estimate, estimate
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.tables import text_table, with_interval
 from isaac_maskppo.tasks.grasp.results import COVERED
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.intent.experience import read
 from isaac_maskppo.training.intent.fitted import OUTCOME, FittedCritics
+from isaac_maskppo.utils.intervals import Estimate, estimate
 
 ENVS, ROUNDS, SEED = 50, 20, 42
 BUMP = 0.01  # metres in one step

@@ -13,9 +13,6 @@ from scipy.special import softmax
 
 from isaac_maskppo.bench.forecast_subjects import SUBJECTS
 from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
-from isaac_maskppo.contracts.files import write_json
-from isaac_maskppo.contracts.player import Player
-from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.collection import collect
 from isaac_maskppo.explain.forecast.calls import Case
 from isaac_maskppo.explain.forecast.moments import STRETCHES
@@ -25,11 +22,14 @@ from isaac_maskppo.explain.forecast.setting import Setting, set_up
 from isaac_maskppo.explain.forecast.shift import Yardstick
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
-from isaac_maskppo.explain.shortcuts.disturbances import DISTURBANCES
 from isaac_maskppo.explain.shortcuts.factors import build_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 from isaac_maskppo.reports.recording_files import write_npz
+from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.vision.disturbances import DISTURBANCES
 
 SHIPPED = "shift"
 DIGITS = 4

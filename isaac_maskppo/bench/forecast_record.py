@@ -13,12 +13,12 @@ from scipy.stats import spearmanr
 
 from isaac_maskppo.bench.forecast_cases import SHIPPED, cases_of
 from isaac_maskppo.bench.forecast_subjects import SUBJECTS, check_files
-from isaac_maskppo.contracts.files import user_path, write_json
 from isaac_maskppo.explain.forecast.calls import KEPT, Case, call_of, thresholds_for
 from isaac_maskppo.explain.forecast.result import Tally
 from isaac_maskppo.reports.forecast import record_table
 from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.reports.tables import text_table
+from isaac_maskppo.utils.files import user_path, write_json
 
 
 def benchmark(folder: str, out: str | None = None) -> None:

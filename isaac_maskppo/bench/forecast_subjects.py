@@ -11,8 +11,8 @@ import gymnasium
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import prepare_torch
-from isaac_maskppo.explain.adapters.opening import make_env
+from isaac_maskppo.sources.environments.opening import make_env
+from isaac_maskppo.utils.machine import prepare_torch
 
 HERE = "isaac_maskppo.bench.forecast_subjects"
 ATARI_FILE = "{}NoFrameskip-v4_Mask-A3C-double+ConvLSTM_best.dat"

@@ -16,12 +16,12 @@ import torch
 from isaac_maskppo.bench.timing import take_turns
 from isaac_maskppo.cli import doctor
 from isaac_maskppo.cli.common import load_config
-from isaac_maskppo.contracts.files import write_json
-from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.sim.backends import BACKENDS, is_installed
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.learner import PpoLearner
+from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.machine import usable_cores
 
 SIZES = (256, 1024, 4096)  # environments
 TIMED = ("isaacgym", "mjwarp", "mujoco")  # PhysX through SAPIEN has one core, so a GPU changes nothing for it

@@ -15,7 +15,6 @@ import numpy as np
 
 from isaac_maskppo.cli.main import main
 from isaac_maskppo.contracts.task import Planning
-from isaac_maskppo.explain.intervals import mean_interval
 from isaac_maskppo.explain.statewise import StateWiseCritics
 from isaac_maskppo.explain.statewise.alongside import explain_choice
 from isaac_maskppo.reports.tables import text_table
@@ -24,6 +23,7 @@ from isaac_maskppo.training.config.building import make
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.loading import load_policy
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
+from isaac_maskppo.utils.intervals import mean_interval
 
 
 def train(folder: Path, *overrides: str) -> Checkpoint:

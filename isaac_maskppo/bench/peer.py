@@ -25,8 +25,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from isaac_maskppo.bench.subjects import grasping
-from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
-from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.utils.machine import prepare_torch, subnormals_flushed
+from isaac_maskppo.utils.tree import Tree
 
 GOAL, WINDOW, MOST_STEPS = 0.6, 512, 122_880
 ENVS = 64

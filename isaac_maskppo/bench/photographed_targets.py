@@ -16,9 +16,9 @@ from PIL import Image
 
 from isaac_maskppo.bench.subjects import grasping, network_policy
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.explain.intervals import estimate
 from isaac_maskppo.reports.tables import with_interval
 from isaac_maskppo.sim.props import Prop
+from isaac_maskppo.utils.intervals import estimate
 
 ENVS, ROUNDS, SEED = 50, 20, 42
 SIZE = 128  # pixels

@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 from isaac_maskppo.bench.subjects import network_policy
-from isaac_maskppo.contracts.machine import prepare_torch
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.explain.audit.timing import median_seconds, time_per_map
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.maps.saliency import SPOTS, greydanus
 from isaac_maskppo.training.config.building import make
+from isaac_maskppo.utils.machine import prepare_torch
 
 
 def one_at_a_time(probe: Probe) -> None:

@@ -16,13 +16,13 @@ from isaac_maskppo.bench.forecast_subjects import as_pixels
 from isaac_maskppo.bench.peer import ENVS, SETTINGS, GraspVecEnv
 from isaac_maskppo.bench.subjects import grasping
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import interval_of, score_estimate
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.inspector import Inspector
 from isaac_maskppo.plugins.sb3 import MaskPPO
+from isaac_maskppo.utils.intervals import interval_of, score_estimate
+from isaac_maskppo.utils.machine import prepare_torch, subnormals_flushed
 
 EPISODES, AUDITED = 300, 32
 

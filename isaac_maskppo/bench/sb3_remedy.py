@@ -7,8 +7,8 @@ import importlib
 from stable_baselines3 import PPO
 
 from isaac_maskppo.bench.sb3_masks import minigrid, on_minigrid
-from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
 from isaac_maskppo.inspector import Inspector
+from isaac_maskppo.utils.machine import prepare_torch, subnormals_flushed
 
 LONGER = 3
 

@@ -19,9 +19,6 @@ from isaac_maskppo.bench.simulation import play_episode, simulation_stages
 from isaac_maskppo.bench.timing import take_turns
 from isaac_maskppo.cli.common import load_config, settings_for
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import write_json
-from isaac_maskppo.contracts.machine import resolve_device, usable_cores
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.models.precision import has_fast_bf16, uses_bf16
 from isaac_maskppo.models.settings import Precision
@@ -32,6 +29,9 @@ from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.ppo.settings import TrainSettings
+from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.machine import resolve_device, usable_cores
+from isaac_maskppo.utils.tree import Tree
 
 
 class StageSettings(SetupSettings):

@@ -12,9 +12,7 @@ import torch
 from matplotlib.figure import Figure
 
 from isaac_maskppo.bench.subjects import grasping, network_policy
-from isaac_maskppo.contracts.files import write_atomically
 from isaac_maskppo.explain.audit.survey import localisation
-from isaac_maskppo.explain.intervals import Estimate, estimate
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.reports.overlay import overlay
@@ -23,6 +21,8 @@ from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.utils.files import write_atomically
+from isaac_maskppo.utils.intervals import Estimate, estimate
 
 ENVS, ROUNDS, SEED = 50, 20, 42
 OVERWRITE = "overwrite=true"

@@ -12,18 +12,14 @@ from pydantic import Field
 from isaac_maskppo.contracts.agent import Masked, Policy, has_policy_mask, invert
 from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import user_path
-from isaac_maskppo.contracts.machine import prepare_torch, resolve_device
-from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import Scripted, Task
-from isaac_maskppo.contracts.validation import SettingsT
-from isaac_maskppo.explain.adapters.opening import TaskFactory
-from isaac_maskppo.explain.adapters.policies import policy_file
-from isaac_maskppo.explain.adapters.rsl_rl import task_of_run
 from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PictureOptions, PlayOptions
+from isaac_maskppo.policies.formats import policy_file
+from isaac_maskppo.policies.rsl_rl import task_of_run
 from isaac_maskppo.sim.photographs import read_photograph
+from isaac_maskppo.sources.environments.opening import TaskFactory
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.compose import Config, compose
 from isaac_maskppo.training.config.inheritance import TO_PLAY
@@ -36,6 +32,10 @@ from isaac_maskppo.training.inspecting import departures_of, inspect_checkpoint
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.unpacking import check_unpacked
+from isaac_maskppo.utils.files import user_path
+from isaac_maskppo.utils.machine import prepare_torch, resolve_device
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.utils.validation import SettingsT
 
 SCRIPTS = ("random", "still", "teacher")
 FOR_A_RECORDING = ("task", "sim", "objects", "num_envs", "sim_device", "headless")  # it needs none of these

@@ -8,16 +8,11 @@ from typing import Sequence
 
 from isaac_maskppo.cli.common import PlaySettings, policy_on, read_command, with_task
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path, write_json
-from isaac_maskppo.contracts.privacy import public_names
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.procedure import CheckOptions
 from isaac_maskppo.explain.comparison import audit_figures, summarise_variants
 from isaac_maskppo.explain.evaluation import are_successes, play
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import score_estimate
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.compare.names import variant_labels
 from isaac_maskppo.reports.compare.presentation import FILES, conclusion, tables, write_comparison
@@ -32,6 +27,11 @@ from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.metrics import read_thinned
 from isaac_maskppo.training.runs.variants import variant_names
+from isaac_maskppo.utils.files import user_path, write_json
+from isaac_maskppo.utils.intervals import score_estimate
+from isaac_maskppo.utils.privacy import public_names
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.wording import counted
 
 MOST_RUNS, AUDITED_EPISODES = 200, 16  # the second where the task names no number
 

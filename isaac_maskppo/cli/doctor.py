@@ -86,8 +86,8 @@ def _conforms(backend: str) -> bool:
 def _describe_machine() -> None:
     import torch
 
-    from isaac_maskppo.contracts.machine import usable_cores
     from isaac_maskppo.models.precision import has_fast_bf16
+    from isaac_maskppo.utils.machine import usable_cores
 
     print(f"Python {platform.python_version()} on {platform.platform()}")
     for package in PACKAGES:

@@ -16,17 +16,17 @@ from isaac_maskppo.cli.common import (
 )
 from isaac_maskppo.contracts.agent import Gridded
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path, write_json
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Watchable
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import Moment, play, summarise
-from isaac_maskppo.explain.random_numbers import seeded
 from isaac_maskppo.reports.outputs import output_file
 from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.settings import FilmSettings
 from isaac_maskppo.training.ppo.description import how_trained
+from isaac_maskppo.utils.files import user_path, write_json
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.random_numbers import seeded
+from isaac_maskppo.utils.wording import counted
 
 MOST_FAILURES_NAMED = 12
 

@@ -7,7 +7,6 @@ from typing import List, Optional, Sequence, Union
 
 from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, inverted, read_command
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.task import Branchable
 from isaac_maskppo.explain.episodes import ExplainOptions
 from isaac_maskppo.explain.maps.methods import METHODS
@@ -15,6 +14,7 @@ from isaac_maskppo.explain.options import PictureOptions
 from isaac_maskppo.inspector import load_inspection, run_explain
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.intent.fitted import FittedCritics
+from isaac_maskppo.utils.files import user_path
 
 
 class CriticOptions(ExplainOptions):

@@ -10,10 +10,7 @@ import torch
 
 from isaac_maskppo.cli.common import load_config, settings_for
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import digest_of
 from isaac_maskppo.contracts.observation import BARE, Record
-from isaac_maskppo.contracts.tree import Tree, is_under
-from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.outputs import output_file
@@ -24,6 +21,9 @@ from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.packing import packed
 from isaac_maskppo.training.runs.unpacking import check_unpacked
+from isaac_maskppo.utils.files import digest_of
+from isaac_maskppo.utils.tree import Tree, is_under
+from isaac_maskppo.utils.validation import Settings
 
 OF_THE_TARGET = ("task.target", "task.target_picture", "task.objects", "task.pool")  # the task's keys that it uses
 

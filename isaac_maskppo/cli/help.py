@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from isaac_maskppo import cfg
-from isaac_maskppo.contracts.tree import leaves
+from isaac_maskppo.utils.tree import leaves
 
 COMMANDS = {  # its arguments, and what it does
     "train": ("[task=NAME] [train=NAME] [recipe=NAME]", "Trains or resumes. --multirun seed=1,2,3 sweeps"),

@@ -16,12 +16,7 @@ from isaac_maskppo.cli.common import PlaySettings, inspection_of, read_command
 from isaac_maskppo.cli.explain import CriticOptions
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path, write_json
-from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.task import Branchable, Planning, Teachable
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.validation import Settings, any_case
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.episodes import explain_episodes, plan_episodes
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.inspection import Inspection
@@ -44,6 +39,11 @@ from isaac_maskppo.training.intent.fitted import OUTCOME, FittedCritics, critics
 from isaac_maskppo.training.intent.validation import REPLAYS, check_calibration, check_contrasts, find_clear_pairs
 from isaac_maskppo.training.ppo.policy import final_gamma, had_dense_reward
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.utils.files import user_path, write_json
+from isaac_maskppo.utils.machine import resolve_device
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.validation import Settings, any_case
+from isaac_maskppo.utils.wording import counted
 
 OWN_GROUPS = "your groups"
 FIGURES = figure_files("intent", "intent_*")

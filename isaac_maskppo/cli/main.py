@@ -15,8 +15,8 @@ from typing import Iterator, Sequence
 
 from isaac_maskppo.cli.help import COMMANDS, command_help, overview
 from isaac_maskppo.contracts.errors import Stopped, UserError, shortened, suggestion
-from isaac_maskppo.contracts.importing import EXTRA_OF, how_to_install
 from isaac_maskppo.contracts.version import VERSION
+from isaac_maskppo.utils.importing import EXTRA_OF, how_to_install
 
 MODULES = {"bench": "isaac_maskppo.bench.command"}  # the others are in this package, by their names
 WITH_OWN_ARGUMENTS = ("bench", "compare", "doctor", "isaacgymenvs", "sweep")

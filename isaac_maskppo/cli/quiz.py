@@ -9,15 +9,15 @@ from typing import Optional, Sequence
 from isaac_maskppo.cli.common import PlaySettings, inspection_of, read_command, settings_for
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.validation import Settings
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.reports.outputs import output_folder
 from isaac_maskppo.reports.quiz import CONDITIONS, write_quiz
 from isaac_maskppo.reports.quiz_scores import score_answers
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.overrides import read_overrides
+from isaac_maskppo.utils.files import user_path
+from isaac_maskppo.utils.validation import Settings
+from isaac_maskppo.utils.wording import counted
 
 GAME_STEPS, EPISODES_FOR_EACH_EXPLAINED = 600, 3
 TITLE = "What will the agent do?"  # a run's name would give its target away

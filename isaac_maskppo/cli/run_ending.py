@@ -8,9 +8,7 @@ import torch
 
 from isaac_maskppo.cli.common import policy_on
 from isaac_maskppo.contracts.agent import Gridded, Masked
-from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
@@ -26,6 +24,8 @@ from isaac_maskppo.training.runs.metrics import read_thinned
 from isaac_maskppo.training.runs.recipe_changes import recipe_changes
 from isaac_maskppo.training.runs.run import Learner
 from isaac_maskppo.training.runs.wandb_log import WandbLog
+from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.wording import counted
 
 EPISODES_SHOWN = 4
 CHECKED_EPISODES = 128  # of each condition of the mask's test

@@ -19,13 +19,13 @@ from omegaconf import OmegaConf
 from isaac_maskppo.cli.common import load_config
 from isaac_maskppo.cli.training_config import training_settings
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path, writable_folder, write_text
-from isaac_maskppo.contracts.importing import require
 from isaac_maskppo.training.config.inheritance import TO_RESUME
 from isaac_maskppo.training.config.overrides import TEXT_KEYS, read_overrides
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.folder import default_folder, unused_folder
 from isaac_maskppo.training.runs.run import STOP_SIGNALS
+from isaac_maskppo.utils.files import user_path, writable_folder, write_text
+from isaac_maskppo.utils.importing import require
 
 FLAGS = ("-m", "--multirun")
 LAUNCHERS = ("basic", "joblib", "submitit_local", "submitit_slurm")

@@ -9,9 +9,6 @@ from isaac_maskppo.cli import eval as eval_command
 from isaac_maskppo.cli.run_ending import conclude
 from isaac_maskppo.cli.training_config import changed_settings, load_training_config, training_settings
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.contracts.files import user_path
-from isaac_maskppo.contracts.machine import prepare_torch, subnormals_flushed
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.registry import class_named
@@ -23,6 +20,9 @@ from isaac_maskppo.training.runs.ranks import Follower, joined
 from isaac_maskppo.training.runs.run import Learner, Run
 from isaac_maskppo.training.runs.unpacking import keep_unpacked
 from isaac_maskppo.training.runs.wandb_log import WandbLog
+from isaac_maskppo.utils.files import user_path
+from isaac_maskppo.utils.machine import prepare_torch, subnormals_flushed
+from isaac_maskppo.utils.tree import Tree
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -8,8 +8,6 @@ from typing import Sequence
 
 from isaac_maskppo.cli.common import Invocation, load_config, settings_for
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import user_path
-from isaac_maskppo.contracts.tree import is_under, leaves
 from isaac_maskppo.explain.statewise.transitions import read_groups
 from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.inheritance import TO_RESUME
@@ -17,6 +15,8 @@ from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.folder import DEFAULT_PARENT
 from isaac_maskppo.training.runs.restarts import own_run
+from isaac_maskppo.utils.files import user_path
+from isaac_maskppo.utils.tree import is_under, leaves
 
 IDENTITY = ("seed", "task.game", "task.id", "task.target", "task.pool")  # with the choices, they say which run it is
 OF_THE_TRAINING = [*(key for key in TO_RESUME if key != "max_steps"), "sigma", "objects", "groups", "game_steps"]

@@ -6,7 +6,7 @@ from typing import Dict, Literal, Mapping, Union, get_args
 
 from pydantic import field_validator
 
-from isaac_maskppo.contracts.validation import Settings
+from isaac_maskppo.utils.validation import Settings
 
 Channels = Literal["rgb", "bgr", "rgba", "rgbd", "grey", "depth"]  # of one frame
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from isaac_maskppo.contracts.channels import Channels
-from isaac_maskppo.contracts.machine import reads_are_free
+from isaac_maskppo.utils.machine import reads_are_free
 
 Observation = Union[Tensor, Mapping[str, Tensor]]
 Memory = Tuple[Tensor, ...]  # what an agent remembers. Each part has a row for each environment

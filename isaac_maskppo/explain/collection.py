@@ -12,13 +12,13 @@ import numpy as np
 
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import unwritable
 from isaac_maskppo.contracts.observation import cameras_of, named, spaces_by_name
 from isaac_maskppo.contracts.recording import ACTION, EPISODE, SEGMENTATION
 from isaac_maskppo.contracts.task import Result, Segmented, Task
-from isaac_maskppo.explain.adapters.actions import as_played
 from isaac_maskppo.explain.evaluation import Moment, play
-from isaac_maskppo.explain.random_numbers import seeded
+from isaac_maskppo.sources.environments.actions import as_played
+from isaac_maskppo.utils.files import unwritable
+from isaac_maskppo.utils.random_numbers import seeded
 
 RECORDING_STREAM = 1  # a policy may be trained on a recording, so it must not hold the episodes that evaluation plays
 

@@ -8,12 +8,13 @@ from typing import Collection, Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.agent import has_policy_mask
-from isaac_maskppo.contracts.tree import Tree as Figures
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Fill, Occluded
 from isaac_maskppo.explain.audit.survey import survey
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import (
+from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.trials import Trials
+from isaac_maskppo.utils.intervals import (
     ANYTHING,
     SHARE,
     SIGNED_SHARE,
@@ -24,8 +25,7 @@ from isaac_maskppo.explain.intervals import (
     score_estimate,
     wilson_interval,
 )
-from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.trials import Trials
+from isaac_maskppo.utils.tree import Tree as Figures
 
 SURVEYED = ("pointing", "pointing_first_frame", "strict_pointing_first_frame", "mass", "sparseness")
 

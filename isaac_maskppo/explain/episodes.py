@@ -12,18 +12,18 @@ from isaac_maskppo.contracts.agent import Chunked, is_sealed
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.player import Player
-from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Editable, Recorded, Result, step_seconds_of
-from isaac_maskppo.contracts.validation import MAX_EPISODES, one_or_many
-from isaac_maskppo.contracts.wording import counted
-from isaac_maskppo.explain.adapters.environments import EnvironmentTask
 from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
 from isaac_maskppo.explain.inspection import Inspection, Provenance
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions
 from isaac_maskppo.explain.trials import Trials
+from isaac_maskppo.sources.environments.task import EnvironmentTask
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.validation import MAX_EPISODES, one_or_many
+from isaac_maskppo.utils.wording import counted
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
 CUT_SHORT_NOTE = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from contextlib import nullcontext
 from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
@@ -12,9 +11,8 @@ from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Maps, Policy, PolicyOutput
 from isaac_maskppo.contracts.observation import Memory, Observation, Record
-from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import Branchable, Budget, Intervention, Result, Task
-from isaac_maskppo.explain.intervals import score_estimate, wilson_interval
+from isaac_maskppo.utils.player import Player
 
 EVALUATION_SEED = 42  # at the end of training, whatever the run's own seed, so that runs can be compared
 
@@ -115,24 +113,3 @@ def summarise(task: Task, records: Sequence[Result], seed: int) -> Record:
 
 def evaluate(task: Task, policy: Policy, episodes: int, seed: int) -> Record:
     return summarise(task, play(task, policy, episodes, seed), seed)
-
-
-class ScoredByReturn:
-    """Gives a task its `summarise` and `describe`."""
-
-    def summarise(self, records: Sequence[Result]) -> Record:
-        scores = [record["score"] for record in records]
-        interval = score_estimate(scores, binary=False)["ci95"]
-        summary: Record = {"mean_score": statistics.fmean(scores), "max_score": max(scores), "ci95": interval}
-        if any("success" in record for record in records):
-            wins = sum(record.get("success", False) for record in records)
-            summary.update(share_succeeded=wins / len(records), succeeded_ci95=wilson_interval(wins, len(records)))
-        return summary
-
-    def describe(self, summary: Record) -> str:
-        text, interval = f"mean return {summary['mean_score']:.3f}", summary["ci95"]
-        if isinstance(interval, list):
-            text += " (95% interval {:.3f} to {:.3f})".format(*interval)
-        if "share_succeeded" in summary:
-            text += f", success {summary['share_succeeded']:.1%}"
-        return text

@@ -11,18 +11,18 @@ import numpy as np
 import torch
 
 from isaac_maskppo.contracts.agent import Chunked, Maps, steps_into_chunk
-from isaac_maskppo.contracts.files import unwritable
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Recorded, Remark, Result, Sight, Watchable
-from isaac_maskppo.contracts.wording import counted
-from isaac_maskppo.explain.adapters.actions import as_played
 from isaac_maskppo.explain.evaluation import Moment, Watcher, episodes_of, numbered_from
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import maps_by
-from isaac_maskppo.explain.random_numbers import seeded
+from isaac_maskppo.sources.environments.actions import as_played
+from isaac_maskppo.utils.files import unwritable
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.utils.random_numbers import seeded
+from isaac_maskppo.utils.wording import counted
 
 BRANCHES = ("policy", "value")
 LEAST_SLOW_FRAMES = 12  # of an episode that gets any

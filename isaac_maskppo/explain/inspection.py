@@ -18,23 +18,17 @@ from isaac_maskppo.contracts.agent import Agent, Gridded, Policy, Sampling
 from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.checks import Check
 from isaac_maskppo.contracts.errors import NotFinite, UserError
-from isaac_maskppo.contracts.files import digest_of
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Camera, Memory, Observation, Record, cameras_of
-from isaac_maskppo.contracts.player import Player
-from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Budget, Intervention, Numbered, Recorded, Result, Task
 from isaac_maskppo.contracts.version import VERSION
-from isaac_maskppo.contracts.wording import counted
-from isaac_maskppo.explain.adapters.channels import Footage, Reading, read_camera
-from isaac_maskppo.explain.adapters.environments import Segmentation
-from isaac_maskppo.explain.adapters.fitting import Fit
-from isaac_maskppo.explain.adapters.foreign_agent import ForeignAgent
-from isaac_maskppo.explain.adapters.lerobot_checkpoint import LeRobotPolicy, as_lerobot
-from isaac_maskppo.explain.adapters.opening import TaskFactory, name_of, open_task
-from isaac_maskppo.explain.adapters.parts import Part
-from isaac_maskppo.explain.adapters.policies import (
+from isaac_maskppo.explain.evaluation import Moment, Watcher, budget_of, play
+from isaac_maskppo.explain.maps.cache import MapCache
+from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.policies.foreign_agent import ForeignAgent, Part
+from isaac_maskppo.policies.formats import (
     adapt,
     digest_of_weights,
     inputs_in,
@@ -43,14 +37,19 @@ from isaac_maskppo.explain.adapters.policies import (
     policy_file,
     policy_name,
 )
-from isaac_maskppo.explain.adapters.recordings import Recording, budget_of_store
-from isaac_maskppo.explain.adapters.stores import open_store
-from isaac_maskppo.explain.adapters.wrappers import kept_as_they_are, unstacked_cameras, what_is_kept
-from isaac_maskppo.explain.evaluation import Moment, Watcher, budget_of, play
-from isaac_maskppo.explain.maps.cache import MapCache
-from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.options import PlayOptions
-from isaac_maskppo.explain.random_numbers import seeded
+from isaac_maskppo.policies.lerobot.checkpoint import LeRobotPolicy, as_lerobot
+from isaac_maskppo.sources.environments.opening import TaskFactory, name_of, open_task
+from isaac_maskppo.sources.environments.task import Segmentation
+from isaac_maskppo.sources.environments.wrappers import kept_as_they_are, unstacked_cameras, what_is_kept
+from isaac_maskppo.sources.recordings.fitting import Fit
+from isaac_maskppo.sources.recordings.recording import Recording, budget_of_store
+from isaac_maskppo.sources.recordings.stores import open_store
+from isaac_maskppo.utils.files import digest_of
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.random_numbers import seeded
+from isaac_maskppo.utils.wording import counted
+from isaac_maskppo.vision.channels import Footage, Reading, read_camera
 
 CELLS = 16  # along a picture's longer side, for an agent with no grid of its own
 PILOT_EPISODES = 4

@@ -10,10 +10,10 @@ from pydantic import Field, InstanceOf, field_validator
 from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Budget, EditRequest
-from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
-from isaac_maskppo.explain.adapters.fitting import Fit
-from isaac_maskppo.explain.adapters.parts import Part
 from isaac_maskppo.explain.maps.methods import method_named
+from isaac_maskppo.policies.foreign_agent import Part
+from isaac_maskppo.sources.recordings.fitting import Fit
+from isaac_maskppo.utils.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
 
 SLOW_FRAMES = 100
 

@@ -14,11 +14,11 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Agent, Policy, PolicyOutput
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.observation import Observation, named, replaced
-from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.contracts.task import Intervention, Result
 from isaac_maskppo.explain.evaluation import Watcher, numbered_from
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.pairing import EPISODES, Trail, lay_trail, repeats, repeats_once
+from isaac_maskppo.utils.player import Player
 
 BLOCK = 8  # episodes, and by default as many environments
 Found = TypeVar("Found")

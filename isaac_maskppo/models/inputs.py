@@ -6,9 +6,9 @@ from gymnasium import spaces
 
 from isaac_maskppo.contracts.errors import UserError, suggestion, warn
 from isaac_maskppo.contracts.observation import cameras_of, spaces_by_name
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.models.network import NetworkSettings
 from isaac_maskppo.models.resizing import Resizing
+from isaac_maskppo.utils.tree import Tree
 
 MOST_VECTOR = 10_000  # numbers in all
 

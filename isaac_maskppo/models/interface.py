@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.nesting import part_at
 from isaac_maskppo.contracts.observation import BARE, Observation
+from isaac_maskppo.utils.nesting import part_at
 
 
 class Interface(NamedTuple):

@@ -11,9 +11,7 @@ from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.grid import Grid
-from isaac_maskppo.contracts.machine import reads_are_free
 from isaac_maskppo.contracts.observation import Camera, Observation, named
-from isaac_maskppo.contracts.validation import Settings, any_case
 from isaac_maskppo.models.actor_critic import MaskedActorCritic, being_exported
 from isaac_maskppo.models.conv_lstm import ConvLSTM
 from isaac_maskppo.models.encoder import (
@@ -36,6 +34,8 @@ from isaac_maskppo.models.matching import ColourMatching
 from isaac_maskppo.models.pooling_branch import PoolingBranch
 from isaac_maskppo.models.resizing import Resizing
 from isaac_maskppo.models.shape_matching import ShapeMatching
+from isaac_maskppo.utils.machine import reads_are_free
+from isaac_maskppo.utils.validation import Settings, any_case
 
 CHANNELS = {"paper": 64, "lite": 32, "fast": 16}  # into and out of the ConvLSTM, whose cost goes with their square
 TARGET_CHANNELS = 32

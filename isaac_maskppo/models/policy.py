@@ -10,8 +10,8 @@ import torch
 from isaac_maskppo.contracts.agent import Layer, Maps, MaskEdit, PolicyOutput, Response, SealedOutput
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Memory, Observation, named, replaced
-from isaac_maskppo.contracts.player import Player
-from isaac_maskppo.contracts.scrambling import scramble
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.utils.scrambling import scramble
 
 from .actor_critic import MaskedActorCritic, NetworkOutput
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from isaac_maskppo.contracts.validation import Settings
+from isaac_maskppo.utils.validation import Settings
 
 Precision = Literal["auto", "bf16", "fp32"]
 

@@ -19,12 +19,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import subnormals_flushed
 from isaac_maskppo.contracts.observation import Observation, each, named
 from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.heads import GaussianHead
 from isaac_maskppo.models.hosted import HostedNetwork
 from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.utils.machine import subnormals_flushed
 
 FIRST_FRAMES = 256  # of random play, which set the network's statistics
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Mapping, cast
 
-from isaac_maskppo.contracts.files import write_json
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import PERCENTS, WORTHWHILE_LEAD, Cut, point_at
 from isaac_maskppo.explain.audit.result import AuditResult
-from isaac_maskppo.explain.intervals import Estimate
 from isaac_maskppo.reports.audit_curves import CURVES
 from isaac_maskppo.reports.pages import figure_files, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
+from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.intervals import Estimate
+from isaac_maskppo.utils.tree import Tree
 
 POINTING = {
     "pointing": "pointing",

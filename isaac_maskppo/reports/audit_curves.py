@@ -7,10 +7,10 @@ from typing import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.result import AuditResult
-from isaac_maskppo.explain.intervals import mean_of
 from isaac_maskppo.reports.pages import literal
+from isaac_maskppo.utils.intervals import mean_of
+from isaac_maskppo.utils.tree import Tree
 
 # Okabe and Ito's colours, and more markers than those.
 COLOURS = ("#d55e00", "#cc79a7", "#56b4e9", "#0072b2", "#000000", "#009e73", "#888888", "#e69f00")

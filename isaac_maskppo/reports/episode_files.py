@@ -14,12 +14,12 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from isaac_maskppo.contracts.files import unwritable, write_atomically
 from isaac_maskppo.explain.frames import Episode, Frame, MapKey
 from isaac_maskppo.reports.film import write_film
 from isaac_maskppo.reports.overlay import COLOUR_MAP, overlay
 from isaac_maskppo.reports.pages import literal, save_figure
 from isaac_maskppo.reports.panels import labelled_row, views_of
+from isaac_maskppo.utils.files import unwritable, write_atomically
 
 STRIP_COLUMNS = 6
 # Inches. Matplotlib's own layout engines take longer over a strip than drawing it does.

@@ -8,13 +8,13 @@ from typing import Mapping, Sequence
 
 import numpy as np
 
-from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.explain.episodes import ExplainedEpisodes, PolicyEpisodes
 from isaac_maskppo.explain.frames import Episode, Frame, MapKey, succeeded
 from isaac_maskppo.reports.episode_files import map_title, write_arrays, write_strip, write_video
 from isaac_maskppo.reports.overlay import OPACITY, PALETTE
 from isaac_maskppo.reports.pages import picture_uri, write_page
+from isaac_maskppo.utils.files import write_json
 
 EPISODE_FILES = [f"episode_*.{kind}" for kind in ("npz", "png", "pdf", "mp4", "gif")]
 

@@ -12,7 +12,7 @@ from typing import Iterable
 import imageio_ffmpeg
 import numpy as np
 
-from isaac_maskppo.contracts.files import replacing
+from isaac_maskppo.utils.files import replacing
 
 # A palette for each frame: one for the whole film would keep all of it in memory. It lingers on the last.
 GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"

@@ -8,12 +8,12 @@ from typing import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.explain.forecast.procedure import Forecast
 from isaac_maskppo.explain.forecast.result import ForecastResult, Shift, Tally
 from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_page
 from isaac_maskppo.reports.shortcuts import remedy_as_text
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
+from isaac_maskppo.utils.files import write_json
 
 TABLES = ("forecast_factors", "forecast_inputs", "forecast_record")
 FILES = ("forecast.html", "forecast.json", *figure_files("forecast"), *table_files(*TABLES))

@@ -15,7 +15,7 @@ from typing import Collection, Iterable, Iterator, Mapping, Sequence
 from filelock import Timeout
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import (
+from isaac_maskppo.utils.files import (
     digest_of,
     locked,
     partial_of,

@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from isaac_maskppo.contracts.files import write_atomically, write_bytes
-from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.utils.files import write_atomically, write_bytes
+from isaac_maskppo.utils.wording import counted
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),

@@ -12,18 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Narrated, Scripted, Sight, Watchable
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import Moment, play
 from isaac_maskppo.explain.inspection import Inspection, Provenance
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
-from isaac_maskppo.explain.sampling import Reservoir
 from isaac_maskppo.reports.overlay import overlay
 from isaac_maskppo.reports.pages import data_uri, picture_uri, write_page
 from isaac_maskppo.reports.recorder import EpisodeRecorder
+from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.random_numbers import Reservoir
+from isaac_maskppo.utils.wording import counted
 
 CONDITIONS = {"none": "quiz_a.html", "greydanus": "quiz_b.html", "mask": "quiz_c.html"}  # names that give nothing away
 ACTION_QUESTIONS, TARGET_PICTURES = 10, 3

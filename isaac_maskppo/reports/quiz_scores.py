@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Sequence, TypedDict, cast
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.reports.quiz_sheets import not_ours, read_saved, read_sheets, sheets_that_count
 from isaac_maskppo.reports.tables import text_table
+from isaac_maskppo.utils.wording import counted
 
 LABELS = {"none": "no map", "greydanus": "Greydanus", "mask": "mask"}
 

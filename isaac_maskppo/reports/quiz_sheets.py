@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Mapping, NamedTuple, Sequence
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.wording import counted
+from isaac_maskppo.utils.wording import counted
 
 MOST_BYTES = 1_000_000
 MOST_NAMED = 5

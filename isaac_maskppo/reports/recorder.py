@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from isaac_maskppo.contracts.files import writable_folder
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.reports.film import write_film
 from isaac_maskppo.reports.panels import mask_row
+from isaac_maskppo.utils.files import writable_folder
 
 MOST_FRAMES = 120  # of an episode: a game can last 10,000
 

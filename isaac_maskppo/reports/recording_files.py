@@ -11,11 +11,11 @@ import numpy as np
 from tqdm import tqdm
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import write_atomically
 from isaac_maskppo.contracts.observation import cameras_of, spaces_by_name
 from isaac_maskppo.contracts.recording import ACTION, EPISODE, LEAST_WIDTH, PADDING, STATE, is_picture, lerobot_features
 from isaac_maskppo.contracts.task import Task, instruction_of, step_seconds_of
 from isaac_maskppo.explain.collection import Collected
+from isaac_maskppo.utils.files import write_atomically
 
 LEROBOT_FOLDERS = ("meta", "data", "videos", "images")
 LARGEST_LOSSLESS = 256 * 256  # pixels. Larger pictures go into videos, as LeRobot's own recorder puts them

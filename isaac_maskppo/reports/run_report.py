@@ -8,13 +8,13 @@ from typing import Mapping, NamedTuple, Sequence
 from matplotlib.figure import Figure
 
 from isaac_maskppo.contracts.task import Result, Score
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future
 from isaac_maskppo.reports.axes import over_steps
 from isaac_maskppo.reports.pages import data_uri, save_figure, write_page
 from isaac_maskppo.reports.statewise import bar_charts
 from isaac_maskppo.reports.tables import Table, write_tables
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.wording import counted
 
 MASK_CURVES = {
     "mask/policy_mean": ("policy mask, mean", "C0", "-"),

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from isaac_maskppo.contracts.files import write_json
 from isaac_maskppo.explain.shortcuts.result import BeforeAfter, Comparison, Remedy, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import Shortcuts
 from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
+from isaac_maskppo.utils.files import write_json
 
 TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs", "shortcuts_against")
 FILES = ("shortcuts.html", "shortcuts.json", *figure_files("shortcuts"), *table_files(*TABLES))

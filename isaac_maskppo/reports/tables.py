@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
 from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.files import write_text
-from isaac_maskppo.explain.intervals import Estimate
+from isaac_maskppo.utils.files import write_text
+from isaac_maskppo.utils.intervals import Estimate
 
 Rows = Sequence[Mapping[str, object]]
 LATEX_WORDS = {

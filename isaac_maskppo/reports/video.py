@@ -10,11 +10,11 @@ import numpy as np
 
 from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import writable_folder
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.reports.film import write_film
 from isaac_maskppo.reports.panels import mask_row
+from isaac_maskppo.utils.files import writable_folder
 
 
 class VideoCapture:

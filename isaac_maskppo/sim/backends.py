@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.importing import how_to_install
+from isaac_maskppo.utils.importing import how_to_install
 
 if TYPE_CHECKING:
     from isaac_maskppo.sim.scene import Scene

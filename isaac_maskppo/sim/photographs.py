@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path
+from isaac_maskppo.utils.files import user_path
 
 MOST_PIXELS = 80_000_000
 

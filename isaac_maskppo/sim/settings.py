@@ -7,8 +7,8 @@ from typing import Dict, Literal, NamedTuple, Tuple, Union
 import torch
 from pydantic import Field, field_validator
 
-from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.sim.backends import BACKENDS
+from isaac_maskppo.utils.validation import Settings
 
 # At MuJoCo's default the arm pushes its fingers up to 3 cm into clutter, which makes grasping ten points easier.
 CONTACT_IMPEDANCE = (0.97, 0.993)

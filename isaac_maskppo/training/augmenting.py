@@ -8,7 +8,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Observation, named, replaced
 from isaac_maskppo.contracts.task import FINAL, Info, Task
-from isaac_maskppo.explain.shortcuts.augmentation import Augmentation
+from isaac_maskppo.vision.augmentation import Augmentation
 
 if TYPE_CHECKING:
     from isaac_maskppo.training.config.settings import TrainingSettings

@@ -12,11 +12,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import digest_of
-from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.observation import Record, named
-from isaac_maskppo.contracts.privacy import without_private_paths
-from isaac_maskppo.contracts.tree import Tree, is_under, leaves
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.compose import Config, compose
@@ -26,6 +22,10 @@ from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.lineage import lineage_of
 from isaac_maskppo.training.loading import build_policy
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.utils.files import digest_of
+from isaac_maskppo.utils.machine import resolve_device
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 # These change how a task is run or trained on, and not what an agent meets in evaluation.
 NO_DEPARTURE = ("name", "seed", "env", "reward", "sim.backend", "sim.num_threads", "sim.use_gpu_pipeline", "sim.mjwarp")

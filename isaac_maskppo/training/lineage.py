@@ -6,11 +6,11 @@ import shlex
 from contextlib import suppress
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.tree import leaves
 from isaac_maskppo.explain.inspection import Lineage
 from isaac_maskppo.training.config.inheritance import code_arguments
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.folder import DEFAULT_PARENT
+from isaac_maskppo.utils.tree import leaves
 
 LEAST_STEPS = 12_288  # to unlearn a shortcut takes longer than it took to find
 # The help that a recipe gives at first. A policy that must look anew needs it again.

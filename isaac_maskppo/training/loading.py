@@ -9,8 +9,6 @@ import torch
 
 from isaac_maskppo.assets import ASSET_ROOT, NOVEL, SHIPPED
 from isaac_maskppo.contracts.errors import UserError, suggestion
-from isaac_maskppo.contracts.files import user_path
-from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.a3c import network as a3c
 from isaac_maskppo.training.a3c.released import from_released, is_released
@@ -19,6 +17,8 @@ from isaac_maskppo.training.ppo import policy as ppo
 from isaac_maskppo.training.ppo.rl_games_checkpoint import from_rl_games, is_from_rl_games
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
 from isaac_maskppo.training.runs.unpacking import unpacked
+from isaac_maskppo.utils.files import user_path
+from isaac_maskppo.utils.machine import resolve_device
 
 
 def open_checkpoint(name: str | Path) -> Checkpoint:

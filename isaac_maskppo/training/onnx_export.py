@@ -15,10 +15,10 @@ import torch
 from google.protobuf.message import Message
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.files import write_bytes
 from isaac_maskppo.contracts.observation import Camera, Observation, Record, named
-from isaac_maskppo.explain.adapters.onnx_agent import METADATA_KEY
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
+from isaac_maskppo.policies.onnx import METADATA_KEY
+from isaac_maskppo.utils.files import write_bytes
 
 MEMORY = "hidden and cell are zero at the start of an episode, and then the last step's next_hidden and next_cell"
 

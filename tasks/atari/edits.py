@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.contracts.task import Edit, EditRequest
+from isaac_maskppo.utils.files import user_path
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.atari.task import Atari

@@ -7,7 +7,7 @@ from typing import Any, Mapping, Sequence
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Result
-from isaac_maskppo.explain.intervals import mean_interval
+from isaac_maskppo.utils.intervals import mean_interval
 
 
 def record(score: float, noops: int) -> Result:

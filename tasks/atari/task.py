@@ -12,10 +12,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import resolve_device
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
-from isaac_maskppo.contracts.validation import Settings
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.tasks.atari import results
 from isaac_maskppo.tasks.atari.commentary import AtariCommentary
 from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, Console
@@ -23,6 +20,9 @@ from isaac_maskppo.tasks.atari.edits import pasting
 from isaac_maskppo.tasks.atari.frames import SIZE, Resizer, Standardiser
 from isaac_maskppo.tasks.atari.games import rom_id
 from isaac_maskppo.tasks.scripted import ScriptedPolicy
+from isaac_maskppo.utils.machine import resolve_device
+from isaac_maskppo.utils.validation import Settings
+from isaac_maskppo.utils.wording import counted
 
 MAX_GAMES = 1024
 

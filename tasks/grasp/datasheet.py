@@ -12,7 +12,6 @@ from PIL import Image
 from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.importer.objects import import_object
 from isaac_maskppo.sim.photographs import read_photograph
@@ -21,6 +20,7 @@ from isaac_maskppo.tasks.grasp import scene
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, ObjectSettings
 from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
+from isaac_maskppo.utils.tree import Tree
 
 
 def is_grasping(task: Mapping[str, object]) -> bool:

@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, PROCEDURAL
 from isaac_maskppo.sim.props import Prop, PropsByEnv, SwapsProps, read_prop
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
@@ -20,6 +19,7 @@ from isaac_maskppo.tasks.grasp.pools.mixed import MixedPool
 from isaac_maskppo.tasks.grasp.pools.procedural import ProceduralPool
 from isaac_maskppo.tasks.grasp.settings import POOLED_OBJECTS, GraspSettings
 from isaac_maskppo.tasks.grasp.views import Views
+from isaac_maskppo.utils.files import user_path
 
 
 class Pool(Protocol):

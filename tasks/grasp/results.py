@@ -6,8 +6,8 @@ from typing import Any, Mapping, Sequence
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Result
-from isaac_maskppo.explain.intervals import wilson_interval
 from isaac_maskppo.tasks.grasp.rules import Outcome
+from isaac_maskppo.utils.intervals import wilson_interval
 
 COVERED = 0.1  # a target counts as covered when this much of it is hidden in the first frame
 MOST_NAMED = 12  # targets in a line. The JSON has them all

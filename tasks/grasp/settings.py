@@ -7,9 +7,9 @@ from typing import Dict, List, Literal, Mapping, Optional, Sequence, Tuple, Unio
 from pydantic import Field, field_validator, model_validator
 
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.contracts.validation import MAX_ENVS, Settings
 from isaac_maskppo.sim.importer.objects import Request
 from isaac_maskppo.sim.settings import SimSettings
+from isaac_maskppo.utils.validation import MAX_ENVS, Settings
 
 MOST_OBJECTS, POOLED_OBJECTS = 12, 3
 OUTSIDE_THE_SIMULATOR = ("camera_noise", "action_delay", "target_picture")

@@ -10,7 +10,6 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.patterns import draw_colour, draw_pattern
 from isaac_maskppo.sim.camera.renderer import Camera, Part
 from isaac_maskppo.sim.props import Prop
@@ -18,6 +17,7 @@ from isaac_maskppo.sim.rotations import look_at, quat_about, quat_mul
 from isaac_maskppo.sim.scene import BACKGROUND, FIRST_OBJECT, Lens
 from isaac_maskppo.sim.variation import Looks
 from isaac_maskppo.tasks.grasp.randomisation import vary_lights
+from isaac_maskppo.utils.machine import usable_cores
 
 EYE, REACH = (0.05, -0.12, 0.14), 0.09  # m: from there, an object this far from end to centre fits
 # Either way, at full strength.

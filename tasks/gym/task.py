@@ -7,10 +7,10 @@ from typing import Dict, List, Mapping, Optional, Union
 from pydantic import Field
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.machine import resolve_device
-from isaac_maskppo.contracts.validation import Settings
-from isaac_maskppo.explain.adapters.environments import SeparateEnvironments
-from isaac_maskppo.explain.adapters.opening import make_env
+from isaac_maskppo.sources.environments.opening import make_env
+from isaac_maskppo.sources.environments.task import SeparateEnvironments
+from isaac_maskppo.utils.machine import resolve_device
+from isaac_maskppo.utils.validation import Settings
 
 MOST_ENVS = 1024  # they are stepped one after another
 

@@ -7,9 +7,9 @@ from typing import List, Mapping, Optional
 from pydantic import Field
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import resolve_device
-from isaac_maskppo.contracts.validation import Settings
-from isaac_maskppo.explain.adapters.isaac_lab import IsaacLabVector, make_isaac_lab
+from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector, make_isaac_lab
+from isaac_maskppo.utils.machine import resolve_device
+from isaac_maskppo.utils.validation import Settings
 
 
 class EnvSettings(Settings):

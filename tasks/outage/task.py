@@ -13,11 +13,11 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.task import Budget, Info, Result
-from isaac_maskppo.contracts.validation import MAX_ENVS, Settings
-from isaac_maskppo.explain.evaluation import ScoredByReturn
+from isaac_maskppo.sources.environments.task import ScoredByReturn
 from isaac_maskppo.tasks.outage.exact import PROBABILITIES, exact_q_by_type
 from isaac_maskppo.tasks.outage.rules import ACCIDENTS, ALLOCATIONS, AREAS, STEPS, Allocation, allocation_of
 from isaac_maskppo.tasks.scripted import ScriptedPolicy
+from isaac_maskppo.utils.validation import MAX_ENVS, Settings
 
 DAMAGE_SCALE, VEHICLE_SCALE = 200, 20  # bring observations near 1, in like units
 ACTIONS_PER_ALLOCATION = 256

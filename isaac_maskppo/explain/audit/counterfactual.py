@@ -9,10 +9,10 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.task import Edit, Intervention
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import ANYTHING, SHARE, estimate, score_estimate
+from isaac_maskppo.utils.intervals import ANYTHING, SHARE, estimate, score_estimate
+from isaac_maskppo.utils.tree import Tree
 
 MOST_EPISODES, STEPS_FOLLOWED = 50, 8
 CHANGED = 0.05  # mean change of a cell's pixels, as a share of the picture's range

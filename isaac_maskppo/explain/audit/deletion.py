@@ -13,15 +13,15 @@ from isaac_maskppo.contracts.agent import Agent, Chunked, Masked, Response
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evidence import TAIL, chance_of_drop, is_shown_negative
-from isaac_maskppo.explain.filters import blurred
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
 from isaac_maskppo.explain.maps.cache import MapCache
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
 from isaac_maskppo.explain.trials import Condition, Pairs, Trials
+from isaac_maskppo.utils.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.wording import counted
+from isaac_maskppo.vision.changes import blurred
 
 Fill = Literal["mean", "blur", "zero"]
 PERCENTS = (5, 10, 20, 50)

@@ -7,14 +7,14 @@ from typing import Optional, TypedDict
 import numpy as np
 
 from isaac_maskppo.contracts.agent import has_policy_mask
-from isaac_maskppo.explain.adapters.environments import EnvironmentTask
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Cut, Occluded
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.evaluation import is_scored_by_success
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import Estimate, estimate, is_above, paired_difference, score_estimate
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.trials import Trials
+from isaac_maskppo.sources.environments.task import EnvironmentTask
+from isaac_maskppo.utils.intervals import Estimate, estimate, is_above, paired_difference, score_estimate
 
 EVERYTHING = Cut("drop", 100)
 WORTHWHILE = 1 / 3  # of what the picture is worth to the agent. A mask whose lead is shown to be less is rejected

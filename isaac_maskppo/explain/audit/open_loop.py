@@ -9,7 +9,6 @@ import torch
 
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import (
     PERCENTS,
     TOP_FIFTH,
@@ -21,8 +20,9 @@ from isaac_maskppo.explain.audit.deletion import (
 )
 from isaac_maskppo.explain.audit.survey import Sample
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
-from isaac_maskppo.explain.intervals import Estimate, estimate, is_above
 from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.utils.intervals import Estimate, estimate, is_above
+from isaac_maskppo.utils.tree import Tree
 
 
 def open_loop_deletion(samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int) -> Tree:

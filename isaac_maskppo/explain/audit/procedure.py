@@ -12,8 +12,6 @@ from isaac_maskppo.contracts.agent import Masked, Weighted, has_ability, has_pol
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Editable, Recorded, Segmented
-from isaac_maskppo.contracts.validation import any_case, one_or_many
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.counterfactual import counterfactual
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, DeletionPlan, Fill, deletion, point_at
 from isaac_maskppo.explain.audit.open_loop import open_loop_deletion
@@ -25,10 +23,12 @@ from isaac_maskppo.explain.audit.timing import time_per_map
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE, judge
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
-from isaac_maskppo.explain.intervals import score_estimate
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions, PlayOptions
 from isaac_maskppo.explain.trials import BLOCK, Trials
+from isaac_maskppo.utils.intervals import score_estimate
+from isaac_maskppo.utils.validation import any_case, one_or_many
+from isaac_maskppo.utils.wording import counted
 
 Check = Literal["localisation", "deletion", "inversion", "randomisation", "counterfactual", "seal"]
 CHECKS: tuple[Check, ...] = get_args(Check)

@@ -10,10 +10,10 @@ from scipy import stats
 
 from isaac_maskppo.contracts.agent import Agent, Weighted
 from isaac_maskppo.contracts.method import Method
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import policy_maps
 from isaac_maskppo.explain.audit.survey import Sample
-from isaac_maskppo.explain.intervals import SIGNED_SHARE, estimate
+from isaac_maskppo.utils.intervals import SIGNED_SHARE, estimate
+from isaac_maskppo.utils.tree import Tree
 
 FRAMES = 8
 SLOW_FRAMES = 2

@@ -6,9 +6,9 @@ from typing import Dict, List, Optional, TypedDict
 
 from isaac_maskppo.contracts.checks import Check, Outcome
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.inspection import Provenance
-from isaac_maskppo.explain.intervals import Estimate
+from isaac_maskppo.utils.intervals import Estimate
+from isaac_maskppo.utils.tree import Tree
 
 
 class RankedMethod(Estimate):

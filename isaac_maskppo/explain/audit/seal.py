@@ -10,12 +10,12 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Memory, Observation
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.audit.deletion import FILLS, Fill
 from isaac_maskppo.explain.audit.survey import Sample
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import SHARE, estimate, paired_difference, score_estimate
 from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Trials
+from isaac_maskppo.utils.intervals import SHARE, estimate, paired_difference, score_estimate
+from isaac_maskppo.utils.tree import Tree
 
 
 class Blanked:

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.agent import Maps, steps_into_chunk
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.task import Recorded, Result, Segmented
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.explain.evaluation import Moment
-from isaac_maskppo.explain.intervals import SHARE, estimate
-from isaac_maskppo.explain.sampling import Reservoir
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
+from isaac_maskppo.utils.intervals import SHARE, estimate
+from isaac_maskppo.utils.random_numbers import Reservoir
+from isaac_maskppo.utils.tree import Tree
 
 LEAST_EPISODES = 8  # of a recording, for each to count as one observation
 STRETCH = 5  # frames that count as one where there are fewer

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Iterator, List, NamedTuple, cast
 
 from isaac_maskppo.contracts.checks import Outcome
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, point_at
 from isaac_maskppo.explain.audit.result import AuditResult, RankedMethod, Verdict
-from isaac_maskppo.explain.intervals import is_above, mean_of
+from isaac_maskppo.utils.intervals import is_above, mean_of
+from isaac_maskppo.utils.wording import counted
 
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random

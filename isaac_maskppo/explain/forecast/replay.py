@@ -13,9 +13,9 @@ from isaac_maskppo.contracts.agent import Agent, Chunked, Response
 from isaac_maskppo.contracts.errors import NotFinite
 from isaac_maskppo.contracts.observation import Memory, Observation, named
 from isaac_maskppo.contracts.task import Intervention
-from isaac_maskppo.explain.adapters.recordings import Recording
-from isaac_maskppo.explain.adapters.trial_frames import batch_of
 from isaac_maskppo.explain.forecast.moments import Stretch, with_those_before
+from isaac_maskppo.policies.introspection.trial_frames import batch_of
+from isaac_maskppo.sources.recordings.recording import Recording
 
 UNCHANGED = "unchanged"
 NUMBERS_AT_ONCE = 3_000_000  # of observations in a batch, so that large pictures go a few at a time

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Observation, named, replaced, spaces_by_name
 from isaac_maskppo.contracts.task import Intervention
-from isaac_maskppo.explain.adapters.channels import Footage
-from isaac_maskppo.explain.adapters.recordings import Recording
 from isaac_maskppo.explain.forecast.moments import STRETCHES, Stretch, stretches_of, thinned, with_those_before
 from isaac_maskppo.explain.forecast.replay import Changes, has_memory
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.shortcuts.disturbances import blanking
 from isaac_maskppo.explain.shortcuts.factors import Factor, build_factors, named_factors
+from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.vision.channels import Footage
+from isaac_maskppo.vision.disturbances import blanking
 
 DONORS = 32  # frames
 REMEMBERED_STEPS = 200  # of an episode, for a policy that must see every one

@@ -11,7 +11,7 @@ import numpy as np
 from isaac_maskppo.contracts.agent import Agent, Chunked
 from isaac_maskppo.explain.forecast.replay import UNCHANGED, Answers, Replayed
 from isaac_maskppo.explain.forecast.result import Shift
-from isaac_maskppo.explain.intervals import mean_interval
+from isaac_maskppo.utils.intervals import mean_interval
 
 
 class Yardstick:

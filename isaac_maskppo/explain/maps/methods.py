@@ -21,10 +21,10 @@ from isaac_maskppo.contracts.agent import (
     has_ability,
 )
 from isaac_maskppo.contracts.errors import UserError, suggestion
-from isaac_maskppo.contracts.importing import import_name
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import count_of
 from isaac_maskppo.explain.maps import saliency
+from isaac_maskppo.utils.importing import import_name
 
 Named = Union[str, Method, Callable[[Probe], Union[Maps, Tensor]]]
 METHODS: dict[str, Method] = {}

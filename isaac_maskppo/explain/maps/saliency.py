@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.agent import PATH_STEPS, Attending, Differentiable,
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import count_of
-from isaac_maskppo.explain.filters import bells, blurred
+from isaac_maskppo.vision.changes import bells, blurred
 
 # Greydanus et al. blur a spot of radius 5 every 5 pixels of 80, with sigma 3. Here that is scaled to the picture.
 SPOTS, BLUR = 16, 3 / 5

@@ -6,14 +6,14 @@ from typing import Callable, Collection, Mapping
 
 import numpy as np
 
-from isaac_maskppo.contracts.player import Player
 from isaac_maskppo.explain.evidence import upper_bound
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.intervals import interval_of, paired_difference
 from isaac_maskppo.explain.shortcuts.comparison import Scale
-from isaac_maskppo.explain.shortcuts.disturbances import ALIKE
 from isaac_maskppo.explain.shortcuts.result import BeforeAfter, Gain, Trained
 from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Trials
+from isaac_maskppo.utils.intervals import interval_of, paired_difference
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.vision.disturbances import ALIKE
 
 EPISODES = 64  # a fixed number, since an interval after early stopping would be far wider
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.explain.evidence import FALSE_ALARMS, TAIL, boundary, chance_of_drop, is_shown_negative, upper_bound
-from isaac_maskppo.explain.intervals import interval_of, paired_difference
 from isaac_maskppo.explain.shortcuts.result import Comparison
 from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Pairs, Trials
+from isaac_maskppo.utils.intervals import interval_of, paired_difference
 
 ALL_CLEAR = 0.8  # of the score, which a change must be shown to keep
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, Sequence
 
 from isaac_maskppo.contracts.errors import UserError, suggestion, warn
 from isaac_maskppo.contracts.task import Varied
-from isaac_maskppo.explain.adapters.channels import require_known_channels
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.shortcuts.disturbances import DELAY, DISTURBANCES, GENERAL, Delay, spelled
 from isaac_maskppo.explain.trials import Condition
+from isaac_maskppo.vision.channels import require_known_channels
+from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, GENERAL, Delay, spelled
 
 
 class Factor(NamedTuple):

@@ -9,9 +9,9 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Agent
 from isaac_maskppo.contracts.observation import Memory, Observation, memory_rows, named, observation_rows, replaced
 from isaac_maskppo.contracts.task import Intervention
-from isaac_maskppo.explain.adapters.channels import Footage
 from isaac_maskppo.explain.evaluation import Moment
-from isaac_maskppo.explain.sampling import Reservoir
+from isaac_maskppo.utils.random_numbers import Reservoir
+from isaac_maskppo.vision.channels import Footage
 
 DONORS = 16
 DONOR_STEPS = 32

@@ -8,13 +8,13 @@ import shlex
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
-from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Remediable, Varied
-from isaac_maskppo.explain.adapters.lerobot_checkpoint import LeRobotPolicy
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.shortcuts import changes
-from isaac_maskppo.explain.shortcuts.disturbances import DELAY, DISTURBANCES, GENERAL
 from isaac_maskppo.explain.shortcuts.result import Remedy
+from isaac_maskppo.policies.lerobot.checkpoint import LeRobotPolicy
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.vision import changes
+from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, GENERAL
 
 SUFFIX = "-remedied"
 OF_THE_TASK = ("task", "sim", "objects")  # of the typed keys, those that training takes too

@@ -13,25 +13,25 @@ from pydantic import Field, field_validator
 from isaac_maskppo.contracts.agent import Agent, has_ability
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import spaces_by_name
-from isaac_maskppo.contracts.privacy import without_private_paths
 from isaac_maskppo.contracts.task import Result, Scripted, Varied
-from isaac_maskppo.contracts.validation import one_or_many
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.evidence import FALSE_ALARMS, chance_of_drop, real_drops
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
-from isaac_maskppo.explain.intervals import interval_of, score_estimate
 from isaac_maskppo.explain.options import FactorOptions
-from isaac_maskppo.explain.random_numbers import seeded
 from isaac_maskppo.explain.shortcuts.before_after import before_and_after
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, Scale
-from isaac_maskppo.explain.shortcuts.disturbances import blanking
 from isaac_maskppo.explain.shortcuts.factors import at_strength, build_factors, named_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 from isaac_maskppo.explain.shortcuts.result import Comparison, InputUse, Remedy, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.verdict import conclude
 from isaac_maskppo.explain.trials import BLOCK, UNDISTURBED, Condition, Trials
+from isaac_maskppo.utils.intervals import interval_of, score_estimate
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.random_numbers import seeded
+from isaac_maskppo.utils.validation import one_or_many
+from isaac_maskppo.utils.wording import counted
+from isaac_maskppo.vision.disturbances import blanking
 
 LOOKS = (16, 24, 32, 48, 64, 96)
 MOST_EPISODES = 128  # of a comparison that stays undecided

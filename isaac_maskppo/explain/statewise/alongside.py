@@ -10,11 +10,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.task import Planning
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
 from isaac_maskppo.explain.statewise.explanation import Explanation
 from isaac_maskppo.explain.statewise.transitions import Transitions, check_ranges
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.validation import Settings
 
 
 class QAgent(Protocol):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError, suggestion
-from isaac_maskppo.contracts.yaml_file import read_named
+from isaac_maskppo.utils.yaml_file import read_named
 
 MOST_GROUPS = 64
 

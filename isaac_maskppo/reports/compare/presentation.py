@@ -8,14 +8,14 @@ from typing import Mapping, Sequence
 from matplotlib.figure import Figure
 
 from isaac_maskppo.contracts.task import Score
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.reports.audit import POINTING
 from isaac_maskppo.reports.axes import over_steps
 from isaac_maskppo.reports.compare.terms import with_terms
 from isaac_maskppo.reports.pages import figure_files, literal, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.wording import counted
 
 AUDIT_ROWS = {
     **POINTING,

@@ -13,8 +13,8 @@ import platformdirs
 from filelock import FileLock
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import digest_of, writable_folder, write_json
-from isaac_maskppo.contracts.importing import EXTRAS, require
+from isaac_maskppo.utils.files import digest_of, writable_folder, write_json
+from isaac_maskppo.utils.importing import EXTRAS, require
 
 VERSION = 4  # raise it when a conversion's result changes
 MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles

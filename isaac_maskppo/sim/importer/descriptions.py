@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Dict, Mapping
 
 from isaac_maskppo.contracts.errors import UserError, shortened, warn
-from isaac_maskppo.contracts.files import MESH_FORMATS, user_path
-from isaac_maskppo.contracts.yaml_file import read_named
+from isaac_maskppo.utils.files import MESH_FORMATS, user_path
+from isaac_maskppo.utils.yaml_file import read_named
 
 PREFIX = "task.objects."
 PROCEDURAL = "procedural"

@@ -11,13 +11,13 @@ import numpy as np
 import trimesh
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import MESH_FORMATS, user_path
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.decomposition import convex_pieces
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
 from isaac_maskppo.sim.shapes import joined
 from isaac_maskppo.sim.urdf_writer import Link, write_urdf
+from isaac_maskppo.utils.files import MESH_FORMATS, user_path
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 SHORTEST, LONGEST, THINNEST = 0.02, 0.45, 0.001  # m. The tray is 0.49 across

@@ -8,10 +8,10 @@ from typing import Sequence
 
 from tqdm import tqdm
 
-from isaac_maskppo.contracts.importing import EXTRAS, require
-from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.importer.cache import was_converted
 from isaac_maskppo.sim.importer.objects import Request, import_object
+from isaac_maskppo.utils.importing import EXTRAS, require
+from isaac_maskppo.utils.machine import usable_cores
 
 WORTH_A_PROCESS = 3  # meshes. One takes about as long to start as a mesh to convert
 

@@ -12,13 +12,13 @@ import trimesh
 
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import user_path
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
 from isaac_maskppo.sim.shapes import Solid
 from isaac_maskppo.sim.urdf import Joint, LinkEntry, Shape, parse_urdf
 from isaac_maskppo.sim.urdf_writer import COLOURS, Link, write_urdf
+from isaac_maskppo.utils.files import user_path
 
 FACES = 400  # of each visual
 LIKE_A_PANDA = 0.02  # m, and about as many rad: the arm's home pose and the camera's place rest on this

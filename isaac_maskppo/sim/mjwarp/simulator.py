@@ -13,7 +13,6 @@ import warp as wp
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.camera.rasteriser import SKY
 from isaac_maskppo.sim.host import send
@@ -27,6 +26,7 @@ from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState
 from isaac_maskppo.sim.variation import Variation
+from isaac_maskppo.utils.machine import usable_cores
 
 
 class MjwarpSimulator(MujocoArrays):

@@ -9,7 +9,6 @@ from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco.model import body_names, build_model
@@ -20,6 +19,7 @@ from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState, diverged
 from isaac_maskppo.sim.variation import Variation
+from isaac_maskppo.utils.machine import usable_cores
 
 POSITIONS_ONLY = mujoco.mjtStage.mjSTAGE_POS
 

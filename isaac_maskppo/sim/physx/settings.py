@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.sim.scene import Scene
+from isaac_maskppo.utils.validation import Settings
 
 
 class SolverSettings(Settings):

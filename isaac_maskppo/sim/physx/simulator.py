@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import check_memory, usable_cores
 from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.physx.world import World, WorldBuilder
 from isaac_maskppo.sim.props import PropsByEnv
@@ -16,6 +15,7 @@ from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.settings import Placement, SimSettings
 from isaac_maskppo.sim.simulator import Frame, SimState
 from isaac_maskppo.sim.variation import Variation
+from isaac_maskppo.utils.machine import check_memory, usable_cores
 
 BYTES_PER_WORLD = 3_000_000
 

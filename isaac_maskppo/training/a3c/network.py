@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import BARE, Observation, named
-from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.models.conv_lstm import ConvLSTM
 from isaac_maskppo.models.heads import CategoricalHead
@@ -18,6 +17,7 @@ from isaac_maskppo.models.masked_branch import MaskedBranch
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.a3c.pooling import pool_and_relu
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.utils.validation import Settings
 
 POOLING = ((2, 2, 0),) * 3  # kernel, stride and padding. The convolutions between move nothing
 

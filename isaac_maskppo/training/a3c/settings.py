@@ -6,8 +6,8 @@ from typing import Optional
 
 from pydantic import Field
 
-from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.training.a3c.network import NetworkSettings
+from isaac_maskppo.utils.validation import Settings
 
 
 class A3cSettings(Settings):

@@ -15,7 +15,6 @@ import torch
 from gymnasium import spaces
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import keep_freed_memory, resolve_device, subnormals_flushed
 from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.contracts.task import Sight, Watchable
 from isaac_maskppo.models.actor_critic import NetworkOutput
@@ -29,6 +28,7 @@ from isaac_maskppo.training.a3c.shared import SharedState
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.utils.machine import keep_freed_memory, resolve_device, subnormals_flushed
 
 
 class VideoFrame(NamedTuple):

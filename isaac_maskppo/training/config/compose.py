@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Mapping, NamedTuple, Sequence, get_args
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.tree import Tree, leaves, put
 from isaac_maskppo.training.config.hydra_files import check_top_level, read_files
 from isaac_maskppo.training.config.inheritance import TO_PLAY, inherit, undo_recipe_randomisation
 from isaac_maskppo.training.config.objects import edit_objects
 from isaac_maskppo.training.config.overrides import Overrides, read_overrides
 from isaac_maskppo.training.config.registry import known_choice, task_defaults
 from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.utils.tree import Tree, leaves, put
 
 NETWORKS = get_args(TrainingSettings.model_fields["network"].annotation)
 DEFAULT_TASK = "PandaGraspDumbbell"

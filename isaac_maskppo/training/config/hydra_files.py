@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from isaac_maskppo import cfg
 from isaac_maskppo.contracts.errors import UserError, shortened, suggestion
-from isaac_maskppo.contracts.tree import Tree, is_under, leaves
+from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 CONFIG_DIR = Path(cfg.__file__).parent
 SECTIONS = ("task.", "train.", "mask_loss.", "edit.", "intent.")  # a + may add a key here, and its reader checks it

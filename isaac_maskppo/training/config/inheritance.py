@@ -9,9 +9,9 @@ import sys
 from typing import Sequence
 
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.contracts.tree import Tree, is_under, leaves, put
 from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.utils.tree import Tree, is_under, leaves, put
 
 # The rest (devices, folders, the simulator) belongs to one invocation.
 TO_PLAY = ("task", "train", "network")

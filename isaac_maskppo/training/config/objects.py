@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Sequence
 
 from isaac_maskppo.contracts.errors import UserError, shortened, suggestion, warn
-from isaac_maskppo.contracts.files import user_path
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.yaml_file import parse_yaml, read_named
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, EXAMPLE, PREFIX, describe_object
 from isaac_maskppo.training.config.registry import task_defaults
+from isaac_maskppo.utils.files import user_path
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.yaml_file import parse_yaml, read_named
 
 
 def edit_objects(task: Tree, file: str | None, edits: Sequence[str], resumed: bool) -> None:

@@ -10,9 +10,9 @@ import yaml
 from hydra.core.config_store import ConfigStore
 
 from isaac_maskppo.contracts.errors import UserError, suggestion
-from isaac_maskppo.contracts.importing import import_module, import_name
-from isaac_maskppo.contracts.tree import Tree, leaves, put
 from isaac_maskppo.training.config.hydra_files import CONFIG_DIR, composed
+from isaac_maskppo.utils.importing import import_module, import_name
+from isaac_maskppo.utils.tree import Tree, leaves, put
 
 PLAIN_TASK = "base/plain"
 

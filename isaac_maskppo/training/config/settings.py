@@ -9,8 +9,8 @@ from pydantic import ConfigDict, Field, field_validator
 
 from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.tree import Tree, leaves, put
-from isaac_maskppo.contracts.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
+from isaac_maskppo.utils.tree import Tree, leaves, put
+from isaac_maskppo.utils.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
 
 MAX_STEPS = 10**12
 
@@ -90,7 +90,7 @@ class TrainingSettings(SetupSettings, FilmSettings, ChannelOptions):
     def _known(cls, value: object) -> object:
         if not value:
             return []
-        from isaac_maskppo.explain.shortcuts.augmentation import known_factors  # loads torch, which a typo need not
+        from isaac_maskppo.vision.augmentation import known_factors  # loads torch, which a typo need not
 
         names = one_or_many(value)
         return known_factors(names) if isinstance(names, list) else names

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Callable, Collection, NamedTuple
 
 from isaac_maskppo.contracts.errors import warn
-from isaac_maskppo.contracts.tree import Tree, is_under
 from isaac_maskppo.sim.backends import choose_backend
 from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.registry import class_named
+from isaac_maskppo.utils.tree import Tree, is_under
 
 
 class Need(NamedTuple):

@@ -13,13 +13,13 @@ from pydantic import Field
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import BARE, named
 from isaac_maskppo.contracts.task import Planning, Task
-from isaac_maskppo.contracts.validation import Settings
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.run import Run, Score
+from isaac_maskppo.utils.validation import Settings
 
 EPISODES_PER_ITERATION = 10  # between logs, and between the state-wise critics' looks at the replay
 MOST_STEPS = 1_000_000  # the replay keeps them all

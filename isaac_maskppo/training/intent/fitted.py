@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import write_atomically
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
@@ -21,6 +20,7 @@ from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.training.intent.effect import ActionEffect
 from isaac_maskppo.training.intent.experience import Experience, Reading, read
 from isaac_maskppo.training.runs.checkpoint import read_tensors
+from isaac_maskppo.utils.files import write_atomically
 
 FORMAT, VERSION = "isaac_maskppo critics", 1
 NEXT_STEP, OUTCOME = "next step", "final outcome"

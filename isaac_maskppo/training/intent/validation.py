@@ -12,11 +12,11 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Rows
 from isaac_maskppo.contracts.task import Branchable
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.explain.intervals import SHARE, Estimate, estimate
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.training.intent.experience import Reading, Turn, play_from, play_through, read
 from isaac_maskppo.training.intent.fitted import OUTCOME, FittedCritics
+from isaac_maskppo.utils.intervals import SHARE, Estimate, estimate
+from isaac_maskppo.utils.tree import Tree
 
 BINS = 10
 REPLAYS, JITTER = 16, 0.1  # the simulator and the agent are deterministic, so replays differ by noise on each action

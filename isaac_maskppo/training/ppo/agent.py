@@ -11,7 +11,6 @@ from rl_games.algos_torch.a2c_continuous import A2CAgent
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import write_atomically
 from isaac_maskppo.contracts.observation import Observation, each, named, replaced
 from isaac_maskppo.models.sealed import SealedNetwork
 from isaac_maskppo.training.ppo.observer import PlainLogging, TrainingObserver
@@ -21,6 +20,7 @@ from isaac_maskppo.training.ppo.true_critic import TrueCritic
 from isaac_maskppo.training.ppo.update import Update
 from isaac_maskppo.training.runs.checkpoint import read_tensors
 from isaac_maskppo.training.runs.ranks import Ranks
+from isaac_maskppo.utils.files import write_atomically
 
 FINAL_RATE = 1e-6  # where rl-games' linear schedule ends
 

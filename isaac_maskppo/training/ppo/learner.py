@@ -16,11 +16,8 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.machine import check_memory, resolve_device
 from isaac_maskppo.contracts.observation import spaces_by_name
 from isaac_maskppo.contracts.task import Task, Teachable
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.wording import counted
 from isaac_maskppo.explain.evaluation import budget_of, is_scored_by_success
 from isaac_maskppo.models.inputs import assign_inputs, check_actions, interface_of
 from isaac_maskppo.models.settings import MaskLossSettings
@@ -39,6 +36,9 @@ from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.progress import LONG_RUN_SECONDS, duration
 from isaac_maskppo.training.runs.ranks import Follower, Ranks
 from isaac_maskppo.training.runs.run import Run, Score, StepWatcher
+from isaac_maskppo.utils.machine import check_memory, resolve_device
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.wording import counted
 
 # For the grasping task's observation, of this many numbers.
 USUAL_NUMBERS = 2 * 128 * 128 * 3

@@ -8,8 +8,8 @@ from typing import Any, Dict, Literal, Mapping, Optional, Union
 from pydantic import ConfigDict, Field
 
 from isaac_maskppo.contracts.errors import UserError, suggestion, warn
-from isaac_maskppo.contracts.tree import Tree
-from isaac_maskppo.contracts.validation import MAX_ENVS, Settings
+from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.validation import MAX_ENVS, Settings
 
 # Settings that rl-games 1.6.5 crashes on or ignores, and what to do instead.
 REFUSED = {

@@ -11,9 +11,9 @@ from typing import Any, Iterator, Mapping
 import torch
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.files import write_atomically
-from isaac_maskppo.contracts.privacy import without_private_paths
-from isaac_maskppo.contracts.tree import Tree
+from isaac_maskppo.utils.files import write_atomically
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.tree import Tree
 
 FORMAT, VERSION = "isaac_maskppo", 1
 HEADER = {"algorithm": str, "choices": dict, "config": dict, "step": int, "progress": dict}

@@ -12,8 +12,8 @@ from typing import Iterator
 from filelock import FileLock, Timeout
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.files import replacing, unwritable, user_path, writable_folder
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
+from isaac_maskppo.utils.files import replacing, unwritable, user_path, writable_folder
 
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"

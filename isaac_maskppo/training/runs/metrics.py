@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from isaac_maskppo.contracts.files import unwritable, writable_folder, write_atomically
+from isaac_maskppo.utils.files import unwritable, writable_folder, write_atomically
 
 MOST_POINTS = 2000  # of a curve that is drawn
 

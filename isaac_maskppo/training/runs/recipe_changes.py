@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from isaac_maskppo.contracts.tree import Tree, is_under, leaves
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.settings import shares_to_steps
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 OF_LEARNING = (
     "network",

@@ -10,7 +10,7 @@ from typing import Iterable, Sequence
 
 import psutil
 
-from isaac_maskppo.contracts.files import write_text
+from isaac_maskppo.utils.files import write_text
 
 MARK = ".launch"
 

@@ -14,16 +14,16 @@ import yaml
 
 from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import Stopped
-from isaac_maskppo.contracts.files import write_text
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.task import Score, Task
-from isaac_maskppo.contracts.tree import Tree, is_under, leaves
 from isaac_maskppo.training.config.inheritance import as_argument, code_arguments
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.folder import RunFolder, readable
 from isaac_maskppo.training.runs.metrics import MetricsLog
 from isaac_maskppo.training.runs.progress import Progress
+from isaac_maskppo.utils.files import write_text
+from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # A resumed run that changes one of these is no longer the training that its latest scores came from.

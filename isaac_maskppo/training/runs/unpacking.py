@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.contracts.files import locked, partial_of, unwritable, writable_folder
-from isaac_maskppo.contracts.tree import Tree
 from isaac_maskppo.sim.importer.cache import cache_folder, cached
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.utils.files import locked, partial_of, unwritable, writable_folder
+from isaac_maskppo.utils.tree import Tree
 
 MOST_BYTES = 2_000_000_000  # unpacked
 KEPT = "packed"  # in a run's folder

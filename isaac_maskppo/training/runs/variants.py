@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from isaac_maskppo.contracts.privacy import without_private_paths
-from isaac_maskppo.contracts.tree import is_under, leaves
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.tree import is_under, leaves
 
 SHAPES_LEARNING = ("task", "train", "network", "num_envs", "max_steps", "mask_loss", "augment")
 MOST_KEYS_NAMED = 2

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Iterator, Mapping
 
 from isaac_maskppo.contracts.errors import warn
-from isaac_maskppo.contracts.tree import leaves
 from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.utils.tree import leaves
 
 SECONDS_TO_CONNECT = 30
 

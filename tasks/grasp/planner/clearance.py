@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.machine import median_along
 from isaac_maskppo.sim.rotations import heading, quat_rotate
 from isaac_maskppo.tasks.grasp.planner.grasps import mirrored, moves_to
 from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, MAX_TURN, MAX_YAW, TRAY_HALF_WIDTH
+from isaac_maskppo.utils.machine import median_along
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp

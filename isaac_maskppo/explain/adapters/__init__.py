@@ -1,1 +1,0 @@
-"""Other people's policies, environments and recordings, as our contracts."""

@@ -1,0 +1,1 @@
+"""Other libraries' policies as agents: one `PolicyFormat` for each library."""

@@ -1,0 +1,1 @@
+"""LeRobot's policies, played as they are deployed."""

@@ -1,0 +1,187 @@
+"""A LeRobot policy as an agent. It plays as it is deployed, and is explained by the chunk that it would plan."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+from typing import Callable, Mapping, Sequence, cast
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from isaac_maskppo.contracts.agent import Attending, Response
+from isaac_maskppo.contracts.checks import AS_DEPLOYED, OUTPUTS, REPEATABLE, Check, check
+from isaac_maskppo.contracts.errors import UserError, shortened
+from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, observation_rows
+from isaac_maskppo.contracts.recording import ACTION
+from isaac_maskppo.policies.calling import PolicySpaces
+from isaac_maskppo.policies.introspection.trial_frames import agree, batch_of, trial_frames
+from isaac_maskppo.policies.lerobot.checkpoint import LeRobotPolicy
+from isaac_maskppo.policies.lerobot.chunks import Chunking
+from isaac_maskppo.policies.lerobot.inputs import LeRobotInputs
+from isaac_maskppo.policies.torch_agent import Anatomy, Caller, TorchAgent
+from isaac_maskppo.utils.random_numbers import SameNoise, seeded
+
+CELLS = 16  # along a picture's longer side
+TRIAL_STEPS = 3  # that are played past the end of the first chunk
+
+
+class Planner(Caller):
+    """Its scores are a new chunk, as the network gives it: scaled, so that joints of any unit count alike."""
+
+    def __init__(self, given: PolicySpaces, policy: LeRobotPolicy) -> None:
+        super().__init__(given)
+        config, space = policy.config, given.reader.space
+        self.policy = policy
+        self.inputs = LeRobotInputs(policy, given.observation_space, given.instruction)
+        self.chunking = Chunking(
+            [part for parts in self.inputs.parts.values() for part in parts],
+            config.n_obs_steps,
+            getattr(config, "n_action_steps", 1),
+            getattr(config, "temporal_ensemble_coeff", None),
+        )
+        queues = getattr(policy.policy, "_queues", None) or {}  # one that queues frames stacks them, even a single one
+        self._has_time_axis = config.n_obs_steps > 1 or any(name != ACTION for name in queues)
+        width = config.action_feature.shape[0]
+        in_use = policy.width_in_use(ACTION, width) or width
+        self.shape = (in_use,) if space is None else space.shape or ()
+        if not (space is None or isinstance(space, spaces.Box)) or math.prod(self.shape) not in (width, in_use):
+            raise UserError(f"The policy's action is {width} continuous numbers, and this task takes {space}.")
+
+    def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
+        frames = self.chunking.frames(obs, self.chunking.recalled(obs, state))
+        *earlier, batch = (self.policy.pre(self.inputs.batch(frame)) for frame in frames)
+        for name in self.policy.config.input_features if self._has_time_axis else ():
+            batch[name] = torch.stack([cast(Tensor, one[name]) for one in (*earlier, batch)], 1)
+        batch.pop(ACTION, None)
+        chunk = cast(Callable[[object], Tensor], module.predict_action_chunk)(batch)
+        actions = self.as_actions(chunk.detach())
+        return Response.moving(chunk[..., : math.prod(self.shape)])._replace(action=actions)
+
+    def as_actions(self, scaled: Tensor) -> Tensor:
+        return self.policy.post(scaled)[..., : math.prod(self.shape)].float().cpu()
+
+
+class LeRobotAgent(TorchAgent):
+    """A copy `with_seed` plans at every step, which is how variants of a frame are compared."""
+
+    centres = True  # its preprocessor takes a mean colour from each picture
+
+    def __init__(self, policy: LeRobotPolicy, given: PolicySpaces) -> None:
+        self._planner = Planner(given, policy)
+        super().__init__(policy.policy, self._planner)
+        self._chunking = self._planner.chunking
+        self.history = self._chunking.history
+        self.plays = self._chunking.plays
+        self.grids = {camera.name: Grid.over(camera.size, CELLS) for camera in self._planner.inputs.cameras.values()}
+
+    @property
+    def row_by_row(self) -> bool:
+        return self.mixes_rows and self._seed is not None
+
+    def steps_into_chunk(self, state: Memory | None, count: int) -> Tensor:
+        return torch.zeros(count, dtype=torch.long) if state is None else state[0] % self.plays
+
+    def remember(self, obs: Observation, state: Memory | None) -> Memory:
+        return self._chunking.seen(obs, self._chunking.recalled(obs, state)).memory
+
+    @torch.no_grad()
+    def respond(self, obs: Observation, state: Memory | None) -> Response:
+        if self._seed is not None:
+            return self.answer(obs, state)
+        plans = self._chunking.recalled(obs, state)
+        rows = (plans.steps % self.plays == 0).nonzero().flatten()
+        if len(rows):
+            chunks = self.call(observation_rows(obs, rows), memory_rows(state, rows)).action
+            plans = self._chunking.with_chunks(plans, rows, chunks)
+        action, plans = self._chunking.popped(plans)
+        return Response.moving(self._shaped(action), state=self._chunking.seen(obs, plans).memory)
+
+    def lacks(self, ability: type) -> str | None:
+        if ability is Attending and self._planner.policy.config.type != "act":
+            return "only ACT's attention can be read"
+        return super().lacks(ability)
+
+    def attention(self, obs: Observation, state: Memory | None, camera: str) -> Tensor:
+        """From the decoder's queries, one for each step of the chunk, averaged over those, its heads and its layers."""
+        weights: list[Tensor] = []
+        cells: list[torch.Size] = []  # of each camera, in the order of their tokens
+        with ExitStack() as hooks:
+            for layer in self.module.get_submodule("model.decoder.layers").children():
+                crossing = layer.get_submodule("multihead_attn")
+                hooks.enter_context(crossing.register_forward_hook(lambda _, given, found: weights.append(found[1])))
+            projection = self.module.get_submodule("model.encoder_img_feat_input_proj")
+            hooks.enter_context(projection.register_forward_hook(lambda _, given, found: cells.append(found.shape[2:])))
+            self.with_seed(0).respond(obs, state)
+        by_step = torch.stack(weights).mean(0)  # (N, steps, tokens)
+        tokens = by_step.mean(1) if self.part.step is None else by_step[:, self.part.step]
+        counts = [shape.numel() for shape in cells]
+        place = [one.name for one in self._planner.inputs.cameras.values()].index(camera)
+        return tokens[:, -sum(counts) :].split(counts, 1)[place].unflatten(1, cells[place])
+
+    def tried_on(self, example: Observation) -> list[Check]:
+        """Sets it up. A type of policy that is not played as its own `select_action` plays is refused."""
+        cameras = list(self._planner.inputs.cameras.values())
+        frames = trial_frames(example, cameras)
+        kind = self._planner.policy.config.type
+        try:
+            is_as_deployed = self._plays_as_itself(frames)
+        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
+            is_as_deployed, kind = False, f"{kind} ({shortened(repr(error), 200)})"
+        if not is_as_deployed:
+            raise UserError(
+                f"LeRobot policies of type {kind} are not supported: their predict_action_chunk() does not give "
+                "what their select_action() plays. ACT and Diffusion Policy are."
+            )
+        repeatability = self._made_repeatable(frames[:2])
+        self.anatomy = Anatomy(self, frames, cameras, newest_only=self.history > 1)
+        how = f"It plans from {self.history} frames" if self.history > 1 else "It plans from one frame"
+        when = "at every step" if self.plays == 1 else f"every {self.plays} steps"
+        return [
+            check(AS_DEPLOYED, "holds", f"{how}, {when}. With its processors, that gave select_action()'s actions."),
+            *self._planner.inputs.checks(),
+            repeatability,
+            check(OUTPUTS, "holds", "It is a chunk of continuous actions, each joint scaled as in its training."),
+        ]
+
+    def _at_once(self, obs: Observation, state: Memory | None) -> Response:
+        with ExitStack() as stack:
+            if self.samples:
+                stack.enter_context(seeded(self._seed or 0))
+                stack.enter_context(SameNoise(count_of(obs), self._seed or 0))
+            response = self.call(obs, state)
+        return self.part.of(response._replace(action=self._shaped(response.action[:, 0])))
+
+    def _shaped(self, action: Tensor) -> Tensor:
+        return action.reshape(-1, *self._planner.shape)
+
+    @torch.no_grad()
+    def _plays_as_itself(self, frames: Sequence[Observation]) -> bool:
+        policy, planner = self._planner.policy, self._planner
+        episode = [frames[step % len(frames)] for step in range(self.plays + TRIAL_STEPS)]
+        select_action = cast(Callable[[Mapping[str, object]], Tensor], policy.policy.select_action)
+        reset = cast(Callable[[], None], policy.policy.reset)
+        reset()
+        with seeded(0):
+            theirs = [planner.as_actions(select_action(policy.pre(planner.inputs.batch(obs)))) for obs in episode]
+        reset()  # while its queues hold anything, it plans from those and not from what it is given
+        ours, state = [], None
+        with seeded(0):
+            for obs in episode:
+                response = self.respond(obs, state)
+                ours.append(response.scores)
+                state = response.state
+        return agree(torch.cat(theirs), torch.cat(ours))
+
+    @torch.no_grad()
+    def _made_repeatable(self, frames: Sequence[Observation]) -> Check:
+        with seeded(0):
+            self.samples = not torch.equal(*(self.call(frames[0], None).scores for _ in range(2)))
+        if not self.samples:
+            return check(REPEATABLE, "holds", "It planned the same chunk twice from one frame.")
+        steady = self.with_seed(0)
+        alone = torch.cat([steady.respond(frame, None).scores for frame in frames])
+        self.mixes_rows = not agree(alone, steady.respond(batch_of(frames), None).scores)
+        return check(REPEATABLE, "repaired", "It samples, so its own sampler gives every variant of a frame one noise.")

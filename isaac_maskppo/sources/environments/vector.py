@@ -1,0 +1,113 @@
+"""A vector environment of Gymnasium's or Stable-Baselines3's as a task."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Mapping, Protocol, Sequence, cast
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, EnvironmentTask, Infos, Segmentation, Step
+from isaac_maskppo.utils.arrays import Arrays
+from isaac_maskppo.utils.nesting import nested
+
+
+class InRounds(EnvironmentTask, ABC):
+    """A vector environment is seeded as a whole, so each of its environments waits until all have finished."""
+
+    @abstractmethod
+    def _reset_all(self, seed: int) -> None: ...
+
+    def close(self) -> None:
+        """It is the caller's."""
+
+    def _start(self, envs: Sequence[int]) -> None:
+        if self._waiting.all():
+            self._reset_all(self._seed_of(0))
+            self._waiting[:] = False
+
+
+class GymnasiumVector(InRounds):
+    def __init__(
+        self, envs: gymnasium.vector.VectorEnv, seed: int, step_limit: int, segmentation: Segmentation | None
+    ) -> None:
+        single = envs.single_observation_space, envs.single_action_space
+        super().__init__(envs.num_envs, *single, envs.metadata, seed, step_limit, segmentation)
+        self._envs = envs
+        self.environments = [envs]
+
+    def _masks(self) -> object:
+        return self._envs.unwrapped.call("action_masks")  # type: ignore[attr-defined]
+
+    def _reset_all(self, seed: int) -> None:
+        self._arrays, info = self._envs.reset(seed=seed)
+        self._infos = self._by_environment(info)
+
+    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
+        self._arrays, rewards, terminated, truncated, info = self._envs.step(nested(actions, self.action_space))
+        self._infos = self._by_environment(info)
+        finals = info.get("final_info", {})  # where it resets within the step. Gymnasium 0.29 has a row for each
+        finals = self._by_environment(finals) if isinstance(finals, Mapping) else finals
+        step = Step(rewards, terminated, truncated, [final or now for final, now in zip(finals, self._infos)])
+        mode = self._envs.metadata.get("autoreset_mode")
+        if getattr(mode, "value", mode) == "Disabled" and (ended := terminated | truncated).any():
+            # It refuses to step one that has ended. Its wrappers need not know: those rows only wait.
+            self._envs.unwrapped.reset(options={"reset_mask": ended})
+        return step
+
+    def _by_environment(self, info: Mapping[str, object]) -> list[Infos]:
+        rows: list[Infos] = [{} for _ in range(self.num_envs)]
+        for key in (key for key in (*SUCCESS_KEYS, self._segmentation) if isinstance(key, str) and key in info):
+            column = info[key]
+            for env in np.flatnonzero(np.asarray(info.get(f"_{key}", np.ones(self.num_envs)))):
+                is_nested = isinstance(column, Mapping)
+                parts = cast(Mapping[str, np.ndarray], column if is_nested else {key: column})
+                row = {name: part[env] for name, part in parts.items() if not name.startswith("_")}
+                rows[env][key] = row if is_nested else row[key]
+        return rows
+
+
+class Sb3VecEnv(Protocol):
+    num_envs: int
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    metadata: Mapping[str, object]
+
+    @property
+    def unwrapped(self) -> object: ...
+
+    def seed(self, seed: int) -> object: ...
+
+    def reset(self) -> Arrays: ...
+
+    def env_method(self, name: str) -> list[object]: ...
+
+    def step(self, actions: object) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
+
+
+class Sb3Vector(InRounds):
+    def __init__(self, envs: Sb3VecEnv, seed: int, step_limit: int, segmentation: Segmentation | None) -> None:
+        super().__init__(
+            envs.num_envs, envs.observation_space, envs.action_space, envs.metadata, seed, step_limit, segmentation
+        )
+        self._envs = envs
+        self.environments = [envs]
+
+    def _masks(self) -> object:
+        return self._envs.env_method("action_masks")
+
+    def _reset_all(self, seed: int) -> None:
+        self._envs.seed(seed)
+        self._arrays = self._envs.reset()
+        self._infos = getattr(self._envs.unwrapped, "reset_infos", [{}] * self.num_envs)
+
+    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
+        batch = nested(actions, self.action_space)
+        if not isinstance(batch, np.ndarray):  # it takes a list of such actions
+            rows = ({path: part[env] for path, part in actions.items()} for env in range(self.num_envs))
+            batch = [nested(row, self.action_space) for row in rows]
+        self._arrays, rewards, dones, self._infos = self._envs.step(batch)
+        truncated = np.array([bool(info.get("TimeLimit.truncated")) for info in self._infos])
+        return Step(rewards, dones & ~truncated, truncated, self._infos)

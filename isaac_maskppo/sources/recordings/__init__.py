@@ -1,0 +1,1 @@
+"""Videos, folders of frames, `.npz` files and LeRobot datasets."""

@@ -1,0 +1,176 @@
+"""Finds each of a policy's inputs among a recording's columns, and gives it as the policy's environment would."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from functools import partial
+from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, Sequence
+
+import numpy as np
+from gymnasium import spaces
+from torch import Tensor
+
+from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.observation import BARE, Camera, cameras_of
+from isaac_maskppo.contracts.recording import (
+    ACTION,
+    SEGMENTATION,
+    Column,
+    Store,
+    Stream,
+    is_picture,
+    lerobot_features,
+)
+from isaac_maskppo.sources.recordings.fitting import Fit, Fitter, Input
+from isaac_maskppo.utils.arrays import as_tensor
+
+RESHAPED = {"crop": "cropped to their middle", "pad": "padded with black", "stretch": "stretched"}
+NO_INPUTS = (ACTION, SEGMENTATION, "actions", "reward", "rewards", "done", "dones", "terminated", "truncated")
+
+
+class Source(NamedTuple):
+    """Of one part of the observation."""
+
+    read: Callable[[Sequence[int]], Stream]
+    convert: Callable[[Iterable[np.ndarray]], Iterator[Tensor]]  # frames that follow each other, to batches of one
+    space: spaces.Box
+    stack: int = 1  # the frames in one observation
+
+
+class Sources:
+    def __init__(self, store: Store, wanted: Mapping[str, Input], optional: Collection[str], fit: Fit | None) -> None:
+        """`wanted` is empty where the policy's inputs are not known. The recording may lack the `optional` ones."""
+        self.checks: list[Check] = []
+        self._store = store
+        self._wanted = wanted
+        self._fit = fit
+        self._fitters: dict[str, Fitter] = {}
+        columns = self._matched([name for name in wanted if name not in optional])
+        self.inputs = {name: self._source(name, column) for name, column in columns.items()}
+        self.labels = self._labels()
+        for fault in store.faults:
+            self.note(fault)
+        if fit and not any(fitter.reshapes for fitter in self._fitters.values()):
+            warn(f"fit has no effect, since the frames of {store.path} have the policy's shape.")
+
+    def note(self, text: str) -> None:
+        warn(f"{self._store.path}: {text}")
+        self.checks.append(check(AS_IN_PLAY, "assumed", text))
+
+    def _matched(self, needed: Sequence[str]) -> Mapping[str, Column]:
+        """By the policy's names for them."""
+        store, wanted = self._store, self._wanted
+        columns = {name: one for name, one in store.columns.items() if name not in NO_INPUTS or name in wanted}
+        if uneven := [name for name in store.uneven if name in needed]:
+            raise UserError(f"{uneven[0]} in {store.path} must have a row for every frame. Save it again.")
+        if "view" in columns and "view" not in wanted and ("grid" in columns or wanted):  # as `explain` writes them
+            columns = {name: one for name, one in columns.items() if name == "view" or name in wanted}
+        if not wanted:
+            if store.uneven:
+                self.note(f"These lack a row for some frame, and are left out: {', '.join(store.uneven)}.")
+            return {BARE: next(iter(columns.values()))} if len(columns) == 1 else columns
+        shapes = {name: [side or 0 for side in one.shape] for name, one in wanted.items()}
+        stored = lerobot_features({name: one.shape for name, one in columns.items()})
+        names = {
+            parts[0]: stored[feature][0]
+            for feature, parts in lerobot_features(shapes).items()
+            if len(parts) == len(stored.get(feature, ())) == 1
+        }
+        names.update({name: name for name in wanted if name in columns})
+        pictures = [name for name, one in columns.items() if is_picture(one.shape)]
+        cameras = [name for name in needed if len(wanted[name].shape) > 1 or len(needed) == 1]
+        if len(cameras) == len(pictures) == 1:  # whatever they are called
+            names = {**{name: one for name, one in names.items() if one != pictures[0]}, cameras[0]: pictures[0]}
+        if set(needed) <= names.keys():
+            return {name: columns[names[name]] for name in wanted if name in names}
+        if store.episodes is None:
+            raise UserError(f"The policy takes {needed}, and {store.path} is one camera. Give an .npz with each.")
+        raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {list(wanted)}. Name them alike.")
+
+    def _source(self, name: str, column: Column) -> Source:
+        if self._store.episodes is None:
+            return self._fitted(name, column.read)
+        wanted = self._wanted.get(name, Input(column.shape))
+        camera = wanted.camera
+        needs_scaling = camera and column.dtype == np.uint8 and wanted.dtype != np.uint8
+        if column.shape != tuple(wanted.shape) or needs_scaling:
+            if column.dtype != np.uint8 or len(column.shape) < 2:
+                raise UserError(
+                    f"{name} is {column.dtype} with rows of shape {column.shape}, and the policy takes "
+                    f"{tuple(wanted.shape)}. Give it as the policy takes it, or as uint8 pictures."
+                )
+            return self._fitted(name, partial(_newest_frames, column))
+        dtype = np.dtype(wanted.dtype if camera and wanted.dtype else column.dtype)
+        space = spaces.Box(camera.low, camera.high, camera.shape, dtype.type) if camera else box(column.shape, dtype)
+
+        def convert(rows: Iterable[np.ndarray]) -> Iterator[Tensor]:
+            for row in rows:
+                if camera and not (row.dtype == np.uint8 and (camera.low, camera.high) == (0, 255)):
+                    _check_range(row, camera, dtype)
+                yield as_tensor(row.astype(dtype if camera or dtype != np.float64 else np.float32))[None]
+
+        self.checks.append(check(AS_IN_PLAY, "holds" if wanted.dtype else "assumed", f"“{name}” is given as it is."))
+        return Source(column.read, convert, space)
+
+    def _fitted(self, name: str, read: Callable[[Sequence[int]], Stream]) -> Source:
+        with closing(read([0])) as frames:
+            first = next(frames)
+        wanted = self._wanted.get(name)
+        self._fitters[name] = fitter = Fitter(name, wanted, first, self._fit)
+        camera = fitter.camera
+        given = f"“{name}” goes {fitter.change} pixels, with values from {camera.low:g} to {camera.high:g}"
+        if wanted and wanted.dtype:
+            self.checks.append(check(AS_IN_PLAY, "repaired", f"{given}, as the policy takes it."))
+        else:
+            self.checks.append(check(AS_IN_PLAY, "assumed", f"{given}. No environment says what range it takes."))
+        if fitter.reshapes and self._fit:
+            self.checks.append(check(AS_IN_PLAY, "holds", f"Its frames are {RESHAPED[fitter.fit]}, as you said."))
+        elif fitter.reshapes:
+            self.note(
+                f"To go {fitter.change}, its frames are {RESHAPED[fitter.fit]}. If the policy's own were not, set "
+                "fit to stretch or pad."
+            )
+        return Source(read, fitter.observations, fitter.space, camera.channels // camera.depth)
+
+    def _labels(self) -> Source | None:
+        """The first camera's segmentation."""
+        column = self._store.columns.get(SEGMENTATION)
+        cameras = cameras_of(spaces.Dict([(name, source.space) for name, source in self.inputs.items()]))
+        if SEGMENTATION in self._store.uneven or (column and len(column.shape) != 2):
+            raise UserError(f"The segmentation in {self._store.path} has another shape. Give (frames, height, width).")
+        if column is None or not cameras:
+            return None
+        name, size = cameras[0].name, cameras[0].size
+        fitter = self._fitters.get(name) or Fitter(name, Input(size), np.empty(column.shape), "stretch")
+        return Source(column.read, partial(map, fitter.labels), box(size, np.dtype(np.uint8)))
+
+
+def box(shape: Sequence[int], dtype: np.dtype) -> spaces.Box:
+    if dtype.kind == "u":
+        return spaces.Box(0, np.iinfo(dtype).max, tuple(shape), dtype.type)
+    return spaces.Box(-np.inf, np.inf, tuple(shape), np.float32)
+
+
+def _newest_frames(column: Column, indices: Sequence[int]) -> Stream:
+    """(H, W, 3) uint8."""
+    camera = Camera(BARE, column.shape)
+    with closing(column.read(indices)) as rows:
+        for row in rows:
+            newest = camera.read(as_tensor(row)[None])[0, -camera.depth :]
+            yield newest.expand(3, -1, -1).permute(1, 2, 0).numpy()
+
+
+def _check_range(row: np.ndarray, camera: Camera, dtype: np.dtype) -> None:
+    light = camera.floats({camera.name: as_tensor(row)[None]})[0, -camera.depth :][:3]
+    low, high = float(light.min()), float(light.max())
+    are_fractions = bool((light != light.round()).any())
+    if (
+        low < camera.low
+        or high > camera.high
+        or (are_fractions and (dtype.kind != "f" or high <= 1 < camera.high < np.inf))
+    ):
+        raise UserError(
+            f"The recording's “{camera.name}” goes from {low:g} to {high:g}, and the policy takes {dtype} from "
+            f"{camera.low:g} to {camera.high:g}. Save it so, or as uint8 pictures."
+        )

@@ -1,0 +1,178 @@
+"""A recording as a task, whose episodes the agent watches and cannot change."""
+
+from __future__ import annotations
+
+import itertools
+from contextlib import ExitStack, closing
+from functools import cached_property
+from typing import Collection, Generator, Iterator, Mapping, NamedTuple, Sequence
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from isaac_maskppo.contracts.checks import Check
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of
+from isaac_maskppo.contracts.recording import ACTION, INSTRUCTION, Store, as_text_row
+from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Info, Result
+from isaac_maskppo.sources.environments.task import ScoredByReturn
+from isaac_maskppo.sources.recordings.columns import Source, Sources, box
+from isaac_maskppo.sources.recordings.fitting import Fit, Input
+
+USUAL_FRAMES = 1000  # of an episode, and of all that are shown unless told
+AUDITED_FRAMES = 4000
+MOST_SHOWN = 16  # episodes, likewise
+
+
+class Row(NamedTuple):
+    episode: int
+    step: int
+    obs: Observation  # a batch of one
+    action: np.ndarray | None  # as it was recorded
+    labels: Tensor | None  # (1, H, W): the first camera's segmentation
+
+
+def budget_of_store(store: Store) -> Budget:
+    ends = np.cumsum([min(len(one), USUAL_FRAMES) for one in store.episodes or [range(1)]])
+    shown, audited = (max(1, int((ends <= frames).sum())) for frames in (USUAL_FRAMES, AUDITED_FRAMES))
+    return Budget(
+        evaluated=len(ends),
+        explained=min(shown, MOST_SHOWN),
+        audited=audited,
+        distinct=len(ends),
+        side_by_side=1,
+        watched_steps=None,
+        is_recorded=True,
+    )
+
+
+class Recording(ScoredByReturn):
+    """It is read afresh for each episode, and holds one frame at a time."""
+
+    num_envs = 1
+    backend = "a recording"
+    action_space = spaces.Discrete(1)  # it takes no notice of them
+    native_space: spaces.Space
+    _row: Row  # the latest that was played
+
+    def __init__(
+        self,
+        store: Store,
+        wanted: Mapping[str, Input] | None,
+        steps: int | None,
+        fixed: Mapping[str, Tensor],
+        fit: Fit | None = None,
+    ) -> None:
+        """Pictures are fitted to the policy's `wanted` inputs. `fixed` has inputs that a recording may lack."""
+        self.source = str(store.path)
+        self.step_seconds = 1 / store.fps if store.fps else USUAL_STEP_SECONDS
+        self.first_episode = 0
+        self.has_actions = ACTION in store.columns
+        self.most_steps = steps or USUAL_FRAMES
+        self._store = store
+        self._limit_is_known = steps is not None
+        self._sources = Sources(store, wanted or {}, fixed, fit)
+        self._fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
+        boxes = {name: source.space for name, source in self._sources.inputs.items()}
+        boxes.update({name: box(part.shape[1:], part.numpy().dtype) for name, part in self._fixed.items()})
+        self.observation_space = boxes[BARE] if list(boxes) == [BARE] else spaces.Dict(list(boxes.items()))
+        if not cameras_of(self.observation_space):
+            raise UserError(f"{store.path} holds no pictures. Give an array of shape (frames, height, width, 3).")
+        if self._sources.labels:
+            self.segment = lambda: {cameras_of(self.observation_space)[0].name: self._row.labels}
+        self._gives_instructions = False
+        self._episodes = 1
+        self._rows = self._played()
+
+    @property
+    def checks(self) -> list[Check]:
+        return self._sources.checks
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        """Of its episodes. A video is read to find that out, as far as `most_steps`."""
+        if self._store.episodes is not None:
+            return [len(frames) for frames in self._store.episodes]
+        count = sum(1 for _ in self._store.columns[BARE].read(range(self.most_steps + 1)))
+        if count > self.most_steps:
+            self._note_the_limit()
+        return [min(count, self.most_steps)]
+
+    def give_instructions(self) -> None:
+        """From now on, each episode's text is a part of its observations."""
+        self._gives_instructions = bool(self._store.instructions)
+
+    def rows(self, steps: Mapping[int, Collection[int]]) -> Generator[Row, None, None]:
+        """Those steps of those episodes, in order. Each file is passed through once at most."""
+        sources = [*self._sources.inputs.values(), *filter(None, [self._sources.labels])]
+        stack = max(source.stack for source in sources)
+        runs = [(episode, run) for episode in sorted(steps) for run in _runs(steps[episode], stack)]
+        bounds = self._store.episodes
+        indices = [(bounds[episode].start if bounds else 0) + step for episode, run in runs for step in run]
+        with ExitStack() as files:
+            streams = [files.enter_context(closing(source.read(indices))) for source in sources]
+            column = self._store.columns.get(ACTION)
+            actions = files.enter_context(closing(column.read(indices))) if column else itertools.repeat(None)
+            for episode, run in runs:
+                parts = [_converted(source, stream, len(run)) for source, stream in zip(sources, streams)]
+                for step, action, *row in zip(run, actions, *parts):
+                    if step in steps[episode]:
+                        labels = row.pop() if self._sources.labels else None
+                        yield Row(episode, step, self._observation(episode, row), action, labels)
+
+    def begin_evaluation(self, seed: int, episodes: int) -> None:
+        self._episodes = episodes
+
+    def reset(self) -> dict[str, Observation]:
+        self._rows.close()
+        self._rows = self._played()
+        self._row = next(self._rows)
+        return {"obs": self._row.obs}
+
+    def step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Info]:
+        last = self._row
+        self._row = next(self._rows, last)
+        has_ended = self._row is last or self._row.episode != last.episode
+        return {"obs": self._row.obs}, torch.zeros(1), torch.tensor([has_ended]), {}
+
+    def episode_record(self, info: Info, env: int) -> Result:
+        return {"score": 0.0, "outcome": "recorded"}
+
+    def close(self) -> None:
+        self._rows.close()
+
+    def _played(self) -> Generator[Row, None, None]:
+        """One frame past the limit is read, to see whether there is one."""
+        bounds = self._store.episodes or [range(self.most_steps + 1)]
+        episodes = range(len(bounds))[self.first_episode :][: self._episodes]
+        with closing(self.rows({one: range(min(len(bounds[one]), self.most_steps + 1)) for one in episodes})) as rows:
+            for row in rows:
+                if row.step < self.most_steps:
+                    yield row
+                else:
+                    self._note_the_limit()
+
+    def _note_the_limit(self) -> None:
+        if not self._limit_is_known:
+            self._limit_is_known = True
+            frames = "frames of an episode" if len(self._store.episodes or ()) > 1 else "frames"
+            self._sources.note(f"Only the first {self.most_steps:,} {frames} are used. game_steps sets how many.")
+
+    def _observation(self, episode: int, row: Sequence[Tensor]) -> Observation:
+        parts = {**dict(zip(self._sources.inputs, row)), **self._fixed}
+        if self._gives_instructions:
+            return {**parts, INSTRUCTION: as_text_row(self._store.instructions[episode])[None]}
+        return parts if isinstance(self.observation_space, spaces.Dict) else parts[BARE]
+
+
+def _converted(source: Source, stream: Iterator[np.ndarray], count: int) -> Iterator[Tensor]:
+    return source.convert(itertools.islice(stream, count))
+
+
+def _runs(steps: Collection[int], stack: int) -> Iterator[list[int]]:
+    """Steps that follow each other, with those before them that fill a stack of frames."""
+    needed = sorted({step - back for step in steps for back in range(min(stack, step + 1))})
+    for _, run in itertools.groupby(enumerate(needed), lambda pair: pair[1] - pair[0]):
+        yield [step for _, step in run]

@@ -1,0 +1,1 @@
+"""Plumbing that every floor uses: files, YAML, the machine, privacy and statistics."""

@@ -1,0 +1,73 @@
+"""Between other people's numpy observations and our tensors."""
+
+from __future__ import annotations
+
+from typing import Mapping, Sequence, Union
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.observation import BARE, Observation, spaces_by_name
+from isaac_maskppo.utils.nesting import WHOLE, leaves_of, part_at
+
+Arrays = Union[np.ndarray, Mapping[str, np.ndarray]]
+NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
+
+
+def usable_space(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
+    """Flat, and without the parts that are not arrays, such as text; and their names."""
+    parts = leaves_of(space)
+    kept = {name: part for name, part in parts.items() if isinstance(part, NUMERIC)}
+    if not kept:
+        raise UserError(f"The observation is {space}. Wrap the environment to give an array, or a dictionary of them.")
+    return space if WHOLE in kept else spaces.Dict(list(kept.items())), [name for name in parts if name not in kept]
+
+
+def torch_type(dtype: np.dtype | None) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, dtype)).dtype
+
+
+def as_tensor(value: object) -> Tensor:
+    """A copy of an array, which its environment may go on to overwrite."""
+    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, order="C"))
+
+
+def as_arrays(obs: Observation) -> Arrays:
+    if isinstance(obs, Mapping):
+        return {name: part.detach().cpu().contiguous().numpy() for name, part in obs.items()}
+    return obs.detach().cpu().contiguous().numpy()
+
+
+def stacked(rows: Sequence[object], space: spaces.Space | None = None) -> Arrays:
+    """One for each environment, as a batch. With a flat space, of the parts that it has."""
+    first = rows[0]
+    if isinstance(space, spaces.Dict):
+        names = [name for name in space.spaces if part_at(first, name) is not None]
+    elif isinstance(first, Mapping):
+        names = list(first)
+    else:
+        return np.stack([np.asarray(row) for row in rows])
+    return {name: np.stack([np.asarray(part_at(row, name)) for row in rows]) for name in names}
+
+
+def as_observation(batch: object, space: spaces.Space, device: torch.device | None = None) -> Observation:
+    """Flattens it, and checks it against the flat space, whose types it takes where that loses nothing."""
+    is_nested = isinstance(batch, Mapping) or (isinstance(batch, tuple) and isinstance(space, spaces.Dict))
+    given = batch if is_nested else {BARE: batch}
+    parts = {}
+    for name, part_space in spaces_by_name(space).items():
+        if (found := part_at(given, name)) is None:
+            keys = list(given) if isinstance(given, Mapping) else "other parts"
+            raise UserError(f"The observation has {keys}, and no {name}. Give it as its space says: {space}.")
+        part, wanted = as_tensor(found), torch_type(part_space.dtype)
+        if part.dim() == 0 or part.shape[1:] != part_space.shape:
+            raise UserError(
+                f"{name} has shape {tuple(part.shape)}. Give a batch, each row of shape {part_space.shape}."
+            )
+        if part.is_floating_point() and not wanted.is_floating_point:
+            raise UserError(f"{name} is {part.dtype}, and its space says {part_space.dtype}. Make them agree.")
+        parts[name] = part.to(device, wanted)
+    return parts if isinstance(space, spaces.Dict) else parts[BARE]

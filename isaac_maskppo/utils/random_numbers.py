@@ -1,0 +1,105 @@
+"""The random numbers that a policy or an environment may draw on, seeded for a while; and even samples."""
+
+from __future__ import annotations
+
+import pickle
+import random
+from contextlib import contextmanager
+from typing import Callable, Generic, Iterator, Mapping, Sequence, TypeVar, Union
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+Generator = Union[torch.Generator, np.random.Generator, np.random.RandomState, random.Random]
+GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+Item = TypeVar("Item")
+
+
+def global_generators() -> list[Generator]:
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    # numpy's and Python's functions are methods of one hidden generator each.
+    return [torch.default_generator, *on_gpus, np.random.rand.__self__, random.seed.__self__]  # type: ignore[attr-defined]
+
+
+@contextmanager
+def seeded(seed: int, generators: Sequence[Generator] | None = None) -> Iterator[None]:
+    """By default the global ones. Afterwards they are as they were, so the caller's own draws are not disturbed."""
+    generators = global_generators() if generators is None else generators
+    states = [_state_of(generator) for generator in generators]
+    try:
+        for place, generator in enumerate(generators):
+            _seed(generator, (seed + place) % 2**32)
+        yield
+    finally:
+        for generator, state in zip(generators, states):
+            _restore(generator, state)
+
+
+class SameNoise(TorchFunctionMode):
+    """Gives all `rows` of a batch the same normal noise, and the same whatever their number."""
+
+    def __init__(self, rows: int, seed: int) -> None:
+        super().__init__()
+        self._rows = rows
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        result = function(*args, **(kwargs or {}))
+        is_noise = function is torch.randn or function is torch.randn_like
+        if is_noise and isinstance(result, torch.Tensor) and result.shape[:1] == (self._rows,):
+            return result.copy_(torch.randn(result.shape[1:], generator=self._generator))
+        return result
+
+
+def fingerprint(generators: Sequence[Generator]) -> list[bytes]:
+    """It changes whenever one of them is drawn from."""
+    states = map(_state_of, generators)
+    return [state.numpy().tobytes() if isinstance(state, torch.Tensor) else pickle.dumps(state) for state in states]
+
+
+def _state_of(generator: Generator) -> object:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def _restore(generator: Generator, state: object) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state  # type: ignore[assignment]
+    else:
+        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)  # type: ignore[arg-type]
+
+
+def _seed(generator: Generator, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    elif isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    else:
+        generator.seed(seed)
+
+
+class Reservoir(Generic[Item]):
+    """Ask `wants_next` for every item, and `keep` it if so. An unwanted item need never be built."""
+
+    def __init__(self, size: int, seed: int) -> None:
+        self.items: list[Item] = []
+        self._size, self._random, self._seen, self._slot = size, np.random.default_rng(seed), 0, 0
+
+    def wants_next(self) -> bool:
+        self._seen += 1
+        self._slot = int(self._random.integers(self._seen))
+        return self._slot < self._size
+
+    def keep(self, item: Item) -> None:
+        if len(self.items) < self._size:
+            self.items.insert(self._slot, item)
+        else:
+            self.items[self._slot] = item

@@ -1,0 +1,1 @@
+"""Changes to pictures, and reading what a picture holds. Training and inspection both use it."""

@@ -1,0 +1,67 @@
+"""A recording in place of an environment."""
+
+import gymnasium
+import numpy as np
+import pytest
+from helpers import maskppo, read_json
+from PIL import Image
+from toy_envs import Patch
+from wrapped_policies import as_onnx
+
+from isaac_maskppo import Inspector
+from isaac_maskppo.contracts.observation import Camera
+from isaac_maskppo.reports.film import write_film
+from isaac_maskppo.sources.recordings.fitting import Input
+from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.sources.recordings.stores import open_store
+
+
+@pytest.mark.parametrize("kind", ["video", "folder", "arrays"])
+def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open_page):
+    env = Patch()
+    frames, infos = zip(*(env.reset(seed=seed) for seed in range(12)))
+    large = np.array(frames).repeat(2, 1).repeat(2, 2)
+    path = tmp_path / {"video": "my robot.MP4", "folder": "frames", "arrays": "run.npz"}[kind]
+    if kind == "video":
+        write_film(tmp_path / "a.mp4", large, 0.05)
+        (tmp_path / "a.mp4").rename(path)
+    elif kind == "folder":
+        path.mkdir()
+        for number, frame in enumerate(large):
+            Image.fromarray(frame).save(path / f"frame_{number}.PNG")
+    else:
+        np.savez(path, pictures=large, segmentation=[info["patch"] for info in infos])
+    agent = f"policy={as_onnx(env, tmp_path, batch=8)}", f"recording={path}", "methods=occlusion", "frames=12"
+    maskppo("explain", *agent, f"out={tmp_path}")
+    arrays = np.load(tmp_path / "episode_0.npz")
+    assert np.abs(arrays["view"].astype(int) - frames).mean() < (8 if kind == "video" else 1e-9)
+    assert "its actions change nothing" in open_page(tmp_path / "index.html").inner_text("body")
+    maskppo("audit", *agent, f"out={tmp_path}")
+    result = read_json(tmp_path / "audit.json")
+    assert result["verdict"]["ranking"][0]["beats_random"] and result["undisturbed"] is None
+    assert result["methods"]["occlusion"]["pointing"] == (1 if kind == "arrays" else None)
+    assert "frames of a recording" in open_page(tmp_path / "audit.html").inner_text("body")
+
+
+def test_a_recording_is_stacked_and_made_grey_for_a_policy_that_wants_that(tmp_path):
+    np.savez(
+        tmp_path / "a.npz",
+        frames=np.arange(10, 60, 10, np.uint8)[:, None, None, None].repeat(3, 3) + np.zeros((9, 9, 1), np.uint8),
+    )
+    recording = Recording(open_store(tmp_path / "a.npz"), {"image": Input((4, 6, 6))}, None, {})
+    seen = [recording.reset()["obs"], *(recording.step(None)[0]["obs"] for _ in range(4))]
+    assert [Camera("image", (4, 6, 6)).read(obs)[0, :, 0, 0].tolist() for obs in seen[1::3]] == [
+        [10, 10, 10, 20],
+        [20, 30, 40, 50],
+    ]
+
+
+def test_our_grasper_is_inspected_on_its_gymnasium_environment_and_on_a_video_of_it(tmp_path):
+    env = gymnasium.make("PandaGraspDumbbell-v0")
+    inspector, obs = Inspector("pretrained-ppo", env), env.reset(seed=3)[0]
+    (mask,) = inspector.maps({key: one[None] for key, one in obs.items()}, "mask")["mask"]["camera"]
+    assert mask.shape == (128, 128) and mask.max() > 0.5
+    write_film(tmp_path / "a.mp4", [obs["camera"]] * 3, 0.1)
+    maskppo("explain", "checkpoint=pretrained-ppo", f"recording={tmp_path}/a.mp4", "methods=mask", f"out={tmp_path}")
+    first = np.load(tmp_path / "episode_0.npz")["policy_mask"][0]
+    assert mask[tuple(8 * np.array(np.unravel_index(first.argmax(), first.shape)) + 4)] > 0.4
