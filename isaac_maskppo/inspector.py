@@ -11,7 +11,7 @@ from typing import ContextManager, Mapping, Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.task import Recorded, Task
+from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explain_episodes, plan_episodes
@@ -28,7 +28,7 @@ from isaac_maskppo.reports import audit as audit_report
 from isaac_maskppo.reports import forecast as forecast_report
 from isaac_maskppo.reports import shortcuts as shortcuts_report
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
-from isaac_maskppo.reports.outputs import check_folder, output_folder
+from isaac_maskppo.reports.outputs import Writer, check_folder, output_folder
 from isaac_maskppo.reports.tables import notable
 from isaac_maskppo.sources.environments.task import Segmentation
 from isaac_maskppo.sources.recordings.stores import is_recording
@@ -216,14 +216,14 @@ def run_explain(
 ) -> ExplainResult:
     """`explain_episodes` of an opened inspection, written into `out` unless that is None."""
     opened = opened.explaining(options.part)
+    writer = Writer("explain", options.overwrite, options, opened.inputs, against and against.inputs)
     if out is not None and options.outcome:  # the search for those episodes is long too
-        check_folder(out, explanation_files((), options.video), options.overwrite)
+        check_folder(out, explanation_files((), options.video), writer)
     plan = plan_episodes(opened, options, intent)
     if out is None:
         with tempfile.TemporaryDirectory() as scratch:  # nothing would show the slow methods' maps
             return explain_episodes(opened, plan._replace(slow_frames=0), Path(scratch), against).result
-    inputs = [Path(opened.task.source)] if isinstance(opened.task, Recorded) else []
-    draft = output_folder(out, explanation_files(plan.numbers, options.video), options.overwrite, EPISODE_FILES, inputs)
+    draft = output_folder(out, explanation_files(plan.numbers, options.video), writer, EPISODE_FILES)
     with draft as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         found = explain_episodes(opened, plan, Path(scratch), against)
         write_explanation(folder, found, options.video)
@@ -233,7 +233,7 @@ def run_explain(
 
 def run_audit(inspection: Inspection, options: AuditOptions, out: str | Path | None) -> AuditResult:
     """`audit`, printed, and written into `out` unless that is None."""
-    with _draft(out, audit_report.FILES, options) as folder:
+    with _draft(out, audit_report.FILES, "audit", options, inspection) as folder:
         result = audit(inspection, options)
         if out and folder:
             has_shortcuts = (user_path(out) / "shortcuts.html").is_file()
@@ -248,7 +248,7 @@ def run_shortcuts(
     inspection: Inspection, options: ShortcutOptions, out: str | Path | None, against: Inspection | None = None
 ) -> ShortcutsResult:
     """`find_shortcuts`, printed, and written into `out` unless that is None."""
-    with _draft(out, shortcuts_report.FILES, options) as folder:
+    with _draft(out, shortcuts_report.FILES, "shortcuts", options, inspection, against) as folder:
         found = find_shortcuts(inspection, options, against)
         if folder:
             shortcuts_report.write_shortcuts(folder, inspection.name, found)
@@ -260,7 +260,7 @@ def run_shortcuts(
 
 def run_forecast(inspection: Inspection, options: ForecastOptions, out: str | Path | None) -> ForecastResult:
     """`forecast`, printed, and written into `out` unless that is None."""
-    with _draft(out, forecast_report.FILES, options) as folder:
+    with _draft(out, forecast_report.FILES, "forecast", options, inspection) as folder:
         found = forecast(inspection, options)
         if folder:
             forecast_report.write_forecast(folder, inspection.name, found)
@@ -270,8 +270,11 @@ def run_forecast(inspection: Inspection, options: ForecastOptions, out: str | Pa
     return found.result
 
 
-def _draft(out: str | Path | None, names: Sequence[str], options: PlayOptions) -> ContextManager[Path | None]:
-    return nullcontext() if out is None else output_folder(out, names, options.overwrite)
+def _draft(
+    out: str | Path | None, names: Sequence[str], command: str, options: PlayOptions, *read: Inspection | None
+) -> ContextManager[Path | None]:
+    writer = Writer(command, options.overwrite, options, [one.inputs for one in read if one])
+    return nullcontext() if out is None else output_folder(out, names, writer)
 
 
 def _for_output(out: str | Path | None, keys: dict[str, object]) -> dict[str, object]:

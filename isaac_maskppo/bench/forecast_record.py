@@ -16,7 +16,7 @@ from isaac_maskppo.bench.forecast_subjects import SUBJECTS, check_files
 from isaac_maskppo.explain.forecast.calls import KEPT, Case, call_of, thresholds_for
 from isaac_maskppo.explain.forecast.result import Tally
 from isaac_maskppo.reports.forecast import record_table
-from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.reports.tables import text_table
 from isaac_maskppo.utils.files import user_path, write_json
 
@@ -24,7 +24,7 @@ from isaac_maskppo.utils.files import user_path, write_json
 def benchmark(folder: str, out: str | None = None) -> None:
     root = user_path(folder)
     check_files(root)
-    with output_file(out or root / "record.json", False) as draft:
+    with output_file(out or root / "record.json", Writer("bench", False)) as draft:
         cases = [case for name in SUBJECTS for case in cases_of(root, name)]
         tallies = held_out(cases)
         write_json(draft, {"held_out": tallies, "cases": cases})

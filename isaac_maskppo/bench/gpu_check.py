@@ -16,7 +16,7 @@ import torch
 from isaac_maskppo.bench.timing import take_turns
 from isaac_maskppo.cli import doctor
 from isaac_maskppo.cli.common import load_config
-from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.sim.backends import BACKENDS, is_installed
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.learner import PpoLearner
@@ -35,7 +35,7 @@ def check(out: Path, backends: Sequence[str], sizes: Sequence[int] = SIZES, over
     jobs += [("steps_per_second", backend, str(size)) for backend in backends if backend in TIMED for size in sizes]
     failed = False
     for job in jobs:
-        with output_file(out, overwrite) as draft:
+        with output_file(out, Writer("bench", overwrite)) as draft:
             print(" ".join(job), flush=True)
             report[" ".join(job)] = result = _in_own_process(job)
             write_json(draft, report)

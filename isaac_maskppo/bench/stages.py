@@ -23,7 +23,7 @@ from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.models.precision import has_fast_bf16, uses_bf16
 from isaac_maskppo.models.settings import Precision
 from isaac_maskppo.plugins.microbatches import microbatch_size
-from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.reports.tables import text_table
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.config.building import build_task
@@ -51,7 +51,7 @@ def benchmark(*arguments: str) -> None:
     if not cfg.out:
         _measure(cfg, section)
         return
-    with output_file(cfg.out, cfg.overwrite) as draft:
+    with output_file(cfg.out, Writer("bench", cfg.overwrite, cfg)) as draft:
         write_json(draft, _measure(cfg, section))
 
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from isaac_maskppo.bench.subjects import grasping, network_policy
 from isaac_maskppo.explain.audit.survey import localisation
 from isaac_maskppo.models.policy import NetworkPolicy
-from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.reports.overlay import overlay
 from isaac_maskppo.reports.tables import text_table, with_interval
 from isaac_maskppo.sim.scene import FIRST_OBJECT
@@ -82,7 +82,7 @@ def picture(policies: dict[str, NetworkPolicy], task: PandaGrasp) -> Figure:
 
 
 def benchmark(out: str, *arguments: str) -> None:
-    with output_file(out, OVERWRITE in arguments) as draft:
+    with output_file(out, Writer("bench", OVERWRITE in arguments, arguments)) as draft:
         _measure(draft, [argument for argument in arguments if argument != OVERWRITE])
 
 

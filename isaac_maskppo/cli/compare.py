@@ -16,7 +16,7 @@ from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.compare.names import variant_labels
 from isaac_maskppo.reports.compare.presentation import FILES, conclusion, tables, write_comparison
-from isaac_maskppo.reports.outputs import output_folder
+from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.tables import as_text
 from isaac_maskppo.training.config.building import task_class
 from isaac_maskppo.training.config.compose import Config, compose
@@ -59,8 +59,9 @@ def main(arguments: Sequence[str]) -> None:
     episodes = settings.episodes or first.budget.evaluated
     sees = isinstance(first.policy, NetworkPolicy)
     audited = min(episodes, first.budget.audited or AUDITED_EPISODES) if sees else 0
+    writer = Writer("compare", settings.overwrite, settings, list(runs))
     with ExitStack() as stack:
-        out = stack.enter_context(output_folder(settings.out, FILES, settings.overwrite)) if settings.out else None
+        out = stack.enter_context(output_folder(settings.out, FILES, writer)) if settings.out else None
         task = stack.enter_context(first.built_task(settings, episodes))
         figures = []
         for (path, checkpoint), inspection, variant in zip(runs.items(), inspections, variants):

@@ -19,7 +19,8 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.explain.evaluation import Moment, play, summarise
-from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.settings import FilmSettings
 from isaac_maskppo.training.ppo.description import how_trained
@@ -37,22 +38,20 @@ class EvalSettings(AnyPolicySettings, FilmSettings):
 
 def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("eval", EvalSettings, arguments, also=["test"])  # `train test=True`
-    checkpoint, script = invocation.checkpoint, (settings.policy or "").lower()
-    if script in SCRIPTS and settings.invert_mask:
+    if (script := (settings.policy or "").lower()) in SCRIPTS and settings.invert_mask:
         raise UserError(f"policy={script} has no mask to invert. Give a checkpoint.")
-    if not settings.out:
-        _evaluate(settings, invocation, Path("videos"))
-        return
-    out = user_path(settings.out).resolve()
-    if checkpoint and out == checkpoint.path.resolve():
-        raise UserError(f"out={out} would overwrite the checkpoint. Name a .json file.")
-    with output_file(settings.out, settings.overwrite) as draft:
-        write_json(draft, _evaluate(settings, invocation, out.parent / "videos"))
-
-
-def _evaluate(settings: EvalSettings, invocation: Invocation, videos: Path) -> Record:
-    checkpoint = invocation.checkpoint
     inspection = player_or_script(settings, invocation)
+    if not settings.out:
+        _evaluate(settings, invocation, inspection, Path("videos"))
+        return
+    writer = Writer("eval", settings.overwrite, settings, invocation.checkpoint and invocation.checkpoint.path)
+    videos = user_path(settings.out).resolve().parent / "videos"
+    with output_file(settings.out, writer) as draft:
+        write_json(draft, _evaluate(settings, invocation, inspection, videos))
+
+
+def _evaluate(settings: EvalSettings, invocation: Invocation, inspection: Inspection, videos: Path) -> Record:
+    checkpoint = invocation.checkpoint
     if settings.invert_mask:
         inspection = inverted(inspection)
     training = how_trained(checkpoint) if checkpoint else None

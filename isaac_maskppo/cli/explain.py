@@ -13,7 +13,7 @@ from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.options import PictureOptions
 from isaac_maskppo.inspector import load_inspection, run_explain
 from isaac_maskppo.models.policy import NetworkPolicy
-from isaac_maskppo.training.intent.fitted import FittedCritics
+from isaac_maskppo.training.intent.fitted import FittedCritics, critics_file
 from isaac_maskppo.utils.files import user_path
 
 
@@ -46,6 +46,8 @@ def main(arguments: Sequence[str]) -> None:
             policy = opened.policy
             if not isinstance(policy, NetworkPolicy) or not isinstance(opened.task, Branchable):
                 raise UserError("critics are for a grasping checkpoint on its task. Leave them out.")
-            critics = FittedCritics.load(user_path(settings.critics), policy.network)
+            file = critics_file(user_path(settings.critics))
+            settings.critics = str(file)  # the rest of its folder is no input
+            critics = FittedCritics.load(file, policy.network)
             intent = partial(critics.for_page, policy.network, opened.task.alternatives_with(settings.alternative))
         run_explain(opened, settings, settings.needed_out, against, intent)

@@ -13,7 +13,7 @@ from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import BARE, Record
 from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.models.policy import NetworkPolicy
-from isaac_maskppo.reports.outputs import output_file
+from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.loading import build_policy, open_checkpoint
@@ -56,7 +56,8 @@ def main(arguments: Sequence[str]) -> None:
             **load_config([f"checkpoint={settings.checkpoint}", *about_the_target]).config.values["task"],
             **trained,
         }
-    with output_file(settings.out, settings.overwrite) as draft:
+    writer = Writer("export", settings.overwrite, checkpoint.path, task)
+    with output_file(settings.out, writer) as draft:
         if settings.out.lower().endswith(".pth"):
             contents = _write_packed(checkpoint, task, draft)
         else:

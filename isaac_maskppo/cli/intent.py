@@ -29,7 +29,7 @@ from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
-from isaac_maskppo.reports.outputs import output_folder
+from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.pages import figure_files, save_figure
 from isaac_maskppo.reports.statewise import bar_charts
 from isaac_maskppo.training.config.building import build_task
@@ -104,7 +104,8 @@ def _of_planner(settings: IntentSettings, inspection: Inspection, checkpoint: Ch
     if list(train["statewise"]["groups"].values()) == [{"type": kind} for kind in range(1, 5)]:
         for action, allocation in zip(result["actions"], allocations):
             action["exact"] = task.exact_q(allocation, train["gamma"])
-    with output_folder(settings.out, ["intent.json", *figure_files("intent")], settings.overwrite, FIGURES) as out:
+    writer = Writer("intent", settings.overwrite, settings)
+    with output_folder(settings.out, ["intent.json", *figure_files("intent")], writer, FIGURES) as out:
         _present(out / "intent", result)
         write_json(out / "intent.json", {**result, "provenance": inspection.provenance(task, settings.seed)})
     print(f"Wrote {settings.out}/intent.png and intent.json")
@@ -130,8 +131,9 @@ def _of_grasper(
         files = ["intent.json", *([] if critics else ["critics.pth"]), *figure_files(*stems.values())]
         page_files = explanation_files(settings.episode or range(shown), settings.video)
         patterns = ["critics.pth", *FIGURES, *EPISODE_FILES]
-        inputs = [critics_file(user_path(settings.critics))] if settings.critics else []
-        with output_folder(settings.out, [*page_files, *files], settings.overwrite, patterns, inputs) as out:
+        settings.critics = settings.critics and str(critics_file(user_path(settings.critics)))  # not its whole folder
+        writer = Writer("intent", settings.overwrite, settings)
+        with output_folder(settings.out, [*page_files, *files], writer, patterns) as out:
             checks: Tree = {"simulator": task.backend}
             if critics is None:
                 started = time.monotonic()

@@ -10,7 +10,7 @@ from isaac_maskppo.cli.common import PlaySettings, inspection_of, read_command, 
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.reports.outputs import output_folder
+from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.quiz import CONDITIONS, write_quiz
 from isaac_maskppo.reports.quiz_scores import score_answers
 from isaac_maskppo.training.config.compose import compose
@@ -43,7 +43,9 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError("The quiz shows the agent as it was trained. Leave out invert_mask.")
     inspection = inspection_of(settings, invocation)
     episodes = settings.episodes or EPISODES_FOR_EACH_EXPLAINED * inspection.budget.explained
-    folder = output_folder(settings.out, ["key.json", *CONDITIONS.values()], settings.overwrite)
+    folder = output_folder(
+        settings.out, ["key.json", *CONDITIONS.values()], Writer("quiz", settings.overwrite, settings)
+    )
     with folder as out, inspection.opened(settings, episodes, GAME_STEPS) as opened:
         if not has_policy_mask(opened.agent):
             raise UserError("The quiz shows the policy mask, and this agent has none. Give a masked one.")

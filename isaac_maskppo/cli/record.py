@@ -12,7 +12,7 @@ from isaac_maskppo.cli.common import AnyPolicySettings, player_or_script, policy
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.collection import collect
 from isaac_maskppo.explain.evaluation import summarise
-from isaac_maskppo.reports.outputs import output_file, output_tree
+from isaac_maskppo.reports.outputs import Writer, output_file, output_tree
 from isaac_maskppo.reports.recording_files import LEROBOT_FOLDERS, lerobot_layout, write_lerobot, write_npz
 from isaac_maskppo.utils.importing import require
 from isaac_maskppo.utils.validation import any_case
@@ -40,7 +40,8 @@ def main(arguments: Sequence[str]) -> None:
     inspection = player_or_script(settings, invocation)
     episodes = settings.episodes or USUAL_EPISODES
     inspection.check_distinct(episodes)
-    claim = output_file(out, settings.overwrite) if is_npz else output_tree(out, LEROBOT_FOLDERS, settings.overwrite)
+    writer = Writer("record", settings.overwrite, settings)
+    claim = output_file(out, writer) if is_npz else output_tree(out, LEROBOT_FOLDERS, writer)
     with claim as draft, inspection.built_task(settings, episodes) as task:
         if not is_npz:
             print(f"Features: {', '.join(lerobot_layout(task))}.")

@@ -42,6 +42,7 @@ from isaac_maskppo.sources.environments.opening import TaskFactory, name_of, ope
 from isaac_maskppo.sources.environments.task import Segmentation
 from isaac_maskppo.sources.environments.wrappers import kept_as_they_are, unstacked_cameras, what_is_kept
 from isaac_maskppo.sources.recordings.fitting import Fit
+from isaac_maskppo.sources.recordings.media import PICTURES
 from isaac_maskppo.sources.recordings.recording import Recording, budget_of_store
 from isaac_maskppo.sources.recordings.stores import open_store
 from isaac_maskppo.utils.files import digest_of
@@ -96,6 +97,7 @@ class Inspection:
     own_pictures: Callable[[], Mapping[str, Tensor]] = dict  # inputs that it always had, and that a recording lacks
     channels: Channels | Mapping[str, Channels] | None = None  # the user's word for them, for all cameras or by name
     fit: Fit | None = None  # for a recording
+    recording: Path | None = None  # that it is `watching`
     lineage: Lineage | None = None
     typed: Sequence[str] | None = None  # the command's arguments. None in Python
     seed: int = 0
@@ -152,7 +154,8 @@ class Inspection:
             return recording
 
         factory = TaskFactory(path.name, budget_of_store(store), build)
-        return replace(self, env=factory, segmentation=None, departures=None, channels=kinds or self.channels)
+        channels = kinds or self.channels
+        return replace(self, env=factory, recording=path, segmentation=None, departures=None, channels=channels)
 
     def on(self, task: Task, seed: int = 0) -> Inspection:
         """A copy that plays the held-out episodes of `seed` on a task that is already built, and stays the caller's."""
@@ -220,6 +223,12 @@ class Inspection:
 
     def _told(self, camera: str) -> Channels | None:
         return self.channels.get(camera) if isinstance(self.channels, Mapping) else self.channels
+
+    @property
+    def inputs(self) -> list[object]:
+        """Whatever may name a file that it reads, for a `Writer`."""
+        frames = [one for one in self.recording.glob("*") if one.suffix.lower() in PICTURES] if self.recording else []
+        return [self.given, self.recording, frames, getattr(self.env, "cfg", None)]
 
     @property
     def task_name(self) -> str:

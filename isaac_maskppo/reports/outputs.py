@@ -1,14 +1,16 @@
 """Where a command writes. It fills a hidden draft folder, whose files take their places only when all are done.
 
-A file is replaced only if it is empty, if its digest is the one in the folder's ledger, or with `overwrite`.
+A command replaces or removes only files that the folder's ledger says it wrote itself. With `overwrite` it replaces
+others too. It never touches one of its inputs.
 """
 
 from __future__ import annotations
 
-import json
+import os
 import secrets
 import shutil
-from contextlib import ExitStack, contextmanager
+import sys
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -22,63 +24,106 @@ from isaac_maskppo.utils.files import (
     uninterrupted,
     user_path,
     writable_folder,
-    write_json,
 )
+from isaac_maskppo.utils.ledger import LEDGER, LEDGER_LOCK, Ledger, locked_ledger
+from isaac_maskppo.utils.validation import Settings
 
-LEDGER = ".maskppo.json"  # the digest of each file that a command wrote in this folder
-LEDGER_LOCK = ".maskppo.lock"
+
+class Writer:
+    """A command, and what it reads.
+
+    `inputs` are paths, texts and settings, nested in any way. Whatever names a file or folder in them is an input, so
+    a new setting needs no care. Of a folder, every file is an input but those that this command wrote there.
+    """
+
+    def __init__(self, command: str, overwrite: bool, *inputs: object) -> None:
+        self.command = command
+        self.overwrite = overwrite
+        self._inputs = {identity: path for path in _paths_in(inputs) if (identity := _identity(path))}
+
+    def check(self, folder: Path, names: Iterable[str]) -> None:
+        """Refuses if it may not write those files."""
+        ledger = Ledger(folder)
+        for name in names:
+            path = folder / name
+            if path.is_dir():
+                raise UserError(f"{path} is a folder, and a file of that name is to be written. Choose another out.")
+            if name in (LEDGER, LEDGER_LOCK):
+                raise UserError(f"{path} is where commands record what they wrote. Choose another out.")
+            if not path.is_file() or not path.stat().st_size or self.owns(ledger, name):
+                continue
+            if self.reads(path):
+                raise UserError(f"{path} is an input of this command, which would overwrite it. Choose another out.")
+            if not self.overwrite:
+                other = ledger.writer_of(name)
+                why = f"`{other}` wrote it" if other else "this command did not write it, or it has been edited since"
+                raise UserError(f"{path} exists, and {why}. Choose another out, or add overwrite=true.")
+
+    def owns(self, ledger: Ledger, name: str) -> bool:
+        """Whether that is its own earlier output, unedited, and not named as an input."""
+        return _identity(ledger.folder / name) not in self._inputs and ledger.writer_of(name) == self.command
+
+    def reads(self, path: Path) -> bool:
+        """Whether it is an input, or lies in one."""
+        return any(_identity(one) in self._inputs for one in (path, *path.resolve().parents))
+
+    def reads_inside(self, folder: Path) -> bool:
+        return any(folder in path.resolve().parents for path in self._inputs.values())
 
 
 @contextmanager
-def output_file(out: str | Path, overwrite: bool) -> Iterator[Path]:
+def output_file(out: str | Path, writer: Writer) -> Iterator[Path]:
     """Gives the draft of that file."""
     path = user_path(out)
     if path.exists() and not path.is_file():
         raise UserError(f"out={out} is a folder or a device. Name a file.")
     path = path.resolve()  # so that a link is written through, not replaced
-    with output_folder(path.parent, [path.name], overwrite) as draft:
+    with output_folder(path.parent, [path.name], writer) as draft:
         yield draft / path.name
 
 
 @contextmanager
 def output_folder(
-    out: str | Path | None,
-    names: Sequence[str],
-    overwrite: bool,
-    patterns: Collection[str] = (),
-    inputs: Collection[Path] = (),
+    out: str | Path | None, names: Sequence[str], writer: Writer, patterns: Collection[str] = ()
 ) -> Iterator[Path]:
     """Gives the draft folder. Different commands may share `out`, even at once.
 
-    `names` are the files that may be written. The first stands for the command, and appears last. `patterns` match
-    those that it writes under other settings. An earlier run's files are removed, unless edited or among `inputs`.
+    `names` are the files that may be written, of which the first appears last. `patterns` match those that the
+    command writes under other settings. Of both, those that it `owns` are removed.
     """
-    folder = check_folder(out, (), overwrite)
+    folder = check_folder(out, (), writer)
     with _draft_of(folder / names[0]) as draft:
-        _check_replaceable(folder, names, overwrite)
+        writer.check(folder, names)
         try:
             yield draft
         except UserError as error:
             error.args = (str(error).replace(str(draft), str(folder)),)
             raise
-        earlier = {*(folder / name for name in names), *(path for one in patterns for path in folder.glob(one))}
-        read = {path.resolve() for path in inputs}
-        unread = [path for path in earlier if path.resolve() not in read]
-        _publish(draft, folder, names[0], unread, overwrite)
+        earlier = {*names, *(path.relative_to(folder).as_posix() for one in patterns for path in folder.glob(one))}
+        _publish(draft, folder, names[0], earlier, writer)
 
 
 @contextmanager
-def output_tree(out: str | Path, entries: Collection[str], overwrite: bool) -> Iterator[Path]:
-    """Gives a path for the draft of a whole folder. With `overwrite` it replaces one that holds only such `entries`."""
+def output_tree(out: str | Path, entries: Sequence[str], writer: Writer) -> Iterator[Path]:
+    """Gives a path for the draft of a whole folder, which has the first of `entries` and may have the others.
+
+    With `overwrite` it replaces a folder like that.
+    """
     folder = user_path(out).resolve()
 
     def check_replaceable() -> None:
         if folder.is_file():
             raise UserError(f"out={out} is a file. Name a folder.")
         held = {path.name for path in folder.iterdir()} if folder.exists() else set()
-        if others := held - set(entries):
+        if not held:
+            return
+        if others := held - set(entries) if entries[0] in held else held:
             raise UserError(f"{out} holds other files, such as {min(others)}. Name a new folder.")
-        if held and not overwrite:
+        if writer.reads(folder) or writer.reads_inside(folder):
+            raise UserError(f"{out} holds an input of this command. Name a new folder.")
+        for ledger in folder.rglob(LEDGER):
+            raise UserError(f"{ledger.parent} holds another command's files. Name a new folder.")
+        if not writer.overwrite:
             raise UserError(f"{out} is not empty. Choose another out, or add overwrite=true.")
 
     check_replaceable()
@@ -96,12 +141,12 @@ def output_tree(out: str | Path, entries: Collection[str], overwrite: bool) -> I
             (draft / "new").rename(folder)
 
 
-def check_folder(out: str | Path | None, names: Sequence[str], overwrite: bool) -> Path:
+def check_folder(out: str | Path | None, names: Sequence[str], writer: Writer) -> Path:
     """Creates the folder `out`, and refuses one in which those files could not be written."""
     if not out:
         raise UserError("Say where to write: out=DIR.")
     folder = writable_folder(user_path(out))
-    _check_replaceable(folder, names, overwrite)
+    writer.check(folder, names)
     return folder
 
 
@@ -119,49 +164,44 @@ def _draft_of(path: Path) -> Iterator[Path]:
         yield writable_folder(drafts / secrets.token_hex(4))
 
 
-def _publish(draft: Path, folder: Path, main: str, earlier: Iterable[Path], overwrite: bool) -> None:
-    new = {path.name: digest_of(path) for path in draft.iterdir() if path.name != LEDGER}
-    with locked(folder / LEDGER_LOCK), uninterrupted():
+def _publish(draft: Path, folder: Path, main: str, earlier: Iterable[str], writer: Writer) -> None:
+    files = (path for path in draft.rglob("*") if path.is_file() and path.name != LEDGER)
+    new = {path.relative_to(draft).as_posix(): digest_of(path) for path in files}
+    with locked_ledger(folder) as ledger:
         try:
-            _check_replaceable(folder, new, overwrite)
+            writer.check(folder, new)
         except UserError as error:
             kept = draft.rename(folder / f"results_{draft.name}")
             raise UserError(f"{error} It changed while the command ran, whose results are in {kept}.") from None
-        ledger = _read_ledger(folder)
-        old = {path.name for path in earlier if _is_recorded(path, ledger)} | set(new)
-        # With both digests recorded, a kill at any point below leaves nothing that the next run would refuse.
-        either = {name: f"{ledger.get(name, '')} {digest}" for name, digest in new.items()}
-        write_json(folder / LEDGER, {**ledger, **either})
-        if len(old) > 1:  # a single file is replaced in one step
-            for name in sorted(old, key=lambda name: name != main):
-                (folder / name).unlink(missing_ok=True)
-        for name in sorted(new, key=lambda name: name == main):
-            (draft / name).replace(folder / name)
-        others = {name: digest for name, digest in ledger.items() if name not in old}
-        write_json(folder / LEDGER, {**others, **new})
+        old = {name for name in earlier if writer.owns(ledger, name)} | set(new)
+        with ledger.recording(writer.command, new, removed=old):
+            if len(old) > 1:  # a single file is replaced in one step
+                for name in sorted(old, key=lambda name: name != main):
+                    (folder / name).unlink(missing_ok=True)
+            for name in sorted(new, key=lambda name: name == main):
+                (folder / name).parent.mkdir(exist_ok=True)
+                (draft / name).replace(folder / name)
 
 
-def _check_replaceable(folder: Path, names: Iterable[str], overwrite: bool) -> None:
-    ledger = _read_ledger(folder)
-    for path in (folder / name for name in names):
-        if path.is_dir():
-            raise UserError(f"{path} is a folder, and a file of that name is to be written. Choose another out.")
-        if overwrite or not path.is_file() or not path.stat().st_size or _is_recorded(path, ledger):
-            continue
-        raise UserError(
-            f"{path} exists, and this command did not write it, or it has been edited since. Choose another out, or "
-            "add overwrite=true."
-        )
+def _paths_in(value: object) -> Iterator[Path]:
+    """Every path that it could mean. Most do not exist."""
+    if isinstance(value, Settings):
+        value = {key: one for key, one in value if key not in ("out", "run_dir")}
+    if isinstance(value, (Mapping, list, tuple)):
+        for one in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths_in(one)
+    elif isinstance(value, (str, Path)):
+        prefix, colon, rest = str(value).partition(":")  # as in sb3:FILE and MODULE:NAME
+        module = getattr(sys.modules.get(prefix), "__file__", None) if colon else None
+        for text in filter(None, (str(value), rest, module)):
+            path = Path(os.path.expanduser(text))
+            is_run = os.path.isfile(path / "nn/last.pth")  # results may go beside its checkpoints
+            yield from (path / "nn/last.pth", path / "metrics.jsonl") if is_run else (path,)
 
 
-def _is_recorded(path: Path, ledger: Mapping[str, object]) -> bool:
-    return path.name in ledger and path.is_file() and digest_of(path) in str(ledger[path.name]).split()
-
-
-def _read_ledger(folder: Path) -> dict[str, object]:
-    """One that is missing or damaged vouches for nothing."""
-    try:
-        contents = json.loads((folder / LEDGER).read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return contents if isinstance(contents, dict) else {}
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same through any link, and for any spelling. None if there is no such file."""
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return None

@@ -16,11 +16,12 @@ from helpers import maskppo, read_json
 from isaac_maskppo import UserError
 from isaac_maskppo.cli import intent
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
-from isaac_maskppo.reports.outputs import LEDGER, output_file, output_folder
-from isaac_maskppo.utils.files import digest_of
+from isaac_maskppo.reports.outputs import Writer, output_file, output_folder
+from isaac_maskppo.utils.ledger import LEDGER
 
 FORK = multiprocessing.get_context("fork")
 CHANGES = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")  # Python's audit events
+EXPLAIN = Writer("explain", False)
 MINE = {"notes.txt": "mine", "episode_99.png": "mine too"}
 
 
@@ -28,9 +29,9 @@ def contents(folder):
     return {path.name: path.read_text() for path in folder.iterdir() if path.name != LEDGER}
 
 
-def write(folder, text, episodes=(), **options):
+def write(folder, text, episodes=(), inputs=()):
     names = ["page", *(f"episode_{number}.png" for number in episodes)]
-    with output_folder(folder, names, False, ["episode_*.png"], **options) as draft:
+    with output_folder(folder, names, Writer("explain", False, inputs), ["episode_*.png"]) as draft:
         for name in names:
             (draft / name).write_text(text)
     return dict.fromkeys(names, text)
@@ -67,7 +68,7 @@ def in_a_child(work, folder, stop_at=None, stop=signal.SIGKILL):
 def test_an_earlier_runs_files_go_unless_they_are_edited_read_or_another_commands(tmp_path):
     add_my_files(tmp_path)
     write(tmp_path, "old", range(4))
-    with output_file(tmp_path / "eval.json", False) as draft:
+    with output_file(tmp_path / "eval.json", Writer("eval", False)) as draft:
         draft.write_text("another's")
     (tmp_path / "episode_1.png").write_text("edited")
     new = write(tmp_path, "new", [0], inputs=[tmp_path / "episode_2.png"])
@@ -75,16 +76,9 @@ def test_an_earlier_runs_files_go_unless_they_are_edited_read_or_another_command
     assert contents(tmp_path) == {**MINE, **kept, **new}
 
 
-def test_the_ledger_of_an_earlier_release_holds(tmp_path):
-    for name in ("page", "episode_5.png"):
-        (tmp_path / name).write_text("old")
-    (tmp_path / LEDGER).write_text(json.dumps({path.name: digest_of(path) for path in tmp_path.iterdir()}))
-    assert write(tmp_path, "new") == contents(tmp_path)
-
-
 def test_a_failure_leaves_the_earlier_output_and_names_the_real_file(tmp_path):
     old = write(tmp_path, "old", [0])
-    with pytest.raises(UserError) as failure, output_folder(tmp_path, list(old), False) as draft:
+    with pytest.raises(UserError) as failure, output_folder(tmp_path, list(old), EXPLAIN) as draft:
         (draft / "page").write_text("new")
         raise UserError(f"Cannot write {draft / 'episode_0.png'}")
     assert contents(tmp_path) == old and str(failure.value) == f"Cannot write {tmp_path / 'episode_0.png'}"
@@ -92,7 +86,7 @@ def test_a_failure_leaves_the_earlier_output_and_names_the_real_file(tmp_path):
 
 def test_a_file_edited_meanwhile_stays_and_so_do_the_results(tmp_path):
     write(tmp_path, "old")
-    with pytest.raises(UserError, match="results are in"), output_folder(tmp_path, ["page"], False) as draft:
+    with pytest.raises(UserError, match="results are in"), output_folder(tmp_path, ["page"], EXPLAIN) as draft:
         (draft / "page").write_text("new")
         (tmp_path / "page").write_text("edited")
     (results,) = tmp_path.glob("results_*")
@@ -100,7 +94,7 @@ def test_a_file_edited_meanwhile_stays_and_so_do_the_results(tmp_path):
 
 
 def test_a_second_writer_of_the_same_output_is_refused_and_harms_nothing(tmp_path, refused):
-    with output_folder(tmp_path, ["index.html"], False) as draft:
+    with output_folder(tmp_path, ["index.html"], EXPLAIN) as draft:
         (draft / "index.html").write_text("first")
         assert "Another command is writing" in refused("explain", "checkpoint=pretrained-ppo", "episodes=1", "out=.")
     assert contents(tmp_path) == {"index.html": "first"}
@@ -108,7 +102,7 @@ def test_a_second_writer_of_the_same_output_is_refused_and_harms_nothing(tmp_pat
 
 def test_writers_of_different_files_share_a_folder_and_its_ledger(tmp_path):
     def write_one(name):
-        with output_file(tmp_path / name, False) as draft:
+        with output_file(tmp_path / name, EXPLAIN) as draft:
             draft.write_text(name)
 
     names = [f"{number}.json" for number in range(24)]

@@ -12,7 +12,7 @@ import isaac_maskppo
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.contracts.observation import Camera
 from isaac_maskppo.policies.lerobot.chunks import Chunking
-from isaac_maskppo.reports.outputs import output_tree
+from isaac_maskppo.reports.outputs import Writer, output_tree
 from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.sources.recordings.stores import open_store
@@ -104,7 +104,7 @@ def test_record_says_what_is_wrong_before_it_plays(refused):
 
 def test_a_dataset_replaces_only_a_dataset_and_only_when_told(tmp_path):
     def write(text, overwrite):
-        with output_tree(tmp_path / "out", ["meta"], overwrite) as draft:
+        with output_tree(tmp_path / "out", ["meta"], Writer("record", overwrite)) as draft:
             (draft / "meta").mkdir(parents=True)
             (draft / "meta/info").write_text(text)
 

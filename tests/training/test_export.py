@@ -113,7 +113,7 @@ def test_a_packed_checkpoint_opens_after_its_meshes_have_gone(tmp_path, monkeypa
     maskppo("train", *TINY, "max_iterations=1", *pool, "run_dir=pooled")
     for run in ("run", "pooled", "pooled"):  # its own output may be replaced
         maskppo("export", f"checkpoint={run}", f"out={run}.pth")
-    assert "did not write it" in refused("export", "checkpoint=run", "out=run/nn/last.pth")
+    assert "is an input" in refused("export", "checkpoint=run", "out=run/nn/last.pth")
     shutil.rmtree(tmp_path / "scans")
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "another machine")
     assert "bar.obj" in refused("eval", "checkpoint=run", "episodes=1")

@@ -51,9 +51,9 @@ def test_a_single_file_is_replaced_only_if_it_is_the_commands_own(tmp_path, refu
     maskppo("train", *OUTAGE, "run_dir=run")
     for name in ("nn/best.pth", "eval.json", "config.yaml"):
         before = (tmp_path / "run" / name).read_bytes()
-        assert "did not write" in refused("eval", "checkpoint=run", f"out=run/{name}")
+        assert "Choose another out" in refused("eval", "checkpoint=run", f"out=run/{name}")
         assert (tmp_path / "run" / name).read_bytes() == before
-    assert "the checkpoint" in refused("eval", "checkpoint=run", "out=run/nn/last.pth", "overwrite=true")
+    assert "is an input" in refused("eval", "checkpoint=run", "out=run/nn/last.pth", "overwrite=true")
     long_name = "x" * 245 + ".json"
     for episodes in (1, 2):
         maskppo("eval", "checkpoint=run", f"episodes={episodes}", f"out={long_name}")
