@@ -119,7 +119,7 @@ def test_agents_from_before_the_move_play_the_same_actions(before_the_move, monk
 
 def test_critics_and_a_packed_checkpoint_from_before_the_move_open(before_the_move, monkeypatch, tmp_path):
     monkeypatch.chdir(before_the_move)
-    maskppo("explain", "checkpoint=grasp", "critics=out", "episodes=1", "methods=mask", "out=out")
+    maskppo("explain", "checkpoint=grasp", "critics=out", "episodes=1", "methods=mask", "out=out", "overwrite=true")
     assert "By final outcome" in (before_the_move / "out/index.html").read_text()
     maskppo("train", "checkpoint=packed.pth", "max_steps=48", f"run_dir={tmp_path}")
     assert logged(tmp_path)[-1]["step"] == 48 and list(tmp_path.glob("packed/*/target/photo.png"))
