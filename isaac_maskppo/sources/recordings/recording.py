@@ -122,6 +122,13 @@ class Recording(ScoredByReturn):
                         labels = row.pop() if self._sources.labels else None
                         yield Row(episode, step, self._observation(episode, row), action, labels)
 
+    def numbers(self, name: str, episodes: Sequence[int]) -> np.ndarray:
+        """(frames, width): every row of one vector input, or of `ACTION`, in those episodes. No picture is decoded."""
+        assert self._store.episodes is not None, "footage has only pictures"
+        source = self._store.columns[ACTION] if name == ACTION else self._sources.inputs[name]
+        frames = [frame for episode in episodes for frame in self._store.episodes[episode]]
+        return np.array([row.flatten() for row in source.read(frames)])
+
     def begin_evaluation(self, seed: int, episodes: int) -> None:
         self._episodes = episodes
 
