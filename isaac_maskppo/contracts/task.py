@@ -208,6 +208,13 @@ class Numbered(Protocol):
 
 
 @runtime_checkable
+class Pausing(Protocol):
+    """A task that stops stepping an environment once it has no episode left, so that it needs no action there."""
+
+    pauses: bool
+
+
+@runtime_checkable
 class Recorded(Protocol):
     """Its observations do not depend on the actions, so it has no score."""
 

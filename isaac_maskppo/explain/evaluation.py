@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Maps, Policy, PolicyOutput
 from isaac_maskppo.contracts.observation import Memory, Observation, Record
-from isaac_maskppo.contracts.task import Branchable, Budget, Intervention, Result, Task
+from isaac_maskppo.contracts.task import Branchable, Budget, Intervention, Pausing, Recorded, Result, Task
 from isaac_maskppo.utils.player import Player
 
 EVALUATION_SEED = 42  # at the end of training, whatever the run's own seed, so that runs can be compared
@@ -52,9 +52,11 @@ def episodes_of(
     waiting = torch.zeros(task.num_envs, dtype=torch.bool)
     # Laying out episodes that nobody will play would take a good part of a short comparison's time.
     last_round = task.replaying if episodes <= task.num_envs and isinstance(task, Branchable) else nullcontext
+    # Elsewhere every environment moves at every step, and may be a robot, so the policy chooses for all of them.
+    ignores_idle_rows = isinstance(task, (Pausing, Recorded))
     while episode.min() < episodes:
         counted = (episode < episodes) & ~waiting
-        if player:  # one long game should not cost a hundred
+        if player and ignores_idle_rows:  # one long game should not cost a hundred
             player.playing = None if counted.all() else counted.nonzero().flatten()
         obs = edit(obs, time) if edit else obs
         state = player.state if player else None

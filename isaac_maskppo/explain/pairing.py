@@ -12,6 +12,7 @@ from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.observation import Observation, named
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.sources.environments.opening import may_be_hardware
 
 EPISODES = 4
 MOST_REPLAYS = 16
@@ -51,7 +52,7 @@ class Replay:
         """It remembers nothing of an episode."""
 
     def watch(self, moment: Moment) -> None:
-        if _checksums(moment) != next(self._sights):
+        if _checksums(moment) != next(self._sights, None):
             raise _Strayed
 
 
@@ -78,8 +79,10 @@ def repeats(inspection: Inspection, trail: Trail) -> bool:
 
 def repeats_once(inspection: Inspection, trail: Trail) -> bool:
     replay = Replay(trail)
+    # Old actions may not suit where a robot is now, so there the policy plays again.
+    policy = None if may_be_hardware(inspection.env, inspection.task) else replay
     try:
-        return [record["score"] for record in inspection.play(EPISODES, replay, replay.watch)] == trail.scores
+        return [record["score"] for record in inspection.play(EPISODES, policy, replay.watch)] == trail.scores
     except _Strayed:
         return False
 

@@ -52,6 +52,7 @@ class Atari:
     summarise, describe = staticmethod(results.summarise), staticmethod(results.describe)
     on_ending: Callable[[], None] | None = None
     first_episode = 0
+    pauses = True
 
     def __init__(
         self, cfg: Mapping[str, object], rl_device: str = "auto", headless: bool = True, **unused: object

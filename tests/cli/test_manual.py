@@ -121,7 +121,7 @@ def test_its_commands_run_and_every_key_in_them_has_an_effect(page, tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    "instead", [{}, {"model": "'agent.onnx'"}, {"env": "'robot.mp4'"}], ids=["sb3", "onnx", "video"]
+    "instead", [{}, {"model": "'agent.onnx'"}, {"make_env": "'robot.mp4'"}], ids=["sb3", "onnx", "video"]
 )
 def test_the_readmes_ten_lines_inspect_a_model_an_onnx_file_and_a_video(instead, tmp_path, monkeypatch):
     pytest.importorskip("minigrid"), pytest.importorskip("stable_baselines3")
@@ -135,10 +135,10 @@ def test_the_readmes_ten_lines_inspect_a_model_an_onnx_file_and_a_video(instead,
         torch.onnx.export(
             Logits(names["model"].policy).eval(), (torch.zeros(1, 3, 84, 84),), "agent.onnx", verbose=False
         )
-    write_film(tmp_path / "robot.mp4", [names["env"].reset(seed=seed)[0] for seed in range(10)], 0.2)
-    arguments = ", ".join(instead.get(name, name) for name in ("model", "env"))
-    small = "game_steps=10, frames=3, methods=['occlusion']" + ", episodes=2" * ("env" not in instead)
-    exec("inspector = " + inspecting.replace("model, env", arguments).replace('mine")', f'mine", {small})'), names)
+    write_film(tmp_path / "robot.mp4", [names["make_env"]().reset(seed=seed)[0] for seed in range(10)], 0.2)
+    arguments = ", ".join(instead.get(name, name) for name in ("model", "make_env"))
+    small = "game_steps=10, frames=3, methods=['occlusion']" + ", episodes=2" * ("make_env" not in instead)
+    exec("inspector = " + inspecting.replace("model, make_env", arguments).replace('mine")', f'mine", {small})'), names)
     assert (tmp_path / "out/mine/index.html").exists() and "occlusion" in read_json("out/mine/audit.json")["methods"]
 
 

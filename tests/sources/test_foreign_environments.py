@@ -130,7 +130,7 @@ def test_a_drifting_score_supports_no_map_that_knows_nothing():
     assert verdict["outcome"] != "holds"
 
 
-def test_a_users_own_curriculum_does_not_advance():
+def test_copies_that_were_asked_for_leave_a_users_own_curriculum_where_it_was():
     env = Curriculum()
-    Inspector(sees_red, env).shortcuts(episodes=8, factors=["blur"])
+    Inspector(sees_red, env).shortcuts(episodes=8, factors=["blur"], num_envs=8)
     assert env.episodes == 0

@@ -145,7 +145,7 @@ def test_the_checker_names_a_fault(task, complaint):
 
 
 def test_the_checker_passes_sound_tasks_and_lists_their_abilities():
-    assert check_task(Patch()) == ["Scripted", "Watchable"]
+    assert check_task(Patch(), random_actions=True) == ["Scripted", "Watchable"]
     assert len(check_task(isaac_maskppo.make(num_envs=2))) == 8
 
 

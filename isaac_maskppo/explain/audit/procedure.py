@@ -26,6 +26,7 @@ from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions, PlayOptions
 from isaac_maskppo.explain.trials import BLOCK, Trials
+from isaac_maskppo.sources.environments.opening import may_be_hardware
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.validation import any_case, one_or_many
 from isaac_maskppo.utils.wording import counted
@@ -188,6 +189,8 @@ def _impossible(inspection: Inspection, methods: Sequence[Method], wanted: Seque
         reasons["inversion"] = "no policy mask is being audited"
     elif isinstance(task, Recorded):
         reasons["inversion"] = "a recording has no score"
+    elif may_be_hardware(inspection.env, inspection.task):
+        reasons["inversion"] = "an altered policy is never played on your own environment: give an id or a function"
     if "randomisation" in wanted and not has_ability(inspection.agent, Weighted):
         reasons["randomisation"] = "this policy's weights are out of reach"
     if not isinstance(task, Editable):

@@ -11,11 +11,11 @@ from gymnasium import spaces
 from torch import Tensor
 
 from isaac_maskppo.contracts import task as contracts
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import Observation, cameras_of, count_of, each, named, spaces_by_name
 from isaac_maskppo.contracts.task import Info, Result, Task
 from isaac_maskppo.sources.environments.actions import packed
-from isaac_maskppo.sources.environments.opening import open_task
+from isaac_maskppo.sources.environments.opening import may_be_hardware, open_task
 from isaac_maskppo.utils.arrays import as_observation
 
 MEMBERS = (
@@ -26,8 +26,10 @@ ABILITIES = ("Scripted", "Watchable", "Narrated", "Segmented", "Editable", "Vari
 MOST_STEPS = 10_000
 
 
-def check_task(task: object) -> list[str]:
-    """Plays two episodes of `task`, which may be anything that `Inspector` takes as an environment.
+def check_task(task: object, random_actions: bool = False) -> list[str]:
+    """Checks `task`, which may be anything that `Inspector` takes as an environment, in two episodes of random play.
+
+    An object of yours may drive hardware, so it is only reset unless you allow `random_actions`.
 
     Returns the names of its abilities, such as `Segmented`. The first fault that it finds is a `UserError`.
     """
@@ -38,27 +40,39 @@ def check_task(task: object) -> list[str]:
     opened = open_task(task, 2, None, None)
     if not cameras_of(opened.observation_space):
         raise UserError(f"The observation, {opened.observation_space}, holds no picture, so there is nothing to map.")
-    start, record = _first_episode(opened)
-    again = named(_first_episode(opened)[0])
-    if not all(torch.equal(part, again[name]) for name, part in named(start).items()):
+    first, again = (named(each(torch.clone, _start(opened))) for _ in range(2))
+    if not all(torch.equal(part, again[name]) for name, part in first.items()):
         raise UserError("One seed gives two different starts, so episodes cannot be paired. Draw only from the seed.")
-    if not isinstance(record.get("score"), (int, float)) or not np.isfinite(record["score"]):
-        raise UserError(f"episode_record gave {record}. It needs a finite `score`.")
-    summary = opened.summarise([record, record])
-    try:
-        json.dumps(summary, allow_nan=False)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"What summarise gives cannot go into JSON: {error}.") from None
-    opened.describe(summary)
+    if random_actions or not may_be_hardware(task, opened):
+        _check_result(opened, _first_episode(opened))
+        if not all(torch.equal(part, first[name]) for name, part in named(_start(opened)).items()):
+            raise UserError("After an episode, the same seed gives another start. Let reset undo all that step does.")
+    else:
+        warn("step was not checked, since this may drive hardware. If it is a simulator, pass random_actions=True.")
     if opened is not task:
         opened.close()
     return [name for name in ABILITIES if isinstance(opened, getattr(contracts, name))]
 
 
-def _first_episode(task: Task) -> tuple[Observation, Result]:
+def _check_result(task: Task, record: Result) -> None:
+    if not isinstance(record.get("score"), (int, float)) or not np.isfinite(record["score"]):
+        raise UserError(f"episode_record gave {record}. It needs a finite `score`.")
+    summary = task.summarise([record, record])
+    try:
+        json.dumps(summary, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"What summarise gives cannot go into JSON: {error}.") from None
+    task.describe(summary)
+
+
+def _start(task: Task) -> Observation:
     task.begin_evaluation(0, task.num_envs)
-    obs = _checked(task, task.reset(), "reset")
-    start = each(torch.clone, obs)
+    return _checked(task, task.reset(), "reset")
+
+
+def _first_episode(task: Task) -> Result:
+    """Plays at random until an episode ends, and checks each step."""
+    obs = _start(task)
     for _ in range(MOST_STEPS):
         before, kept = obs, each(torch.clone, obs)
         answer = task.step(_random_actions(task))
@@ -71,7 +85,7 @@ def _first_episode(task: Task) -> tuple[Observation, Result]:
         if not all(torch.equal(part, named(before)[name]) for name, part in named(kept).items()):
             raise UserError("step overwrote the observation that it gave before. Return a new tensor each time.")
         if record := _first_record(task, done, info):
-            return start, record
+            return record
     raise UserError(f"No episode ended in {MOST_STEPS:,} random steps. Give the task a time limit.")
 
 

@@ -84,7 +84,7 @@ class IsaacLabVector(InRounds):
         self, env: gymnasium.Env, seed: int, step_limit: int, segmentation: Segmentation | None, owned: bool = False
     ) -> None:
         """If it is `owned`, this closes it."""
-        self._env, self._owned = env, owned
+        self._env, self.borrowed = env, not owned
         self._lab = lab = cast("DirectRLEnv", env.unwrapped)
         if not hasattr(lab, "single_action_space"):
             raise UserError("This Isaac Lab environment has several agents. Use its multi_agent_to_single_agent.")
@@ -100,7 +100,7 @@ class IsaacLabVector(InRounds):
         )
 
     def close(self) -> None:
-        if self._owned:
+        if not self.borrowed:
             self._env.close()
 
     def _masks(self) -> object:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
+import gc
 from typing import Callable, Mapping, NamedTuple, Optional, Sequence, Union, cast
 
 import gymnasium
 from gymnasium.utils.env_checker import data_equivalence
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.task import Budget, Task
+from isaac_maskppo.contracts.task import Branchable, Budget, Numbered, Task
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector, is_isaac_lab, is_isaac_lab_id, make_isaac_lab
-from isaac_maskppo.sources.environments.task import Segmentation, SeparateEnvironments
+from isaac_maskppo.sources.environments.task import EnvironmentTask, Segmentation, SeparateEnvironments
 from isaac_maskppo.sources.environments.vector import GymnasiumVector, Sb3VecEnv, Sb3Vector
 from isaac_maskppo.utils.importing import import_module, import_name
 
@@ -65,10 +66,14 @@ def _wrapped(env: gymnasium.Env, wrapper: Mapping[str, object]) -> gymnasium.Env
     return cast(Callable[..., gymnasium.Env], import_name(str(arguments.pop("_target_"))))(env, **arguments)
 
 
-def open_task(env: object, num_envs: int, step_limit: int | None, segmentation: Segmentation | None) -> Task:
-    """`env` as a task of `num_envs` environments, whose episodes end after `step_limit` steps at most.
+def open_task(
+    env: object, num_envs: int, step_limit: int | None, segmentation: Segmentation | None, may_copy: bool = False
+) -> Task:
+    """Opens `env` as a task of up to `num_envs` environments, whose episodes end after `step_limit` steps at most.
 
-    A vector environment, or a task of ours, has its own number of environments. A new kind is one more case here.
+    An id or a function gives as many as are wanted. An environment object may drive hardware, so it is played alone
+    and never closed, unless `may_copy` says that the user asked for more. A vector environment or a task has its own
+    number of environments.
     """
     if isinstance(env, TaskFactory):
         return env.build(num_envs, step_limit)
@@ -86,22 +91,49 @@ def open_task(env: object, num_envs: int, step_limit: int | None, segmentation: 
     if isinstance(env, str) and is_isaac_lab_id(env):
         return IsaacLabVector(make_isaac_lab(env, num_envs), *terms, owned=True)
     if isinstance(env, gymnasium.Env):
-        copies = _copies(env, num_envs) if num_envs > 1 else []  # so that a curriculum in the original stays as it is
-        return SeparateEnvironments(copies or [env], *terms, borrowed=0 if copies else 1)
+        copies = _copies(env, num_envs) if may_copy and num_envs > 1 else []
+        return SeparateEnvironments(copies or [env], *terms, borrowed=not copies)
     if isinstance(env, str):
         return SeparateEnvironments([make_env(env) for _ in range(num_envs)], *terms)
-    if callable(env) and isinstance(first := env(), gymnasium.Env):
-        if is_isaac_lab(first):
-            return IsaacLabVector(first, *terms, owned=True)
-        return SeparateEnvironments([first, *(env() for _ in range(num_envs - 1))], *terms)
+    if callable(env) and (made := _made_by(env, num_envs)):
+        envs, borrowed = made
+        if is_isaac_lab(envs[0]):
+            return IsaacLabVector(envs[0], *terms, owned=not borrowed)
+        return SeparateEnvironments(envs, *terms, borrowed=borrowed)
     raise UserError(
         f"A {type(env).__name__} is not an environment. Give a Gymnasium id, environment or vector environment, a "
         "function that makes one, or a recording's path."
     )
 
 
+def may_be_hardware(env: object, task: Task) -> bool:
+    """Whether `task`, opened from `env`, plays an object of the user's that is not known to be a simulator."""
+    if isinstance(task, EnvironmentTask) and task is not env:
+        return task.borrowed
+    return task is env and not isinstance(task, (Branchable, Numbered))
+
+
+def _made_by(function: Callable[[], object], count: int) -> tuple[list[gymnasium.Env], bool] | None:
+    """Calls `function` for up to `count` environments, and says whether they are borrowed. None if it makes none.
+
+    A function such as `lambda: robot`, or `lambda: Wrapper(robot)`, only hands over an object that the user holds.
+    That is played alone, and is not ours to close.
+    """
+    existing = [one for one in gc.get_objects() if issubclass(type(one), gymnasium.Env)]
+    envs: list[gymnasium.Env] = []
+    while len(envs) < count and not (envs and is_isaac_lab(envs[0])):  # Isaac Lab's are batched
+        env = function()
+        if not isinstance(env, gymnasium.Env):
+            return None
+        if any(env.unwrapped is one for one in existing):
+            return envs or [env], True
+        envs.append(env)
+        existing.append(env.unwrapped)
+    return envs, False
+
+
 def _copies(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
-    """None, if a copy would not be the same environment. Some are built afresh from their first arguments."""
+    """Makes `count` deep copies of `env`, or none if a copy would not be the same environment."""
     try:
         first = copy.deepcopy(env)
         if data_equivalence(first.reset(seed=0)[0], env.reset(seed=0)[0]):

@@ -15,7 +15,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import ACTION_MASKS, Observation, Record, cameras_of, named
-from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Result, Sight
+from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Pausing, Result, Sight
 from isaac_maskppo.sources.environments.actions import Random, Still, resting, unpacked
 from isaac_maskppo.utils.arrays import Arrays, as_arrays, as_observation, as_tensor, stacked, usable_space
 from isaac_maskppo.utils.intervals import score_estimate, wilson_interval
@@ -64,6 +64,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
     backend = "Gymnasium"
     baselines: Sequence[str] = ("random",)
     on_ending: Callable[[], None] | None = None
+    borrowed = True  # whether the environments are the user's own objects, which are not ours to close
     environments: Sequence[object]  # with their wrappers
     _arrays: Arrays  # the latest observations
     _infos: Sequence[Infos]  # that came with them
@@ -153,7 +154,8 @@ class EnvironmentTask(ScoredByReturn, ABC):
         self.episode_numbers[ended] += self.num_envs
         self._start(np.flatnonzero(ended).tolist())
         info["waiting"] = torch.tensor(self._waiting)
-        reward, done = torch.tensor(rewards, dtype=torch.float32), torch.tensor(ended | ~playing).long()
+        restarted = ~playing & (terminated | truncated | ~self._waiting)  # a policy's memory must follow those too
+        reward, done = torch.tensor(rewards, dtype=torch.float32), torch.tensor(ended | restarted).long()
         return self._observe(), reward.to(self.device), done.to(self.device), info
 
     def episode_record(self, info: Info, env: int) -> Result | None:
@@ -197,9 +199,10 @@ class EnvironmentTask(ScoredByReturn, ABC):
 
     def _fitted(self, actions: Tensor) -> Mapping[str, np.ndarray]:
         given = as_tensor(actions).detach().cpu().numpy()
-        if isinstance(self.action_space, (spaces.Discrete, spaces.Dict, spaces.Tuple)) and self._waiting.any():
+        are_choices = isinstance(self.action_space, (spaces.Discrete, spaces.Dict, spaces.Tuple))
+        if are_choices and self._waiting.any() and isinstance(self, Pausing):
             given = given.copy()
-            given[self._waiting] = resting(self.action_space)  # nobody chose theirs
+            given[self._waiting] = resting(self.action_space)  # these are never played, but must pass the checks
         return unpacked(given, self.num_envs, self.action_space)
 
     def _observe(self) -> dict[str, Observation]:
@@ -227,15 +230,18 @@ class EnvironmentTask(ScoredByReturn, ABC):
 
 
 class SeparateEnvironments(EnvironmentTask):
+    """Single Gymnasium environments, which are stepped one after another."""
+
+    pauses = True
+
     def __init__(
         self,
         envs: Sequence[gymnasium.Env],
         seed: int,
         step_limit: int,
         segmentation: Segmentation | None = None,
-        borrowed: int = 0,
+        borrowed: bool = False,
     ) -> None:
-        """The first `borrowed` are the caller's to close."""
         first = envs[0]
         super().__init__(
             len(envs), first.observation_space, first.action_space, first.metadata, seed, step_limit, segmentation
@@ -243,12 +249,12 @@ class SeparateEnvironments(EnvironmentTask):
         self._envs = self.environments = envs
         words = (getattr(first.unwrapped, name, None) for name in ("task_description", "task"))  # as LeRobot's have
         self.instruction = next((text for text in words if isinstance(text, str)), "")
-        self._borrowed = borrowed
+        self.borrowed = borrowed
         self._latest: dict[int, tuple[object, Infos]] = {}
         self._final: dict[int, object] = {}
 
     def close(self) -> None:
-        for env in self._envs[self._borrowed :]:
+        for env in () if self.borrowed else self._envs:
             env.close()
 
     def _start(self, envs: Sequence[int]) -> None:

@@ -15,7 +15,10 @@ from isaac_maskppo.utils.nesting import nested
 
 
 class InRounds(EnvironmentTask, ABC):
-    """A vector environment is seeded as a whole, so each of its environments waits until all have finished."""
+    """A vector environment is seeded as a whole, so each of its environments waits until all have finished.
+
+    One that waits is still stepped, and so still gets the policy's actions. Its rewards do not count.
+    """
 
     @abstractmethod
     def _reset_all(self, seed: int) -> None: ...
