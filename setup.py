@@ -9,7 +9,8 @@ from setuptools import find_packages, setup
 NESTED = ("assets", "cfg", "tasks")
 EXTRAS = {  # isaac_maskppo/utils/importing.py names their modules
     "atari": ["ale-py>=0.9"],
-    "isaaclab": ["isaaclab>=3.0,<3.1; python_version >= '3.12'", "gym"],  # its rl-games wrapper imports the old gym
+    # Its rl-games wrapper imports the old gym.
+    "isaaclab": ["isaaclab>=3.0,<3.1; python_version >= '3.12'", "rsl-rl-lib>=5.5; python_version >= '3.12'", "gym"],
     "lerobot": ["lerobot[dataset,training,diffusion]>=0.6,<0.7; python_version >= '3.12'", "av", "pyarrow"],
     # Through the last four, trimesh cuts convex pieces, reads text that is not UTF-8, simplifies, and reads COLLADA.
     "meshes": ["joblib>=1.3", "vhacdx>=0.0.8", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],
@@ -57,6 +58,7 @@ setup(
         "numba>=0.58",
         "numpy>=1.22",
         "numpy<1.24; python_version < '3.9'",  # Isaac Gym uses np.float
+        "packaging",
         "pillow>=10.1",  # a default font of any size
         "platformdirs>=2.2",
         "psutil",
@@ -67,7 +69,7 @@ setup(
         "tensorboardX",
         "torch>=2.4",
         "tqdm>=4.60",
-        "trimesh>=4; python_version >= '3.9'",
+        "trimesh>=4.4.9; python_version >= '3.9'",  # earlier ones may simplify through open3d
         "trimesh>=3.23.5",  # IsaacGymEnvs' own, on Python 3.8
         "wandb>=0.16",
     ],

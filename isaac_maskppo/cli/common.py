@@ -17,8 +17,8 @@ from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PictureOptions, PlayOptions
 from isaac_maskppo.policies.formats import policy_file
-from isaac_maskppo.policies.rsl_rl import task_of_run
 from isaac_maskppo.sim.photographs import read_photograph
+from isaac_maskppo.sources.environments.isaac_lab_runs import task_of_run, trained_settings
 from isaac_maskppo.sources.environments.opening import TaskFactory
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.compose import Config, compose
@@ -183,13 +183,17 @@ def inverted(inspection: Inspection) -> Inspection:
 
 
 def _on_its_own_task(arguments: Sequence[str]) -> Sequence[str]:
-    """A policy in the folder of an Isaac Lab run plays that run's task, unless another is named."""
+    """A policy in the folder of an Isaac Lab run plays that run's task and settings, unless another is named."""
     overrides = read_overrides(arguments)
     policy = overrides.texts.get("policy") or ""
     is_open = overrides.choices.get("task", "IsaacLab") == "IsaacLab" and not overrides.texts.get("recording")
     file = policy_file(policy) if is_open and not policy.lower().startswith("lerobot:") else None
-    name = file and task_of_run(file)
-    return ["task=IsaacLab", f"task.id={name}", *arguments] if name else arguments
+    own = task_of_run(file) if file else None
+    if not own and "task" not in overrides.choices:
+        return arguments
+    name = overrides.texts.get("task.id") or own or ""
+    trained = trained_settings(file, name)
+    return ["task=IsaacLab", f"task.id={name}", f"task.trained={trained or ''}", *arguments] if file else arguments
 
 
 def _same_family(chosen: str, checkpoint: Checkpoint) -> bool:

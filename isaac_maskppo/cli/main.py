@@ -17,6 +17,7 @@ from isaac_maskppo.cli.help import COMMANDS, command_help, overview
 from isaac_maskppo.contracts.errors import Stopped, UserError, shortened, suggestion
 from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.utils.importing import EXTRA_OF, how_to_install
+from isaac_maskppo.utils.runtimes import stop_runtimes
 
 MODULES = {"bench": "isaac_maskppo.bench.command"}  # the others are in this package, by their names
 WITH_OWN_ARGUMENTS = ("bench", "compare", "doctor", "isaacgymenvs", "sweep")
@@ -32,6 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"isaac_maskppo {VERSION}")
         return 0
     _tune_the_process()
+    status = _status_of(arguments)
+    stop_runtimes(status)
+    return status
+
+
+def _status_of(arguments: Sequence[str]) -> int:
     try:
         with _stopping_on_sigterm():
             return _run(arguments[0], arguments[1:])

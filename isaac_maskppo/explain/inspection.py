@@ -171,8 +171,8 @@ class Inspection:
         num_envs = options.envs_for(episodes, self.budget)
         with ExitStack() as stack:
             stack.enter_context(kept_as_they_are(self.env))
-            step_limit = options.game_steps or steps
-            task = open_task(self.env, num_envs, step_limit, self.segmentation, may_copy=options.num_envs is not None)
+            step_limit, may_copy = options.game_steps or steps, options.num_envs is not None
+            task = open_task(self.env, num_envs, step_limit, self.segmentation, may_copy, self.policy)
             if task is not self.env:
                 stack.callback(task.close)
             for built in getattr(task, "environments", ()):

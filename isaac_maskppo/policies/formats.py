@@ -135,6 +135,7 @@ def adapt(policy: object, task: Task, name: str) -> Adapted:
     action_space = None if isinstance(task, Recorded) else task.action_space
     if isinstance(task, IsaacLabVector):
         task.action_limit = action_limit(policy) or task.action_limit
+        task.compare_with_run_of(policy)
     if isinstance(policy, RslRlRun):
         policy = policy.models(task.observation_space, action_space)
     policy = rsl_rl_models(policy) or policy

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Mapping, Sequence, cast
 
 import torch
-import yaml
 from gymnasium import spaces
 from torch import Tensor, nn
 
@@ -17,8 +15,9 @@ from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, named, spaces_by_name
 from isaac_maskppo.policies.calling import PolicySpaces
 from isaac_maskppo.policies.torch_agent import Caller
+from isaac_maskppo.sources.environments.isaac_lab_runs import read_run_file, run_file
 from isaac_maskppo.utils.arrays import torch_type
-from isaac_maskppo.utils.importing import require
+from isaac_maskppo.utils.importing import check_version, require
 
 if TYPE_CHECKING:
     from rsl_rl.models import MLPModel
@@ -26,16 +25,6 @@ if TYPE_CHECKING:
 PARAMETERS = "params/agent.yaml"
 PRIVILEGED = ("critic", "teacher")  # the groups that an actor is not given, unless its configuration says so
 EXPORTED_WITH_PICTURES = ("_TorchCNNModel", "_TorchMaskedModel")
-
-
-class AgentLoader(yaml.SafeLoader):
-    """Isaac Lab tags its tuples."""
-
-    def construct_tuple(self, node: yaml.SequenceNode) -> list[object]:
-        return self.construct_sequence(node)
-
-
-AgentLoader.add_constructor("tag:yaml.org,2002:python/tuple", AgentLoader.construct_tuple)
 
 
 class RslRlModels(nn.ModuleList):
@@ -46,6 +35,7 @@ class RslRlRun:
     """A checkpoint with its run's parameters. Those lack the observation's shapes, so its models are built later."""
 
     def __init__(self, path: Path) -> None:
+        check_version("rsl_rl")
         require("rsl_rl")
         self.path = path
         try:
@@ -54,10 +44,15 @@ class RslRlRun:
             raise UserError(f"Cannot load {path} ({shortened(str(error), 200)}). Give another model_N.pt.") from None
         self._parameters = parameters_near(path)
         self._role = role_in(self._parameters)
+        if version := _older_version(self._weights, self._parameters.get(self._role)):
+            raise UserError(
+                f"{path} is from RSL-RL {version}, and we open those of 5 or later. Export it with the version that "
+                "trained it, and give policy=policy.onnx."
+            )
         if not self._parameters:
             raise UserError(f"{path} needs its run's {PARAMETERS} beside it, which says what its layers are.")
         if not isinstance(self._weights, dict) or f"{self._role}_state_dict" not in self._weights:
-            raise UserError(f"{path} is not a checkpoint of RSL-RL 4 or later. Give one of the run's model_N.pt.")
+            raise UserError(f"{path} is not a checkpoint of RSL-RL's. Give one of the run's model_N.pt.")
 
     def models(self, observations: spaces.Space, actions: spaces.Space | None) -> RslRlModels:
         if actions is None:
@@ -108,29 +103,17 @@ def checkpoint_in(path: Path) -> Path:
     return numbered[max(numbered)]
 
 
-def _in_the_run_of(path: Path, name: str) -> Path | None:
-    """Exports lie one folder deeper than checkpoints."""
-    return next((folder / name for folder in list(path.absolute().parents)[:2] if (folder / name).is_file()), None)
-
-
 def parameters_near(path: Path) -> Mapping[str, object]:
     """Empty if there are none."""
-    if (file := _in_the_run_of(path, PARAMETERS)) is None:
-        return {}
-    try:
-        return dict(yaml.load(file.read_bytes(), AgentLoader))
-    except (yaml.YAMLError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot read {file}: {shortened(' '.join(str(error).split()), 200)}") from None
+    file = run_file(path, PARAMETERS)
+    return read_run_file(file) if file else {}
 
 
-def task_of_run(path: Path) -> str | None:
-    """The id that Isaac Lab's trainer noted."""
-    file = _in_the_run_of(path, "run.json")
-    try:
-        manifest = json.loads(file.read_bytes()) if file else {}
-        return str(manifest["task"]) if manifest["library"] == "rsl_rl" else None
-    except (ValueError, KeyError, TypeError):  # some other program's file of that name
-        return None
+def _older_version(weights: object, model: object) -> str | None:
+    """Which RSL-RL wrote a checkpoint with these weights and this `model` section, if it was older than 5."""
+    if isinstance(weights, dict) and "model_state_dict" in weights:
+        return "3 or earlier"
+    return "4" if isinstance(model, dict) and "init_noise_std" in model else None
 
 
 def role_in(parameters: Mapping[str, object]) -> str:
@@ -156,9 +139,12 @@ def is_export(policy: object) -> bool:
 def rsl_rl_models(candidate: object) -> RslRlModels | None:
     """Of a runner or a model. It needs no import to tell."""
     if any(kind.__module__.startswith("rsl_rl.runners") for kind in type(candidate).__mro__):
+        check_version("rsl_rl")
         algorithm = vars(candidate)["alg"]
         return _with_critic(algorithm.get_policy(), getattr(algorithm, "_raw_critic", None))
     is_model = any(kind.__module__.startswith("rsl_rl.models") for kind in type(candidate).__mro__)
+    if is_model or type(candidate).__module__.startswith("rsl_rl.modules.actor_critic"):  # as version 3 calls them
+        check_version("rsl_rl")
     return RslRlModels([cast(nn.Module, candidate)]) if is_model else None
 
 

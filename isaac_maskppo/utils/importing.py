@@ -6,8 +6,11 @@ import functools
 import importlib
 import os
 import sys
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
+
+from packaging.version import Version
 
 from isaac_maskppo.contracts.errors import UserError
 
@@ -23,6 +26,8 @@ EXTRAS = {  # of setup.py, with the modules that each brings
     "sweeps": ("hydra_plugins.hydra_joblib_launcher", "hydra_plugins.hydra_submitit_launcher"),
 }
 EXTRA_OF = {module: extra for extra, modules in EXTRAS.items() for module in modules}
+# People install these themselves, past the bounds of our extra. Each has its distribution and least version.
+LEAST_VERSIONS = {"isaaclab": ("isaaclab", "3.0"), "rsl_rl": ("rsl-rl-lib", "5.5")}
 
 
 def how_to_install(module: str) -> str:
@@ -41,6 +46,14 @@ def require(*modules: str) -> None:
             importlib.import_module(module)
         except ModuleNotFoundError:
             raise UserError(how_to_install(module)) from None
+
+
+def check_version(module: str) -> None:
+    """Refuses an installed version that is older than we support."""
+    name, least = LEAST_VERSIONS[module]
+    installed = next(iter(metadata.distributions(name=name)), None)  # the first on the path is the one imported
+    if installed and Version(installed.version).release < Version(least).release:
+        raise UserError(f"{name} {installed.version} is older than {least}, which we need. {how_to_install(module)}")
 
 
 def import_module(name: str) -> ModuleType:

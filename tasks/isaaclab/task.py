@@ -8,6 +8,7 @@ from pydantic import Field
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector, make_isaac_lab
+from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.validation import Settings
 
@@ -20,6 +21,7 @@ class IsaacLabSettings(Settings):
     name: str
     seed: int = Field(ge=0)
     id: Optional[str]
+    trained: Optional[str]
     overrides: List[str]
     segmentation: Optional[str]
     step_limit: int = Field(ge=1, le=1_000_000)
@@ -36,7 +38,8 @@ class IsaacLab(IsaacLabVector):
         if not headless:
             raise UserError("task=IsaacLab has no viewer. Use headless=True, or `isaaclab play`.")
         device = str(resolve_device(sim_device, "sim_device"))
-        env = make_isaac_lab(settings.id, settings.env.numEnvs, settings.overrides, device)
+        trained = user_path(settings.trained) if settings.trained else None
+        env = make_isaac_lab(settings.id, settings.env.numEnvs, settings.overrides, device, trained)
         super().__init__(env, settings.seed, settings.step_limit, settings.segmentation, owned=True)
 
     @staticmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Mapping, Sequence, cast
 
 import gymnasium
@@ -13,16 +14,18 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.contracts.errors import UserError, shortened, suggestion
+from isaac_maskppo.contracts.errors import UserError, shortened, suggestion, warn
 from isaac_maskppo.contracts.observation import Observation, cameras_of
+from isaac_maskppo.sources.environments.isaac_lab_runs import as_trained, differences, trained_settings
 from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, Segmentation, Step
 from isaac_maskppo.sources.environments.vector import InRounds
 from isaac_maskppo.utils.arrays import Arrays, as_observation
-from isaac_maskppo.utils.importing import import_module
+from isaac_maskppo.utils.importing import check_version, import_module
 from isaac_maskppo.utils.nesting import WHOLE
+from isaac_maskppo.utils.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
-    from isaaclab.envs import DirectRLEnv
+    from isaaclab.envs import DirectRLEnv, DirectRLEnvCfg
 
 SAME_PICTURE = 2 / 255  # the mean difference, which leaves room for a little observation noise
 
@@ -38,26 +41,41 @@ def is_isaac_lab_id(name: str) -> bool:
     return "env_cfg_entry_point" in spec.kwargs if spec else name.startswith(("Isaac-", "IsaacContrib-"))
 
 
-def make_isaac_lab(name: str, num_envs: int, overrides: Sequence[str] = (), device: str | None = None) -> gymnasium.Env:
-    """The id `name`, or `MODULE:ID`, with overrides as for Isaac Lab's own commands."""
+def make_isaac_lab(
+    name: str, num_envs: int, overrides: Sequence[str] = (), device: str | None = None, trained: Path | None = None
+) -> gymnasium.Env:
+    """The id `name`, or `MODULE:ID`, with overrides as for Isaac Lab's own commands.
+
+    `trained` is a run's `params/env.yaml`, whose settings lie beneath the overrides.
+    """
     module, _, name = name.rpartition(":")
+    check_version("isaaclab")
     import_module("isaaclab")
     import_module(module or "isaaclab_tasks")
     for project in metadata.entry_points(group="isaaclab.tasks"):
         project.load()
     if name not in gymnasium.registry:
         raise UserError(f"Isaac Lab has no task {name}.{suggestion(name, gymnasium.registry)}")
+    from isaaclab.app import launch_simulation
     from isaaclab_tasks.utils import parse_env_cfg
 
-    device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+    def configured(overrides: Sequence[str]) -> DirectRLEnvCfg:
+        return as_trained(name, overrides, trained) if trained else parse_env_cfg(name, overrides=list(overrides))
+
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it describes the whole scene
-            cfg = parse_env_cfg(name, device, num_envs, overrides=list(overrides))
-            _check_keys(
-                parse_env_cfg(name, overrides=[one for one in overrides if not one.startswith("env.")]), overrides
-            )
-            cfg.seed = 0
+            cfg = configured(overrides)
+            if any(one.startswith("env.") for one in overrides):
+                _check_keys(configured([one for one in overrides if not one.startswith("env.")]), overrides)
+            cfg.seed, cfg.scene.num_envs = 0, num_envs
+            cfg.sim.device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+            RUNTIMES.enter_context(launch_simulation(cfg, {"device": cfg.sim.device}))  # Isaac Sim, if it is needed
             return gymnasium.make(name, cfg=cfg)
+    except SystemExit:  # how its launcher says so
+        raise UserError(
+            f"{name} needs Isaac Sim for its physics or renderer, and that is not installed. Install it, or play on "
+            "other pictures with \"task.overrides=['physics=newton_mjwarp','renderer=newton_renderer']\"."
+        ) from None
     except (ValueError, KeyError, AttributeError, TypeError, OSError, RuntimeError, ImportError) as error:
         raise UserError(f"Cannot make {name}: {shortened(' '.join(str(error).split()), 400)}") from None
 
@@ -84,6 +102,7 @@ class IsaacLabVector(InRounds):
         self, env: gymnasium.Env, seed: int, step_limit: int, segmentation: Segmentation | None, owned: bool = False
     ) -> None:
         """If it is `owned`, this closes it."""
+        check_version("isaaclab")
         self._env, self.borrowed = env, not owned
         self._lab = lab = cast("DirectRLEnv", env.unwrapped)
         if not hasattr(lab, "single_action_space"):
@@ -102,6 +121,13 @@ class IsaacLabVector(InRounds):
     def close(self) -> None:
         if not self.borrowed:
             self._env.close()
+
+    def compare_with_run_of(self, policy: object) -> None:
+        """Warns where this environment differs from the one that trained `policy`."""
+        name = getattr(getattr(self._lab, "spec", None), "id", "")
+        file = trained_settings(getattr(policy, "path", None), name)
+        if keys := differences(self._lab.cfg, file) if file else []:
+            warn(f"The policy was trained with other values of {shortened(', '.join(keys), 300)}. See {file}.")
 
     def _masks(self) -> object:
         raise AttributeError("action_masks")
@@ -139,7 +165,8 @@ def camera_means(env: gymnasium.Env, space: spaces.Space, obs: Observation) -> d
     """What was subtracted from each channel, for the pictures that one of the scene's cameras matches."""
     sensors = cast("DirectRLEnv", env.unwrapped).scene.sensors.values()
     outputs = (getattr(sensor.data, "output", None) or {} for sensor in sensors)
-    raw = [output["rgb"].torch.cpu().permute(0, 3, 1, 2) / 255 for output in outputs if "rgb" in output]
+    colours = [getattr(output["rgb"], "torch", output["rgb"]) for output in outputs if "rgb" in output]
+    raw = [pictures.cpu().permute(0, 3, 1, 2) / 255 for pictures in colours]
     found = {}
     for camera in cameras_of(space):
         newest = camera.read(obs)[:, -3:].cpu()

@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.task import Branchable, Budget, Numbered, Task
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector, is_isaac_lab, is_isaac_lab_id, make_isaac_lab
+from isaac_maskppo.sources.environments.isaac_lab_runs import trained_settings
 from isaac_maskppo.sources.environments.task import EnvironmentTask, Segmentation, SeparateEnvironments
 from isaac_maskppo.sources.environments.vector import GymnasiumVector, Sb3VecEnv, Sb3Vector
 from isaac_maskppo.utils.importing import import_module, import_name
@@ -67,13 +68,18 @@ def _wrapped(env: gymnasium.Env, wrapper: Mapping[str, object]) -> gymnasium.Env
 
 
 def open_task(
-    env: object, num_envs: int, step_limit: int | None, segmentation: Segmentation | None, may_copy: bool = False
+    env: object,
+    num_envs: int,
+    step_limit: int | None,
+    segmentation: Segmentation | None,
+    may_copy: bool = False,
+    policy: object = None,
 ) -> Task:
     """Opens `env` as a task of up to `num_envs` environments, whose episodes end after `step_limit` steps at most.
 
     An id or a function gives as many as are wanted. An environment object may drive hardware, so it is played alone
     and never closed, unless `may_copy` says that the user asked for more. A vector environment or a task has its own
-    number of environments.
+    number of environments. An Isaac Lab id gets the settings of the run that `policy` is from.
     """
     if isinstance(env, TaskFactory):
         return env.build(num_envs, step_limit)
@@ -89,7 +95,8 @@ def open_task(
     if is_isaac_lab(env):
         return IsaacLabVector(cast(gymnasium.Env, env), *terms)
     if isinstance(env, str) and is_isaac_lab_id(env):
-        return IsaacLabVector(make_isaac_lab(env, num_envs), *terms, owned=True)
+        trained = trained_settings(getattr(policy, "path", None), env)
+        return IsaacLabVector(make_isaac_lab(env, num_envs, trained=trained), *terms, owned=True)
     if isinstance(env, gymnasium.Env):
         copies = _copies(env, num_envs) if may_copy and num_envs > 1 else []
         return SeparateEnvironments(copies or [env], *terms, borrowed=not copies)

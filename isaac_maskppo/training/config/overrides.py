@@ -15,7 +15,7 @@ GROUPS = ("task", "train", "recipe", "sim")
 TEXT_KEYS = (
     "against", "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "objects", "out", "policy",
     "recording", "run_dir", "task.game", "task.id", "task.pool", "task.robot.urdf", "task.target_picture",
-    "wandb_entity", "wandb_group", "wandb_logcode_dir", "wandb_name", "wandb_project",
+    "task.trained", "wandb_entity", "wandb_group", "wandb_logcode_dir", "wandb_name", "wandb_project",
 )  # fmt: skip
 MOST_CHARACTERS, MOST_DIGITS, MOST_DEPTH = 8192, 30, 10  # of an argument, a whole number in it, and its brackets
 
