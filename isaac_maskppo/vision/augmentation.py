@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Collection, Mapping, Sequence
+from typing import Collection, ContextManager, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -76,13 +76,30 @@ class Augmentation:
     def step(self, obs: Observation, starts: Tensor) -> Observation:
         """`starts` (N,) marks the observations that are an episode's first."""
         self.steps += 1
+        if not self._strengths:  # the environment was reset before it was wrapped, or needs no reset
+            return self.begin(obs)
         result = self._changed(obs, starts.to(_device_of(obs)).bool())
         self._remember(obs)
         return result
 
     def ending(self, obs: Observation) -> Observation:
         """For the observations that episodes ended in. It comes before the `step` that begins the next ones."""
+        if not self._strengths:
+            return self.begin(obs)
         return self._changed(obs, torch.zeros(count_of(obs), dtype=torch.bool, device=_device_of(obs)))
+
+    def restart(self, rows: Tensor) -> None:
+        """Draws new strengths for the environments `rows` (K,), which were reset between steps."""
+        if self._strengths and len(rows):
+            self.steps += 1
+            some = next(iter(self._strengths.values()))
+            starts = torch.zeros(len(some), dtype=torch.bool, device=some.device)
+            starts[rows.to(some.device)] = True
+            with self._seeded():
+                self._draw(starts)
+
+    def _seeded(self) -> ContextManager[None]:
+        return seeded(int(np.random.SeedSequence([self.seed, self.steps]).generate_state(1)[0]))
 
     def _remember(self, obs: Observation) -> None:
         if DELAY in self._factors:
@@ -109,7 +126,7 @@ class Augmentation:
         return reading._replace(is_sure=reading.is_sure and not first.equal(second))
 
     def _changed(self, obs: Observation, starts: Tensor) -> Observation:
-        with seeded(int(np.random.SeedSequence([self.seed, self.steps]).generate_state(1)[0])):
+        with self._seeded():
             if not reads_are_free(starts.device) or starts.any():
                 self._draw(starts)
             if DELAY in self._factors:

@@ -224,3 +224,77 @@ def test_imitation_and_a3c_learn_from_changed_pictures(tmp_path, monkeypatch, re
     cameras, targets = (torch.cat([getattr(batch, part) for batch in batches]) for part in ("camera", "target"))
     is_grey = (cameras.amax(-1) - cameras.amin(-1)).flatten(1).amax(1) <= 1
     assert 0 < is_grey.sum() < len(is_grey) and (targets.amax(-1) - targets.amin(-1))[is_grey].max() > 20
+
+
+class ResetsInTheSameStep(gymnasium.Wrapper):
+    def __init__(self, env, key=None):
+        super().__init__(env)
+        self.key = key
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            obs, info = self.env.reset()[0], {self.key: obs} if self.key else {}
+        return obs, reward, terminated, truncated, info
+
+
+def looks(env, steps):
+    """Which brightness each step shows."""
+    return [int(env.step(0)[0].sum()) for _ in range(steps)]
+
+
+@pytest.mark.parametrize("is_reset", [True, False])
+def test_an_episode_that_begins_in_the_next_step_has_one_strength_of_its_own(is_reset):
+    inner = gymnasium.wrappers.Autoreset(still())
+    env = Augment(inner, ["brightness"])
+    (env if is_reset else inner).reset(seed=0)
+    episodes = np.reshape(looks(env, 3 + 4 * 40)[3:], (40, 4))
+    assert (episodes == episodes[:, :1]).all() and len(set(episodes[:, 0])) > 5
+
+
+@pytest.mark.parametrize("key", ["final_obs", "final_observation", "terminal_observation"])
+def test_an_episode_that_begins_in_the_same_step_leaves_the_last_picture_its_own_strength(key):
+    env = Augment(ResetsInTheSameStep(still(), key), ["brightness"])
+    first, seen = env.reset(seed=0)[0], set()
+    for _ in range(30):
+        assert looks(env, 2) == [first.sum()] * 2
+        after, *_, info = env.step(0)
+        assert (info[key] == first).all()
+        first = after
+        seen.add(first.sum())
+    assert len(seen) > 5
+
+
+def test_an_environment_that_resets_itself_without_a_sign_draws_again():
+    env = Augment(ResetsInTheSameStep(still()), ["brightness"])
+    env.reset(seed=0)
+    assert len(set(looks(env, 90))) > 5
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_each_environment_of_a_vector_draws_again(mode):
+    envs = gymnasium.vector.SyncVectorEnv([lambda: Augment(still(), ["brightness"])] * 2, autoreset_mode=mode)
+    envs.reset(seed=0)
+    seen = np.array([envs.step([0, 0])[0].sum((1, 2, 3)) for _ in range(100)])
+    assert all(len(set(column)) > 5 for column in seen.T)
+
+
+def test_a_batch_that_calls_itself_one_environment_is_refused():
+    env = still()
+    env.num_envs = 4
+    with pytest.raises(UserError, match="Wrap each one"):
+        Augment(env, ["blur"])
+
+
+def test_a_tasks_own_resets_are_changed_and_draw_again():
+    task = isaac_maskppo.make(num_envs=8, overrides=["task.sensors.size=32"])
+    env = Augment(task, ["brightness"])
+
+    def gains(obs):
+        return obs["obs"]["camera"].float().mean((1, 2, 3)) / task.obs_buf["camera"].float().mean((1, 2, 3))
+
+    before = gains(env.step(env.zero_actions())[0])  # it needs no reset
+    assert (before != 1).any() and gains(env.reset_done()[0]).equal(before)
+    env.reset_idx(torch.arange(6))
+    after = gains(env.reset_done()[0])
+    assert after[6:].equal(before[6:]) and (after[:6] - before[:6]).abs().max() > 0.05
