@@ -39,9 +39,8 @@ def _same_threads():
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_cache(tmp_path_factory):
-    """So that imported meshes stay out of the user's cache."""
-    folder = tmp_path_factory.mktemp("cache")
-    with mock.patch("platformdirs.user_cache_path", lambda name: folder):
+    """So that imported meshes stay out of the user's cache. Child processes inherit it."""
+    with mock.patch.dict(os.environ, MASKPPO_CACHE=str(tmp_path_factory.mktemp("cache"))):
         yield
 
 

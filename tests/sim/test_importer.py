@@ -242,8 +242,7 @@ def test_a_concave_mesh_keeps_its_hollow_and_a_convex_one_is_a_single_piece():
 @pytest.mark.system
 def test_many_meshes_are_converted_side_by_side_and_only_once(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(preparing, "usable_cores", lambda: 2)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # the other processes have no mock
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setenv("MASKPPO_CACHE", str(tmp_path))
     requests = [Request(f"bar {n}", str(bar(tmp_path / f"{n}.stl", (0.1, 0.03 + n / 200, 0.02)))) for n in range(6)]
     preparing.prepare(requests)
     assert "6/6" in capsys.readouterr().err

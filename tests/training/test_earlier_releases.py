@@ -4,6 +4,7 @@ The first kept no ledger, so its files are replaced only when told. The second h
 """
 
 import io
+import os
 import subprocess
 import sys
 import tarfile
@@ -64,7 +65,8 @@ def run_release(release, folder, commands, afterwards):
         (folder / name).rename(folder / "isaac_maskppo" / name)
     script = "import os\nfrom isaac_maskppo.cli import main\nassert main.__file__.startswith(os.getcwd())\n"
     script += f"for one in {commands}: assert not main.main(one)\n{afterwards}"
-    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
+    own_cache = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache")}  # it knows no MASKPPO_CACHE
+    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, env=own_cache)
     return folder
 
 

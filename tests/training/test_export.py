@@ -81,7 +81,7 @@ def test_the_file_says_how_to_use_it_and_that_is_true(tmp_path):
 
 def check_that_a_run_from_it_needs_no_cache(name, tmp_path, monkeypatch, refused):
     def clear_cache(path):
-        monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / f"{name} cache" / path)
+        monkeypatch.setenv("MASKPPO_CACHE", str(tmp_path / f"{name} cache" / path))
 
     maskppo("train", f"checkpoint={name}.pth", "max_iterations=2", "run_dir=tuned")
     run = shutil.move("tuned", f"moved_{name}")
@@ -96,7 +96,7 @@ def check_that_a_run_from_it_needs_no_cache(name, tmp_path, monkeypatch, refused
     assert {"run": "task.objects.bar.mesh=bar.obj", "pooled": "task.pool=FOLDER"}[name] in complaint
     isaac_maskppo.load_policy(f"{name}.pth")
     maskppo("export", f"checkpoint={run}", f"out={run}.pth")
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "another machine")
+    monkeypatch.setenv("MASKPPO_CACHE", str(tmp_path / "another machine"))
 
 
 @pytest.mark.system
@@ -115,7 +115,7 @@ def test_a_packed_checkpoint_opens_after_its_meshes_have_gone(tmp_path, monkeypa
         maskppo("export", f"checkpoint={run}", f"out={run}.pth")
     assert "is an input" in refused("export", "checkpoint=run", "out=run/nn/last.pth")
     shutil.rmtree(tmp_path / "scans")
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "another machine")
+    monkeypatch.setenv("MASKPPO_CACHE", str(tmp_path / "another machine"))
     assert "bar.obj" in refused("eval", "checkpoint=run", "episodes=1")
     for run in ("run", "pooled"):
         maskppo("eval", f"checkpoint={run}.pth", "episodes=1", f"out={run}.json")

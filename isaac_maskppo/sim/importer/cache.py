@@ -1,11 +1,13 @@
-"""Keeps a conversion until one of the files that it read changes."""
+"""Keeps a conversion until one of the files that it read changes, or it is damaged."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
@@ -13,8 +15,9 @@ import platformdirs
 from filelock import FileLock
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.utils.files import digest_of, writable_folder, write_json
+from isaac_maskppo.utils.files import digest_of, user_path, writable_folder, write_bytes, write_json
 from isaac_maskppo.utils.importing import EXTRAS, require
+from isaac_maskppo.utils.tree import Tree
 
 VERSION = 4  # raise it when a conversion's result changes
 MOST_BYTES = 250_000_000  # of each file: an OBJ of about two million triangles
@@ -33,7 +36,8 @@ class Conversion:
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path("isaac_maskppo") / "assets"
+    chosen = os.environ.get("MASKPPO_CACHE")
+    return (user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("isaac_maskppo")) / "assets"
 
 
 def cached(
@@ -46,22 +50,39 @@ def cached(
     root = writable_folder(cache_folder())
     index = _index(options)
     with FileLock(index.with_suffix(".lock")):  # ranks and sweep jobs start together
-        entry = json.loads(index.read_bytes()) if index.exists() else None
-        if not (entry and (root / entry["folder"]).is_dir() and _unchanged(entry["sources"])):
+        entry = _entry_in(index)
+        if not (entry and is_whole(root / entry["folder"]) and _unchanged(entry["sources"])):
             require(*EXTRAS["meshes"])
             with tempfile.TemporaryDirectory(dir=root) as scratch:
                 conversion = Conversion()
                 result = convert(conversion, Path(scratch, "result"))
                 # A changed source gets a new folder, since a running simulation may still read the old one.
                 entry = {"folder": _name([index.stem, conversion.sources]), "result": result, **vars(conversion)}
-                shutil.rmtree(root / entry["folder"], ignore_errors=True)
-                Path(scratch, "result").rename(root / entry["folder"])
-            write_json(index, entry)
+                put_in_cache(Path(scratch, "result"), root / entry["folder"])
+            _remove(index)
+            write_json(index, {"entry": entry, "checksum": _name(entry)})
     for text in entry["warnings"]:
         warn(text)
     if sources is not None:
         sources += [Path(name) for name, digest in entry["sources"].items() if digest]
     return root / entry["folder"], entry["result"]
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether that folder of the cache holds just what was put there."""
+    try:
+        return folder.with_suffix(".checksum").read_bytes() == _checksum(folder)
+    except OSError:
+        return False
+
+
+def put_in_cache(source: Path, folder: Path) -> None:
+    """Moves `source` there, in place of whatever is left of it."""
+    checksum = folder.with_suffix(".checksum")
+    _remove(checksum)
+    _remove(folder)
+    source.rename(folder)
+    write_bytes(checksum, _checksum(folder))
 
 
 def was_converted(options: list[object]) -> bool:
@@ -71,6 +92,27 @@ def was_converted(options: list[object]) -> bool:
 
 def _index(options: list[object]) -> Path:
     return cache_folder() / f"{_name([VERSION, options])}.json"
+
+
+def _entry_in(index: Path) -> Tree | None:
+    """None if it is missing or damaged."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        stored = json.loads(index.read_bytes())
+        if stored["checksum"] == _name(stored["entry"]):
+            return stored["entry"]
+    return None
+
+
+def _checksum(folder: Path) -> bytes:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return _name([[path.relative_to(folder).as_posix(), digest_of(path)] for path in files]).encode()
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _unchanged(sources: dict[str, str | None]) -> bool:

@@ -11,10 +11,10 @@ import shlex
 import shutil
 import zipfile
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.sim.importer.cache import cache_folder, cached
+from isaac_maskppo.sim.importer.cache import cache_folder, cached, is_whole, put_in_cache
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.utils.files import locked, partial_of, unwritable, writable_folder
@@ -46,7 +46,7 @@ def unpacked(checkpoint: Checkpoint) -> Checkpoint:
     for file in _cached_files(task):
         kept = checkpoint.path.resolve().parent.parent / KEPT / file.folder
         if kept.is_dir():
-            _copy_once(kept, cache_folder() / file.folder)
+            _copy_once(kept, cache_folder() / file.folder, is_whole, put_in_cache)
         if (cache_folder() / file.folder).is_dir():
             file.section[file.key] = str(cache_folder() / file.folder / file.inside)
     return dataclasses.replace(checkpoint, config=config, state=state)
@@ -55,7 +55,7 @@ def unpacked(checkpoint: Checkpoint) -> Checkpoint:
 def keep_unpacked(task: Tree, run: Path) -> None:
     for file in _cached_files(task):
         if (cache_folder() / file.folder).is_dir():
-            _copy_once(cache_folder() / file.folder, run / KEPT / file.folder)
+            _copy_once(cache_folder() / file.folder, run / KEPT / file.folder, Path.is_dir, Path.rename)
 
 
 def check_unpacked(task: Tree, checkpoint: Checkpoint) -> None:
@@ -89,15 +89,17 @@ def _cached_files(task: Tree) -> Iterator[CachedFile]:
             yield CachedFile(section, key, setting, match[1], match[2] or "")
 
 
-def _copy_once(source: Path, folder: Path) -> None:
-    if folder.is_dir():
+def _copy_once(
+    source: Path, folder: Path, is_there: Callable[[Path], bool], move: Callable[[Path, Path], object]
+) -> None:
+    if is_there(folder):
         return
     partial = partial_of(writable_folder(folder.parent) / folder.name)
     with locked(partial.with_suffix(".lock")):  # a sweep's jobs start together
         try:
-            if not folder.is_dir():
+            if not is_there(folder):
                 shutil.copytree(source, partial, copy_function=shutil.copyfile, dirs_exist_ok=True)
-                partial.rename(folder)
+                move(partial, folder)
         except OSError as error:
             raise unwritable(folder, error) from None
 
