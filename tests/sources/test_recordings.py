@@ -180,8 +180,9 @@ def test_a_lerobot_dataset_that_cannot_be_read_says_why(dataset):
     with pytest.raises(UserError, match="Is all of it there"):
         open_store(dataset)
     (dataset / "meta/info.json").write_text('{"codebase_version": "v2.1"}')
-    with pytest.raises(UserError, match="convert_dataset_v21_to_v30"):
+    with pytest.raises(UserError, match="only v3 is read") as refusal:
         open_store(dataset)
+    assert "convert" not in str(refusal.value).lower(), "LeRobot's converter uploads, and rewrites the dataset in place"
 
 
 @pytest.mark.parametrize(("plays", "ensembling"), [(2, None), (1, np.log(2))])

@@ -42,8 +42,8 @@ def open_lerobot_dataset(root: Path) -> Store:
         info = json.loads((root / "meta" / "info.json").read_bytes())
         if not str(version := info["codebase_version"]).startswith("v3."):
             raise UserError(
-                f"{root} is a LeRobot dataset of format {version}, and only v3 is read. Convert it with "
-                "`python -m lerobot.scripts.convert_dataset_v21_to_v30`."
+                f"{root} is a LeRobot dataset of format {version}, and only v3 is read. Give a copy in format v3, or "
+                "one of its videos."
             )
         features = {
             name: one
