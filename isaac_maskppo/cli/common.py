@@ -35,6 +35,7 @@ from isaac_maskppo.training.runs.unpacking import check_unpacked
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import prepare_torch, resolve_device
 from isaac_maskppo.utils.player import Player
+from isaac_maskppo.utils.privacy import public_value
 from isaac_maskppo.utils.validation import SettingsT
 
 SCRIPTS = ("random", "still", "teacher")
@@ -170,7 +171,7 @@ def with_task(inspection: Inspection, settings: PlaySettings, invocation: Invoca
         return build_task(limited, num_envs, to_evaluate=True)
 
     name = settings.task.get("game") or settings.task.get("id") or invocation.task_name
-    factory = TaskFactory(name, budget_of(task_class(settings)), build)
+    factory = TaskFactory(public_value("task.id", name), budget_of(task_class(settings)), build)
     return replace(inspection, env=factory, departures=departures_of(settings.task, invocation.task_name))
 
 

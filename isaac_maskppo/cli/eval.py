@@ -25,7 +25,7 @@ from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.settings import FilmSettings
 from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.utils.files import user_path, write_json
-from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.privacy import public_value
 from isaac_maskppo.utils.random_numbers import seeded
 from isaac_maskppo.utils.wording import counted
 
@@ -86,7 +86,7 @@ def _evaluate(settings: EvalSettings, invocation: Invocation, inspection: Inspec
     return {
         **summary,
         "task": invocation.task_name,
-        "checkpoint": without_private_paths(settings.checkpoint),
+        "checkpoint": public_value("checkpoint", settings.checkpoint),
         "policy": settings.policy and provenance["policy"],
         "invert_mask": settings.invert_mask,
         "training": training,

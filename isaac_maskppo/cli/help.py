@@ -40,8 +40,8 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     },
     (*PLAYING, "export", "bench"): {
         "out": "Where to write",
-        "overwrite": "Replace files that the command did not write",
     },
+    ("bench", "export", "train", *PLAYING): {"overwrite": "Replace files that the command did not write"},
     ("train", *PLAYING): {
         "episodes": "Held-out episodes to play. null: as many as it takes to decide, or suit the task"
     },

@@ -3,34 +3,62 @@
 from __future__ import annotations
 
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import torch
 
 from isaac_maskppo.cli.common import policy_on
 from isaac_maskppo.contracts.agent import Gridded, Masked
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
 from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
 from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
 from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.recorder import EpisodeRecorder
-from isaac_maskppo.reports.run_report import Training, write_report
+from isaac_maskppo.reports.run_report import FILES, Training, write_report
 from isaac_maskppo.training.config.building import build_task, task_class
+from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.inspecting import departures_of, inspect_checkpoint
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
-from isaac_maskppo.training.runs.folder import RunFolder
+from isaac_maskppo.training.runs.folder import CONFIG, TRAIN, RunFolder
 from isaac_maskppo.training.runs.metrics import read_thinned
 from isaac_maskppo.training.runs.recipe_changes import recipe_changes
 from isaac_maskppo.training.runs.run import Learner
 from isaac_maskppo.training.runs.wandb_log import WandbLog
 from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.ledger import Ledger
+from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.validation import Settings
 from isaac_maskppo.utils.wording import counted
 
 EPISODES_SHOWN = 4
 CHECKED_EPISODES = 128  # of each condition of the mask's test
 CHECKED_STEPS = 8000  # likewise, where episodes have no fixed length
 CHECKED_EPISODE_STEPS = 300
+FILMS = [f"videos/episode_{number}.gif" for number in range(EPISODES_SHOWN)]
+RESULTS = ["eval.json", *FILES, *FILMS]
+
+
+class Permission(Settings):
+    overwrite: bool
+
+
+def claim(folder: RunFolder, settings: TrainingSettings, config: Config, trains: bool) -> Writer:
+    """Refuses now, and not after training, if the run would replace a file that the user has edited."""
+    writer = Writer(TRAIN, Permission.picked(config.values).overwrite, settings, advice="Move it")
+    names, ledger = [*([CONFIG] if trains else []), *RESULTS], Ledger(folder.path)
+    if CONFIG not in ledger.entries:  # an earlier release's run, in which an edit cannot be told
+        folder.set_aside(name for name in names if not ledger.writer_of(name))
+    elif trains and (folder.path / CONFIG).is_file() and not (writer.overwrite or writer.owns(ledger, CONFIG)):
+        raise UserError(
+            f"{folder.path / CONFIG} has been edited, but a run takes its settings from its checkpoint. Type the "
+            "changes as key=value, and move that file or add overwrite=true."
+        )
+    writer.check(folder.path, names)
+    return writer
 
 
 def conclude(
@@ -40,6 +68,7 @@ def conclude(
     folder: RunFolder,
     name: str,
     wandb: WandbLog | None,
+    writer: Writer,
 ) -> None:
     episodes, seed = settings.episodes or budget_of(task_class(settings)).evaluated, EVALUATION_SEED
     checkpoint = read_checkpoint(folder.last)
@@ -65,24 +94,23 @@ def conclude(
         own = {"task": choices["task"], "training_seed": settings.seed, "departures_in_training": departures}
         details = {"provenance": {**inspection.provenance(task, seed), "departures": evaluated, **own}}
         listed = {"results": [{"episode": number, **record} for number, record in enumerate(records)]}
-        write_json(folder.path / "eval.json", {**summary, **details, **listed})
+        with output_folder(folder.path, ["eval.json"], writer) as draft:  # the baselines may take long
+            write_json(draft / "eval.json", {**summary, **details, **listed})
         scripts = (
             {name: task.scripted_policy(name, seed) for name in task.baselines} if isinstance(task, Scripted) else {}
         )
         summary["baselines"] = {name: evaluate(task, script, episodes, seed) for name, script in scripts.items()}
-    write_json(folder.path / "eval.json", {**summary, **details, **listed})
-    folder.remove_episodes()
-    animations = recorder.write(folder.path / "videos") if recorder else []
     training = Training(choices, recipe_changes(checkpoint), checkpoint.progress.get("first_step", 0))
-    filmed = list(zip(records, animations))
-    write_report(
-        folder.path, name, training, learner.score, {**summary, **details}, filmed, read_thinned(folder.metrics)
-    )
+    with output_folder(folder.path, RESULTS, writer) as draft:
+        write_json(draft / "eval.json", {**summary, **details, **listed})
+        filmed = list(zip(records, recorder.write(draft / "videos") if recorder else []))
+        rows = read_thinned(folder.metrics)
+        write_report(draft, without_private_paths(name), training, learner.score, {**summary, **details}, filmed, rows)
     print(f"Report: {folder.path / 'report.html'}")
     if wandb:
         wandb.evaluation(summary)
-        for path in animations:
-            wandb.video(path, f"masks/{path.stem}")
+        for film in FILMS[: len(filmed)]:
+            wandb.video(folder.path / film, f"masks/{Path(film).stem}")
 
 
 def _check_mask(settings: TrainingSettings, task: Task, inspection: Inspection, episodes: int) -> MaskCheck:

@@ -26,11 +26,13 @@ from isaac_maskppo.training.runs.folder import default_folder, unused_folder
 from isaac_maskppo.training.runs.run import STOP_SIGNALS
 from isaac_maskppo.utils.files import user_path, writable_folder, write_text
 from isaac_maskppo.utils.importing import require
+from isaac_maskppo.utils.privacy import public_argument
 
 FLAGS = ("-m", "--multirun")
 LAUNCHERS = ("basic", "joblib", "submitit_local", "submitit_slurm")
 DEVICES = ("rl_device", "sim_device")
 MOST_JOBS = 1000
+HYDRAS = ".hydra"  # its folder in the sweep's, where it may overwrite what it likes
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -64,7 +66,7 @@ def main(arguments: Sequence[str]) -> None:
     if failed := [status.name for status in statuses if status.read_text() != "0"]:
         raise UserError(
             f"These jobs failed: {', '.join(failed)}. The reasons are above, or with submitit in "
-            f"{parent / '.submitit'}. Go on with resume=true {shlex.quote(f'run_dir={parent}')}"
+            f"{parent / HYDRAS / '.submitit'}. Go on with resume=true {shlex.quote(f'run_dir={parent}')}"
         )
 
 
@@ -76,14 +78,20 @@ def expand(arguments: Sequence[str]) -> dict[str, list[str]]:
         raise UserError(f"A sweep has 1 to {MOST_JOBS:,} jobs. Change its ranges, or split it.")
     jobs = {}
     for job in combinations:
-        swept = [option.rpartition("=") for option, axis in zip(job, axes) if len(axis) > 1]
-        name = "-".join(f"{key.split('.')[-1]}_{value}" for key, _, value in swept) or "job"
+        name = "-".join(_name_of(option, axis) for option, axis in zip(job, axes) if len(axis) > 1) or "job"
         name = re.sub(r"[^\w.-]+", "_", name)[:200]
         if name in jobs:
             raise UserError(f"Two jobs of this sweep would both be called {name}. Give each value once.")
         read_overrides(job)
         jobs[name] = list(job)
     return jobs
+
+
+def _name_of(option: str, axis: Sequence[str]) -> str:
+    """A run's name heads its pages, so a value that is more than words and numbers goes by its place in the sweep."""
+    key, _, value = option.partition("=")
+    is_plain = re.fullmatch(r"[][\w.,%+-]*", value) or public_argument(option) == option
+    return f"{key.split('.')[-1]}_{value if is_plain else axis.index(option) + 1}"
 
 
 def _checked(job: Sequence[str]) -> TrainingSettings:
@@ -108,7 +116,7 @@ def _options(argument: str) -> list[str]:
 
 def _launch(run_job: Callable[[int], None], count: int, parent: Path, for_hydra: Sequence[str]) -> None:
     """Hydra sweeps over the jobs' numbers. Their own configurations are composed where they run."""
-    OmegaConf.register_new_resolver("sweep_folder", lambda: str(parent), replace=True)  # whatever is in the path
+    OmegaConf.register_new_resolver("sweep_folder", lambda: str(parent / HYDRAS), replace=True)  # whatever its letters
     outputs = ["hydra.sweep.dir=${sweep_folder:}", "hydra.sweep.subdir=.", "hydra.output_subdir=null"]
     numbers = f"+job=range(0,{count})"
     original, sys.argv = sys.argv, ["maskppo", "--multirun", numbers, *outputs, "hydra/job_logging=none", *for_hydra]

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 from typing import Mapping, Sequence
 
 from isaac_maskppo.cli import eval as eval_command
-from isaac_maskppo.cli.run_ending import conclude
-from isaac_maskppo.cli.training_config import changed_settings, load_training_config, training_settings
+from isaac_maskppo.cli.run_ending import claim, conclude
+from isaac_maskppo.cli.training_config import changed_settings, is_renamed, load_training_config, training_settings
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.compose import Config
@@ -15,19 +15,18 @@ from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs import restarts
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
-from isaac_maskppo.training.runs.folder import RunFolder, home_of, is_reported
+from isaac_maskppo.training.runs.folder import RunFolder, RunLocks, home_of, is_reported
 from isaac_maskppo.training.runs.ranks import Follower, joined
 from isaac_maskppo.training.runs.run import Learner, Run
 from isaac_maskppo.training.runs.unpacking import keep_unpacked
 from isaac_maskppo.training.runs.wandb_log import WandbLog
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import prepare_torch, subnormals_flushed
-from isaac_maskppo.utils.tree import Tree
 
 
 def main(arguments: Sequence[str]) -> None:
-    with joined() as ranks:
-        config, resumed = ranks.from_first(lambda: load_training_config(arguments, ranks.total))
+    with joined() as ranks, closing(RunLocks()) as locks:
+        config, resumed = ranks.from_first(lambda: load_training_config(arguments, ranks.total, locks))
         if config.values["test"]:
             return None if ranks.own else eval_command.main(arguments)
         settings = ranks.from_first(lambda: training_settings(config))
@@ -35,28 +34,30 @@ def main(arguments: Sequence[str]) -> None:
         prepare_torch(ranks.seed(settings.seed), settings.torch_deterministic)
         learner = class_named(settings.train["_target_"])(settings, resumed)
         if resumed and resumed.step >= settings.last_step:
-            return None if ranks.own else _end_untrained(settings, config, learner, resumed)
+            return None if ranks.own else _end_untrained(settings, config, learner, resumed, locks)
         if ranks.own:
             with subnormals_flushed():
                 return learner.train(Follower())
-        _lead(settings, config.choices, learner, resumed, arguments)
+        _lead(settings, config, learner, resumed, arguments, locks)
 
 
 def _lead(
     settings: TrainingSettings,
-    choices: dict[str, str],
+    config: Config,
     learner: Learner,
     resumed: Checkpoint | None,
     arguments: Sequence[str],
+    locks: RunLocks,
 ) -> None:
+    choices = config.choices
     name = _name(settings, choices)
-    renamed = resumed is not None and _identity(resumed.config, resumed.choices) != _identity(dict(settings), choices)
-    folder = RunFolder(settings.run_dir, name, resumed, renamed)
+    renamed = resumed is not None and is_renamed(dict(settings), choices, resumed)
+    folder = RunFolder(locks, settings.run_dir, name, resumed, renamed)
+    writer = claim(folder, settings, config, trains=True)
     print(f"Training {choices['train']} with recipe={choices['recipe']}: {learner.summary}. Run folder: {folder.path}")
     if resumed:
         print(f"Resuming from step {resumed.step:,}.")
     with ExitStack() as stack:
-        stack.callback(folder.release)
         restarts.mark(folder.path, arguments)
         keep_unpacked(settings.task, folder.path)
         stack.enter_context(folder.until_reported())
@@ -71,10 +72,12 @@ def _lead(
                 run.on_step = stack.enter_context(closing(video))
             with subnormals_flushed():
                 learner.train(run)
-        conclude(settings, choices, learner, folder, name, wandb)
+        conclude(settings, choices, learner, folder, name, wandb, writer)
 
 
-def _end_untrained(settings: TrainingSettings, config: Config, learner: Learner, resumed: Checkpoint) -> None:
+def _end_untrained(
+    settings: TrainingSettings, config: Config, learner: Learner, resumed: Checkpoint, locks: RunLocks
+) -> None:
     """Batch scripts repeat a finished run's command, so that is no error. Asking for anything else is."""
     nothing = f"Nothing to train: {resumed.path} is at step {resumed.step:,}, and the end is {settings.last_step:,}."
     advice = f"To train on, raise max_steps above {resumed.step}."
@@ -86,20 +89,15 @@ def _end_untrained(settings: TrainingSettings, config: Config, learner: Learner,
     print(f"{nothing} {advice}")
     if not is_reported(home):  # it was stopped after its last update
         name = _name(settings, config.choices)
-        folder = RunFolder(settings.run_dir, name, resumed)
+        folder = RunFolder(locks, settings.run_dir, name, resumed)
+        writer = claim(folder, settings, config, trains=False)
         with ExitStack() as stack:
-            stack.callback(folder.release)
             stack.enter_context(folder.until_reported())
             wandb = None
             if settings.wandb_activate:
                 wandb = stack.enter_context(closing(WandbLog(settings, folder.path, folder.continued)))
-            conclude(settings, config.choices, learner, folder, name, wandb)
+            conclude(settings, config.choices, learner, folder, name, wandb, writer)
 
 
 def _name(settings: TrainingSettings, choices: Mapping[str, str]) -> str:
     return settings.experiment or f"{choices['task']}_{choices['train']}"
-
-
-def _identity(config: Tree, choices: Mapping[str, str]) -> tuple[object, ...]:
-    """If a resumed run changes any of these, it is another experiment."""
-    return config.get("experiment"), config["task"].get("game"), config["task"].get("id"), dict(choices)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from pathlib import Path
-from typing import Sequence
+from typing import Mapping, Sequence
 
 from isaac_maskppo.cli.common import Invocation, load_config, settings_for
 from isaac_maskppo.contracts.errors import UserError, warn
@@ -12,17 +13,41 @@ from isaac_maskppo.explain.statewise.transitions import read_groups
 from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.inheritance import TO_RESUME
 from isaac_maskppo.training.config.settings import TrainingSettings
-from isaac_maskppo.training.runs.checkpoint import Checkpoint
-from isaac_maskppo.training.runs.folder import DEFAULT_PARENT
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
+from isaac_maskppo.training.runs.folder import DEFAULT_PARENT, RunLocks, home_of
 from isaac_maskppo.training.runs.restarts import own_run
 from isaac_maskppo.utils.files import user_path
-from isaac_maskppo.utils.tree import is_under, leaves
+from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 IDENTITY = ("seed", "task.game", "task.id", "task.target", "task.pool")  # with the choices, they say which run it is
 OF_THE_TRAINING = [*(key for key in TO_RESUME if key != "max_steps"), "sigma", "objects", "groups", "game_steps"]
 
 
-def load_training_config(arguments: Sequence[str], ranks: int) -> Invocation:
+def load_training_config(arguments: Sequence[str], ranks: int, locks: RunLocks | None = None) -> Invocation:
+    """With `locks`, a run that goes on in its own folder is read under that folder's lock."""
+    config, resumed = _load(arguments, ranks)
+    if locks is None or resumed is None or config.values["test"]:
+        return Invocation(config, resumed)
+    home, run_dir = home_of(resumed), config.values["run_dir"]
+    stays = user_path(run_dir).resolve() == home if run_dir else not is_renamed(config.values, config.choices, resumed)
+    is_finished = resumed.step >= (config.values["max_steps"] or math.inf)  # its folder may be read-only
+    if home is None or not stays or is_finished:
+        return Invocation(config, resumed)
+    locks.take(home)
+    has_moved_on = read_checkpoint(resumed.path).step != resumed.step
+    return _load(arguments, ranks) if has_moved_on else Invocation(config, resumed)
+
+
+def is_renamed(values: Tree, choices: Mapping[str, str], resumed: Checkpoint) -> bool:
+    """Whether it is another experiment than the one that it resumes."""
+
+    def identity(config: Tree) -> tuple[object, ...]:
+        return config.get("experiment"), config["task"].get("game"), config["task"].get("id")
+
+    return identity(values) != identity(resumed.config) or choices != resumed.choices
+
+
+def _load(arguments: Sequence[str], ranks: int) -> Invocation:
     config, resumed = load_config(arguments, TO_RESUME)
     asked = TrainingSettings.picked(config.values)
     if asked.test:
@@ -58,7 +83,7 @@ def training_settings(config: Config) -> TrainingSettings:
     for key in ("policy", "invert_mask", "out"):
         if config.values[key]:
             raise UserError(f"{key} is for evaluation. Add test=True, or leave it out; training writes to run_dir.")
-    settings = settings_for("train", TrainingSettings, config)
+    settings = settings_for("train", TrainingSettings, config, also=["overwrite"])
     if settings.groups:
         if not settings.train.get("statewise", {}).get("enabled"):
             raise UserError("groups is for train=DDPG_StateWise. For a grasper, give it to `maskppo intent`.")

@@ -36,8 +36,9 @@ class Writer:
     a new setting needs no care. Of a folder, every file is an input but those that this command wrote there.
     """
 
-    def __init__(self, command: str, overwrite: bool, *inputs: object) -> None:
+    def __init__(self, command: str, overwrite: bool, *inputs: object, advice: str = "Choose another out") -> None:
         self.command = command
+        self._advice = advice
         self.overwrite = overwrite
         self._inputs = {identity: path for path in _paths_in(inputs) if (identity := _identity(path))}
 
@@ -47,17 +48,17 @@ class Writer:
         for name in names:
             path = folder / name
             if path.is_dir():
-                raise UserError(f"{path} is a folder, and a file of that name is to be written. Choose another out.")
+                raise UserError(f"{path} is a folder, and a file of that name is to be written. {self._advice}.")
             if name in (LEDGER, LEDGER_LOCK):
                 raise UserError(f"{path} is where commands record what they wrote. Choose another out.")
             if not path.is_file() or not path.stat().st_size or self.owns(ledger, name):
                 continue
             if self.reads(path):
-                raise UserError(f"{path} is an input of this command, which would overwrite it. Choose another out.")
+                raise UserError(f"{path} is an input of this command, which would overwrite it. {self._advice}.")
             if not self.overwrite:
                 other = ledger.writer_of(name)
                 why = f"`{other}` wrote it" if other else "this command did not write it, or it has been edited since"
-                raise UserError(f"{path} exists, and {why}. Choose another out, or add overwrite=true.")
+                raise UserError(f"{path} exists, and {why}. {self._advice}, or add overwrite=true.")
 
     def owns(self, ledger: Ledger, name: str) -> bool:
         """Whether that is its own earlier output, unedited, and not named as an input."""
@@ -180,7 +181,7 @@ def _publish(draft: Path, folder: Path, main: str, earlier: Iterable[str], write
                     (folder / name).unlink(missing_ok=True)
             for name in sorted(new, key=lambda name: name == main):
                 (folder / name).parent.mkdir(exist_ok=True)
-                (draft / name).replace(folder / name)
+                shutil.move(str(draft / name), folder / name)  # a run's videos/ may be a link to another disk
 
 
 def _paths_in(value: object) -> Iterator[Path]:

@@ -24,7 +24,7 @@ from isaac_maskppo.training.loading import build_policy
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.utils.files import digest_of
 from isaac_maskppo.utils.machine import resolve_device
-from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.privacy import public_settings, without_private_paths
 from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 # These change how a task is run or trained on, and not what an agent meets in evaluation.
@@ -41,6 +41,7 @@ def inspect_checkpoint(checkpoint: Checkpoint, given: str, device: str, needs_pi
     if needs_pictures and not isinstance(policy, Agent):
         raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")
     name = checkpoint.config.get("experiment") or (path.parent.parent.name if path.parent.name == "nn" else path.stem)
+    name = without_private_paths(name)
     pictures = partial(_target_picture, checkpoint)
     return Inspection(
         policy, name=name, given=given, sha256=digest_of(path), own_pictures=pictures, lineage=lineage_of(checkpoint)
@@ -49,7 +50,7 @@ def inspect_checkpoint(checkpoint: Checkpoint, given: str, device: str, needs_pi
 
 def departures_of(section: Tree, task: str) -> Record:
     """Where a task's settings differ from its defaults, which for grasping are the benchmark scene."""
-    return without_private_paths(_departures(section, task))
+    return public_settings(_departures(section, task))
 
 
 def played_on(inspection: Inspection, section: Tree) -> Inspection:

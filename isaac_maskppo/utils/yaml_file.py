@@ -14,12 +14,25 @@ TIMESTAMP = "tag:yaml.org,2002:timestamp"
 
 
 class Loader(yaml.SafeLoader):
-    """Nothing here is a date, so `2024-13-45` is only a name."""
+    """It refuses a key that is typed twice. Nothing here is a date, so `2024-13-45` is only a name."""
 
     yaml_implicit_resolvers = {
         first: [resolver for resolver in resolvers if resolver[0] != TIMESTAMP]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def compose_mapping_node(self, anchor: dict[object, yaml.Node]) -> yaml.MappingNode:
+        """Before `<<` merges in the keys of another, which these may override."""
+        node = super().compose_mapping_node(anchor)
+        seen: set[object] = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            meaning = self.construct_object(key) if key.tag in self.yaml_constructors else key.value
+            if {key.value, meaning} & seen:  # `no` and `off` are one key too
+                raise yaml.YAMLError(f"on line {key.start_mark.line + 1}, the key {key.value} is repeated. Keep one.")
+            seen |= {key.value, meaning}
+        return node
 
 
 def parse_yaml(text: str | bytes, what: str) -> object:
@@ -46,8 +59,8 @@ def read_named(path: Path, things: str, example: str) -> dict[str, Any]:
     document = yaml.compose(text, Loader)
     if document is None or not isinstance(named, dict) or not named:
         raise UserError(f"{path} must hold lines such as `{example}`.")
-    if len(named) != len(document.value):
-        raise UserError(f"{path} has two {things} of one name. Rename one.")
+    if any(key.value == "<<" for key, _ in document.value):
+        raise UserError(f"{path} has << among the names of its {things}. Write each one out.")
     return {str(key.value): one for (key, _), one in zip(document.value, named.values())}  # `no` stays a name
 
 

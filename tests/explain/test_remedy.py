@@ -76,7 +76,7 @@ def test_in_python_the_command_trains_on_the_task_that_was_played(tmp_path):
     assert [settings.task[key] for key in ("target", "target_picture")] == ["wrap", str(photo)]
     opened.typed = [f"task.kwargs={{xml:{tmp_path}/a.xml,more:['{tmp_path}/b c.xml']}}"]
     public = remedy_for(opened, ["hue"], is_public=True)
-    assert str(tmp_path) not in json.dumps(public) and "xml:a.xml" in public["train"]
+    assert str(tmp_path) not in json.dumps(public) and "task.kwargs=WITHHELD" in public["train"]
 
 
 def test_other_trainers_get_the_wrappers_line_and_a_comparison_that_run():

@@ -130,7 +130,7 @@ def test_a_groups_file_is_read_as_people_save_it(tmp_path, encoding):
         ("a: {rain: [2, 1]}", "low first"),
         ("a: {rain: [1]}", "low first"),
         ("a: 3", "must be like"),
-        ("a: {rain: 1}\na: {rain: 0}", "two groups of one name"),
+        ("a: {rain: 1}\na: {rain: 0}", "the key a is repeated"),
         ("a: {rain: [", "Cannot read"),
         ("", "must hold lines"),
     ],

@@ -86,7 +86,7 @@ def snapshot(folder):
 
 
 def test_with_nothing_to_train_nothing_is_touched(tmp_path, refused, capsys):
-    start = *TINY, "max_steps=24", "run_dir=run", "resume=true"
+    start = *TINY, "episodes=2", "max_steps=24", "run_dir=run", "resume=true"
     maskppo("train", *start)
     before = snapshot(tmp_path)
     for change in ("task.randomize.target_colour=1", "train.params.config.learning_rate=0.5", "seed=3"):
@@ -98,8 +98,7 @@ def test_with_nothing_to_train_nothing_is_touched(tmp_path, refused, capsys):
         maskppo("train", *repeated)
         assert "Nothing to train" in capsys.readouterr().out
     assert snapshot(tmp_path) == before
-    shutil.copy("run/videos/episode_0.gif", "run/videos/episode_3.gif")  # as after an evaluation of more episodes
-    maskppo("train", "checkpoint=run", "task.randomize.target_colour=1", "max_steps=48")
+    maskppo("train", "checkpoint=run", "task.randomize.target_colour=1", "max_steps=48", "episodes=1")
     assert [path.name for path in (tmp_path / "run/videos").iterdir()] == ["episode_0.gif"]
 
 

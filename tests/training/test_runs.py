@@ -209,7 +209,8 @@ def test_bad_checkpoints_are_named(refused, run, tmp_path):
     assert "does not fit" in refused("train", f"checkpoint={run}", "train=PPO")
 
 
-def test_a_run_is_not_overwritten_or_shared(refused, run):
+def test_a_run_is_not_overwritten_or_shared(refused, run, monkeypatch):
+    monkeypatch.setattr("isaac_maskppo.training.runs.folder.SECONDS_TO_WAIT", 0)
     before = (run / "nn/last.pth").read_bytes()
     assert "already holds a run" in refused("train", *TINY, f"run_dir={run}")
     assert "already holds a run" in refused("train", f"checkpoint={run}/nn/best.pth", "max_steps=216", f"run_dir={run}")

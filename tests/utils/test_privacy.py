@@ -1,6 +1,7 @@
 """Nothing that is made to be handed on says who made it, or where."""
 
 import base64
+import copy
 import io
 import json
 import re
@@ -8,25 +9,29 @@ import socket
 import zipfile
 import zlib
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 import trimesh
-from helpers import ROOT, TINY, maskppo
+from helpers import ROOT, TINY, maskppo, read_json
 from PIL import ExifTags, Image
 from reports.test_outputs import INTENT, masks_for_every_method
 from sim.test_importer import SIZES, textured_bar
+from toy_envs import Bars
 
 from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
+from isaac_maskppo.cli.sweep import expand
 from isaac_maskppo.sim.importer.cache import Conversion
 from isaac_maskppo.sim.importer.colours import colours_at
 from isaac_maskppo.sim.importer.meshes import read_pieces
 from isaac_maskppo.sim.importer.stripping import stripped_mesh
 from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
-from isaac_maskppo.utils.privacy import public_names, without_private_paths
+from isaac_maskppo.utils.privacy import WITHHELD, public_argument, public_names, public_settings, without_private_paths
 
 USER, HOST, PLACE = "planted_user", "planted_host", "planted_place"
+ADDRESS = f"rtsp://{USER}:word@{HOST}.invalid/{PLACE}"  # nothing connects to it
 
 
 def layers(contents):
@@ -152,7 +157,76 @@ def test_stripping_changes_no_odd_mesh_and_no_real_scan(reference_data, tmp_path
 )
 def test_a_path_from_elsewhere_keeps_only_its_name(given, shown, monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
-    assert without_private_paths({"key": [given, 3]}) == {"key": [shown, 3]}
+    assert without_private_paths(given) == shown
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["task.kwargs.camera", "task.kwargs.a.b", "task.overrides", "task.own", "train.params.config.own", "wandb_entity"],
+)
+@pytest.mark.parametrize("value", [USER, ADDRESS, f"--scene /home/{USER}/a.xml", [USER], {"inner": [USER]}])
+def test_a_free_form_value_is_withheld_whatever_it_holds(key, value):
+    assert USER not in repr(public_settings({key: value})) + public_argument(f"+{key}={value}")
+
+
+@pytest.mark.parametrize("key", ["task.id", "task.segmentation", "task.wrappers", "recording", "policy", "methods"])
+def test_an_address_is_no_name_and_no_path(key):
+    assert public_settings({key: ADDRESS}) == {key: WITHHELD}
+
+
+def test_names_and_numbers_are_shown_and_a_wrappers_arguments_are_not():
+    shown = {"task.id": "envs:ALE/Pong-v5", "task.sim.dt": 0.01, "task.target": ["a b", "c"], "augment": ["hue"]}
+    assert public_settings(shown) == shown
+    for typed in ("task.sim.gravity=[0,0,-9.8e0]", "task.wrappers=[m:A,m:B]", "channels={top:rgb}", "~task.objects.a"):
+        assert public_argument(typed) == typed
+    wrappers = {"task.wrappers": ["m:A", {"_target_": "m:B", "pin": 1234}], f"task.kwargs.hosts.{HOST}": 1}
+    expected = {"task.wrappers": ["m:A", {"_target_": "m:B", "pin": WITHHELD}], "task.kwargs.hosts": WITHHELD}
+    assert public_settings(wrappers) == expected
+
+
+def test_a_withheld_value_cannot_be_pasted_back(refused):
+    assert "Type your own" in refused("eval", "task=Gym", public_argument(f"task.kwargs.camera={ADDRESS}"))
+
+
+def test_a_swept_address_does_not_name_a_run():
+    jobs = expand([f"task.kwargs.camera='{ADDRESS}','/home/{USER}'", "task.kwargs.size=5,7"])
+    assert list(jobs) == ["camera_1-size_5", "camera_1-size_7", "camera_2-size_5", "camera_2-size_7"]
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_packing_leaves_out_free_form_settings_and_none_of_ours(name, capsys):
+    checkpoint = read_checkpoint(ASSET_ROOT / f"policies/{name}.pth")
+    ours = {key: one for key, one in copy.deepcopy(checkpoint.config).items() if not key.startswith("wandb_")}
+    checkpoint.config["train"]["params"]["config"]["logger"] = ADDRESS
+    assert checkpoint.anonymous().config == ours
+    assert "train.params.config.logger" in capsys.readouterr().err
+
+
+class Connected(Bars):
+    def __init__(self, **unused):
+        pass
+
+
+class Told(gymnasium.Wrapper):
+    def __init__(self, env, **unused):
+        super().__init__(env)
+
+
+def test_no_page_or_report_holds_what_an_environment_was_told(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    gymnasium.register("ToyConnected-v0", Connected)
+    wrappers = f"task.wrappers=[{{_target_:{__name__}:Told,log:'to /home/{USER}/log'}}]"
+    task = "task=Gym", "task.id=ToyConnected-v0", f"task.kwargs.camera='{ADDRESS}'", wrappers
+    policy = "policy=toy_envs:by_tint"
+    maskppo("shortcuts", *task, policy, "factors=[channel_order]", "episodes=32", "out=out")
+    assert ADDRESS in capsys.readouterr().out, "the remedy in the terminal can be pasted"
+    assert f"task.kwargs.camera={WITHHELD}" in read_json("out/shortcuts.json")["remedy"]["compare"]
+    maskppo("eval", *task, policy, "episodes=1", "out=out/eval.json")
+    maskppo("explain", *task, policy, "episodes=1", "methods=centre", "video=none", "out=out")
+    maskppo("train", *task, "train=PPO", "num_envs=2", "max_steps=32", "episodes=1", "run_dir=run")
+    maskppo("compare", "run", wrappers, "episodes=1", "checks=localisation", "out=out")
+    files = [*tmp_path.glob("out/*"), *tmp_path.glob("run/report.*"), tmp_path / "run/eval.json"]
+    assert {path.name: found for path in files if (found := found_in(path.read_bytes()))} == {}
 
 
 def test_runs_of_one_name_stay_apart():

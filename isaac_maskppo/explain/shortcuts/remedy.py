@@ -12,21 +12,21 @@ from isaac_maskppo.contracts.task import Remediable, Varied
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.shortcuts.result import Remedy
 from isaac_maskppo.policies.lerobot.checkpoint import LeRobotPolicy
-from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.utils.privacy import public_argument
 from isaac_maskppo.vision import changes
 from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, GENERAL
 
 SUFFIX = "-remedied"
 OF_THE_TASK = ("task", "sim", "objects")  # of the typed keys, those that training takes too
 NOT_REPEATED = ("checkpoint", "policy", "against", "trained_on", "factors", "fail_under", "out", "overwrite")
-Shown = Callable[[str], str]  # how a path is written
+Shown = Callable[[str], str]  # how an argument, `key=value`, is written
 
 
 def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool = False) -> Remedy | None:
-    """`inspection` is opened. A public one is for a file, and so has no private paths."""
+    """`inspection` is opened. A public one is for a file, and so has no private paths or free-form values."""
     if not factors:
         return None
-    shown: Shown = _public if is_public else str
+    shown: Shown = public_argument if is_public else str
     if "channel_order" in factors:  # with it alone, a policy learns a second set of colours and still goes by them
         factors = [*factors, "hue"]
     names = [name for name in GENERAL if name in factors] + sorted(set(factors) - set(GENERAL))
@@ -52,7 +52,8 @@ def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
     train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *lineage.fine_tuning]
     compare = _comparing(inspection, [f"checkpoint={after}", *lineage.arguments], [], f"{after}/shortcuts", shown)
     if inspection.typed is None:  # only Python has the environment that was played
-        compare = f"isaac_maskppo.Inspector({shown(str(after))!r}, env).shortcuts(against={shown(before)!r})"
+        new, old = (shown(f"checkpoint={one}").partition("=")[2] for one in (after, before))
+        compare = f"isaac_maskppo.Inspector({new!r}, env).shortcuts(against={old!r})"
     how = "fine-tune it into a new folder"
     return {"factors": list(names), "how": how, "train": _command("train", train, shown), "compare": compare}
 
@@ -67,7 +68,7 @@ def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Sh
     own = _own_settings(inspection, names, ())
     channels = f", channels={json.dumps(_channels(inspection))}" if _channels(inspection) else ""
     wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{channels})"] if general else []
-    making = [f"# Make the task with overrides={json.dumps(own)}"] if own else []
+    making = [f"# Make the task with overrides={json.dumps(list(map(shown, own)))}"] if own else []
     return {
         "factors": list(names),
         "how": how,
@@ -151,13 +152,6 @@ def _comparing(inspection: Inspection, new: Sequence[str], told: Sequence[str], 
     return _command("shortcuts", [*keys, f"against={inspection.given}", *told, f"out={out}"], shown)
 
 
-def _public(value: str) -> str:
-    """A list or dictionary may hold paths too."""
-    if not value.startswith(tuple("[{'\"")):
-        return without_private_paths(value)
-    return re.sub(r"""[^][{},:'"]+""", lambda part: without_private_paths(part[0].strip()), value)
-
-
 def _unused(folder: Path) -> Path:
     stem = re.sub(rf"{SUFFIX}(-\d+)?$", "", folder.name)
     names = (f"{stem}{SUFFIX}{f'-{number}' if number > 1 else ''}" for number in range(1, 10_000))
@@ -178,5 +172,4 @@ def _listed(names: Sequence[str]) -> str:
 
 def _command(name: str, arguments: Sequence[str], shown: Shown) -> str:
     """Brackets get quotes too, since zsh would take them for a pattern."""
-    parts = (one.partition("=") for one in arguments)
-    return " ".join(["maskppo", name, *(shlex.quote(key + equals + shown(value)) for key, equals, value in parts)])
+    return " ".join(["maskppo", name, *(shlex.quote(shown(one)) for one in arguments)])

@@ -11,6 +11,7 @@ import yaml
 
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.utils.tree import is_under
+from isaac_maskppo.utils.yaml_file import Loader
 
 if TYPE_CHECKING:
     from isaaclab.envs import DirectRLEnvCfg
@@ -33,7 +34,7 @@ class Unread:
     """Stands for a Python object in a run's YAML, such as a slice."""
 
 
-class RunLoader(yaml.SafeLoader):
+class RunLoader(Loader):
     """Isaac Lab tags its tuples and other objects. Only the tuples are built."""
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Sequence
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.sim.importer.descriptions import PREFIX
 from isaac_maskppo.training.config.registry import known_choice
+from isaac_maskppo.utils.privacy import WITHHELD
 
 GROUPS = ("task", "train", "recipe", "sim")
 # Paths and names. Hydra would refuse `(`, `,` or an accent in them, and read 007 as 7.
@@ -38,6 +39,8 @@ def read_overrides(arguments: Sequence[str]) -> Overrides:
         key, equals, value = argument.partition("=")
         if key.startswith("-") or not key.strip("+~") or not (equals or key.startswith("~")):
             raise UserError(f"{shortened(repr(argument))} is not of the form key=value. See `maskppo --help`.")
+        if value == WITHHELD:
+            raise UserError(f"{shortened(key)}={WITHHELD} stands for a value that a page leaves out. Type your own.")
         if key in GROUPS:
             overrides.choices[key] = known_choice(key, _unquoted(value))
         elif key.lstrip("+~").startswith(PREFIX):
@@ -65,6 +68,23 @@ def _check_value(key: str, value: str) -> None:
     depths = itertools.accumulate((letter in "[{(") - (letter in "]})") for letter in value)
     if max(depths, default=0) > MOST_DEPTH or key.count(".") > MOST_DEPTH:
         raise UserError(f"{shortened(key)} is nested more than {MOST_DEPTH} deep. Check its brackets.")
+    if "{" in value:
+        _check_keys_differ(key, value)
+
+
+def _check_keys_differ(key: str, value: str) -> None:
+    """Hydra would keep the last of `{a:1,a:2}`."""
+    opened: list[set[str] | None] = [None]  # the keys so far in each bracket. None for a list
+    unquoted = re.sub(r"""(['"])(?:\\.|(?!\1).)*\1|\\.|\$\{[^{}]*\}""", "", value)
+    for mark, name in re.findall(r"([][{},])(?:\s*([^][{},:]+?)\s*:)?", unquoted):
+        if mark in "[{":
+            opened.append(set() if mark == "{" else None)
+        elif mark in "]}":
+            opened = opened[:-1] or [None]
+        if name and (keys := opened[-1]) is not None:
+            if name in keys:
+                raise UserError(f"In {shortened(key)}, the key {shortened(name)} is repeated. Keep one.")
+            keys.add(name)
 
 
 def _unquoted(value: str) -> str:

@@ -13,6 +13,7 @@ from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.training.config.hydra_files import CONFIG_DIR, composed
 from isaac_maskppo.utils.importing import import_module, import_name
 from isaac_maskppo.utils.tree import Tree, leaves, put
+from isaac_maskppo.utils.yaml_file import Loader
 
 PLAIN_TASK = "base/plain"
 
@@ -73,7 +74,7 @@ def task_defaults(name: str) -> Tree:
 def _read_task(name: str) -> Tree:
     path = CONFIG_DIR / "task" / f"{name}.yaml"
     try:
-        own = yaml.safe_load(path.read_bytes())
+        own = yaml.load(path.read_bytes(), Loader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
     section: Tree = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,9 +11,9 @@ from typing import Any, Iterator, Mapping
 
 import torch
 
-from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.utils.files import write_atomically
-from isaac_maskppo.utils.privacy import without_private_paths
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.utils.files import write_bytes
+from isaac_maskppo.utils.privacy import WITHHELD, public_settings
 from isaac_maskppo.utils.tree import Tree
 
 FORMAT, VERSION = "isaac_maskppo", 1
@@ -42,15 +43,18 @@ class Checkpoint:
         return bool(self.state.get(TRAINED_BY_RL_GAMES))
 
     def write(self) -> None:
-        header = {key: getattr(self, key) for key in HEADER}
-        contents = {**self.state, **header, "format": FORMAT, "version": VERSION}
-        write_atomically(self.path, lambda file: torch.save(contents, file))
+        write_bytes(self.path, self.as_bytes())
+
+    def as_bytes(self) -> bytes:
+        header, file = {key: getattr(self, key) for key in HEADER}, io.BytesIO()
+        torch.save({**self.state, **header, "format": FORMAT, "version": VERSION}, file)
+        return file.getvalue()
 
     def anonymous(self) -> Checkpoint:
-        """For handing on: without the folders and the wandb account of whoever trained it."""
+        """For handing on: without the folders, the wandb account and the free-form settings of whoever trained it."""
         config = {key: value for key, value in self.config.items() if not key.startswith("wandb_")}
         config.update(run_dir=None, checkpoint=None)
-        return replace(self, config=without_private_paths(config))
+        return replace(self, config=_without_withheld(public_settings(config)))
 
     @contextmanager
     def expecting_fit(self) -> Iterator[None]:
@@ -62,6 +66,19 @@ class Checkpoint:
                 f"{self.path} does not fit the network that this configuration builds "
                 f"({' '.join(str(error).split())[:160]}). Leave out the overrides of task and train."
             ) from None
+
+
+def _without_withheld(section: Tree, prefix: str = "") -> Tree:
+    """Their defaults then apply, where a stand-in would be taken for a value."""
+    kept: Tree = {}
+    for key, value in section.items():
+        if isinstance(value, dict):
+            kept[key] = _without_withheld(value, f"{prefix}{key}.")
+        elif WITHHELD in repr(value):
+            warn(f"{prefix}{key} may be private, and is left out. Whoever uses the file must give it again.")
+        else:
+            kept[key] = value
+    return kept
 
 
 class _Skipped:

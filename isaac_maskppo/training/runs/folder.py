@@ -2,30 +2,57 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import shlex
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from filelock import FileLock, Timeout
 
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
-from isaac_maskppo.utils.files import replacing, unwritable, user_path, writable_folder
+from isaac_maskppo.utils.files import replacing, unwritable, user_path, writable_folder, write_bytes
+from isaac_maskppo.utils.ledger import locked_ledger
 
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
 UNREPORTED = ".unreported"
-EPISODES = "videos/episode_[0-3].gif"
-WRITTEN = ("config.yaml", "nn/best.pth", "metrics.jsonl", "eval.json", "report.*", EPISODES)
+CONFIG, BEST = "config.yaml", "nn/best.pth"
+WRITTEN = (CONFIG, BEST, "metrics.jsonl", "eval.json", "report.*", "videos/episode_[0-3].gif")
+TRAIN = "train"  # in the ledger
+SECONDS_TO_WAIT = 10  # for a process that is saving as it stops
+
+
+class RunLocks:
+    """The run folders that this process holds, until it closes them."""
+
+    def __init__(self) -> None:
+        self._held: dict[Path, FileLock] = {}
+
+    def take(self, folder: Path) -> None:
+        if folder.resolve() in self._held:
+            return
+        lock = FileLock(writable_folder(folder) / LOCK)
+        try:
+            lock.acquire(SECONDS_TO_WAIT)
+        except Timeout:
+            raise UserError(f"Another process is training in {folder}. Stop it, or use another run_dir.") from None
+        self._held[folder.resolve()] = lock
+
+    def close(self) -> None:
+        while self._held:
+            self._held.popitem()[1].release()
 
 
 class RunFolder:
     """A run resumed from its `nn/last.pth` goes on where it is, unless it is given another folder or name."""
 
-    def __init__(self, run_dir: str | None, name: str, resumed: Checkpoint | None, renamed: bool = False) -> None:
+    def __init__(
+        self, locks: RunLocks, run_dir: str | None, name: str, resumed: Checkpoint | None, renamed: bool = False
+    ) -> None:
         file = resumed.path.resolve() if resumed else None
         origin = file.parent.parent if file and file.parent.name == "nn" else None
         home = home_of(resumed) if resumed else None
@@ -35,24 +62,39 @@ class RunFolder:
             self.path = home if home and not renamed else unused_folder(default_folder(name))
         self.continued = self.path.resolve() == home
         self._check_free()
-        writable_folder(self.path)
-        self._lock = FileLock(self.path / LOCK)
-        try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"Another process is training in {self.path}. Stop it, or use another run_dir.") from None
+        locks.take(self.path)
         self._check_free()
-        self.last, self.best = writable_folder(self.path / "nn") / "last.pth", self.path / "nn/best.pth"
+        self.last, self.best = writable_folder(self.path / "nn") / "last.pth", self.path / BEST
         self.metrics = self.path / "metrics.jsonl"
         self._origin = None if self.continued else origin
+        # Not every file system's locks reach another machine.
+        if resumed and self.continued and read_checkpoint(self.last).step != resumed.step:
+            raise UserError(f"Another process has just saved {self.last}. Repeat this command once it has stopped.")
+
+    def write(self, name: str, contents: bytes) -> None:
+        """Training must not stop for a file that is in its way, so one that it did not write is set aside."""
+        with locked_ledger(self.path) as ledger:
+            if ledger.writer_of(name) != TRAIN:
+                self.set_aside([name])
+            with ledger.recording(TRAIN, {name: hashlib.sha256(contents).hexdigest()}):
+                write_bytes(self.path / name, contents)
+
+    def set_aside(self, names: Iterable[str]) -> None:
+        """Moves those files into a new folder inside the run's."""
+        if present := [name for name in names if (self.path / name).is_file()]:
+            kept = unused_folder(self.path / "earlier")
+            for name in present:
+                (self.path / name).rename(kept / Path(name).name)
+            warn(f"{', '.join(present)} may hold your edits, which training does not use. Moved to {kept}.")
 
     def inherit(self, step: int) -> None:
         """A new branch of a run takes along its curve, and its best checkpoint unless that came later."""
         if self._origin and (self._origin / self.metrics.name).is_file():
-            _copy(self._origin / self.metrics.name, self.metrics)
-        best = readable(self._origin / "nn/best.pth") if self._origin else None
+            with replacing(self.metrics) as partial:
+                shutil.copyfile(self._origin / self.metrics.name, partial)
+        best = readable(self._origin / BEST) if self._origin else None
         if best and best.step <= step:
-            _copy(best.path, self.best)
+            self.write(BEST, best.path.read_bytes())
 
     @contextmanager
     def until_reported(self) -> Iterator[None]:
@@ -60,14 +102,6 @@ class RunFolder:
         (self.path / UNREPORTED).touch()
         yield
         (self.path / UNREPORTED).unlink()
-
-    def remove_episodes(self) -> None:
-        """A run that goes on may film fewer than it did before."""
-        for path in self.path.glob(EPISODES):
-            path.unlink()
-
-    def release(self) -> None:
-        self._lock.release()
 
     def _check_free(self) -> None:
         if self.continued or not self.path.is_dir():
@@ -94,11 +128,6 @@ def default_folder(name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
         raise UserError(f"experiment={name} is a name, for a folder inside {DEFAULT_PARENT}/. For a path, use run_dir.")
     return DEFAULT_PARENT / name
-
-
-def _copy(source: Path, path: Path) -> None:
-    with replacing(path) as partial:
-        shutil.copyfile(source, partial)
 
 
 def readable(best: Path) -> Checkpoint | None:

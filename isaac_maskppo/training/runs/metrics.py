@@ -18,13 +18,23 @@ MOST_POINTS = 2000  # of a curve that is drawn
 
 
 def each_row(path: Path) -> Iterator[dict[str, float]]:
-    """Leaves out a line that a crash cut short."""
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        for line in file:
-            with suppress(ValueError):
-                yield json.loads(line)
+    return (row for row in map(_as_row, _whole_lines(path)) if row)
+
+
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    """Leaves out a row that a crash cut short."""
+    if path.exists():
+        with path.open("rb") as file:
+            yield from (line for line in file if not line.startswith(b'{"step"') or _as_row(line))
+
+
+def _as_row(line: bytes) -> dict[str, float]:
+    """Empty for any other line, such as a note that the user added."""
+    with suppress(ValueError, LookupError, TypeError):
+        row = json.loads(line)
+        if isinstance(row["step"], (int, float)):
+            return row
+    return {}
 
 
 def read_metrics(path: Path) -> list[dict[str, float]]:
@@ -49,7 +59,7 @@ class MetricsLog:
     def __init__(self, path: Path, step: int) -> None:
         """Drops whatever was logged after `step`, since training goes on from there."""
         self._path = path
-        earlier = (json.dumps(row).encode() + b"\n" for row in each_row(path) if row["step"] <= step)
+        earlier = (line.rstrip() + b"\n" for line in _whole_lines(path) if _as_row(line).get("step", 0) <= step)
         write_atomically(path, lambda file: file.writelines(earlier))
         self._events = writable_folder(path.parent.resolve() / "summaries") / f"events.out.tfevents.{time.time_ns()}"
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.settings import shares_to_steps
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.utils.privacy import public_settings
 from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 OF_LEARNING = (
@@ -39,4 +40,4 @@ def recipe_changes(run: Checkpoint) -> Tree:
     usual = {**FILLED_IN, **{key: value for key, value in leaves(recipe).items() if value is not None}}
     used = {key: value for key, value in leaves(run.config).items() if is_under(key, OF_LEARNING)}
     usual.setdefault(MODULATION, used.get(MODULATION))  # where the recipe leaves it to the task
-    return {key: value for key, value in used.items() if value != usual.get(key)}
+    return public_settings({key: value for key, value in used.items() if value != usual.get(key)})

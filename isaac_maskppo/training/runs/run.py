@@ -7,7 +7,6 @@ import signal
 import statistics
 import time
 from collections import deque
-from pathlib import Path
 from typing import Callable, Mapping, Optional, Protocol, Sequence
 
 import yaml
@@ -19,10 +18,9 @@ from isaac_maskppo.contracts.task import Score, Task
 from isaac_maskppo.training.config.inheritance import as_argument, code_arguments
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
-from isaac_maskppo.training.runs.folder import RunFolder, readable
+from isaac_maskppo.training.runs.folder import BEST, CONFIG, RunFolder, readable
 from isaac_maskppo.training.runs.metrics import MetricsLog
 from isaac_maskppo.training.runs.progress import Progress
-from isaac_maskppo.utils.files import write_text
 from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -80,9 +78,7 @@ class Run:
         if best := readable(self.folder.best):
             self._best = best.progress["score"]
             self._best_episodes = len(best.progress.get("recent", ()))
-        write_text(
-            self.folder.path / "config.yaml", yaml.safe_dump(self.cfg.model_dump(), sort_keys=False, allow_unicode=True)
-        )
+        self.folder.write(CONFIG, yaml.safe_dump(self.cfg.model_dump(), sort_keys=False, allow_unicode=True).encode())
         self._log = MetricsLog(self.folder.metrics, self.step)
         self._progress = Progress(self.step, self.cfg.last_step, self.cfg.recipe)
         self._open = [self._progress, self._log]
@@ -113,7 +109,7 @@ class Run:
         if is_enough and self._score() > self._best:
             self._best = self._score()
             self._best_episodes = len(self._recent)
-            self._write(self.folder.best)
+            self.folder.write(BEST, self._checkpoint().as_bytes())
         self.stop_if_asked()
         if finished or now - self._saved >= self.cfg.save_seconds:
             self.save()
@@ -138,7 +134,7 @@ class Run:
         return self.signal is not None
 
     def save(self) -> None:
-        self._write(self.folder.last)
+        self._checkpoint().write()
         self._saved = time.monotonic()
 
     def close(self) -> None:
@@ -147,15 +143,15 @@ class Run:
         while self._open:
             self._open.pop().close()
 
-    def _write(self, path: Path) -> None:
+    def _checkpoint(self) -> Checkpoint:
         progress = {
             "recent": list(self._recent),
             "score": self._score(),
             "seconds": self._seconds(),
             "first_step": self._first_step,
         }
-        config = self.cfg.model_dump()
-        Checkpoint(path, self._learner.algorithm, self._choices, config, self.step, progress, self._state()).write()
+        path, config = self.folder.last, self.cfg.model_dump()
+        return Checkpoint(path, self._learner.algorithm, self._choices, config, self.step, progress, self._state())
 
     def _score(self) -> float:
         return statistics.fmean(self._recent) if self._recent else -math.inf
