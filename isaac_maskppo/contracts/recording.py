@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
-from typing import Callable, Generator, Mapping, NamedTuple, Sequence
+from typing import Callable, Collection, Generator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from .errors import UserError
 from .observation import BARE, LEAST_SIDE
 
 ACTION = "action"
+ACTION_NAMES = r"(data[/.])?((expert|policy|agent)_)?(actions?|acts?|acs?|a)(_taken)?"
+NESTING = b"observation: "  # in the comment of an `.npz`, before `Store.nesting` as JSON
 EPISODE = "episode"  # a number for each frame
 SEGMENTATION = "segmentation"
 INSTRUCTION = "<instruction>"  # in an observation but not in its space, for an agent that asks for it
@@ -27,25 +30,39 @@ Stream = Generator[np.ndarray, None, None]
 
 
 class Column(NamedTuple):
+    """One array of a recording, with a row for each frame."""
+
     shape: tuple[int, ...]  # of a row
     dtype: np.dtype
-    read: Callable[[Sequence[int]], Stream]  # the rows of those frames, whose numbers rise
+    read: Callable[[Sequence[int]], Stream]  # gives the rows of those frames, whose numbers rise
 
 
 class Store(NamedTuple):
-    """A recording that is open, and not yet read."""
+    """What a recording holds, whatever its format. It is open, and its frames have not been read."""
 
     path: Path
     columns: Mapping[str, Column]
-    episodes: Sequence[range] | None  # their frames. None: it is one camera's footage, of a length not yet known
+    episodes: Sequence[range] | None  # their frames. None for a video, which is one episode of unknown length
+    action: str | None = None  # the column of the recorded actions
+    extras: Collection[str] = ()  # columns, such as rewards, that a policy gets only if it is known to take them
+    nesting: object = None  # the observation's dictionaries and lists, with a column's name for each array
+    is_footage: bool = False  # whether it holds plain pictures, as opposed to arrays that may be observations
     fps: float = 0.0  # zero where it states none
     instructions: Sequence[str] = ()  # the task in words, for each episode
-    faults: Sequence[str] = ()  # that a reader must know of
-    uneven: Sequence[str] = ()  # arrays that are no columns
+    faults: Sequence[str] = ()  # what a reader must know of it
+    uneven: Sequence[str] = ()  # arrays that are no columns, since they lack a row for some frame
+
+
+def action_among(names: Collection[str], path: Path) -> str | None:
+    """Finds the array of the recorded actions by its usual spellings. Raises UserError if two could be meant."""
+    found = [name for name in names if re.fullmatch(ACTION_NAMES, name.strip().casefold())]
+    if len(found) > 1 and ACTION not in found:
+        raise UserError(f"{path} has both {found[0]} and {found[1]}. Name the actions that were played `{ACTION}`.")
+    return ACTION if ACTION in found else next(iter(found), None)
 
 
 def as_text_row(text: str) -> Tensor:
-    """Padded bytes, so that it can travel in a batch."""
+    """Encodes a text as padded bytes, so that it can travel in a batch."""
     if len(encoded := text.encode()) > INSTRUCTION_BYTES:
         raise UserError(f"A task's text has {len(encoded):,} bytes. Shorten it to {INSTRUCTION_BYTES:,}.")
     return torch.frombuffer(bytearray(encoded.ljust(INSTRUCTION_BYTES, b"\0")), dtype=torch.uint8)

@@ -18,6 +18,7 @@ from isaac_maskppo.contracts.task import Result, Segmented, Task
 from isaac_maskppo.explain.evaluation import Moment, play
 from isaac_maskppo.sources.environments.actions import as_played
 from isaac_maskppo.utils.files import unwritable
+from isaac_maskppo.utils.nesting import nested
 from isaac_maskppo.utils.random_numbers import seeded
 
 RECORDING_STREAM = 1  # a policy may be trained on a recording, so it must not hold the episodes that evaluation plays
@@ -26,7 +27,8 @@ RECORDING_STREAM = 1  # a policy may be trained on a recording, so it must not h
 class Collected:
     """Episodes with a row for each step: the observation's parts, the action as played, and any segmentation."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, nesting: object) -> None:
+        self.nesting = nesting  # as in a `Store`
         self.records: list[Result] = []
         self.first_row: Mapping[str, np.ndarray] = {}
         self.lengths: dict[int, int] = collections.Counter()
@@ -59,7 +61,8 @@ def collect(task: Task, policy: Policy, episodes: int, seed: int, scratch: Path)
     if taken := inputs.keys() & {ACTION, EPISODE, SEGMENTATION}:
         raise UserError(f"A recording needs the name “{taken.pop()}” for itself. Rename that part of the observation.")
     cameras = cameras_of(task.observation_space)
-    collected = Collected(scratch)
+    native_space = getattr(task, "native_space", task.observation_space)
+    collected = Collected(scratch, nested({name: name for name in inputs}, native_space))
 
     def watch(moment: Moment) -> None:
         parts = {name: named(moment.obs)[name].cpu().numpy() for name in inputs}

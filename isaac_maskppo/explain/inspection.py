@@ -42,7 +42,7 @@ from isaac_maskppo.sources.environments.opening import TaskFactory, name_of, ope
 from isaac_maskppo.sources.environments.task import Segmentation
 from isaac_maskppo.sources.environments.wrappers import kept_as_they_are, unstacked_cameras, what_is_kept
 from isaac_maskppo.sources.recordings.fitting import Fit
-from isaac_maskppo.sources.recordings.media import PICTURES
+from isaac_maskppo.sources.recordings.folders import PICTURES
 from isaac_maskppo.sources.recordings.recording import Recording, budget_of_store
 from isaac_maskppo.sources.recordings.stores import open_store
 from isaac_maskppo.utils.files import digest_of
@@ -143,14 +143,14 @@ class Inspection:
             inputs = {name: one.read_as(name, self._told(name)) for name, one in inputs.items()}
         cameras = [one.camera for one in (inputs or {}).values() if one.camera]
         # An array's frames may show a better guess to be right. Footage is made to fit the guess.
-        kinds = {one.name: one.kind for one in cameras if one.known_channels or store.episodes is None}
+        kinds = {one.name: one.kind for one in cameras if one.known_channels or store.is_footage}
 
         def build(num_envs: int, steps: int | None) -> Task:
             fixed: Mapping[str, Tensor] = {}
             if inputs and "target" in inputs:
                 fixed = {"target": target(inputs["target"].shape[0] or TARGET_SIDE)} if target else self.own_pictures()
             recording = Recording(store, inputs, steps, fixed, self.fit)
-            recording.native_space = getattr(like and like.task, "native_space", recording.observation_space)
+            recording.native_space = getattr(like and like.task, "native_space", recording.native_space)
             return recording
 
         factory = TaskFactory(path.name, budget_of_store(store), build)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import zipfile
 from pathlib import Path
@@ -12,7 +13,16 @@ from tqdm import tqdm
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import cameras_of, spaces_by_name
-from isaac_maskppo.contracts.recording import ACTION, EPISODE, LEAST_WIDTH, PADDING, STATE, is_picture, lerobot_features
+from isaac_maskppo.contracts.recording import (
+    ACTION,
+    EPISODE,
+    LEAST_WIDTH,
+    NESTING,
+    PADDING,
+    STATE,
+    is_picture,
+    lerobot_features,
+)
 from isaac_maskppo.contracts.task import Task, instruction_of, step_seconds_of
 from isaac_maskppo.explain.collection import Collected
 from isaac_maskppo.utils.files import write_atomically
@@ -28,6 +38,7 @@ def write_npz(path: Path, collected: Collected) -> None:
     def write(file: IO[bytes]) -> None:
         """As `numpy.savez_compressed`, which would need every array in memory."""
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.comment = NESTING + json.dumps(collected.nesting).encode()  # which numpy passes over
             with archive.open(f"{EPISODE}.npy", "w") as member:
                 np.save(member, numbers)
             for name, like in collected.first_row.items():

@@ -9,10 +9,8 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.utils.files import user_path
-
-MOST_PIXELS = 80_000_000
+from isaac_maskppo.utils.pictures import read_picture
 
 
 def read_photograph(name: str, size: int) -> Tensor:
@@ -22,14 +20,7 @@ def read_photograph(name: str, size: int) -> Tensor:
 
 
 def read_upright(name: str) -> Image.Image:
-    try:
-        with Image.open(user_path(name)) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise OSError(f"it has over {MOST_PIXELS // 10**6} megapixels")
-            return (ImageOps.exif_transpose(image) or image).convert("RGBA")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"Cannot read task.target_picture={name}: {reason}. Name a JPEG or PNG picture.") from None
+    return read_picture(user_path(name), f"task.target_picture={name}").convert("RGBA")
 
 
 def pixels_as_png(image: Image.Image) -> bytes:

@@ -12,6 +12,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import BARE, Observation, spaces_by_name
 from isaac_maskppo.utils.nesting import WHOLE, leaves_of, part_at
+from isaac_maskppo.utils.pictures import check_picture_size
 
 Arrays = Union[np.ndarray, Mapping[str, np.ndarray]]
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
@@ -21,6 +22,8 @@ def usable_space(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
     """Flat, and without the parts that are not arrays, such as text; and their names."""
     parts = leaves_of(space)
     kept = {name: part for name, part in parts.items() if isinstance(part, NUMERIC)}
+    for name, part in kept.items():
+        check_picture_size(part.shape or (), f"The observation's “{name or BARE}”")
     if not kept:
         raise UserError(f"The observation is {space}. Wrap the environment to give an array, or a dictionary of them.")
     return space if WHOLE in kept else spaces.Dict(list(kept.items())), [name for name in parts if name not in kept]

@@ -51,6 +51,22 @@ def with_parts(value: object, parts: Mapping[str, object], path: str = WHOLE) ->
     return children or value
 
 
+def leaves_in(value: object) -> list[object]:
+    """All that nested dictionaries, tuples and lists hold, in order."""
+    if not isinstance(value, (Mapping, tuple, list)):
+        return [value]
+    return [leaf for _, child in _children(value) for leaf in leaves_in(child)]
+
+
+def space_like(nesting: object, parts: Mapping[str, spaces.Space]) -> spaces.Space:
+    """Builds a space from dictionaries and lists of the names of `parts`. Any other leaf stands for a text."""
+    if isinstance(nesting, Mapping):
+        return spaces.Dict([(key, space_like(child, parts)) for key, child in nesting.items()])
+    if isinstance(nesting, list):
+        return spaces.Tuple([space_like(child, parts) for child in nesting])
+    return parts.get(str(nesting), spaces.Text(1))
+
+
 def _children(value: object) -> Iterable[tuple[object, object]]:
     if isinstance(value, Mapping):
         return value.items()

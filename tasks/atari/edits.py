@@ -13,6 +13,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.contracts.task import Edit, EditRequest
 from isaac_maskppo.utils.files import user_path
+from isaac_maskppo.utils.pictures import read_picture
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.atari.task import Atari
@@ -53,10 +54,7 @@ def pasting(task: Atari, request: EditRequest) -> Edit:
 
 
 def _read_patch(name: str, width: int, height: int) -> Image.Image:
-    try:
-        with Image.open(user_path(name)) as image:
-            if image.width > width or image.height > height:
-                raise UserError(f"edit.image={name} is larger than the {width}x{height} screen. Crop it.")
-            return image.convert("RGBA")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read edit.image={name}: {error}. Give a small PNG file.") from None
+    image = read_picture(user_path(name), f"edit.image={name}")
+    if image.width > width or image.height > height:
+        raise UserError(f"edit.image={name} is larger than the {width}x{height} screen. Crop it.")
+    return image.convert("RGBA")

@@ -14,7 +14,6 @@ from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import BARE, Camera, cameras_of
 from isaac_maskppo.contracts.recording import (
-    ACTION,
     SEGMENTATION,
     Column,
     Store,
@@ -24,9 +23,9 @@ from isaac_maskppo.contracts.recording import (
 )
 from isaac_maskppo.sources.recordings.fitting import Fit, Fitter, Input
 from isaac_maskppo.utils.arrays import as_tensor
+from isaac_maskppo.utils.nesting import leaves_in
 
 RESHAPED = {"crop": "cropped to their middle", "pad": "padded with black", "stretch": "stretched"}
-NO_INPUTS = (ACTION, SEGMENTATION, "actions", "reward", "rewards", "done", "dones", "terminated", "truncated")
 
 
 class Source(NamedTuple):
@@ -61,7 +60,10 @@ class Sources:
     def _matched(self, needed: Sequence[str]) -> Mapping[str, Column]:
         """By the policy's names for them."""
         store, wanted = self._store, self._wanted
-        columns = {name: one for name, one in store.columns.items() if name not in NO_INPUTS or name in wanted}
+        if store.nesting and not wanted:
+            return {name: one for name, one in store.columns.items() if name in leaves_in(store.nesting)}
+        no_inputs = {store.action, SEGMENTATION, *store.extras} - wanted.keys()
+        columns = {name: one for name, one in store.columns.items() if name not in no_inputs}
         if uneven := [name for name in store.uneven if name in needed]:
             raise UserError(f"{uneven[0]} in {store.path} must have a row for every frame. Save it again.")
         if "view" in columns and "view" not in wanted and ("grid" in columns or wanted):  # as `explain` writes them
@@ -84,12 +86,12 @@ class Sources:
             names = {**{name: one for name, one in names.items() if one != pictures[0]}, cameras[0]: pictures[0]}
         if set(needed) <= names.keys():
             return {name: columns[names[name]] for name in wanted if name in names}
-        if store.episodes is None:
+        if list(columns) == [BARE] and store.is_footage:
             raise UserError(f"The policy takes {needed}, and {store.path} is one camera. Give an .npz with each.")
         raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {list(wanted)}. Name them alike.")
 
     def _source(self, name: str, column: Column) -> Source:
-        if self._store.episodes is None:
+        if self._store.is_footage:
             return self._fitted(name, column.read)
         wanted = self._wanted.get(name, Input(column.shape))
         camera = wanted.camera

@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, centred
 from isaac_maskppo.utils.arrays import as_tensor, torch_type
+from isaac_maskppo.utils.pictures import check_picture_size
 
 Fit = Literal["crop", "pad", "stretch"]  # for a frame of another shape than the policy's
 SAME_SHAPE = 0.03  # of the ratio of the sides
@@ -44,6 +45,7 @@ class Fitter:
         shape = tuple(side or 0 for side in wanted.shape) if wanted and all(wanted.shape) else (height, width, 3)
         if not 2 <= len(shape) <= 4:
             raise UserError(f"The policy takes an input of shape {shape}, which is not a picture.")
+        check_picture_size(shape, f"The policy's “{name}”")
         self.camera = camera = (wanted and wanted.camera) or Camera(name, shape)
         self.dtype = np.dtype((wanted and wanted.camera and wanted.dtype) or np.uint8)
         if camera.kind in ("rgbd", "depth") or not (camera.centred or math.isfinite(camera.high - camera.low)):

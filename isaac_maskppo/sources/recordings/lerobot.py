@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
-from PIL import Image
 
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.contracts.recording import ACTION, PADDING, Column, Store, Stream
+from isaac_maskppo.contracts.recording import ACTION, PADDING, Column, Store, Stream, action_among
 from isaac_maskppo.utils.importing import require
+from isaac_maskppo.utils.pictures import MOST_PIXELS, check_picture_size, read_picture
 
 FARTHEST_DECODED = 8  # frames that are decoded and dropped. For one farther on it is quicker to seek
 ROWS_AT_ONCE = 32
@@ -63,6 +63,7 @@ def open_lerobot_dataset(root: Path) -> Store:
         for name, one in features.items():
             if _is_depth(one):
                 continue
+            check_picture_size(one.get("shape", ()), f"{name} in {root}")
             width = len(one["names"]) - one["names"].count(PADDING) if PADDING in (one.get("names") or ()) else None
             read = partial(_read, root, places, name, info["fps"], width)
             with closing(read(places[0].frames[:1])) as stream:  # `info` may have a picture's channels either way
@@ -70,7 +71,8 @@ def open_lerobot_dataset(root: Path) -> Store:
             if first.size:
                 columns[name] = Column(first.shape, first.dtype, read)
         instructions = [next(iter(row.get("tasks") or ()), "") for row in rows]
-        return Store(root, columns, [place.frames for place in places], info["fps"], instructions)
+        episodes = [place.frames for place in places]
+        return Store(root, columns, episodes, action_among(columns, root), fps=info["fps"], instructions=instructions)
 
 
 def _place(root: Path, tables: str, films: str, cameras: Sequence[str], row: Mapping[str, int]) -> Place:
@@ -128,7 +130,7 @@ def _cells(table: Path, name: str, indices: Sequence[int]) -> Iterator[object]:
 
 def _as_array(cell: object, width: int | None) -> np.ndarray:
     if isinstance(cell, dict):
-        return np.asarray(Image.open(io.BytesIO(cell["bytes"])).convert("RGB"))
+        return np.asarray(read_picture(io.BytesIO(cell["bytes"]), "a picture of the dataset").convert("RGB"))
     return np.atleast_1d(np.asarray(cell, np.float32))[:width]
 
 
@@ -136,8 +138,9 @@ def _frames(video: Path, seconds: Sequence[float], fps: float) -> Stream:
     """(H, W, 3) uint8, by the decoder that LeRobot uses."""
     import av
 
-    with av.open(f"file:{video.resolve()}") as container:
+    with av.open(f"file:{video.resolve()}", options={"max_pixels": str(MOST_PIXELS)}) as container:
         stream = container.streams.video[0]
+        check_picture_size((stream.height, stream.width), f"A frame of {video}")
         stream.codec_context.thread_count = 1  # more would each hold frames, and start afresh at every seek
         decoded, now = container.decode(stream), -np.inf
         for second in seconds:

@@ -20,6 +20,7 @@ from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Info, Resul
 from isaac_maskppo.sources.environments.task import ScoredByReturn
 from isaac_maskppo.sources.recordings.columns import Source, Sources, box
 from isaac_maskppo.sources.recordings.fitting import Fit, Input
+from isaac_maskppo.utils.nesting import space_like
 
 USUAL_FRAMES = 1000  # of an episode, and of all that are shown unless told
 AUDITED_FRAMES = 4000
@@ -54,7 +55,6 @@ class Recording(ScoredByReturn):
     num_envs = 1
     backend = "a recording"
     action_space = spaces.Discrete(1)  # it takes no notice of them
-    native_space: spaces.Space
     _row: Row  # the latest that was played
 
     def __init__(
@@ -69,7 +69,6 @@ class Recording(ScoredByReturn):
         self.source = str(store.path)
         self.step_seconds = 1 / store.fps if store.fps else USUAL_STEP_SECONDS
         self.first_episode = 0
-        self.has_actions = ACTION in store.columns
         self.most_steps = steps or USUAL_FRAMES
         self._store = store
         self._limit_is_known = steps is not None
@@ -77,7 +76,13 @@ class Recording(ScoredByReturn):
         self._fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
         boxes = {name: source.space for name, source in self._sources.inputs.items()}
         boxes.update({name: box(part.shape[1:], part.numpy().dtype) for name, part in self._fixed.items()})
-        self.observation_space = boxes[BARE] if list(boxes) == [BARE] else spaces.Dict(list(boxes.items()))
+        nesting = None if wanted else store.nesting
+        is_bare = list(boxes) == [BARE] and not nesting
+        self.observation_space = boxes[BARE] if is_bare else spaces.Dict(list(boxes.items()))
+        self.native_space = space_like(nesting, boxes) if nesting else self.observation_space
+        # An observation may hold the previous action under such a name.
+        self._actions = store.columns[store.action] if store.action and store.action not in boxes else None
+        self.has_actions = self._actions is not None
         if not cameras_of(self.observation_space):
             raise UserError(f"{store.path} holds no pictures. Give an array of shape (frames, height, width, 3).")
         if self._sources.labels:
@@ -113,7 +118,7 @@ class Recording(ScoredByReturn):
         indices = [(bounds[episode].start if bounds else 0) + step for episode, run in runs for step in run]
         with ExitStack() as files:
             streams = [files.enter_context(closing(source.read(indices))) for source in sources]
-            column = self._store.columns.get(ACTION)
+            column = self._actions
             actions = files.enter_context(closing(column.read(indices))) if column else itertools.repeat(None)
             for episode, run in runs:
                 parts = [_converted(source, stream, len(run)) for source, stream in zip(sources, streams)]
@@ -125,7 +130,7 @@ class Recording(ScoredByReturn):
     def numbers(self, name: str, episodes: Sequence[int]) -> np.ndarray:
         """(frames, width): every row of one vector input, or of `ACTION`, in those episodes. No picture is decoded."""
         assert self._store.episodes is not None, "footage has only pictures"
-        source = self._store.columns[ACTION] if name == ACTION else self._sources.inputs[name]
+        source = self._actions if name == ACTION and self._actions else self._sources.inputs[name]
         frames = [frame for episode in episodes for frame in self._store.episodes[episode]]
         return np.array([row.flatten() for row in source.read(frames)])
 

@@ -1,0 +1,44 @@
+"""Reads users' picture files, and holds every picture to one limit on its size."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from pathlib import Path
+from typing import IO, Sequence
+
+from PIL import Image, ImageOps
+
+from isaac_maskppo.contracts.errors import UserError
+
+MOST_PIXELS = 80_000_000  # 8K video has 33 million, and a phone's photograph up to 64 million
+
+
+def too_large(what: str) -> UserError:
+    """The error for a picture that is over the limit. `what` names the picture."""
+    return UserError(f"{what} has over {MOST_PIXELS // 10**6} megapixels, which is the limit. Scale it down.")
+
+
+def check_picture_size(shape: Sequence[int], what: str) -> None:
+    """Refuses a picture of that shape, in any layout, if it is over the limit. A stack's frames count together."""
+    pixels = math.prod(sorted(shape)[-2:])
+    if max(pixels, math.prod(shape) / 4) > MOST_PIXELS:  # a pixel has four channels at most
+        raise too_large(f"{what}, of shape {tuple(shape)},")
+
+
+def read_picture(file: Path | IO[bytes], what: str) -> Image.Image:
+    """Decodes a picture the right way up, once its header has shown that it is within the limit.
+
+    Errors call it `what`.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # ours is the lower limit
+            with Image.open(file) as picture:
+                check_picture_size((picture.height, picture.width), what)
+                return ImageOps.exif_transpose(picture) or picture.copy()
+    except Image.DecompressionBombError:
+        raise too_large(what) from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read {what}: {reason}. Give a whole JPEG or PNG picture.") from None
