@@ -12,8 +12,8 @@ from isaac_maskppo.contracts.agent import Gridded, Masked
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
 from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
-from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
+from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.recorder import EpisodeRecorder

@@ -40,6 +40,7 @@ class Result(TypedDict, total=False):
     covered: bool
     target: str
     start: int
+    largest_reward: float  # the size of its largest reward or penalty, where that is above 1
     at_step_limit: bool  # it was our limit that stopped it, and not the task's own
 
 

@@ -11,20 +11,11 @@ from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Fill, Occluded
 from isaac_maskppo.explain.audit.survey import survey
 from isaac_maskppo.explain.evaluation import are_successes
+from isaac_maskppo.explain.evidence import PairedTest, Scale
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.trials import Trials
-from isaac_maskppo.utils.intervals import (
-    ANYTHING,
-    SHARE,
-    SIGNED_SHARE,
-    Range,
-    Values,
-    estimate,
-    paired_difference,
-    score_estimate,
-    wilson_interval,
-)
+from isaac_maskppo.utils.intervals import ANYTHING, SHARE, SIGNED_SHARE, Range, Values, estimate, score_estimate
 from isaac_maskppo.utils.tree import Tree as Figures
 
 SURVEYED = ("pointing", "pointing_first_frame", "strict_pointing_first_frame", "mass", "sparseness")
@@ -88,16 +79,11 @@ def _difference(runs: Sequence[Figures], others: Sequence[Figures], binary: bool
     scores, other_scores = (np.array([run["scores"] for run in group]) for group in (ours, theirs))
     seeds = [run["seed"] for run in ours]
     paired = seeds == [run["seed"] for run in theirs] and len(set(seeds)) == len(seeds) > 1
-    within = SIGNED_SHARE if binary else ANYTHING
-    episode_gaps = scores.mean(0) - other_scores.mean(0)
-    by_episode = estimate(episode_gaps, within=within)
-    if len(scores) == len(other_scores) == 1:
-        by_episode = paired_difference(scores[0], other_scores[0], binary)
-    elif binary and _are_tied(episode_gaps):
-        _, unseen = wilson_interval(0, len(episode_gaps))  # the share of episodes that may yet go otherwise
-        by_episode["ci95"] = np.clip(episode_gaps[0] + np.array([-unseen, unseen]), *within).tolist()
+    means = scores.mean(0), other_scores.mean(0)  # of each episode, over the runs
+    are_rates = binary and bool(np.isin(means, (0, 1)).all())
+    by_episode = PairedTest(*means, Scale(are_rates, highest=float(binary))).estimate()
     if not paired:
         return {"by_episode": by_episode, "by_seed": None}
     seed_gaps = scores.mean(1) - other_scores.mean(1)
-    by_seed = by_episode if _are_tied(seed_gaps) else estimate(seed_gaps, within=within)
+    by_seed = by_episode if _are_tied(seed_gaps) else estimate(seed_gaps, within=SIGNED_SHARE if binary else ANYTHING)
     return {"by_episode": by_episode, "by_seed": by_seed}

@@ -50,6 +50,7 @@ def episodes_of(
     player = policy if isinstance(policy, Player) else None
     episode, time = torch.arange(task.num_envs), torch.zeros(task.num_envs, dtype=torch.long)
     waiting = torch.zeros(task.num_envs, dtype=torch.bool)
+    largest_reward = torch.zeros(task.num_envs)
     # Laying out episodes that nobody will play would take a good part of a short comparison's time.
     last_round = task.replaying if episodes <= task.num_envs and isinstance(task, Branchable) else nullcontext
     # Elsewhere every environment moves at every step, and may be a robot, so the policy chooses for all of them.
@@ -66,18 +67,22 @@ def episodes_of(
             shown = player.shown if player else {}
             watch(Moment(obs, output, episode.where(counted, -1), time.clone(), state, masks, shown))
         with last_round():
-            result, _, done, info = task.step(output.action)
+            result, reward, done, info = task.step(output.action)
         obs = result["obs"]
         policy.reset(done)
         time += ~waiting
+        largest_reward = largest_reward.maximum(reward.abs().float().cpu())
         waiting = info.get("waiting", waiting)
         for env in done.nonzero().flatten().tolist():
             record = task.episode_record(info, env)
             if record is not None:
+                if largest_reward[env] > 1:  # then nothing says how far a score can go
+                    record = {**record, "largest_reward": float(largest_reward[env])}
                 if episode[env] < episodes:
                     yield int(episode[env]), record
                 episode[env] += task.num_envs
                 time[env] = 0
+                largest_reward[env] = 0
     policy.reset()
 
 

@@ -16,6 +16,7 @@ from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.observation import Observation, named, replaced
 from isaac_maskppo.contracts.task import Intervention, Result
 from isaac_maskppo.explain.evaluation import Watcher, numbered_from
+from isaac_maskppo.explain.evidence import PairedTest, Scale
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.pairing import EPISODES, Trail, lay_trail, repeats, repeats_once
 from isaac_maskppo.utils.player import Player
@@ -59,6 +60,8 @@ class Trials:
         """`inspection` is opened. With `exactly`, each comparison has that many episodes, and there is one look."""
         self.inspection = inspection
         self.exactly = exactly
+        self.score_range = (0.0, 0.0)  # the lowest and highest of all scores so far, and zero
+        self.has_large_rewards = False  # whether any step so far has paid or cost more than 1
         self._block = exactly or max(BLOCK, inspection.task.num_envs)
         self._played: dict[tuple[str, int], list[Result]] = {}  # by condition and first episode
         self._crossed: dict[tuple[str, str], list[tuple[Result, Result]]] = {}
@@ -115,6 +118,11 @@ class Trials:
         void = [all(one.get("at_step_limit") and not one["score"] for one in pair) for pair in both[:episodes]]
         return Pairs(scores[:, 0], scores[:, 1], np.array(void))
 
+    def test(self, control: Condition, changed: Condition, episodes: int, scale: Scale) -> PairedTest:
+        """Plays that many episodes in both conditions, and gives the test of their scores."""
+        pairs = self.pairs(control, changed, episodes)
+        return PairedTest(pairs.control, pairs.changed, scale)
+
     @cached_property
     def _trail(self) -> Trail:
         return lay_trail(self.inspection)
@@ -122,7 +130,11 @@ class Trials:
     def _play(self, condition: Condition, first: int, count: int, watch: Watcher | None = None) -> list[Result]:
         with condition.setting():
             numbered = watch and numbered_from(first, watch)
-            return self.inspection.play(count, condition.policy(), numbered, condition.edit(), first)
+            records = self.inspection.play(count, condition.policy(), numbered, condition.edit(), first)
+        scores = [*self.score_range, *(record["score"] for record in records)]
+        self.score_range = min(scores), max(scores)
+        self.has_large_rewards |= any("largest_reward" in record for record in records)
+        return records
 
     def _crossover(self, control: Condition, changed: Condition, first: int, most: int) -> list[tuple[Result, Result]]:
         """One pair from each environment. Copies that ignore their seeds move in step, and then count as one."""

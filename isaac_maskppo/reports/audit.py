@@ -87,7 +87,7 @@ def _ranking(result: AuditResult) -> Table:
         {
             "method": result["titles"][row["method"]],
             "lead over random": _cell(row, signed=True),
-            "frames" if recorded else "episodes": row["count"],
+            result.get("unit", "episodes"): row["count"],
             "beats random": {"holds": "yes", "fails": "no", "undecided": "undecided"}[row["outcome"]],
         }
         for row in result["verdict"]["ranking"]

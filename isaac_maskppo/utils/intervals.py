@@ -102,8 +102,3 @@ def interval_of(found: Estimate) -> list[float]:
     """Of something that is known to have been measured more than once."""
     assert found["ci95"] is not None
     return found["ci95"]
-
-
-def is_above(found: Estimate, level: float = 0.0) -> bool:
-    """Whether its whole interval is."""
-    return found["ci95"] is not None and found["ci95"][0] > level

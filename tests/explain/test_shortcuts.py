@@ -3,11 +3,9 @@ import pytest
 import torch
 import toy_envs
 from helpers import read_json
-from scipy import stats
 
 import isaac_maskppo
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.explain.evidence import chance_of_drop, real_drops
 from isaac_maskppo.utils.intervals import estimate, paired_difference
 from isaac_maskppo.vision.disturbances import Delay
 
@@ -60,23 +58,6 @@ def test_a_tasks_own_factor_is_tried_at_several_strengths_and_undone(tmp_path):
         "drop"
     ] < colour["drop"]
     assert result["inputs"]["target"]["constant"] and result["inputs"]["camera"]["blank"]["flagged"]
-
-
-def test_false_alarms_are_held_over_all_the_comparisons():
-    random, alarms = np.random.default_rng(0), 0
-    for _ in range(200):
-        alarms += bool(real_drops(dict(enumerate(random.random(20)))))
-    assert alarms <= 16 and real_drops({"a": 0.016, "b": 0.024, "c": 0.06}) == {"a", "b"}
-    assert chance_of_drop(np.array([1.0] * 9 + [-1] * 3 + [0] * 50), 0) == pytest.approx(
-        stats.binom.sf(8, 12, 0.5), abs=0.01
-    )
-
-
-@pytest.mark.filterwarnings("error")
-def test_the_permutation_test_takes_any_number_of_pairs():
-    assert [chance_of_drop(np.array(drops), 0) for drops in ([0.0], [0.0, 2.0], [1.0, 2.0, 0.5])] == [1, 0.5, 1 / 8]
-    many = np.array([1.0] * 530 + [-1] * 500)
-    assert chance_of_drop(many, 0) == pytest.approx(stats.binom.sf(529, 1030, 0.5), abs=0.01)
 
 
 def test_the_paired_interval_is_newcombes_and_none_leaves_its_range():

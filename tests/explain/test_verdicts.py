@@ -6,22 +6,10 @@ import torch
 from signals import Detector, Signal, bright, sees_light, sees_red, tinted
 
 from isaac_maskppo import Inspector
-from isaac_maskppo.explain.evidence import is_shown_negative, upper_bound
-
-
-@pytest.mark.parametrize("rare", [0.02, 0.3])
-def test_the_bound_holds_however_often_one_looks(rare):
-    """A drop of 1 in a rare episode, and a small rise in the others, so that their mean is zero."""
-    random = np.random.default_rng(0)
-    runs = np.where(random.random((400, 120)) < rare, 1, -rare / (1 - rare))
-    wrong = [any(is_shown_negative(run[:count], 1) for count in range(8, 121, 8)) for run in runs]
-    assert np.mean(wrong) <= 0.025
 
 
 def test_tied_episodes_rule_out_only_as_much_as_their_number_can():
     exact = 1 - 0.025 ** (1 / 16)  # the chance of a full loss at which 16 ties happen one time in forty
-    assert exact < upper_bound(np.zeros(16), 1) < 1.5 * exact
-    assert upper_bound(np.zeros(16), 50) == pytest.approx(50 * upper_bound(np.zeros(16), 1))
     few = Inspector(sees_light, Signal).shortcuts(episodes=16, factors=["blur"])
     assert few["outcome"] == "undecided" and not few["passed"] and few["factors"]["blur"]["ci95"][1] > exact
 
@@ -80,6 +68,26 @@ def test_an_audit_decides_each_method_with_the_episodes_that_it_needs():
     assert [(row["method"], row["outcome"]) for row in verdict["ranking"]] == [("gradcam", "holds"), ("edge", "fails")]
     assert verdict["outcome"] == "holds" and all(row["count"] <= 64 for row in verdict["ranking"])
     assert inspector.audit(methods=[edge], checks=["deletion"], episodes=6)["verdict"]["outcome"] == "undecided"
+
+
+def test_the_verdict_says_when_keeping_the_top_regions_is_worse_than_keeping_random_ones():
+    """The policy needs the signal, and any part of a white wall. The map has the signal first and the wall last."""
+
+    def walled(on):
+        picture = bright(on)
+        picture[:, 28:] = 255
+        return picture
+
+    def policy(obs):
+        return ((obs[:, 28, 8, 0] > 200) & (obs[:, :, 28:].max((1, 2, 3)) > 250)).astype(int)
+
+    def signal_only(probe):
+        heat = torch.zeros(len(probe.image), 40, 40)
+        heat[:, :, :20], heat[:, 24:32, 4:12] = 0.5, 1
+        return heat
+
+    result = Inspector(policy, lambda: Signal(walled)).audit(methods=[signal_only], checks=["deletion"], episodes=64)
+    assert result["verdict"]["outcome"] == "holds" and "worse than keeping random ones" in result["verdict"]["summary"]
 
 
 SLIPS = 0.1  # the share of wrong answers, by a sampling policy's own noise

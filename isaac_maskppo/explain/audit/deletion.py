@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Callable, Literal, NamedTuple, Sequence
+from typing import Callable, Iterable, Literal, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -13,12 +13,11 @@ from isaac_maskppo.contracts.agent import Agent, Chunked, Masked, Response
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of
-from isaac_maskppo.explain.evidence import TAIL, chance_of_drop, is_shown_negative
+from isaac_maskppo.explain.evidence import PairedTest, Scale, play_until_decided, real_drops
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.cache import MapCache
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
-from isaac_maskppo.explain.trials import Condition, Pairs, Trials
-from isaac_maskppo.utils.intervals import ANYTHING, SIGNED_SHARE, estimate, paired_difference, score_estimate
+from isaac_maskppo.explain.trials import Condition, Trials
 from isaac_maskppo.utils.tree import Tree
 from isaac_maskppo.utils.wording import counted
 from isaac_maskppo.vision.changes import blurred
@@ -122,62 +121,77 @@ def deletion(trials: Trials, methods: Sequence[Method], plan: DeletionPlan, say:
             agent = inspection.agent.with_policy_mask(lambda mask: mask * surviving(ranking(mask), *cut))
         return Condition.of_agent(f"{where} {method.name} {cut}", agent)
 
-    def tested(where: str, method: Method) -> tuple[dict[Cut, Pairs], Outcome]:
+    def tested(where: str, method: Method) -> Tested:
         in_brief = method.slow and plan.slow_looks
-        looks = in_brief or plan.looks
-        for episodes in looks:
-            say(f"deletion: {where}, {method.label}, {counted(episodes, 'episode')}")
-            pairs = {
-                cut: trials.pairs(hampered(where, METHODS["random"], cut), hampered(where, method, cut), episodes)
-                for cut in ([TOP_FIFTH] if in_brief else CUTS)
-            }
-            outcome = _outcome(pairs, len(looks), plan.undisturbed, inspection.seed)
-            if outcome != "undecided" or not plan.undisturbed.any():  # with no score, nothing can be lost
-                break
-        return pairs, outcome
+        cuts = [TOP_FIFTH] if in_brief else CUTS
+        by_cut: dict[Cut, PairedTest] = {}
 
+        def play(episodes: int) -> PairedTest:
+            say(f"deletion: {where}, {method.label}, {counted(episodes, 'episode')}")
+            for cut in cuts:
+                by_chance = hampered(where, METHODS["random"], cut)
+                by_cut[cut] = trials.test(by_chance, hampered(where, method, cut), episodes, scale)
+            return _lead_test(by_cut)
+
+        def is_decided(test: PairedTest) -> bool:
+            return _outcome(test, plan) != "undecided" or not plan.undisturbed.any()  # no score, so none to lose
+
+        lead = play_until_decided(play, in_brief or plan.looks, is_decided)
+        return Tested(
+            lead, {cut: test._replace(looks=lead.looks, weights=lead.weights) for cut, test in by_cut.items()}
+        )
+
+    scale = Scale(plan.binary).including(plan.undisturbed)
     masks = [method for method in methods if method.name == "mask"]
     result: Tree = {}
     for where, chosen in (("cells", masks), ("pixels", methods)):
         found = {method.name: tested(where, method) for method in chosen if method.name != "random"}
         if found:
-            by_length = sorted((pairs for pairs, _ in found.values()), key=lambda pairs: len(pairs[TOP_FIFTH].control))
-            by_chance = {cut: one._replace(changed=one.control) for pairs in by_length for cut, one in pairs.items()}
-            curves = {name: {**_curves(pairs, plan.binary), "outcome": one} for name, (pairs, one) in found.items()}
-            result[where] = {
-                "random": _curves({cut: by_chance[cut] for cut in CUTS if cut in by_chance}, plan.binary),
-                **curves,
-            }
+            curves = {name: {**_curves(one), "outcome": _outcome(one.lead, plan)} for name, one in found.items()}
+            result[where] = {"random": _curves(_random_regions(found.values())), **curves}
     return result
 
 
-def _leads(pairs: dict[Cut, Pairs]) -> np.ndarray:
-    """One figure for each episode: among eight separate tests, a useless map would often pass one."""
-    episodes = min(len(one.control) for one in pairs.values())
-    gaps = {cut: (one.changed - one.control)[:episodes] for cut, one in pairs.items()}
-    return np.mean([gap if cut.mode == "keep" else -gap for cut, gap in gaps.items()], 0)
+class Tested(NamedTuple):
+    lead: PairedTest  # its drop is the map's lead over random regions, averaged over the cuts
+    by_cut: dict[Cut, PairedTest]  # the control has random regions, and the changed play has the map's
 
 
-def _outcome(pairs: dict[Cut, Pairs], looks: int, undisturbed: np.ndarray, seed: int) -> Outcome:
-    """It holds if it is shown to lead random regions, and fails if it is shown not to by much."""
-    leads = _leads(pairs)
-    if looks * chance_of_drop(leads, seed) <= TAIL:
-        return "holds"
-    seen = np.concatenate([undisturbed, *(scores for one in pairs.values() for scores in (one.control, one.changed))])
-    floor = min(0.0, seen.min())
-    worthwhile = WORTHWHILE_LEAD * (undisturbed.mean() - floor)
-    is_ruled_out = worthwhile > 0 and is_shown_negative(leads - worthwhile, seen.max() - floor - worthwhile)
-    return "fails" if is_ruled_out else "undecided"
+def _lead_test(by_cut: Mapping[Cut, PairedTest]) -> PairedTest:
+    """One test for all cuts: among eight separate ones, a useless map would often pass one."""
+    leads = [test if cut.mode == "drop" else test.reversed() for cut, test in by_cut.items()]
+    episodes = min(len(test.control) for test in leads)
+    higher = np.array([test.control[:episodes] for test in leads])
+    lower = np.array([test.changed[:episodes] for test in leads])
+    scale = leads[0].scale.including(higher, lower)
+    return PairedTest(higher.mean(0), lower.mean(0), scale._replace(binary=scale.binary and len(leads) == 1))
 
 
-def _curves(pairs: dict[Cut, Pairs], binary: bool) -> Tree:
+def _outcome(lead: PairedTest, plan: DeletionPlan) -> Outcome:
+    return lead.outcome(WORTHWHILE_LEAD * (plan.undisturbed.mean() - lead.scale.lowest))
+
+
+def _random_regions(found: Iterable[Tested]) -> Tested:
+    """Random regions set against themselves, with each cut taken from the longest test that has it."""
+    by_length = sorted(found, key=lambda one: len(one.lead.control))
+    longest = {cut: test._replace(changed=test.control) for one in by_length for cut, test in one.by_cut.items()}
+    by_cut = {cut: longest[cut] for cut in CUTS if cut in longest}
+    return Tested(_lead_test(by_cut), by_cut)
+
+
+def _curves(tested: Tested) -> Tree:
     curves: Tree = {mode: [] for mode in MODES}
-    for cut, (chance, own, _) in pairs.items():
-        gap = paired_difference(own, chance, binary)
-        curves[cut.mode].append({"percent": cut.percent, **score_estimate(own, binary), "minus_random": gap})
-    top_fifth = paired_difference(pairs[TOP_FIFTH].control, pairs[TOP_FIFTH].changed, binary)
-    lead = estimate(_leads(pairs), within=SIGNED_SHARE if binary else ANYTHING) if len(pairs) > 1 else top_fifth
-    return {**curves, "lead_over_random": lead, "lead_at_top_fifth": top_fifth}
+    for cut, test in tested.by_cut.items():
+        gap = test.reversed().estimate()
+        curves[cut.mode].append({"percent": cut.percent, **test.score(test.changed), "minus_random": gap})
+    top_fifth = tested.by_cut[TOP_FIFTH].estimate()
+    worse = real_drops({cut: test.p for cut, test in tested.by_cut.items() if cut.mode == "keep"})
+    return {
+        **curves,
+        "lead_over_random": tested.lead.estimate(),
+        "lead_at_top_fifth": top_fifth,
+        "worse_to_keep": sorted(cut.percent for cut in worse),
+    }
 
 
 def point_at(curves: Tree, cut: Cut) -> Tree:

@@ -8,13 +8,13 @@ import numpy as np
 
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, Cut, Occluded
-from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
 from isaac_maskppo.explain.evaluation import is_scored_by_success
+from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE, PairedTest, Scale
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.trials import Trials
 from isaac_maskppo.sources.environments.task import EnvironmentTask
-from isaac_maskppo.utils.intervals import Estimate, estimate, is_above, paired_difference, score_estimate
+from isaac_maskppo.utils.intervals import Estimate, score_estimate
 
 EVERYTHING = Cut("drop", 100)
 WORTHWHILE = 1 / 3  # of what the picture is worth to the agent. A mask whose lead is shown to be less is rejected
@@ -52,14 +52,15 @@ def check_mask(inspection: Inspection, episodes: int) -> MaskCheck:
 
 def judge_mask(top: np.ndarray, chance: np.ndarray, blind: np.ndarray, binary: bool) -> MaskCheck:
     """From each episode's score without the mask's top fifth, without a random fifth, and without the picture."""
-    lead = paired_difference(chance, top, binary)
-    sees = is_above(paired_difference(chance, blind, binary))
-    shortfall = estimate(WORTHWHILE * (chance - blind) - (chance - top))
+    scale = Scale(binary).including(top, chance, blind)
+    lead = PairedTest(chance, top, scale)
+    sees = PairedTest(chance, blind, scale).shows_drop()
+    worthwhile = chance - WORTHWHILE * (chance - blind)  # the score that a worthwhile mask would leave at most
     supported: bool | None = None
-    if is_above(lead):
+    if lead.shows_drop():
         supported = True
         verdict = "A short deletion test supports the policy mask"
-    elif sees and is_above(shortfall):
+    elif sees and PairedTest(worthwhile, top, scale).rules_out(0.0):
         supported = False
         verdict = "A short deletion test rejects the policy mask, so do not read it as an explanation"
     elif sees:
@@ -78,5 +79,5 @@ def judge_mask(top: np.ndarray, chance: np.ndarray, blind: np.ndarray, binary: b
         "without_top_fifth": score_estimate(top, binary),
         "without_random_fifth": score_estimate(chance, binary),
         "without_picture": score_estimate(blind, binary),
-        "lead_over_random": lead,
+        "lead_over_random": lead.estimate(),
     }

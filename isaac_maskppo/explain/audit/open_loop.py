@@ -7,7 +7,6 @@ from typing import Sequence
 import numpy as np
 import torch
 
-from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.explain.audit.deletion import (
     PERCENTS,
@@ -19,35 +18,30 @@ from isaac_maskppo.explain.audit.deletion import (
     policy_maps,
 )
 from isaac_maskppo.explain.audit.survey import Sample
-from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE
+from isaac_maskppo.explain.evidence import PairedTest, Scale
 from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.utils.intervals import Estimate, estimate, is_above
 from isaac_maskppo.utils.tree import Tree
 
 
 def open_loop_deletion(samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int) -> Tree:
     torch.manual_seed(seed)
-    groups, result = [sample.group for sample in samples], {}
-    moves = {method.name: _moves(samples, method, fill) for method in dict.fromkeys([METHODS["random"], *methods])}
+    _, groups = np.unique([sample.group for sample in samples], return_inverse=True)
+    moves = {}
+    for method in dict.fromkeys([METHODS["random"], *methods]):
+        by_frame = _moves(samples, method, fill)
+        moves[method.name] = np.array([by_frame[groups == group].mean(0) for group in range(groups.max() + 1)])
+    by_chance = moves["random"]
+    fifth = PERCENTS.index(TOP_FIFTH.percent)
+    result = {}
     for name, own in moves.items():
-        leads = own - moves["random"]
-        lead = estimate(leads.mean(1), groups)
+        lead = PairedTest(own.mean(1), by_chance.mean(1), Scale(binary=False))
         result[name] = {
-            "drop": [
-                {"percent": percent, **estimate(column, groups, within=(0, np.inf))}
-                for percent, column in zip(PERCENTS, own.T)
-            ],
-            "lead_over_random": lead,
-            "outcome": _outcome(lead, WORTHWHILE_LEAD * moves["random"].mean()),
-            "lead_at_top_fifth": estimate(leads[:, PERCENTS.index(TOP_FIFTH.percent)], groups),
+            "drop": [{"percent": percent, **lead.score(column)} for percent, column in zip(PERCENTS, own.T)],
+            "lead_over_random": lead.estimate(),
+            "outcome": lead.outcome(WORTHWHILE_LEAD * by_chance.mean()),
+            "lead_at_top_fifth": PairedTest(own[:, fifth], by_chance[:, fifth], lead.scale).estimate(),
         }
     return result
-
-
-def _outcome(lead: Estimate, worthwhile: float) -> Outcome:
-    if lead["count"] < LEAST_TO_JUDGE or lead["ci95"] is None:
-        return "undecided"
-    return "holds" if is_above(lead) else "fails" if lead["ci95"][1] < worthwhile else "undecided"
 
 
 def _moves(samples: Sequence[Sample], method: Method, fill: Fill) -> np.ndarray:

@@ -20,8 +20,9 @@ from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.audit.seal import blanked_play, changes_outside
 from isaac_maskppo.explain.audit.survey import Survey, survey
 from isaac_maskppo.explain.audit.timing import time_per_map
-from isaac_maskppo.explain.audit.verdict import LEAST_TO_JUDGE, judge
+from isaac_maskppo.explain.audit.verdict import judge
 from isaac_maskppo.explain.evaluation import are_successes
+from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions, PlayOptions
@@ -128,6 +129,7 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
         result["fill"] = options.fill
     if "deletion" in checks and recorded:
         say("how far deletion moves the outputs")
+        result["unit"] = "episodes" if episodes >= LEAST_TO_JUDGE else "stretches"
         result["open_loop"] = open_loop_deletion(seen.samples, of_policy, options.fill, inspection.seed)
     elif "deletion" in checks:
         plan = _planned(trials, of_policy, options, usual, seen)

@@ -51,6 +51,7 @@ class AuditResult(TypedDict, total=False):
     fill: str
     deletion: Dict[str, Tree]  # curves by `cells` or `pixels`, then by method
     open_loop: Dict[str, Tree]  # curves by method, for a recording
+    unit: str  # what a recording's test counts: episodes, or stretches of a few long ones
     inversion: Estimate
     randomisation: Dict[str, List[Tree]]  # by method, for each layer
     seal: Tree

@@ -12,10 +12,13 @@ from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Memory, Observation
 from isaac_maskppo.explain.audit.deletion import FILLS, Fill
 from isaac_maskppo.explain.audit.survey import Sample
+from isaac_maskppo.explain.evidence import Scale
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Trials
-from isaac_maskppo.utils.intervals import SHARE, estimate, paired_difference, score_estimate
+from isaac_maskppo.utils.intervals import SHARE, estimate
 from isaac_maskppo.utils.tree import Tree
+
+TOLERANCE = 0.1  # of the undisturbed score, which play with all else blanked may lose
 
 
 class Blanked:
@@ -67,8 +70,9 @@ def changes_outside(samples: Sequence[Sample], fill: Fill) -> Tree:
 def blanked_play(trials: Trials, episodes: int, fill: Fill, binary: bool) -> Tree:
     """With all but the shown pixels painted over."""
     blanked = Condition.of_agent("blanked", Blanked(trials.inspection, fill))
-    usual, scores, _ = trials.pairs(UNDISTURBED, blanked, episodes)
-    return {"blanked": score_estimate(scores, binary), "lost": paired_difference(usual, scores, binary)}
+    test = trials.test(UNDISTURBED, blanked, episodes, Scale(binary))
+    rest_matters = test.shows_drop(TOLERANCE * abs(test.mean(test.control)))
+    return {"blanked": test.score(test.changed), "lost": test.estimate(), "rest_matters": rest_matters}
 
 
 def _with_outside(probes: Sequence[Probe], shown: Mapping[str, Tensor], outsides: Sequence[Tensor]) -> Observation:

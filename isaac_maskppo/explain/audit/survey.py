@@ -12,13 +12,13 @@ from isaac_maskppo.contracts.agent import Maps, steps_into_chunk
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.task import Recorded, Result, Segmented
 from isaac_maskppo.explain.evaluation import Moment
+from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 from isaac_maskppo.utils.intervals import SHARE, estimate
 from isaac_maskppo.utils.random_numbers import Reservoir
 from isaac_maskppo.utils.tree import Tree
 
-LEAST_EPISODES = 8  # of a recording, for each to count as one observation
-STRETCH = 5  # frames that count as one where there are fewer
+STRETCH = 5  # frames that count as one observation, where a recording has too few episodes to judge by
 
 
 class Sample(NamedTuple):
@@ -122,7 +122,7 @@ def survey(trials: Trials, methods: Sequence[Method], episodes: int, slow_frames
             return
         probes = inspection.probes(moment.obs, moment.state)
         groups = moment.episode
-        if isinstance(task, Recorded) and episodes < LEAST_EPISODES:
+        if isinstance(task, Recorded) and episodes < LEAST_TO_JUDGE:
             groups = groups + episodes * (moment.time // STRETCH)
         pixels = segmented.segment() if segmented else {}
         covers = {

@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import Iterator, List, NamedTuple, cast
 
 from isaac_maskppo.contracts.checks import Outcome
-from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, point_at
+from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, Cut, point_at
 from isaac_maskppo.explain.audit.result import AuditResult, RankedMethod, Verdict
-from isaac_maskppo.utils.intervals import is_above, mean_of
+from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
+from isaac_maskppo.utils.intervals import mean_of
 from isaac_maskppo.utils.wording import counted
 
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random
 WORTHWHILE_POINTING = 0.15  # above chance
 PASSED: dict[Outcome, bool | None] = {"holds": True, "fails": False, "undecided": None}
-SEAL_TOLERANCE = 0.1  # of the undisturbed score, which play with all else blanked may lose
-LEAST_TO_JUDGE = 6  # episodes. With fewer, a useless map wins them all more than one time in forty
 
 
 class Finding(NamedTuple):
@@ -29,7 +28,8 @@ class Finding(NamedTuple):
 def judge(result: AuditResult) -> Verdict:
     """From the figures of whichever checks `result` has."""
     findings = [*_of_masks(result), *_of_deletion(result), *_of_randomisation(result), *_of_seal(result)]
-    findings += _remarks(result)
+    reservations = list(_of_keeping(result))
+    findings += [*reservations, *_remarks(result)]
     ranking = _ranking(result)
     rivals = [row for row in ranking if row["method"] not in result["baselines"]]
     supported = None
@@ -44,7 +44,7 @@ def judge(result: AuditResult) -> Verdict:
     return {
         "outcome": outcome,
         "supported": supported,
-        "summary": summary,
+        "summary": " ".join([summary, *(one.text for one in reservations)]),
         "caveat": _caveat(result),
         "ranking": ranking,
         "warnings": [one.text for one in findings if one.passed is False],
@@ -95,13 +95,14 @@ def _summary(result: AuditResult, rivals: list[RankedMethod]) -> str:
         return "No verdict: that needs the deletion check, and a method that is not a baseline."
 
     depends = f"what this agent's {'outputs depend' if 'open_loop' in result else 'play depends'} on"
-    unit = "frames" if "open_loop" in result else "episodes"
+    unit = result.get("unit", "episodes")
+    more = "raise frames, or give a longer recording" if "open_loop" in result else "raise episodes"
     why = f"which more {unit} may settle" if _has_a_score(result) else "since the agent has no score to lose"
     sentences = {
         "holds": f"These maps show {depends}: {{}}.",
         "fails": f"These mark {depends} little or no better than random regions do: {{}}.",
         "undecided": f"Undecided, {why}: {{}}.",
-        "too few": f"Too few {unit} to judge {{}}: raise {unit}.",
+        "too few": f"Too few {unit} to judge {{}}: {more}.",
     }
     named: dict[str, list[str]] = {kind: [] for kind in sentences}
     for row in rivals:
@@ -166,12 +167,31 @@ def _of_deletion(result: AuditResult) -> Iterator[Finding]:
         yield _mask_finding("policy_mask", "deletion", outcome, f"{subject} {matter}: {fifth}.")
 
 
+def _of_keeping(result: AuditResult) -> Iterator[Finding]:
+    """A map can lead random regions over all the cuts, and still leave out something that play needs."""
+    for where, methods in result.get("deletion", {}).items():
+        for method, curves in methods.items():
+            if curves.get("outcome") != "holds" or not curves["worse_to_keep"]:
+                continue
+            point = point_at(curves, Cut("keep", curves["worse_to_keep"][-1]))
+            by_chance = point["mean"] - point["minus_random"]["mean"]
+            about, name = _named(result, method)
+            text = (
+                f"But the {name} leaves out something that play needs: keeping only its top {point['percent']}% of "
+                f"{where} is worse than keeping random ones ({point['mean']:.2f} against {by_chance:.2f})."
+            )
+            yield Finding(about, "deletion", None, text)
+
+
+def _named(result: AuditResult, method: str) -> tuple[str, str]:
+    """What a finding on that method is `about`, and what a sentence calls its map."""
+    return ("policy_mask", "policy mask") if method == "mask" else (method, f"{result['titles'][method]} map")
+
+
 def _of_randomisation(result: AuditResult) -> Iterator[Finding]:
     for method, layers in result.get("randomisation", {}).items():
         if layers and layers[-1]["mean"] > STILL_ALIKE:
-            about, name = (
-                ("policy_mask", "policy mask") if method == "mask" else (method, f"{result['titles'][method]} map")
-            )
+            about, name = _named(result, method)
             yield Finding(about, "randomisation", False, f"The {name} hardly changes when every weight is random.")
 
 
@@ -200,7 +220,7 @@ def _of_seal(result: AuditResult) -> Iterator[Finding]:
     if "blanked" in seal:
         usual = mean_of(result["undisturbed"])
         text = f"With all else blanked, {result['measure']} goes from {usual:.2f} to {seal['blanked']['mean']:.2f}."
-        if is_above(seal["lost"], SEAL_TOLERANCE * abs(usual)):
+        if seal["rest_matters"]:
             yield finding(False, f"{text} So the rest of the picture matters, through the choice of windows.")
         else:
             yield finding(None, text)

@@ -2,90 +2,163 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+import math
+from typing import Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from isaac_maskppo.contracts.checks import Outcome
-from isaac_maskppo.explain.evidence import FALSE_ALARMS, TAIL, boundary, chance_of_drop, is_shown_negative, upper_bound
+from isaac_maskppo.contracts.task import Result, Scripted
+from isaac_maskppo.explain.evaluation import are_successes
+from isaac_maskppo.explain.evidence import (
+    FALSE_ALARMS,
+    TAIL,
+    PairedTest,
+    Scale,
+    allowed_p,
+    boundary,
+    play_until_decided,
+    real_drops,
+)
 from isaac_maskppo.explain.shortcuts.result import Comparison
-from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Pairs, Trials
-from isaac_maskppo.utils.intervals import interval_of, paired_difference
+from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Trials
+from isaac_maskppo.utils.intervals import interval_of
 
 ALL_CLEAR = 0.8  # of the score, which a change must be shown to keep
+RARE = 0.03  # where nothing bounds the scores, an all-clear must not have missed a kind of episode that is this common
+EPISODES_FOR_RARE = math.ceil(math.log(TAIL) / math.log(1 - RARE))
 
 
-class Scale(NamedTuple):
-    """What is known of the scores before a comparison. No episode is taken to lie outside all that have been seen."""
+class RandomPlay(NamedTuple):
+    scores: np.ndarray
+    is_worse: bool  # than the policy's play
 
-    binary: bool
-    floor: float  # shares are of the score above this
-    lowest: float
-    highest: float
 
-    def including(self, pairs: Pairs) -> Scale:
-        scores = np.concatenate([pairs.control, pairs.changed])
-        return self._replace(lowest=min(self.lowest, scores.min()), highest=max(self.highest, scores.max()))
+def random_play(trials: Trials, looks: Sequence[int]) -> RandomPlay | None:
+    """Plays random actions until the policy is shown to beat them. Returns None for a task that has no random play."""
+    task = trials.inspection.task
+    if not isinstance(task, Scripted) or "random" not in task.baselines:
+        return None
+    seeds = np.random.default_rng(trials.inspection.seed)  # or every block would get the same actions
+    condition = Condition("random play", lambda: task.scripted_policy("random", int(seeds.integers(2**31))))
+
+    def play(episodes: int) -> PairedTest:
+        return trials.test(UNDISTURBED, condition, episodes, Scale(binary=False))
+
+    test = play_until_decided(play, looks, lambda test: test.p <= FALSE_ALARMS)
+    return RandomPlay(test.changed, test.p <= FALSE_ALARMS)
+
+
+def scale_of(records: Sequence[Result], by_chance: RandomPlay | None) -> Scale:
+    """What undisturbed and random play show of the task's scores."""
+    usual = np.array([record["score"] for record in records])
+    random_scores = [by_chance.scores] if by_chance else []
+    floor = 0.0
+    if usual.mean() <= 0:  # shares of a negative score would mean nothing
+        floor = float(by_chance.scores.mean() if by_chance else usual.min())
+    return Scale(are_successes(records), floor, floor, floor).including(usual, *random_scores)
 
 
 class Judge(NamedTuple):
+    """Compares changed play with undisturbed play."""
+
     trials: Trials
-    looks: Sequence[int]
+    looks: Sequence[int]  # after how many episodes a comparison may stop
     scale: Scale
-    comparisons: int  # which share the chance of a false alarm
+    comparisons: int  # how many there are, since they share the chance of a false alarm
 
     def compare(self, condition: Condition, fail_under: float | None = None) -> Comparison:
-        """Its `flagged` is by Bonferroni's rule, which Holm's can only add to."""
-        chance = 1.0
-        for episodes in self.looks:
-            pairs = self.trials.pairs(UNDISTURBED, condition, episodes)
-            drops = pairs.control - pairs.changed
-            chance = min(chance, len(self.looks) * chance_of_drop(drops, self.trials.inspection.seed))
-            flagged = chance <= FALSE_ALARMS / self.comparisons
-            outcome = self._outcome(pairs, ALL_CLEAR if fail_under is None else fail_under)
-            is_settled = flagged or self._keeps(pairs, ALL_CLEAR)
-            if is_settled and (fail_under is None or outcome != "undecided"):
-                break
-        worth = pairs.control.mean() - self.scale.floor
-        kept = max(0.0, float((pairs.changed.mean() - self.scale.floor) / worth)) if worth > 0 else None
+        """Plays until `condition` is flagged or is shown to keep most of the score, and `fail_under` is decided too.
+
+        The result is flagged by Bonferroni's rule. `flag` may add to that once all comparisons are played.
+        """
+
+        def is_decided(test: PairedTest) -> bool:
+            is_settled = test.p <= allowed_p(self.comparisons) or self._keeps(test, ALL_CLEAR)
+            return is_settled and (fail_under is None or self._outcome(test, fail_under) != "undecided")
+
+        test = play_until_decided(lambda episodes: self._test(condition, episodes), self.looks, is_decided)
+        worth = test.mean(test.control) - self.scale.floor
+        kept = max(0.0, (test.mean(test.changed) - self.scale.floor) / worth) if worth > 0 else None
         return {
-            **self.measured(pairs),
-            "flagged": flagged,
-            "p": chance,
+            **self._measured(condition, test),
+            "flagged": test.p <= allowed_p(self.comparisons),
+            "p": test.p,
             "kept": kept,
-            "kept_at_least": boundary(lambda share: self._keeps(pairs, share), 0.0, 1.0),
-            "outcome": outcome,
+            "kept_at_least": boundary(lambda share: self._keeps(test, share), 0.0, 1.0),
+            "outcome": self._outcome(test, ALL_CLEAR if fail_under is None else fail_under),
         }
 
-    def measured(self, pairs: Pairs) -> Comparison:
-        drops = pairs.control - pairs.changed
-        scale = self.scale.including(pairs)
-        span = scale.highest - scale.lowest or 1.0
-        if scale.binary and self.trials.exactly:
-            low, high = interval_of(paired_difference(pairs.control, pairs.changed, binary=True))
-        else:
-            low, high = -upper_bound(-drops, span), upper_bound(drops, span)
-        unknown = span * pairs.void.mean()
+    def measure(self, condition: Condition, episodes: int) -> Comparison:
+        """Plays a fixed number of episodes, and gives the drop without judging it."""
+        return self._measured(condition, self._test(condition, episodes))
+
+    def flag(self, found: Mapping[str, Comparison], fail_under: float | None) -> None:
+        """Flags finished comparisons by Holm's rule, in place. Without `fail_under`, a flagged one fails."""
+        for name in real_drops({name: one["p"] for name, one in found.items()}):
+            found[name]["flagged"] = True
+        if fail_under is not None:
+            return
+        for one in found.values():
+            if one["flagged"]:
+                one["outcome"] = "fails"
+            elif one["outcome"] == "fails":
+                one["outcome"] = "undecided"
+
+    def caveat(self, found: Iterable[Comparison]) -> str | None:
+        """What an all-clear for these comparisons leaves open. Returns None where scores lie between 0 and 1."""
+        lowest, highest = self.trials.score_range
+        episodes = min((one["episodes"] for one in found if not one["flagged"]), default=0)
+        if not episodes or self._is_bounded:
+            return None
+        if episodes < self._episodes_needed:
+            return (
+                "Nothing is known to bound this task's scores, so a rare disaster or a lost jackpot could outweigh the "
+                f"rest. An all-clear needs {self._episodes_needed} episodes or more."
+            )
+        one_in = int(1 / (1 - TAIL ** (1 / episodes)))
+        return (
+            f"These tests cover scores from {lowest:.3g} to {highest:.3g}, the range that was seen. An outcome "
+            f"beyond it could have been missed if it is rarer than one episode in {one_in}."
+        )
+
+    @property
+    def _episodes_needed(self) -> int:
+        """For an all-clear. Where nothing bounds the scores, only many episodes show how far they go.
+
+        So play does not stop early for one. A shorter test that was asked for will do, unless a single step has been
+        seen to pay or cost more than 1.
+        """
+        if self._is_bounded:
+            return 0
+        if not self.trials.has_large_rewards:
+            return min(EPISODES_FOR_RARE, self.looks[-1])
+        return min(EPISODES_FOR_RARE, self.trials.inspection.budget.distinct or EPISODES_FOR_RARE)
+
+    @property
+    def _is_bounded(self) -> bool:
+        return self.scale.binary or (self.scale.lowest >= 0 and self.scale.highest <= 1)
+
+    def _test(self, condition: Condition, episodes: int) -> PairedTest:
+        return self.trials.test(UNDISTURBED, condition, episodes, self.scale)
+
+    def _measured(self, condition: Condition, test: PairedTest) -> Comparison:
+        episodes = len(test.control)
+        void = self.trials.pairs(UNDISTURBED, condition, episodes).void
+        is_plain_rate = self.scale.binary and self.trials.exactly and not void.any()
+        drop = test.estimate() if is_plain_rate else test.cautious_estimate(void.mean())
         return {
-            "episodes": len(drops),
-            "score": float(pairs.changed.mean()),
-            "drop": float(drops.mean()),
-            "ci95": [float(max(-span, low - unknown)), float(min(span, high + unknown))],
+            "episodes": episodes,
+            "score": test.mean(test.changed),
+            "drop": test.mean(test.drops),
+            "ci95": interval_of(drop),
         }
 
-    def _outcome(self, pairs: Pairs, share: float) -> Outcome:
-        if self._keeps(pairs, share):
+    def _outcome(self, test: PairedTest, share: float) -> Outcome:
+        if self._keeps(test, share):
             return "holds"
-        scale = self.scale.including(pairs)
-        most = scale.highest - scale.floor - share * (scale.lowest - scale.floor)
-        is_short = is_shown_negative(-self._shortfalls(pairs, share), most, TAIL / self.comparisons)
-        return "fails" if is_short else "undecided"
+        return "fails" if test._replace(share=share).shows_mean_drop(TAIL / self.comparisons) else "undecided"
 
-    def _keeps(self, pairs: Pairs, share: float) -> bool:
-        scale = self.scale.including(pairs)
-        most = share * (scale.highest - scale.floor) - (scale.lowest - scale.floor)
-        return is_shown_negative(self._shortfalls(pairs, share), most)
-
-    def _shortfalls(self, pairs: Pairs, share: float) -> np.ndarray:
-        """Episodes with no score either way have none, and so are no evidence."""
-        return share * (pairs.control - self.scale.floor) - (pairs.changed - self.scale.floor)
+    def _keeps(self, test: PairedTest, share: float) -> bool:
+        """Whether the change is shown to keep that share of the score. Episodes with no score are no evidence."""
+        return len(test.control) >= self._episodes_needed and test._replace(share=share).rules_out(0.0)

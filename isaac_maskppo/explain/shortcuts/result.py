@@ -85,4 +85,5 @@ class ShortcutsResult(Concluded, total=False):
     inputs: Dict[str, InputUse]
     unused_inputs: List[str]
     skipped: Dict[str, str]  # why, by factor
+    caveat: Optional[str]  # what an all-clear leaves open, where scores do not lie between 0 and 1
     against: BeforeAfter

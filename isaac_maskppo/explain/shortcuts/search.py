@@ -13,13 +13,12 @@ from pydantic import Field, field_validator
 from isaac_maskppo.contracts.agent import Agent, has_ability
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import spaces_by_name
-from isaac_maskppo.contracts.task import Result, Scripted, Varied
-from isaac_maskppo.explain.evaluation import are_successes
-from isaac_maskppo.explain.evidence import FALSE_ALARMS, chance_of_drop, real_drops
+from isaac_maskppo.contracts.task import Varied
+from isaac_maskppo.explain.evidence import FALSE_ALARMS
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.options import FactorOptions
 from isaac_maskppo.explain.shortcuts.before_after import before_and_after
-from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, Scale
+from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, random_play, scale_of
 from isaac_maskppo.explain.shortcuts.factors import at_strength, build_factors, named_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
@@ -51,11 +50,6 @@ class Shortcuts(NamedTuple):
     result: ShortcutsResult
     pictures: dict[str, np.ndarray]  # (H, W, 3) uint8: a first frame `unchanged`, and under each factor
     remedy: Remedy | None  # with the paths that the result's leaves out
-
-
-class RandomPlay(NamedTuple):
-    scores: np.ndarray
-    is_worse: bool  # than the policy's
 
 
 def find_shortcuts(inspection: Inspection, options: ShortcutOptions, against: Inspection | None = None) -> Shortcuts:
@@ -91,12 +85,12 @@ def _search(
     factors, skipped = build_factors(inspection, names, bool(options.factors))
     if all(record.get("at_step_limit") and not record["score"] for record in records):
         looks = looks[:1]  # more would show no more
-    by_chance = _random_play(trials, looks)
+    by_chance = random_play(trials, looks)
     inputs = list(spaces_by_name(task.observation_space))
     of_inputs = [Condition(f"blank {name}", edit=partial(blanking, name)) for name in inputs]
     varying = [name for name in inputs if not watcher.is_constant(name)]  # or a swap is no change
     of_inputs += [Condition(f"swap {name}", edit=partial(watcher.swapping, name, task.num_envs)) for name in varying]
-    judge = Judge(trials, looks, _scale(records, by_chance), len(factors) + len(of_inputs))
+    judge = Judge(trials, looks, scale_of(records, by_chance), len(factors) + len(of_inputs))
     found: dict[str, Comparison] = {}
 
     def compare(name: str, condition: Condition, fail_under: float | None = None) -> None:
@@ -109,11 +103,11 @@ def _search(
     for condition in of_inputs:
         with suppress(NotFinite):  # a policy may divide by a blank picture's deviation
             compare(condition.name, condition)
-    _flag(found, options.fail_under)
+    judge.flag(found, options.fail_under)
     if isinstance(task, Varied):
         for name in (name for name in factors if name in task.factors() and found[name]["flagged"]):
             say(f"{name}, at lower strengths")
-            found[name]["strengths"] = _by_strength(judge, task, name, found[name]["episodes"])
+            found[name]["strengths"] = _by_strength(judge, task, name, found[name])
     episodes = max(one["episodes"] for one in found.values())
     records = trials.records(UNDISTURBED, episodes)
     usual = np.array([record["score"] for record in records])
@@ -135,6 +129,7 @@ def _search(
         "inputs": by_input,
         "unused_inputs": [name for name, one in by_input.items() if one["unused"]],
         "skipped": skipped,
+        "caveat": judge.caveat(found[name] for name in factors),
         "checked": [*inspection.checked(), *trials.checked()],
         "provenance": inspection.provenance(task, inspection.seed),
     }
@@ -154,43 +149,11 @@ def _trained_on(inspection: Inspection, options: ShortcutOptions) -> Sequence[st
     return named_factors(inspection, options.trained_on) if options.trained_on else []
 
 
-def _random_play(trials: Trials, looks: Sequence[int]) -> RandomPlay | None:
-    task = trials.inspection.task
-    if not isinstance(task, Scripted) or "random" not in task.baselines:
-        return None
-    seeds = np.random.default_rng(trials.inspection.seed)  # or every block would get the same actions
-    condition = Condition("random play", lambda: task.scripted_policy("random", int(seeds.integers(2**31))))
-    for episodes in looks:
-        pairs = trials.pairs(UNDISTURBED, condition, episodes)
-        if len(looks) * chance_of_drop(pairs.control - pairs.changed, trials.inspection.seed) <= FALSE_ALARMS:
-            return RandomPlay(pairs.changed, True)
-    return RandomPlay(pairs.changed, False)
-
-
-def _scale(records: Sequence[Result], by_chance: RandomPlay | None) -> Scale:
-    usual = np.array([record["score"] for record in records])
-    seen = usual if by_chance is None else np.concatenate([usual, by_chance.scores])
-    floor = 0.0
-    if usual.mean() <= 0:  # shares of a negative score would mean nothing
-        floor = float(usual.min() if by_chance is None else by_chance.scores.mean())
-    return Scale(are_successes(records), floor, min(floor, seen.min()), max(floor, seen.max()))
-
-
-def _flag(found: dict[str, Comparison], fail_under: float | None) -> None:
-    for name in real_drops({name: one["p"] for name, one in found.items()}):
-        one = found[name]
-        one["flagged"] = True
-        one["ci95"][0] = max(0.0, one["ci95"][0])  # the flag's own test has ruled out a rise
-    for one in found.values() if fail_under is None else ():
-        one["outcome"] = "fails" if one["flagged"] else "holds" if one["outcome"] == "holds" else "undecided"
-
-
-def _by_strength(judge: Judge, task: Varied, name: str, played: int) -> list[Comparison]:
-    found: list[Comparison] = []
-    for strength, episodes in {**dict.fromkeys(WEAKER, judge.looks[0]), 1.0: played}.items():
-        pairs = judge.trials.pairs(UNDISTURBED, at_strength(task, name, strength), episodes)
-        found.append({"strength": strength, **judge.measured(pairs)})
-    return found
+def _by_strength(judge: Judge, task: Varied, name: str, at_full: Comparison) -> list[Comparison]:
+    found = {strength: judge.measure(at_strength(task, name, strength), judge.looks[0]) for strength in WEAKER}
+    found[1.0] = {"episodes": at_full["episodes"], "score": at_full["score"], "drop": at_full["drop"]}
+    found[1.0]["ci95"] = at_full["ci95"]
+    return [{"strength": strength, **one} for strength, one in found.items()]
 
 
 def _of_input(name: str, found: dict[str, Comparison], watcher: InputWatcher, agent: Agent) -> InputUse:

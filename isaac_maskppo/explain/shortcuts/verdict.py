@@ -36,6 +36,8 @@ def conclude(result: ShortcutsResult, fail_under: float | None, limit_was_chosen
         else:
             more = f" for {_listed(open_ones)}, which more episodes may settle" if open_ones else ""
             sentences.append(f"It is undecided whether it passes {gate}{more}.")
+    if result["caveat"] and outcome != "fails":
+        sentences.append(result["caveat"])
     for name in result["unused_inputs"]:
         constant = ", which is the same in every episode" if result["inputs"][name]["constant"] else ""
         sentences.append(f"It does not use the input “{name}”{constant}.")
