@@ -83,6 +83,8 @@ def load_config(arguments: Sequence[str], inherit: Sequence[str] = TO_PLAY) -> I
     if checkpoint and values["network"] != (trained := checkpoint.config.get("network", "paper")):
         raise UserError(f"{name} was trained with network={trained}. Leave out network={values['network']}.")
     if checkpoint and not values["recording"]:
+        if inherit == TO_PLAY:
+            checkpoint.check_task_is_known([*overrides.choices, *overrides.keys])
         check_unpacked(values["task"], checkpoint)
     if values["seed"] == -1:
         values["seed"] = 42 if values["torch_deterministic"] else secrets.randbelow(10_000)  # as in IsaacGymEnvs

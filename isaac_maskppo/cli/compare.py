@@ -126,6 +126,7 @@ def _open_runs(names: Sequence[str], overrides: Sequence[str]) -> dict[str, Chec
     played = _played(open_checkpoint(names[0]), overrides)
     for name in names:
         run = open_checkpoint(name)
+        run.check_task_is_known([one.lstrip("+~").partition("=")[0] for one in overrides])
         if any(run.path.samefile(other.path) for other in runs.values()):
             raise UserError(f"{name} is given twice, and would count as two seeds. Name it once.")
         if _played(run, overrides) != played:

@@ -95,7 +95,7 @@ def _description(checkpoint: Checkpoint, task: Tree, strict: bool) -> Record:
     description: Record = {
         "version": VERSION,
         "checkpoint_sha256": digest_of(checkpoint.path),
-        "task": checkpoint.choices.get("task"),
+        "task": task.get("name", checkpoint.choices["task"] if checkpoint.knows_its_task else None),
         "training": how_trained(checkpoint),
     }
     if not is_grasping(task):

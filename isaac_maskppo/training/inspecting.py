@@ -69,9 +69,9 @@ def _departures(section: Tree, task: str) -> Record:
 
 
 def _target_picture(checkpoint: Checkpoint) -> Mapping[str, Tensor]:
-    """Where a grasper only ever had one."""
+    """The picture of the target that a grasper was always shown, if it only ever had one."""
     saved = Config(checkpoint.config, checkpoint.choices)
-    if "target" not in saved.values.get("task", {"target": None}):
+    if not checkpoint.knows_its_task or "target" not in saved.values["task"]:
         return {}
     with closing(build_task(SetupSettings.picked(compose([], saved).values), 1)) as task:
         return {name: named(task.reset()["obs"])[name][0].cpu() for name in getattr(task, "fixed_observations", ())}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,11 @@ import torch
 from isaac_maskppo.assets import ASSET_ROOT, NOVEL, SHIPPED
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.sources.environments.isaac_lab_runs import ENVIRONMENT, read_run_file, run_file, task_of_run
+from isaac_maskppo.tasks import GRASP_TASKS
 from isaac_maskppo.training.a3c import network as a3c
 from isaac_maskppo.training.a3c.released import from_released, is_released
+from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.ddpg import agent as ddpg
 from isaac_maskppo.training.ppo import policy as ppo
 from isaac_maskppo.training.ppo.rl_games_checkpoint import from_rl_games, is_from_rl_games
@@ -19,6 +23,9 @@ from isaac_maskppo.training.runs.checkpoint import Checkpoint, as_checkpoint, re
 from isaac_maskppo.training.runs.unpacking import unpacked
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import resolve_device
+from isaac_maskppo.utils.tree import Tree, is_under, leaves, put
+
+OF_ONE_LAUNCH = ("seed", "physics_engine", "env.numEnvs", "sim")  # of a task's settings
 
 
 def open_checkpoint(name: str | Path) -> Checkpoint:
@@ -37,8 +44,40 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
         raise UserError(f"There is no checkpoint {name}.{hint}")
     contents = read_tensors(path)
     if is_from_rl_games(contents):
-        return from_rl_games(path, contents)
+        return _with_its_runs_task(from_rl_games(path, contents))
     return from_released(path, contents) if is_released(contents) else unpacked(as_checkpoint(path, contents))
+
+
+def _with_its_runs_task(checkpoint: Checkpoint) -> Checkpoint:
+    """Adds the task that IsaacGymEnvs or Isaac Lab recorded beside a checkpoint of rl-games', if it is one of ours."""
+    task, path = None, checkpoint.path.resolve()
+    if path.parent.name == "nn":  # a copy elsewhere may lie beside another run's files
+        with suppress(UserError):  # the user is then asked for the task
+            task = _task_of_isaac_lab(path) or _task_of_isaacgymenvs(path)
+    if task is None:
+        return checkpoint
+    choices, config = {**checkpoint.choices, "task": task["name"]}, {**checkpoint.config, "task": task}
+    return replace(checkpoint, choices=choices, config=config)
+
+
+def _task_of_isaac_lab(path: Path) -> Tree | None:
+    name, file = (task_of_run(path) or "").partition("Isaac-")[2], run_file(path, ENVIRONMENT)
+    if name not in GRASP_TASKS or file is None:
+        return None
+    overrides = read_run_file(file).get("overrides")
+    return compose([f"task={name}", *map(str, overrides if isinstance(overrides, list) else [])]).values["task"]
+
+
+def _task_of_isaacgymenvs(path: Path) -> Tree | None:
+    file = run_file(path, "config.yaml")
+    saved = read_run_file(file).get("task") if file else None
+    if not isinstance(saved, dict) or saved.get("name") not in GRASP_TASKS:
+        return None
+    task: Tree = compose([f"task={saved['name']}"]).values["task"]
+    for key, value in leaves(saved, whole=["objects"]).items():
+        if not is_under(key, OF_ONE_LAUNCH):
+            put(task, key, value)
+    return task
 
 
 def build_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy | ddpg.DdpgAgent:

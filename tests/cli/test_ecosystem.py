@@ -11,7 +11,9 @@ from rl_games.torch_runner import Runner
 from toy import Squares, toy_agent
 
 import isaac_maskppo
+from isaac_maskppo.cli.common import load_config
 from isaac_maskppo.cli.main import main
+from isaac_maskppo.training.loading import open_checkpoint
 
 
 def test_the_gymnasium_environment_passes_its_checker_and_shows_the_episodes_end():
@@ -46,10 +48,31 @@ def test_the_documented_rl_games_yaml_trains_and_plays_there_and_here(tmp_path, 
     for path in (saved, tmp_path / "compiled.pth"):
         attention = isaac_maskppo.load_policy(path, "cpu").network.policy.attention.weight
         assert attention.equal(contents["model"]["a2c_network.agent.policy.attention.weight"])
-    maskppo("eval", f"checkpoint={saved}", "episodes=1")
+    assert "task=PandaGraspDumbbell" in refused("eval", f"checkpoint={saved}", "episodes=1")
+    given = f"checkpoint={saved}", "task=PandaGraspDumbbell", "episodes=1"
+    maskppo("eval", *given)
     assert "rl-games' own PPO for 24 steps" in capsys.readouterr().out
-    maskppo("explain", f"checkpoint={saved}", "episodes=1", "methods=[mask]", "video=null", f"out={tmp_path}/page")
+    maskppo("explain", *given, "methods=[mask]", "video=null", f"out={tmp_path}/page")
     assert "Resume it there" in refused("train", f"checkpoint={saved}")
+
+
+@pytest.mark.parametrize("launcher", ["IsaacGymEnvs", "Isaac Lab"])
+def test_an_rl_games_checkpoint_plays_the_task_in_its_runs_files(launcher, tmp_path, refused):
+    files = {"run.json": '{"library": "rl_games", "task": "Isaac-PandaGraspWrap"}'}
+    files["params/env.yaml"] = "overrides: [task.sensors.size=64]\nsize: !!python/tuple [1, 2]"
+    if launcher == "IsaacGymEnvs":
+        files = {"config.yaml": "task: {name: PandaGraspWrap, seed: '${..seed}', sensors: {size: 64}}"}
+    for name in ("params", "nn"):
+        (tmp_path / name).mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    weights = {"model": open_checkpoint("pretrained").state["model"]}
+    for name in ("nn/agent.pth", "copy.pth"):
+        torch.save(weights, tmp_path / name)
+    task = load_config([f"checkpoint={tmp_path}/nn/agent.pth"]).config.values["task"]
+    assert (task["name"], task["target"], task["sensors"]["size"]) == ("PandaGraspWrap", "wrap", 64)
+    assert "which task" in refused("eval", f"checkpoint={tmp_path}/copy.pth")
+    assert "which task" in refused("compare", "pretrained", tmp_path / "copy.pth")
 
 
 class BareImages(Squares):

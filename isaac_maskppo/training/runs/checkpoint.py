@@ -7,7 +7,7 @@ import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Any, Collection, Iterator, Mapping
 
 import torch
 
@@ -41,6 +41,19 @@ class Checkpoint:
     def trained_by_rl_games(self) -> bool:
         """By its own PPO, which records no settings."""
         return bool(self.state.get(TRAINED_BY_RL_GAMES))
+
+    @property
+    def knows_its_task(self) -> bool:
+        """False for one of rl-games' without its run's files. The task in its `choices` is then a stand-in."""
+        return "task" in self.config or not self.trained_by_rl_games
+
+    def check_task_is_known(self, typed: Collection[str]) -> None:
+        """Refuses to guess the task, unless one of the `typed` keys names it."""
+        if not self.knows_its_task and {"task", "task.target", "task.target_picture", "task.pool"}.isdisjoint(typed):
+            raise UserError(
+                f"{self.path} was written by rl-games, and no file of its run says which task it learned. Name that "
+                "task, as in task=PandaGraspDumbbell."
+            )
 
     def write(self) -> None:
         write_bytes(self.path, self.as_bytes())
