@@ -59,7 +59,11 @@ overwrite: false  # replace files that the command did not write
 format: null  # of what `record` writes. null: by the name of `out`
 recording: null  # a video, a folder of frames, an .npz or a LeRobot dataset, in place of a task
 fit: null  # for one of another shape. null: crop
-channels: null  # null: read from the pictures
+inputs: null  # this and the next four set parts of the setup. null: it is worked out, and printed
+channels: null
+outputs: null
+actions: null
+success: null
 
 methods: null  # this and the rest are for explain, audit, shortcuts and quiz. null: all that apply
 checks: null

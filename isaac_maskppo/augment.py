@@ -9,11 +9,12 @@ import gymnasium
 import numpy as np
 import torch
 
-from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Observation, spaces_by_name
+from isaac_maskppo.contracts.observation import Known, Observation
+from isaac_maskppo.contracts.setup_options import ObservationOptions
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.sources.environments.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
+from isaac_maskppo.sources.environments.wrappers import known_of, unstacked_cameras
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space
 from isaac_maskppo.utils.importing import check_version
@@ -32,14 +33,25 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     Args:
         env: A Gymnasium environment, an Isaac Lab one, or a task from `make`. Wrap it last, for training only.
         factors: Names such as `["hue", "blur"]`.
-        channels: What one frame's channels are, as for `Inspector`, if the first picture does not show it.
+        channels, inputs: As for `Inspector`, where the first observation does not show what an input is. Only cameras
+            are changed, and never a stored picture or class numbers.
     """
 
-    def __new__(cls, env: object = None, factors: Sequence[str] = (), channels: object = None) -> Augment:
-        return cast(Augment, AugmentedTask(env, factors, channels)) if isinstance(env, Task) else super().__new__(cls)
+    def __new__(
+        cls, env: object = None, factors: Sequence[str] = (), channels: object = None, inputs: object = None
+    ) -> Augment:
+        if not isinstance(env, Task):
+            return super().__new__(cls)
+        return cast(
+            Augment, AugmentedTask(env, factors, ObservationOptions.parse({"channels": channels, "inputs": inputs}))
+        )
 
     def __init__(
-        self, env: gymnasium.Env, factors: Sequence[str], channels: str | Mapping[str, str] | None = None
+        self,
+        env: gymnasium.Env,
+        factors: Sequence[str],
+        channels: str | Mapping[str, str] | None = None,
+        inputs: Mapping[str, str | Mapping[str, object]] | None = None,
     ) -> None:
         self._is_batched = is_isaac_lab(env)
         is_vector = getattr(getattr(env, "unwrapped", None), "num_envs", 1) > 1 and not self._is_batched
@@ -50,10 +62,10 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             )
         if self._is_batched:
             check_version("isaaclab")
-        gymnasium.utils.RecordConstructorArgs.__init__(self, factors=factors, channels=channels)
+        gymnasium.utils.RecordConstructorArgs.__init__(self, factors=factors, channels=channels, inputs=inputs)
         super().__init__(env)
         self._factors = _checked(factors)
-        self._channels = ChannelOptions.parse({"channels": channels}).channels
+        self._told = ObservationOptions.parse({"channels": channels, "inputs": inputs})
         self._space = None if self._is_batched else usable_space(env.observation_space)[0]
         self._augmentation = None if self._space is None else self._made_for(self._space)
         self._has_ended = False  # so that a step without a reset shows that the environment resets itself
@@ -91,7 +103,8 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         return self._as_given(self._augmentation.begin(batch, means), obs)
 
     def _made_for(self, space: gymnasium.Space) -> Augmentation:
-        return Augmentation(self._factors, space, secrets.randbits(32), self._channels, environments=[self.env])
+        known = Known(unstacked=unstacked_cameras([self.env]))
+        return Augmentation(self._factors, space, secrets.randbits(32), self._told, known)
 
     def _batch(self, obs: object) -> Observation:
         if self._space is None:
@@ -106,13 +119,11 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 class AugmentedTask(TrainingSteps):
     """What `Augment` gives for a task, which is no Gymnasium environment."""
 
-    def __init__(self, task: Task, factors: Sequence[str], channels: object) -> None:
-        told, space = ChannelOptions.parse({"channels": channels}).channels, task.observation_space
-        varying = [name for name in spaces_by_name(space) if name not in getattr(task, "fixed_observations", ())]
-        environments = getattr(task, "environments", ())
-        super().__init__(
-            task, Augmentation(_checked(factors), space, torch.initial_seed(), told, varying, environments)
+    def __init__(self, task: Task, factors: Sequence[str], told: ObservationOptions) -> None:
+        augmentation = Augmentation(
+            _checked(factors), task.observation_space, torch.initial_seed(), told, known_of(task)
         )
+        super().__init__(task, augmentation)
 
     def reset_idx(self, env_ids: torch.Tensor | np.ndarray) -> None:
         """As the task's own, and those episodes draw new strengths."""

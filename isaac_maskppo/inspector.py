@@ -11,6 +11,7 @@ from typing import ContextManager, Mapping, Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.setup_options import SetupOptions
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.result import AuditResult
@@ -20,9 +21,11 @@ from isaac_maskppo.explain.forecast.result import ForecastResult
 from isaac_maskppo.explain.frames import Intent
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps_by
-from isaac_maskppo.explain.options import PartOptions, PictureOptions, PlayOptions
+from isaac_maskppo.explain.options import PartOptions, PlayOptions
+from isaac_maskppo.explain.setup import SetupRecord, setup_as_text
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, find_shortcuts
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.policies.formats import is_policy_name
 from isaac_maskppo.reports import audit as audit_report
 from isaac_maskppo.reports import forecast as forecast_report
@@ -47,9 +50,17 @@ class Inspector:
             environment, a task from `make`, or the path of a recording.
         segmentation: Where the target is, so that pointing can be scored. A key of `info`, or a function of a batch of
             observations. Either gives booleans of the picture's size, or a dictionary of them by camera.
-        channels: What one frame's channels are, if the pictures do not show it: `rgb`, `bgr`, `rgba`, `rgbd`, `grey`
-            or `depth`. Or a dictionary of those, by camera.
+        channels: Short for the `channels` of every picture in `inputs`, or a dictionary of them by picture.
         fit: How a recording of another shape is fitted to the policy: `crop` (the default), `pad` or `stretch`.
+        inputs: What some inputs are, by name: `camera`, `goal`, `labels`, `state` or `text`, or a dictionary of `role`,
+            `shape`, `layout`, `channels`, `stack` and `range`. It is needed only where two readings fit.
+        outputs: What the policy returns, in order: `action`, `logits`, `spread`, `value`, `memory` or `other`.
+        actions: `choice`, `delta` or `absolute`, or a dictionary of `kind`, `joints` and `scale`.
+        success: Whether the environment's `is_success` is read at the `last` step (the default) or at `any`.
+
+    Attributes:
+        setup: What each input and output was taken to be. Print it to read it.
+        cameras: The names of the pictures that get maps.
 
     Raises:
         UserError: At once, if the policy and the environment do not go together.
@@ -62,21 +73,27 @@ class Inspector:
         segmentation: Segmentation | None = None,
         channels: str | Mapping[str, str] | None = None,
         fit: str | None = None,
+        *,
+        inputs: Mapping[str, str | Mapping[str, object]] | None = None,
+        outputs: Sequence[str] | Mapping[str, str] | None = None,
+        actions: str | Mapping[str, object] | None = None,
+        success: str | None = None,
     ) -> None:
-        inspection = replace(load_inspection(policy), env=env, segmentation=segmentation)
-        self._unwatched = inspection = _told(inspection, {"channels": channels, "fit": fit})
+        keys = {"inputs": inputs, "outputs": outputs, "actions": actions, "success": success}
+        told = SetupOptions.parse({**keys, "channels": channels, "fit": fit})
+        subject = replace(load_subject(policy), env=env, segmentation=segmentation, told=told)
         self._recording = str(env) if is_recording(env) else None
-        if self._recording:
-            if segmentation is not None:
-                raise UserError("A recording's segmentation goes in its .npz, as an array of that name.")
-            inspection = inspection.watching(user_path(self._recording))
-        elif isinstance(env, Task) and (section := getattr(env, "cfg", None)):
+        if self._recording and segmentation is not None:
+            raise UserError("A recording's segmentation goes in its .npz, as an array of that name.")
+        if isinstance(env, Task) and (section := getattr(env, "cfg", None)):
             from isaac_maskppo.training.inspecting import played_on  # only our own tasks need Hydra
 
-            inspection = played_on(inspection, section)
-        self._inspection = inspection
-        with inspection.opened(PlayOptions(), 1) as self._opened:  # so that a mismatch shows now
+            subject = played_on(subject, section)
+        self._subject = subject
+        first = subject.watching(user_path(self._recording)) if self._recording else subject
+        with Inspection.opened(first, PlayOptions(), 1) as self._opened:  # so that a mismatch shows now
             self.cameras = [camera.name for camera in self._opened.grids]
+            self.setup = self._opened.setup
 
     def maps(
         self,
@@ -100,7 +117,7 @@ class Inspector:
         if branch not in ("policy", "value"):
             raise UserError(f"branch={branch!r} will not do. Give policy or value.")
         opened = self._opened.explaining(PartOptions.parse({"chunk_step": chunk_step, "joint": joint}).part)
-        if isinstance(obs, dict) and list(obs) == ["obs"] and isinstance(opened.env, Task):
+        if isinstance(obs, dict) and list(obs) == ["obs"] and isinstance(opened.subject.env, Task):
             obs = obs["obs"]
         probes = opened.probes(as_observation(obs, opened.task.observation_space), None)
         found = {}
@@ -130,10 +147,10 @@ class Inspector:
         Returns:
             What `explain.json` holds: the methods, and how each episode ended.
         """
-        inspection = self._on(recording, keys)
+        subject = self._on(recording, keys)
         options = ExplainOptions.parse(_for_output(out, keys))
-        other = None if against is None else load_inspection(against)
-        with inspection.opened(options, options.sizes(inspection.budget)[1]) as opened:
+        other = None if against is None else load_subject(against)
+        with Inspection.opened(subject, options, options.sizes(subject.budget)[1]) as opened:
             return run_explain(opened, options, out, other)
 
     def audit(self, out: str | Path | None = None, recording: str | Path | None = None, **keys: object) -> AuditResult:
@@ -162,7 +179,7 @@ class Inspector:
         """
         if against is None and keys.get("trained_on"):
             warn("trained_on has no effect without against.")
-        other = None if against is None else load_inspection(against)
+        other = None if against is None else load_subject(against)
         return run_shortcuts(self._on(None, keys), ShortcutOptions.parse(_for_output(out, keys)), out, other)
 
     def forecast(
@@ -180,43 +197,37 @@ class Inspector:
         """
         return run_forecast(self._on(recording, keys), ForecastOptions.parse(_for_output(out, keys)), out)
 
-    def _on(self, recording: str | Path | None, keys: dict[str, object]) -> Inspection:
-        """It takes `channels` and `fit` out of `keys`."""
-        told = {key: keys.pop(key) for key in PictureOptions.model_fields if key in keys}
-        path = recording or self._recording
-        if path is None:
-            if told.get("fit"):
-                warn("fit has no effect without a recording.")
-            return _told(self._inspection, told)
-        return _told(self._unwatched, told).watching(user_path(path), self._opened)
+    def _on(self, recording: str | Path | None, keys: dict[str, object]) -> Subject:
+        """The subject of one analysis. It takes the keys of the setup out of `keys`."""
+        told = SetupOptions.parse({key: keys.pop(key) for key in SetupOptions.model_fields if key in keys})
+        subject = replace(self._subject, told=self._subject.told.overridden_by(told))
+        if path := recording or self._recording:
+            return subject.watching(user_path(path), self._opened.played)
+        if told.fit:
+            warn("fit has no effect without a recording.")
+        return subject
 
 
-def _told(inspection: Inspection, keys: Mapping[str, object]) -> Inspection:
-    """With the user's word on its pictures."""
-    told = PictureOptions.parse(keys)
-    return replace(inspection, channels=told.channels or inspection.channels, fit=told.fit or inspection.fit)
-
-
-def load_inspection(policy: object, device: str = "auto") -> Inspection:
-    """As `Inspection.of`, but it also takes the name of a checkpoint of ours, which it puts on `device`."""
+def load_subject(policy: object, device: str = "auto") -> Subject:
+    """As `Subject.of`, but it also takes the name of a checkpoint of ours, which it puts on `device`."""
     if not isinstance(policy, (str, Path)) or is_policy_name(str(policy)):
-        return Inspection.of(policy, device)
-    from isaac_maskppo.training.inspecting import inspect_checkpoint  # only our own checkpoints need the learners
+        return Subject.of(policy, device)
+    from isaac_maskppo.training.inspecting import checkpoint_subject  # only our own checkpoints need the learners
     from isaac_maskppo.training.loading import open_checkpoint
 
-    return inspect_checkpoint(open_checkpoint(policy), str(policy), device)
+    return checkpoint_subject(open_checkpoint(policy), str(policy), device)
 
 
 def run_explain(
     opened: Inspection,
     options: ExplainOptions,
     out: str | Path | None,
-    against: Inspection | None = None,
+    against: Subject | None = None,
     intent: Intent | None = None,
 ) -> ExplainResult:
-    """`explain_episodes` of an opened inspection, written into `out` unless that is None."""
+    """`explain_episodes` of an inspection, written into `out` unless that is None."""
     opened = opened.explaining(options.part)
-    writer = Writer("explain", options.overwrite, options, opened.inputs, against and against.inputs)
+    writer = Writer("explain", options.overwrite, options, opened.subject.inputs, against and against.inputs)
     if out is not None and options.outcome:  # the search for those episodes is long too
         check_folder(out, explanation_files((), options.video), writer)
     plan = plan_episodes(opened, options, intent)
@@ -227,54 +238,54 @@ def run_explain(
     with draft as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         found = explain_episodes(opened, plan, Path(scratch), against)
         write_explanation(folder, found, options.video)
-    print(*notable(found.result["checked"]), f"Open {out}/index.html", sep="\n")
+    print(setup_as_text(found.result["setup"]), *notable(found.result["checked"]), f"Open {out}/index.html", sep="\n")
     return found.result
 
 
-def run_audit(inspection: Inspection, options: AuditOptions, out: str | Path | None) -> AuditResult:
+def run_audit(subject: Subject, options: AuditOptions, out: str | Path | None) -> AuditResult:
     """`audit`, printed, and written into `out` unless that is None."""
-    with _draft(out, audit_report.FILES, "audit", options, inspection) as folder:
-        result = audit(inspection, options)
+    with _draft(out, audit_report.FILES, "audit", options, subject) as folder:
+        result = audit(subject, options)
         if out and folder:
             has_shortcuts = (user_path(out) / "shortcuts.html").is_file()
-            audit_report.write_audit(folder, inspection.name, result, has_shortcuts)
-    if out:
-        print(f"\nWrote {out}/audit.html and audit.json")
-    print(f"\n{audit_report.audit_as_text(result)}")
+            audit_report.write_audit(folder, subject.name, result, has_shortcuts)
+    _print_report("audit", out, result["setup"], audit_report.audit_as_text(result))
     return result
 
 
 def run_shortcuts(
-    inspection: Inspection, options: ShortcutOptions, out: str | Path | None, against: Inspection | None = None
+    subject: Subject, options: ShortcutOptions, out: str | Path | None, against: Subject | None = None
 ) -> ShortcutsResult:
     """`find_shortcuts`, printed, and written into `out` unless that is None."""
-    with _draft(out, shortcuts_report.FILES, "shortcuts", options, inspection, against) as folder:
-        found = find_shortcuts(inspection, options, against)
+    with _draft(out, shortcuts_report.FILES, "shortcuts", options, subject, against) as folder:
+        found = find_shortcuts(subject, options, against)
         if folder:
-            shortcuts_report.write_shortcuts(folder, inspection.name, found)
-    if out:
-        print(f"\nWrote {out}/shortcuts.html and shortcuts.json")
-    print(f"\n{shortcuts_report.shortcuts_as_text(found)}")
+            shortcuts_report.write_shortcuts(folder, subject.name, found)
+    _print_report("shortcuts", out, found.result["setup"], shortcuts_report.shortcuts_as_text(found))
     return found.result
 
 
-def run_forecast(inspection: Inspection, options: ForecastOptions, out: str | Path | None) -> ForecastResult:
+def run_forecast(subject: Subject, options: ForecastOptions, out: str | Path | None) -> ForecastResult:
     """`forecast`, printed, and written into `out` unless that is None."""
-    with _draft(out, forecast_report.FILES, "forecast", options, inspection) as folder:
-        found = forecast(inspection, options)
+    with _draft(out, forecast_report.FILES, "forecast", options, subject) as folder:
+        found = forecast(subject, options)
         if folder:
-            forecast_report.write_forecast(folder, inspection.name, found)
-    if out:
-        print(f"\nWrote {out}/forecast.html and forecast.json")
-    print(f"\n{forecast_report.forecast_as_text(found)}")
+            forecast_report.write_forecast(folder, subject.name, found)
+    _print_report("forecast", out, found.result["setup"], forecast_report.forecast_as_text(found))
     return found.result
 
 
 def _draft(
-    out: str | Path | None, names: Sequence[str], command: str, options: PlayOptions, *read: Inspection | None
+    out: str | Path | None, names: Sequence[str], command: str, options: PlayOptions, *read: Subject | None
 ) -> ContextManager[Path | None]:
     writer = Writer(command, options.overwrite, options, [one.inputs for one in read if one])
     return nullcontext() if out is None else output_folder(out, names, writer)
+
+
+def _print_report(command: str, out: str | Path | None, setup: SetupRecord, report: str) -> None:
+    if out:
+        print(f"\nWrote {out}/{command}.html and {command}.json")
+    print(f"\n{setup_as_text(setup)}\n\n{report}")
 
 
 def _for_output(out: str | Path | None, keys: dict[str, object]) -> dict[str, object]:

@@ -12,7 +12,7 @@ import torch
 from scipy.special import softmax
 
 from isaac_maskppo.bench.forecast_subjects import SUBJECTS
-from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
+from isaac_maskppo.cli.common import AnyPolicySettings, read_command, subject_of
 from isaac_maskppo.explain.collection import collect
 from isaac_maskppo.explain.forecast.calls import Case
 from isaac_maskppo.explain.forecast.moments import STRETCHES
@@ -24,6 +24,7 @@ from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.factors import build_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 from isaac_maskppo.reports.recording_files import write_npz
 from isaac_maskppo.sources.recordings.recording import Recording
@@ -49,8 +50,8 @@ class Regret(Yardstick):
 def cases_of(folder: Path, name: str) -> list[Case]:
     """The forecast is the default one, of other episodes than those that are scored."""
     scores = played(folder, name)
-    inspection, _ = _loaded(folder, name)
-    with inspection.watching(folder / f"{name}.npz").opened(PlayOptions(), 1) as opened:
+    loaded, _ = _loaded(folder, name)
+    with Inspection.opened(loaded.watching(folder / f"{name}.npz"), PlayOptions(), 1) as opened:
         assert isinstance(opened.task, Recording)
         setting = set_up(opened, None, None, None, None)
         replayed = replay(opened.steady_agent, opened.task, setting.stretches, setting.changes)
@@ -76,8 +77,8 @@ def played(folder: Path, name: str) -> dict[str, float]:
     if not file.exists():
         if subject.train and not (folder / f"{name}.zip").exists():
             subject.train(folder / f"{name}.zip")
-        inspection, settings = _loaded(folder, name)
-        with inspection.opened(settings, subject.episodes) as opened, tempfile.TemporaryDirectory() as scratch:
+        loaded, settings = _loaded(folder, name)
+        with Inspection.opened(loaded, settings, subject.episodes) as opened, tempfile.TemporaryDirectory() as scratch:
             episodes = collect(opened.task, Player(opened.agent), STRETCHES, settings.seed, Path(scratch))
             write_npz(folder / f"{name}.npz", episodes)
             write_json(file, _scores(opened, subject.episodes))
@@ -112,17 +113,17 @@ def _pixels_moved(inspection: Inspection, setting: Setting, factor: str) -> floa
     return float(np.mean(moves))
 
 
-def _loaded(folder: Path, name: str) -> tuple[Inspection, AnyPolicySettings]:
+def _loaded(folder: Path, name: str) -> tuple[Subject, AnyPolicySettings]:
     keys = [key.replace("{}", str(folder)) for key in SUBJECTS[name].keys]
     settings, invocation = read_command("shortcuts", AnyPolicySettings, keys)
-    return inspection_of(settings, invocation), settings
+    return subject_of(settings, invocation), settings
 
 
 def _scores(inspection: Inspection, episodes: int) -> dict[str, float]:
     trials = Trials(inspection, episodes)
-    watcher = InputWatcher(inspection.seed)
+    watcher = InputWatcher(inspection.task.observation_space, inspection.seed)
     trials.records(UNDISTURBED, episodes, watcher)
-    inspection.read_cameras(watcher.footage)
+    inspection.observe(watcher.footage)
     factors, _ = build_factors(inspection, [*DISTURBANCES, "delay"], False)
     conditions = [UNDISTURBED, *(factor.condition for factor in factors.values())]
     return {one.name: float(np.mean([r["score"] for r in trials.records(one, episodes)])) for one in conditions}

@@ -10,6 +10,7 @@ from isaac_maskppo.explain.audit.timing import median_seconds, time_per_map
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.maps.saliency import SPOTS, greydanus
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.training.config.building import make
 from isaac_maskppo.utils.machine import prepare_torch
 
@@ -23,7 +24,7 @@ def one_at_a_time(probe: Probe) -> None:
 def benchmark(checkpoint: str = "pretrained", task: str = "PandaGraspDumbbell") -> None:
     prepare_torch(0, deterministic=False)
     policy, made = network_policy(checkpoint), make(task, 1)
-    inspection = Inspection(policy).on(made)
+    inspection = Inspection(Subject(policy), made)
     obs = made.reset()["obs"]
     policy.act(obs)
     probes = inspection.probes(obs, policy.state)

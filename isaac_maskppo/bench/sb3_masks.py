@@ -7,6 +7,7 @@ import io
 import math
 import statistics
 import time
+from dataclasses import replace
 from typing import Callable
 
 import gymnasium
@@ -19,6 +20,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.inspector import Inspector
 from isaac_maskppo.plugins.sb3 import MaskPPO
 from isaac_maskppo.utils.intervals import interval_of, score_estimate
@@ -71,9 +73,7 @@ def benchmark(task: str, *seeds: str) -> None:
 
 
 def _score(model: PPO, env: object) -> str:
-    inspection = Inspection.of(model)
-    inspection.env = env
-    with inspection.opened(PlayOptions(seed=EVALUATION_SEED), EPISODES) as opened:
+    with Inspection.opened(replace(Subject.of(model), env=env), PlayOptions(seed=EVALUATION_SEED), EPISODES) as opened:
         scores = opened.scores(EPISODES)
     low, high = interval_of(score_estimate(scores, set(scores) <= {0, 1}))
     return f"a score of {scores.mean():.3f} [{low:.3f}, {high:.3f}]"

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Optional, Sequence
 
-from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
+from isaac_maskppo.cli.common import AnyPolicySettings, read_command, subject_of
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.audit.procedure import AuditOptions
-from isaac_maskppo.explain.options import PictureOptions
 from isaac_maskppo.inspector import run_audit
 
 
-class AuditSettings(AnyPolicySettings, AuditOptions, PictureOptions):
+class AuditSettings(AnyPolicySettings, AuditOptions):
     recording: Optional[str]
     invert_mask: bool
 
@@ -20,4 +19,4 @@ def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("audit", AuditSettings, arguments)
     if settings.invert_mask:
         raise UserError("The audit inverts the mask itself, as one of its checks. Leave out invert_mask.")
-    run_audit(inspection_of(settings, invocation, settings.recording), settings, settings.needed_out)
+    run_audit(subject_of(settings, invocation, settings.recording), settings, settings.needed_out)

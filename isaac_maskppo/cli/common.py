@@ -10,13 +10,14 @@ from typing import NamedTuple, Optional, Sequence, TypeVar
 from pydantic import Field
 
 from isaac_maskppo.contracts.agent import Masked, Policy, has_policy_mask, invert
-from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.setup_options import SetupOptions
 from isaac_maskppo.contracts.task import Scripted, Task
 from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.options import PictureOptions, PlayOptions
-from isaac_maskppo.policies.formats import policy_file
+from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.policies.formats import stored_policy
 from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sources.environments.isaac_lab_runs import task_of_run, trained_settings
 from isaac_maskppo.sources.environments.opening import TaskFactory
@@ -28,7 +29,7 @@ from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.config.unused import warn_of_unused
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
-from isaac_maskppo.training.inspecting import departures_of, inspect_checkpoint
+from isaac_maskppo.training.inspecting import checkpoint_subject, departures_of
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.unpacking import check_unpacked
@@ -55,7 +56,7 @@ class PlaySettings(PlayOptions, SetupSettings):
         return self.out or ""
 
 
-class AnyPolicySettings(PlaySettings):
+class AnyPolicySettings(PlaySettings, SetupOptions):
     policy: Optional[str]
 
 
@@ -113,9 +114,9 @@ def read_command(
     return settings_for(command, kind, config, [*also, "network"] if invocation.checkpoint else also), invocation
 
 
-def inspection_of(
+def subject_of(
     settings: PlaySettings, invocation: Invocation, recording: str | None = None, needs_pictures: bool = True
-) -> Inspection:
+) -> Subject:
     """The command's checkpoint or policy, on its task or on `recording`."""
     policy = settings.policy if isinstance(settings, AnyPolicySettings) else None
     if policy and invocation.checkpoint:
@@ -123,48 +124,47 @@ def inspection_of(
     if policy and policy.lower() in SCRIPTS:
         raise UserError(f"policy={policy} is a script, with nothing to explain. Give a checkpoint.")
     if policy:
-        inspection = Inspection.of(policy, settings.rl_device)
+        subject = Subject.of(policy, settings.rl_device)
     elif invocation.checkpoint:
         given = str(settings.checkpoint)
-        inspection = inspect_checkpoint(invocation.checkpoint, given, settings.rl_device, needs_pictures)
+        subject = checkpoint_subject(invocation.checkpoint, given, settings.rl_device, needs_pictures)
     else:
         raise UserError("Say which agent: checkpoint=FILE or checkpoint=pretrained.")
-    if isinstance(settings, ChannelOptions):
-        inspection.channels = settings.channels
-    if isinstance(settings, PictureOptions):
-        inspection.fit = settings.fit
+    if isinstance(settings, SetupOptions):
+        subject = replace(subject, told=subject.told.overridden_by(settings))
     if not recording:
-        return with_task(inspection, settings, invocation)
+        return with_task(subject, settings, invocation)
     for key in invocation.config.typed:
         if key.partition(".")[0] in FOR_A_RECORDING and key != "task.target_picture":
             warn(f"{key} has no effect on a recording.")
     photograph = settings.task.get("target_picture")
-    return inspection.watching(
-        user_path(recording), target=partial(read_photograph, photograph) if photograph else None
-    )
+    return subject.watching(user_path(recording), target=partial(read_photograph, photograph) if photograph else None)
 
 
-def player_or_script(settings: AnyPolicySettings, invocation: Invocation) -> Inspection:
+def player_or_script(settings: AnyPolicySettings, invocation: Invocation) -> Subject:
     """For a command that only plays, and so needs neither pictures nor a network."""
     if bool(invocation.checkpoint) == bool(settings.policy):
         raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher|FILE.onnx.")
     if (script := (settings.policy or "").lower()) in SCRIPTS:
-        return with_task(Inspection(script, given=script), settings, invocation)
-    return inspection_of(settings, invocation, needs_pictures=False)
+        return with_task(Subject(script, given=script), settings, invocation)
+    return subject_of(settings, invocation, needs_pictures=False)
 
 
-def policy_on(task: Task, inspection: Inspection, seed: int) -> Policy:
+def policy_on(task: Task, subject: Subject, seed: int) -> Policy:
     """What plays on `task`: an agent that sees, the outage planner, or a script by its name."""
-    if isinstance(inspection.policy, DdpgAgent):
-        return inspection.policy
-    if not isinstance(inspection.policy, str):
-        return Player(inspection.on(task).agent)
+    if isinstance(subject.policy, DdpgAgent):
+        return subject.policy
+    if not isinstance(subject.policy, str):
+        inspection = Inspection(subject, task)
+        if not isinstance(subject.policy, Masked):  # what our own networks take and give is in no doubt
+            print(inspection.setup, flush=True)
+        return Player(inspection.agent)
     if not isinstance(task, Scripted):
-        raise UserError(f"This task has no policy={inspection.policy}. Give a checkpoint.")
-    return task.scripted_policy(inspection.policy, seed)
+        raise UserError(f"This task has no policy={subject.policy}. Give a checkpoint.")
+    return task.scripted_policy(subject.policy, seed)
 
 
-def with_task(inspection: Inspection, settings: PlaySettings, invocation: Invocation) -> Inspection:
+def with_task(subject: Subject, settings: PlaySettings, invocation: Invocation) -> Subject:
     """The same policy on the command's task."""
 
     def build(num_envs: int, steps: int | None) -> Task:
@@ -174,15 +174,15 @@ def with_task(inspection: Inspection, settings: PlaySettings, invocation: Invoca
 
     name = settings.task.get("game") or settings.task.get("id") or invocation.task_name
     factory = TaskFactory(public_value("task.id", name), budget_of(task_class(settings)), build)
-    return replace(inspection, env=factory, departures=departures_of(settings.task, invocation.task_name))
+    return replace(subject, env=factory, departures=departures_of(settings.task, invocation.task_name))
 
 
-def inverted(inspection: Inspection) -> Inspection:
+def inverted(subject: Subject) -> Subject:
     """With its policy mask inverted."""
-    policy = inspection.policy
+    policy = subject.policy
     if not isinstance(policy, Masked) or not has_policy_mask(policy):
-        raise UserError(f"invert_mask needs a checkpoint with a policy mask, and {inspection.given} is none.")
-    return replace(inspection, policy=policy.with_policy_mask(invert))
+        raise UserError(f"invert_mask needs a checkpoint with a policy mask, and {subject.given} is none.")
+    return replace(subject, policy=policy.with_policy_mask(invert))
 
 
 def _on_its_own_task(arguments: Sequence[str]) -> Sequence[str]:
@@ -190,7 +190,8 @@ def _on_its_own_task(arguments: Sequence[str]) -> Sequence[str]:
     overrides = read_overrides(arguments)
     policy = overrides.texts.get("policy") or ""
     is_open = overrides.choices.get("task", "IsaacLab") == "IsaacLab" and not overrides.texts.get("recording")
-    file = policy_file(policy) if is_open and not policy.lower().startswith("lerobot:") else None
+    stored = stored_policy(policy) if is_open else None
+    file = stored[1] if stored else None
     own = task_of_run(file) if file else None
     if not own and "task" not in overrides.choices:
         return arguments

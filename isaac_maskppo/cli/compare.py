@@ -13,6 +13,7 @@ from isaac_maskppo.explain.audit.procedure import CheckOptions
 from isaac_maskppo.explain.comparison import audit_figures, summarise_variants
 from isaac_maskppo.explain.evaluation import are_successes, play
 from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.compare.names import variant_labels
 from isaac_maskppo.reports.compare.presentation import FILES, conclusion, tables, write_comparison
@@ -22,7 +23,7 @@ from isaac_maskppo.training.config.building import task_class
 from isaac_maskppo.training.config.compose import Config, compose
 from isaac_maskppo.training.config.overrides import check_text, read_overrides
 from isaac_maskppo.training.config.registry import class_named
-from isaac_maskppo.training.inspecting import inspect_checkpoint
+from isaac_maskppo.training.inspecting import checkpoint_subject
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.metrics import read_thinned
@@ -51,11 +52,11 @@ def main(arguments: Sequence[str]) -> None:
     variants = variant_names(list(runs.values()))
     labels = variant_labels(variants, [names[path] for path in runs], [names[word] for _, word in typed])
     settings, invocation = read_command("compare", CompareSettings, [f"checkpoint={next(iter(runs))}", *overrides])
-    inspections = [
-        inspect_checkpoint(checkpoint, name, settings.rl_device, needs_pictures=False)
+    subjects = [
+        checkpoint_subject(checkpoint, name, settings.rl_device, needs_pictures=False)
         for name, checkpoint in runs.items()
     ]
-    first = with_task(inspections[0], settings, invocation)
+    first = with_task(subjects[0], settings, invocation)
     episodes = settings.episodes or first.budget.evaluated
     sees = isinstance(first.policy, NetworkPolicy)
     audited = min(episodes, first.budget.audited or AUDITED_EPISODES) if sees else 0
@@ -64,8 +65,8 @@ def main(arguments: Sequence[str]) -> None:
         out = stack.enter_context(output_folder(settings.out, FILES, writer)) if settings.out else None
         task = stack.enter_context(first.built_task(settings, episodes))
         figures = []
-        for (path, checkpoint), inspection, variant in zip(runs.items(), inspections, variants):
-            print(f"Playing {counted(episodes, 'held-out episode')} with {inspection.given}.", flush=True)
+        for (path, checkpoint), subject, variant in zip(runs.items(), subjects, variants):
+            print(f"Playing {counted(episodes, 'held-out episode')} with {subject.given}.", flush=True)
             run = {
                 "run": names[path],
                 "name": names[path],
@@ -73,7 +74,7 @@ def main(arguments: Sequence[str]) -> None:
                 "seed": checkpoint.config.get("seed"),
                 "step": checkpoint.step,
             }
-            figures.append({**run, **_measure(task, inspection, episodes, audited, settings)})
+            figures.append({**run, **_measure(task, subject, episodes, audited, settings)})
         kinds = [run.pop("binary") for run in figures]
         binary = all(kinds)
         result: Tree = {
@@ -86,7 +87,7 @@ def main(arguments: Sequence[str]) -> None:
         result.update(summarise_variants(figures, binary))
         for variant, label in labels.items():
             result["variants"][variant]["label"] = label
-        policies = [{"policy": names[path], "sha256": one.sha256} for path, one in zip(runs, inspections)]
+        policies = [{"policy": names[path], "sha256": one.sha256} for path, one in zip(runs, subjects)]
         result.update(
             conclusion=conclusion(result), provenance={**first.provenance(task, settings.seed), "policies": policies}
         )
@@ -99,12 +100,12 @@ def main(arguments: Sequence[str]) -> None:
         print(f"\nWrote {settings.out}/compare.html, curves.png and compare.json")
 
 
-def _measure(task: Task, inspection: Inspection, episodes: int, audited: int, settings: CompareSettings) -> Tree:
-    records = play(task, policy_on(task, inspection, settings.seed), episodes, settings.seed)
+def _measure(task: Task, subject: Subject, episodes: int, audited: int, settings: CompareSettings) -> Tree:
+    records = play(task, policy_on(task, subject, settings.seed), episodes, settings.seed)
     scores, binary, audit = [record["score"] for record in records], are_successes(records), None
     if audited:
         checks = settings.checks or ("localisation", "deletion")
-        audit = audit_figures(inspection.on(task, settings.seed), audited, checks, settings.fill)
+        audit = audit_figures(Inspection(subject, task, settings.seed), audited, checks, settings.fill)
     return {"score": score_estimate(scores, binary), "scores": scores, "audit": audit, "binary": binary}
 
 

@@ -19,7 +19,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.explain.evaluation import Moment, play, summarise
-from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.settings import FilmSettings
@@ -40,30 +40,30 @@ def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("eval", EvalSettings, arguments, also=["test"])  # `train test=True`
     if (script := (settings.policy or "").lower()) in SCRIPTS and settings.invert_mask:
         raise UserError(f"policy={script} has no mask to invert. Give a checkpoint.")
-    inspection = player_or_script(settings, invocation)
+    subject = player_or_script(settings, invocation)
     if not settings.out:
-        _evaluate(settings, invocation, inspection, Path("videos"))
+        _evaluate(settings, invocation, subject, Path("videos"))
         return
     writer = Writer("eval", settings.overwrite, settings, invocation.checkpoint and invocation.checkpoint.path)
     videos = user_path(settings.out).resolve().parent / "videos"
     with output_file(settings.out, writer) as draft:
-        write_json(draft, _evaluate(settings, invocation, inspection, videos))
+        write_json(draft, _evaluate(settings, invocation, subject, videos))
 
 
-def _evaluate(settings: EvalSettings, invocation: Invocation, inspection: Inspection, videos: Path) -> Record:
+def _evaluate(settings: EvalSettings, invocation: Invocation, subject: Subject, videos: Path) -> Record:
     checkpoint = invocation.checkpoint
     if settings.invert_mask:
-        inspection = inverted(inspection)
+        subject = inverted(subject)
     training = how_trained(checkpoint) if checkpoint else None
-    episodes = settings.episodes or inspection.budget.evaluated
+    episodes = settings.episodes or subject.budget.evaluated
     video = None
     if settings.capture_video:
         video = VideoCapture(settings.capture_video_freq, settings.capture_video_len, videos)
-    with inspection.built_task(settings, episodes) as task:
+    with subject.built_task(settings, episodes) as task:
         if video and not isinstance(task, Watchable):
             raise UserError(f"task={invocation.task_name} has no pictures. Leave out capture_video.")
-        policy = policy_on(task, inspection, settings.seed)
-        grid = next(iter(inspection.policy.grids.values())) if isinstance(inspection.policy, Gridded) else None
+        policy = policy_on(task, subject, settings.seed)
+        grid = next(iter(subject.policy.grids.values())) if isinstance(subject.policy, Gridded) else None
 
         def film(moment: Moment) -> None:
             if video:
@@ -71,7 +71,7 @@ def _evaluate(settings: EvalSettings, invocation: Invocation, inspection: Inspec
 
         if training:
             print(training)
-        played = f"{counted(episodes, 'held-out episode')} of {inspection.task_name}"
+        played = f"{counted(episodes, 'held-out episode')} of {subject.task_name}"
         print(f"Playing {played} on {task.backend}.", flush=True)
         with seeded(settings.seed):  # for a policy that samples
             records = play(task, policy, episodes, settings.seed, film)
@@ -79,8 +79,8 @@ def _evaluate(settings: EvalSettings, invocation: Invocation, inspection: Inspec
         if failed := [str(number) for number, record in enumerate(records) if record.get("success") is False]:
             more = ", ..." if len(failed) > MOST_FAILURES_NAMED else ""
             print(f"Failed: {', '.join(failed[:MOST_FAILURES_NAMED])}{more}")
-        print(f"{inspection.given}: {task.describe(summary)}")
-        provenance = inspection.provenance(task, settings.seed)
+        print(f"{subject.given}: {task.describe(summary)}")
+        provenance = subject.provenance(task, settings.seed)
     if video:
         video.close()
     return {

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import List, Optional, Sequence, Union
 
-from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, inverted, read_command
+from isaac_maskppo.cli.common import AnyPolicySettings, inverted, read_command, subject_of
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.task import Branchable
 from isaac_maskppo.explain.episodes import ExplainOptions
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
-from isaac_maskppo.explain.options import PictureOptions
-from isaac_maskppo.inspector import load_inspection, run_explain
+from isaac_maskppo.inspector import load_subject, run_explain
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.intent.fitted import FittedCritics, critics_file
 from isaac_maskppo.utils.files import user_path
@@ -22,7 +23,7 @@ class CriticOptions(ExplainOptions):
     alternative: Union[List[float], str, None]
 
 
-class ExplainSettings(AnyPolicySettings, CriticOptions, PictureOptions):
+class ExplainSettings(AnyPolicySettings, CriticOptions):
     recording: Optional[str]
     against: Optional[str]
     invert_mask: bool
@@ -30,20 +31,19 @@ class ExplainSettings(AnyPolicySettings, CriticOptions, PictureOptions):
 
 def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("explain", ExplainSettings, arguments)
-    inspection = inspection_of(settings, invocation, settings.recording)
+    subject = subject_of(settings, invocation, settings.recording)
     if settings.invert_mask:
         if settings.critics or settings.methods not in (None, [METHODS["mask"]]):
             raise UserError("Other methods and critics describe the agent uninverted. Leave them out, or invert_mask.")
-        inspection = inverted(inspection)
-        inspection.name += ", with its policy mask inverted"
+        subject = replace(inverted(subject), name=f"{subject.name}, with its policy mask inverted")
         settings = settings.model_copy(update={"methods": [METHODS["mask"]]})
     if settings.alternative and not settings.critics:
         warn("alternative has no effect here. Add critics=, from `maskppo intent`.")
-    against = load_inspection(settings.against, settings.rl_device) if settings.against else None
-    with inspection.opened(settings, settings.sizes(inspection.budget)[1]) as opened:
+    against = load_subject(settings.against, settings.rl_device) if settings.against else None
+    with Inspection.opened(subject, settings, settings.sizes(subject.budget)[1]) as opened:
         intent = None
         if settings.critics:
-            policy = opened.policy
+            policy = subject.policy
             if not isinstance(policy, NetworkPolicy) or not isinstance(opened.task, Branchable):
                 raise UserError("critics are for a grasping checkpoint on its task. Leave them out.")
             file = critics_file(user_path(settings.critics))

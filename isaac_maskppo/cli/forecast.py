@@ -5,19 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Optional, Sequence
 
-from isaac_maskppo.cli.common import AnyPolicySettings, inspection_of, read_command
+from isaac_maskppo.cli.common import AnyPolicySettings, read_command, subject_of
 from isaac_maskppo.cli.shortcuts import EXIT_STATUS
 from isaac_maskppo.explain.forecast.procedure import ForecastOptions
-from isaac_maskppo.explain.options import PictureOptions
 from isaac_maskppo.inspector import run_forecast
 
 
-class ForecastSettings(ForecastOptions, AnyPolicySettings, PictureOptions):
+class ForecastSettings(ForecastOptions, AnyPolicySettings):
     recording: Optional[str]
 
 
 def main(arguments: Sequence[str]) -> int:
     settings, invocation = read_command("forecast", ForecastSettings, arguments)
-    inspection = replace(inspection_of(settings, invocation, settings.recording), typed=arguments)
-    result = run_forecast(inspection, settings, settings.needed_out)
+    subject = replace(subject_of(settings, invocation, settings.recording), typed=arguments)
+    result = run_forecast(subject, settings, settings.needed_out)
     return 0 if settings.fail_under is None else EXIT_STATUS[result["outcome"]]

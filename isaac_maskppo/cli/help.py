@@ -37,6 +37,10 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "policy": "In place of a checkpoint: lerobot:DIR, sb3:FILE, rsl_rl:FILE, torch:FILE, FILE.onnx or "
         "MODULE:FUNCTION. To score "
         "or record a script: random, still or teacher",
+        "outputs": "What the policy returns, in order, as in [value,logits]: action, logits, spread, value, memory or "
+        "other. null: told by their shapes",
+        "actions": "choice, delta or absolute. actions.joints=[...] names the joints",
+        "success": "Whether an environment's is_success is read at the last step or at any: last or any. null: last",
     },
     (*PLAYING, "export", "bench"): {
         "out": "Where to write",
@@ -46,12 +50,14 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "episodes": "Held-out episodes to play. null: as many as it takes to decide, or suit the task"
     },
     ("record",): {"format": "npz or lerobot. null: npz if out ends so"},
+    ("train", *ANY_POLICY): {
+        "inputs": "What an input is, where that is in doubt: inputs.NAME=camera, goal, labels, state or text, or "
+        "inputs.NAME={range:[0,1],shape:[32,32,3]}",
+        "channels": "What every frame has: rgb, bgr, rgba, rgbd, grey or depth. null: read from the pictures",
+    },
     ("explain", "audit", "forecast"): {
         "recording": "A video, a folder of frames, an .npz or a LeRobot dataset, in place of a task",
         "fit": "How a recording of another shape is fitted to the policy: crop, pad or stretch. null: crop",
-    },
-    ("train", "explain", "audit", "shortcuts", "forecast"): {
-        "channels": "What a frame has: rgb, bgr, rgba, rgbd, grey or depth. null: read from the pictures",
     },
     ("explain", "audit", "intent"): {
         "methods": "Saliency methods, as in [mask,gradcam]. null: all that apply",

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Optional, Sequence
 import torch
 from pydantic import Field, field_validator
 
-from isaac_maskppo.cli.common import PlaySettings, inspection_of, read_command
+from isaac_maskppo.cli.common import PlaySettings, read_command, subject_of
 from isaac_maskppo.cli.explain import CriticOptions
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
@@ -25,6 +25,7 @@ from isaac_maskppo.explain.statewise.alongside import explain_choice
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
 from isaac_maskppo.explain.statewise.transitions import check_ranges, read_groups
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.models.precision import uses_bf16
@@ -76,18 +77,18 @@ def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("intent", IntentSettings, arguments)
     if settings.policy or settings.invert_mask:
         raise UserError("intent explains a checkpoint as it was trained. Leave out policy and invert_mask.")
-    inspection = inspection_of(settings, invocation, needs_pictures=False)
+    subject = subject_of(settings, invocation, needs_pictures=False)
     checkpoint = invocation.checkpoint
     assert checkpoint is not None
-    if isinstance(inspection.policy, DdpgAgent):
-        _of_planner(settings, inspection, checkpoint, inspection.policy)
-    elif isinstance(inspection.policy, NetworkPolicy) and "target" in settings.task:
-        _of_grasper(settings, inspection, checkpoint, inspection.policy)
+    if isinstance(subject.policy, DdpgAgent):
+        _of_planner(settings, subject, checkpoint, subject.policy)
+    elif isinstance(subject.policy, NetworkPolicy) and "target" in settings.task:
+        _of_grasper(settings, subject, checkpoint, subject.policy)
     else:
         raise UserError("intent takes a grasping or outage agent. For others, see the library in docs/statewise.md.")
 
 
-def _of_planner(settings: IntentSettings, inspection: Inspection, checkpoint: Checkpoint, agent: DdpgAgent) -> None:
+def _of_planner(settings: IntentSettings, subject: Subject, checkpoint: Checkpoint, agent: DdpgAgent) -> None:
     if not checkpoint.state["statewise"]:
         raise UserError(f"{checkpoint.path} has no state-wise critics. Train with train=DDPG_StateWise.")
     if settings.groups or settings.critics or isinstance(settings.alternative, str):
@@ -107,22 +108,20 @@ def _of_planner(settings: IntentSettings, inspection: Inspection, checkpoint: Ch
     writer = Writer("intent", settings.overwrite, settings)
     with output_folder(settings.out, ["intent.json", *figure_files("intent")], writer, FIGURES) as out:
         _present(out / "intent", result)
-        write_json(out / "intent.json", {**result, "provenance": inspection.provenance(task, settings.seed)})
+        write_json(out / "intent.json", {**result, "provenance": subject.provenance(task, settings.seed)})
     print(f"Wrote {settings.out}/intent.png and intent.json")
 
 
-def _of_grasper(
-    settings: IntentSettings, inspection: Inspection, checkpoint: Checkpoint, policy: NetworkPolicy
-) -> None:
+def _of_grasper(settings: IntentSettings, subject: Subject, checkpoint: Checkpoint, policy: NetworkPolicy) -> None:
     network = policy.network
     sizes = settings.intent
-    shown, among = settings.sizes(inspection.budget)
+    shown, among = settings.sizes(subject.budget)
     envs = settings.num_envs or 4 * REPLAYS
     if sizes.branch_states and envs % (2 * REPLAYS):
         raise UserError(f"Each action is replayed {REPLAYS} times side by side. Use num_envs=32, 64, 96 and so on.")
     methods = settings.methods or [METHODS["mask" if has_policy_mask(policy) else "gradcam"]]
     settings = settings.model_copy(update={"num_envs": envs, "methods": methods})
-    with inspection.opened(settings, envs) as opened:
+    with Inspection.opened(subject, settings, envs) as opened:
         task = opened.task
         assert isinstance(task, Branchable)
         alternatives, groups = task.alternatives_with(settings.alternative), _groupings(settings, task)
@@ -156,7 +155,7 @@ def _of_grasper(
                 "step": sizes.step,
                 "groupings": results,
                 **checks,
-                "provenance": inspection.provenance(task, settings.seed),
+                "provenance": subject.provenance(task, settings.seed),
             }
             write_json(out / "intent.json", {**results[OUTCOME], **details})
             _report_checks(checks)

@@ -6,10 +6,11 @@ import json
 from pathlib import Path
 from typing import Optional, Sequence
 
-from isaac_maskppo.cli.common import PlaySettings, inspection_of, read_command, settings_for
+from isaac_maskppo.cli.common import PlaySettings, read_command, settings_for, subject_of
 from isaac_maskppo.contracts.agent import has_policy_mask
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.quiz import CONDITIONS, write_quiz
 from isaac_maskppo.reports.quiz_scores import score_answers
@@ -41,15 +42,15 @@ def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("quiz", QuizSettings, arguments)
     if settings.invert_mask:
         raise UserError("The quiz shows the agent as it was trained. Leave out invert_mask.")
-    inspection = inspection_of(settings, invocation)
-    episodes = settings.episodes or EPISODES_FOR_EACH_EXPLAINED * inspection.budget.explained
+    subject = subject_of(settings, invocation)
+    episodes = settings.episodes or EPISODES_FOR_EACH_EXPLAINED * subject.budget.explained
     folder = output_folder(
         settings.out, ["key.json", *CONDITIONS.values()], Writer("quiz", settings.overwrite, settings)
     )
-    with folder as out, inspection.opened(settings, episodes, GAME_STEPS) as opened:
+    with folder as out, Inspection.opened(subject, settings, episodes, GAME_STEPS) as opened:
         if not has_policy_mask(opened.agent):
             raise UserError("The quiz shows the policy mask, and this agent has none. Give a masked one.")
-        provenance = inspection.provenance(opened.task, opened.seed)
+        provenance = subject.provenance(opened.task, opened.seed)
         _spare_another_quiz(settings, {"provenance": provenance})  # most are told apart now, without playing
         print(f"Playing {counted(episodes, 'held-out episode')} on {opened.task.backend}.", flush=True)
         write_quiz(out, settings.experiment or TITLE, opened, episodes, provenance)

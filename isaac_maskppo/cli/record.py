@@ -37,19 +37,19 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError(f"out={out} does not suit format={settings.format}. Give FILE.npz, or a folder for lerobot.")
     if not is_npz:
         require("lerobot")
-    inspection = player_or_script(settings, invocation)
+    subject = player_or_script(settings, invocation)
     episodes = settings.episodes or USUAL_EPISODES
-    inspection.check_distinct(episodes)
+    subject.check_distinct(episodes)
     writer = Writer("record", settings.overwrite, settings)
     claim = output_file(out, writer) if is_npz else output_tree(out, LEROBOT_FOLDERS, writer)
-    with claim as draft, inspection.built_task(settings, episodes) as task:
+    with claim as draft, subject.built_task(settings, episodes) as task:
         if not is_npz:
             print(f"Features: {', '.join(lerobot_layout(task))}.")
-        policy = policy_on(task, inspection, settings.seed)
-        print(f"Playing {counted(episodes, 'episode')} of {inspection.task_name} on {task.backend}.", flush=True)
+        policy = policy_on(task, subject, settings.seed)
+        print(f"Playing {counted(episodes, 'episode')} of {subject.task_name} on {task.backend}.", flush=True)
         with tempfile.TemporaryDirectory(dir=draft.parent) as scratch:
             collected = collect(task, policy, episodes, settings.seed, Path(scratch))
-            print(f"{inspection.given}: {task.describe(summarise(task, collected.records, settings.seed))}", flush=True)
+            print(f"{subject.given}: {task.describe(summarise(task, collected.records, settings.seed))}", flush=True)
             if is_npz:
                 write_npz(draft, collected)
             else:

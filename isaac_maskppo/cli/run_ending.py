@@ -15,13 +15,14 @@ from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.recorder import EpisodeRecorder
 from isaac_maskppo.reports.run_report import FILES, Training, write_report
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.settings import TrainingSettings
-from isaac_maskppo.training.inspecting import departures_of, inspect_checkpoint
+from isaac_maskppo.training.inspecting import checkpoint_subject, departures_of
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
 from isaac_maskppo.training.runs.folder import CONFIG, TRAIN, RunFolder
 from isaac_maskppo.training.runs.metrics import read_thinned
@@ -73,12 +74,12 @@ def conclude(
     episodes, seed = settings.episodes or budget_of(task_class(settings)).evaluated, EVALUATION_SEED
     checkpoint = read_checkpoint(folder.last)
     given = f"{folder.path.name}/nn/last.pth"
-    inspection = inspect_checkpoint(checkpoint, given, settings.rl_device, needs_pictures=False)
-    grid = next(iter(inspection.policy.grids.values())) if isinstance(inspection.policy, Gridded) else None
+    subject = checkpoint_subject(checkpoint, given, settings.rl_device, needs_pictures=False)
+    grid = next(iter(subject.policy.grids.values())) if isinstance(subject.policy, Gridded) else None
     print(f"Playing {counted(episodes, 'held-out episode')}.", flush=True)
     with ExitStack() as stack:
         task = stack.enter_context(closing(learner.evaluation_task(episodes)))
-        policy = policy_on(task, inspection, seed)
+        policy = policy_on(task, subject, seed)
         with ExitStack() as filming:
             recorder = None
             if isinstance(task, Watchable):
@@ -86,13 +87,13 @@ def conclude(
             records = play(task, policy, episodes, seed, recorder)
         summary = {**summarise(task, records, seed), "simulator": task.backend, "step": checkpoint.step}
         print(f"{choices['train']}: {task.describe(summary)}", flush=True)
-        if isinstance(inspection.policy, Masked) and inspection.policy.masked_branches:
-            summary["mask_check"] = checked = _check_mask(settings, task, inspection, episodes)
+        if isinstance(subject.policy, Masked) and subject.policy.masked_branches:
+            summary["mask_check"] = checked = _check_mask(settings, task, subject, episodes)
             print(checked["text"], flush=True)
         departures = departures_of(settings.task, choices["task"])
         evaluated = {key: value for key, value in departures.items() if not key.startswith("task.randomize")}
         own = {"task": choices["task"], "training_seed": settings.seed, "departures_in_training": departures}
-        details = {"provenance": {**inspection.provenance(task, seed), "departures": evaluated, **own}}
+        details = {"provenance": {**subject.provenance(task, seed), "departures": evaluated, **own}}
         listed = {"results": [{"episode": number, **record} for number, record in enumerate(records)]}
         with output_folder(folder.path, ["eval.json"], writer) as draft:  # the baselines may take long
             write_json(draft / "eval.json", {**summary, **details, **listed})
@@ -113,15 +114,15 @@ def conclude(
             wandb.video(folder.path / film, f"masks/{Path(film).stem}")
 
 
-def _check_mask(settings: TrainingSettings, task: Task, inspection: Inspection, episodes: int) -> MaskCheck:
+def _check_mask(settings: TrainingSettings, task: Task, subject: Subject, episodes: int) -> MaskCheck:
     episodes = min(episodes, CHECKED_EPISODES, budget_of(task).distinct or episodes)
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         if "step_limit" not in settings.task:
-            return check_mask(inspection.on(task, EVALUATION_SEED), episodes)
+            return check_mask(Inspection(subject, task, EVALUATION_SEED), episodes)
         limit = min(settings.game_steps or settings.task["step_limit"], CHECKED_EPISODE_STEPS)
         shortened_task = build_task(settings.model_copy(update={"game_steps": limit}), min(episodes, task.num_envs))
-        inspection = inspection.on(stack.enter_context(closing(shortened_task)), EVALUATION_SEED)
+        inspection = Inspection(subject, stack.enter_context(closing(shortened_task)), EVALUATION_SEED)
         if episodes * limit > CHECKED_STEPS:
             episodes = inspection.episodes_within(CHECKED_STEPS, LEAST_TO_JUDGE, episodes)
         return check_mask(inspection, episodes)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Callable, Dict, List, Mapping, Tuple, Union
+from typing import Callable, Dict, List, Mapping, NamedTuple, Tuple, Union
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.contracts.channels import Channels
+from isaac_maskppo.contracts.setup_options import Channels, Layout, Role
 from isaac_maskppo.utils.machine import reads_are_free
 
 Observation = Union[Tensor, Mapping[str, Tensor]]
@@ -64,10 +64,14 @@ class Camera:
     known_channels: Channels | None = None
     centred: bool = False  # whether each channel, from 0 to 1, has had its own mean subtracted, as in Isaac Lab
     means: tuple[float, ...] | None = None  # those of a usual frame, where the environment shows them
+    layout: Layout | None = None  # None: the channels are at the shorter end
+    flat: bool = False  # whether the observation holds it as one vector
 
     @property
     def channels_last(self) -> bool:
-        return len(self.shape) > 2 and self.shape[-1] <= self.shape[-3]
+        if len(self.shape) == 2:
+            return False
+        return self.layout == "channels_last" if self.layout else self.shape[-1] <= self.shape[-3]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -101,6 +105,7 @@ class Camera:
     def read(self, obs: Observation) -> Tensor:
         """(N, channels, H, W), in the observation's own type and range."""
         pictures = named(obs)[self.name]
+        pictures = pictures.reshape(-1, *self.shape) if self.flat else pictures
         return (pictures.movedim(-1, -3) if self.channels_last else pictures).reshape(-1, self.channels, *self.size)
 
     def floats(self, obs: Observation) -> Tensor:
@@ -120,8 +125,10 @@ class Camera:
             limits = torch.iinfo(torch.uint8 if dtype == torch.bool else dtype)
             images = images.round().clamp_(limits.min, limits.max)
         if self.channels_last:
-            return images.to(dtype).reshape(-1, *self.shape[:-3], self.shape[-1], *self.size).movedim(-3, -1)
-        return images.to(dtype).reshape(-1, *self.shape)
+            pictures = images.to(dtype).reshape(-1, *self.shape[:-3], self.shape[-1], *self.size).movedim(-3, -1)
+        else:
+            pictures = images.to(dtype).reshape(-1, *self.shape)
+        return pictures.flatten(1) if self.flat else pictures
 
     def write(self, obs: Observation, images: Tensor) -> Observation:
         """A pixel that was not finite, and is still as `floats` gave it, gets its own value back."""
@@ -152,6 +159,28 @@ class Camera:
         if self.channels == 3 and high == 255 and max(self.size) < 16:  # a grid of small codes, as in MiniGrid
             high = max(1.0, float(newest.max()))
         return (255 * (newest - low) / (high - low)).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
+
+
+class Known(NamedTuple):
+    """What the libraries of a policy and its environment state about the inputs."""
+
+    roles: Mapping[str, Role] = {}
+    unstacked: Mapping[str, Camera] = {}  # each picture before a wrapper stacked or flattened it
+    means: Mapping[str, tuple[float, ...]] = {}  # that have been subtracted from its channels
+    fitted: Mapping[str, Camera] = {}  # pictures that a recording's frames have been made to fit
+
+
+class Conversion(NamedTuple):
+    """From a picture as its source gives it, to the range or layout that the policy takes."""
+
+    given: Camera
+    taken: Camera
+
+    def apply(self, obs: Observation) -> Observation:
+        images, given, taken = self.given.read(obs), self.given, self.taken
+        if (given.low, given.high) != (taken.low, taken.high):
+            images = taken.low + (images.float() - given.low) * ((taken.high - taken.low) / (given.high - given.low))
+        return replaced(obs, {given.name: taken.laid_out(images, images.dtype)})
 
 
 def _is_seen_to_be_finite(images: Tensor) -> bool:

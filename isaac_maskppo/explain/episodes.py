@@ -15,9 +15,11 @@ from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Editable, Recorded, Result, step_seconds_of
 from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
-from isaac_maskppo.explain.inspection import Inspection, Provenance
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions
+from isaac_maskppo.explain.setup import SetupRecord
+from isaac_maskppo.explain.subject import Provenance, Subject
 from isaac_maskppo.explain.trials import Trials
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.utils.player import Player
@@ -83,6 +85,7 @@ class ExplainResult(TypedDict, total=False):
     skipped: Dict[str, str]  # why, by method
     episodes: List[EpisodeSummary]
     against: List[EpisodeSummary]  # the second policy's, if there is one
+    setup: SetupRecord
     checked: List[Check]
     provenance: Provenance
 
@@ -103,7 +106,7 @@ class ExplainedEpisodes(NamedTuple):
 def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Intent | None = None) -> EpisodePlan:
     """Which episodes of an opened `inspection` to explain, and how. Under `options.outcome` it plays to find them."""
     task = inspection.task
-    count, among = options.sizes(inspection.budget)
+    count, among = options.sizes(inspection.subject.budget)
     methods, skipped = choose_methods(options.methods, inspection.agent, baselines=False)
     edit = None
     if request := options.edit.request:
@@ -114,10 +117,10 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
     plan = EpisodePlan(numbers, among, methods, options.slow_frames, edit and edit.apply, intent, skipped)
     if isinstance(task, Recorded):
         notes = [f"The agent watches {without_private_paths(task.source)}, and its actions change nothing in it."]
-        if (total := inspection.budget.evaluated) > len(numbers):
+        if (total := inspection.subject.budget.evaluated) > len(numbers):
             notes.append(f"These are {len(numbers)} of its {total:,} episodes. `episode` names others.")
     else:
-        notes = [f"Held-out episodes of {inspection.task_name}."]
+        notes = [f"Held-out episodes of {inspection.subject.task_name}."]
     if options.outcome:
         numbers, played = _find(inspection, plan, options.outcome.lower().replace(" ", "_"), count)
         notes.append(f"Of {counted(played, 'episode')} played, outcome={options.outcome} picked {len(numbers)}.")
@@ -140,7 +143,7 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
 
 
 def explain_episodes(
-    inspection: Inspection, plan: EpisodePlan, scratch: Path, against: Inspection | None = None
+    inspection: Inspection, plan: EpisodePlan, scratch: Path, against: Subject | None = None
 ) -> ExplainedEpisodes:
     """Plays `plan` with an opened `inspection`, and with the policy of `against` on the same episodes.
 
@@ -151,20 +154,20 @@ def explain_episodes(
     held_out = f"{counted(len(plan.numbers), 'held-out episode')} on {task.backend}"
     print(f"Explaining {task.source if isinstance(task, Recorded) else held_out} with {', '.join(names)}.", flush=True)
     episodes = record_episodes(inspection, plan, scratch)
-    played = [PolicyEpisodes(inspection.name, episodes)]
-    provenance = inspection.provenance(task, inspection.seed)
+    played = [PolicyEpisodes(inspection.subject.name, episodes)]
+    provenance = inspection.provenance
     result = ExplainResult(methods=names, skipped=dict(plan.skipped), episodes=_listed(episodes))
-    result["checked"] = inspection.checked(plan.methods, plan.skipped)
+    result["setup"], result["checked"] = inspection.setup.as_record(), inspection.checked(plan.methods, plan.skipped)
     notes = list(plan.notes)
     if against:
-        other = against.on(task, inspection.seed)
+        other = inspection.beside(against)
         allowed = choose_methods(None, other.agent, baselines=False).methods
         # A quick method, which has every frame; and of those, one that the first policy is shown with too.
         shared = min(allowed, key=lambda method: (method.slow, method not in plan.methods))
         (scratch / "other").mkdir()
         theirs = record_episodes(other, plan._replace(methods=[shared], intent=None), scratch / "other")
-        played.append(PolicyEpisodes(other.name, theirs))
-        provenance["against"] = {"policy": without_private_paths(other.given), "sha256": other.sha256}
+        played.append(PolicyEpisodes(against.name, theirs))
+        provenance["against"] = {"policy": without_private_paths(against.given), "sha256": against.sha256}
         result["against"] = _listed(theirs)
     if (against or plan.were_sought) and isinstance(task, EnvironmentTask):
         if Trials(inspection, None).are_paired:

@@ -1,216 +1,180 @@
-"""`Inspection`: a policy with its environment or recording, which is all that an analysis is given."""
+"""`Inspection`: a subject that has been opened, which is all that an analysis is given."""
 
 from __future__ import annotations
 
 import copy
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Optional, Sequence, TypedDict
+from typing import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Gridded, Policy, Sampling
-from isaac_maskppo.contracts.channels import Channels
+from isaac_maskppo.contracts.agent import Agent, Gridded, Policy, Sampling, has_ability
 from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.errors import NotFinite, UserError
+from isaac_maskppo.contracts.errors import NotFinite, UserError, warn
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
-from isaac_maskppo.contracts.observation import Camera, Memory, Observation, Record, cameras_of
-from isaac_maskppo.contracts.task import Budget, Intervention, Numbered, Recorded, Result, Task
-from isaac_maskppo.contracts.version import VERSION
-from isaac_maskppo.explain.evaluation import Moment, Watcher, budget_of, play
+from isaac_maskppo.contracts.observation import Camera, Conversion, Memory, Observation, named, observation_rows
+from isaac_maskppo.contracts.task import Intervention, Numbered, Result, Task, instruction_of
+from isaac_maskppo.explain.doubts import Recorded, takes_bytes, without_idle_doubts
+from isaac_maskppo.explain.evaluation import Moment, Watcher, play
 from isaac_maskppo.explain.maps.cache import MapCache
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.setup import Outputs, Setup, Success, read_action
+from isaac_maskppo.explain.subject import Played, Provenance, Subject
 from isaac_maskppo.policies.foreign_agent import ForeignAgent, Part
-from isaac_maskppo.policies.formats import (
-    adapt,
-    digest_of_weights,
-    inputs_in,
-    inputs_of,
-    open_policy,
-    policy_file,
-    policy_name,
-)
-from isaac_maskppo.policies.lerobot.checkpoint import LeRobotPolicy, as_lerobot
-from isaac_maskppo.sources.environments.opening import TaskFactory, name_of, open_task
-from isaac_maskppo.sources.environments.task import Segmentation
-from isaac_maskppo.sources.environments.wrappers import kept_as_they_are, unstacked_cameras, what_is_kept
-from isaac_maskppo.sources.recordings.fitting import Fit
-from isaac_maskppo.sources.recordings.folders import PICTURES
-from isaac_maskppo.sources.recordings.recording import Recording, budget_of_store
-from isaac_maskppo.sources.recordings.stores import open_store
-from isaac_maskppo.utils.files import digest_of
+from isaac_maskppo.policies.format import PolicySpaces, Recurrence, inputs_in
+from isaac_maskppo.policies.formats import adapt, format_of
+from isaac_maskppo.policies.outputs import OutputReader
+from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector
+from isaac_maskppo.sources.environments.task import EnvironmentTask
+from isaac_maskppo.sources.environments.wrappers import known_of, what_is_kept
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.player import Player
-from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.random_numbers import seeded
-from isaac_maskppo.utils.wording import counted
-from isaac_maskppo.vision.channels import Footage, Reading, read_camera
+from isaac_maskppo.vision.disturbances import DISTURBANCES
+from isaac_maskppo.vision.reading import Footage, Reading, read_inputs, require_no_doubt
 
 CELLS = 16  # along a picture's longer side, for an agent with no grid of its own
 PILOT_EPISODES = 4
-TARGET_SIDE = 128  # pixels, for an ONNX file that takes any size
+ACTION_FRAMES = 16  # that the kind of action is read from
 
 
-class Provenance(TypedDict, total=False):
-    """What every page and JSON file records of how it was made."""
-
-    version: str
-    policy: str
-    sha256: Optional[str]
-    departures: Optional[Record]
-    task: str
-    simulator: str
-    seed: int
-    step_limit: Optional[int]
-    against: Record
-
-
-class Lineage(NamedTuple):
-    """Of a checkpoint of ours. Arguments are not yet quoted for a shell."""
-
-    trained_on: Sequence[str]  # the changes, by their names in `shortcuts`
-    folder: Path  # its run's, or else where one of its name would be
-    arguments: Sequence[str]  # that a command needs beside its name, such as for its own code
-    fine_tuning: Optional[Sequence[str]]  # those that train it on. None if our trainer cannot
-
-
-@dataclass
 class Inspection:
-    """Each analysis wants its own number of environments, so `env` is built only by `opened`.
+    """A policy as an agent on a task that is built, with the `Setup` that describes them."""
 
-    That, or `on`, gives a copy with a `task` and an `agent`, which can play.
-    """
-
-    policy: object  # anything that `adapt` takes
-    env: object = None  # anything that `open_task` takes
-    segmentation: Segmentation | None = None
-    departures: Record | None = None  # from the task's default settings. None where we know of no defaults
-    name: str = "The policy"  # for a page's heading
-    given: str = "The policy"  # as the user named it
-    sha256: str | None = None  # of its file, or else of its weights
-    own_pictures: Callable[[], Mapping[str, Tensor]] = dict  # inputs that it always had, and that a recording lacks
-    channels: Channels | Mapping[str, Channels] | None = None  # the user's word for them, for all cameras or by name
-    fit: Fit | None = None  # for a recording
-    recording: Path | None = None  # that it is `watching`
-    lineage: Lineage | None = None
-    typed: Sequence[str] | None = None  # the command's arguments. None in Python
-    seed: int = 0
-    task: Task = field(init=False, repr=False, compare=False)
-    agent: Agent = field(init=False, repr=False, compare=False)
-    readings: list[Reading] = field(init=False, repr=False, compare=False)
-    _policy_checks: list[Check] = field(init=False, repr=False, compare=False)
+    def __init__(self, subject: Subject, task: Task, seed: int = 0) -> None:
+        """Resets `task` and tries the policy on it, but never steps it. It plays the held-out episodes of `seed`."""
+        self.subject, self.task, self.seed = subject, task, seed
+        told, space = subject.told, task.observation_space
+        self._actions = None if isinstance(task, Recording) else task.action_space
+        if isinstance(task, IsaacLabVector):
+            task.play_as_trained(subject.file)
+        policy = format_of(subject.policy).prepared(subject.policy, task, self._actions)
+        known = known_of(task)
+        fitted = {name: one.camera for name, one in subject.stated.items() if one.camera and one.camera.known_channels}
+        self._known = known._replace(roles={**known.roles, **format_of(policy).roles(policy)}, fitted=fitted)
+        example, recorded = self._first_frames()
+        footage = Footage.of([[obs for obs, _ in episode] for episode in recorded]) if recorded else Footage([example])
+        inputs = read_inputs(space, footage, told, self._known)
+        is_choice = bool(told.actions and told.actions.kind == "choice")
+        reader = OutputReader(self._actions, told.outputs, is_choice, recorded[0][0][1] if recorded else None)
+        given = PolicySpaces(
+            observation_space=space,
+            native_space=getattr(task, "native_space", space),
+            cameras=[one.camera for one in inputs.values() if one.camera],
+            example=example,
+            reader=reader,
+            recurrence=Recurrence(policy, reader.memory_place),
+            instruction=instruction_of(task),
+            file=subject.file,
+            conversions=[Conversion(one.camera, one.taken) for one in inputs.values() if one.camera and one.taken],
+        )
+        self.agent, self._policy_checks = adapt(policy, given)
+        if told.outputs and reader.origin != "user":
+            raise UserError("This policy's library says what its outputs are. Leave out outputs.")
+        self._unknown_ranges = self._ranges_in_doubt(inputs, recorded)
+        action = read_action(told.actions, self._actions, self.steady_agent.respond(example, None).action, [])
+        self.setup = Setup(self._with_doubts(inputs), Outputs.of(reader), action, self._success())
 
     @classmethod
-    def of(cls, policy: object, device: str = "auto") -> Inspection:
-        """Names and digests a policy: an object, or a text that `open_policy` takes. It has no `env` yet."""
-        if isinstance(policy, (str, Path)):
-            given = str(policy)
-            policy = open_policy(given, device)
-            file = policy_file(given)
-            name = policy_name(given)
-        else:
-            own = policy[0] if isinstance(policy, tuple) and policy else policy
-            name = given = getattr(own, "__name__", type(own).__name__)
-            file = None
-        policy = as_lerobot(policy) or policy
-        return cls(
-            policy,
-            name=name,
-            given=given,
-            sha256=digest_of(file) if file and file.is_file() else digest_of_weights(policy),
-            own_pictures=getattr(policy, "own_pictures", dict),
+    @contextmanager
+    def opened(
+        cls, subject: Subject, options: PlayOptions, episodes: int, steps: int | None = None
+    ) -> Iterator[Inspection]:
+        """Builds the subject's task, with episodes short enough to watch. It restores the caller's random numbers."""
+        with seeded(options.seed), subject.built_task(options, episodes, steps or subject.budget.watched_steps) as task:
+            yield cls(subject, task, options.seed)
+
+    def beside(self, other: Subject) -> Inspection:
+        """Opens another policy on the same task and episodes, with what the user has said of this one."""
+        told = self.subject.told
+        is_alike = format_of(other.policy).converts  # a library says itself what its outputs are
+        return Inspection(
+            replace(other, told=told if is_alike else told.model_copy(update={"outputs": None})), self.task, self.seed
         )
 
-    def watching(
-        self, path: Path, like: Inspection | None = None, target: Callable[[int], Tensor] | None = None
-    ) -> Inspection:
-        """The same policy on the recording at `path`.
+    def observe(self, footage: Footage, factors: Collection[str] | None = None) -> None:
+        """Completes the setup from more frames than the first. `footage` has frames of one row each.
 
-        It is fitted to the task of the opened `like`, or else to what the policy is known to take. `target` gives a
-        grasper's target picture, (side, side, 3) uint8, in place of its own.
+        With the `factors` that are about to be tried, it raises a `UserError` if a doubt could change their result.
         """
-        store = open_store(path)
-        if like and (isinstance(like.task, Recorded) or isinstance(self.policy, LeRobotPolicy)):
-            like = None
-        inputs = inputs_in(like.task.observation_space, like.cameras) if like else inputs_of(self.policy)
-        if inputs and self.channels:
-            inputs = {name: one.read_as(name, self._told(name)) for name, one in inputs.items()}
-        cameras = [one.camera for one in (inputs or {}).values() if one.camera]
-        # An array's frames may show a better guess to be right. Footage is made to fit the guess.
-        kinds = {one.name: one.kind for one in cameras if one.known_channels or store.is_footage}
-
-        def build(num_envs: int, steps: int | None) -> Task:
-            fixed: Mapping[str, Tensor] = {}
-            if inputs and "target" in inputs:
-                fixed = {"target": target(inputs["target"].shape[0] or TARGET_SIDE)} if target else self.own_pictures()
-            recording = Recording(store, inputs, steps, fixed, self.fit)
-            recording.native_space = getattr(like and like.task, "native_space", recording.native_space)
-            return recording
-
-        factory = TaskFactory(path.name, budget_of_store(store), build)
-        channels = kinds or self.channels
-        return replace(self, env=factory, recording=path, segmentation=None, departures=None, channels=channels)
-
-    def on(self, task: Task, seed: int = 0) -> Inspection:
-        """A copy that plays the held-out episodes of `seed` on a task that is already built, and stays the caller's."""
-        ready = replace(self, seed=seed)
-        ready.task = task
-        ready.agent, ready._policy_checks, example = adapt(self.policy, task, self.given)
-        ready.read_cameras(Footage([example]))
-        return ready
-
-    @contextmanager
-    def built_task(self, options: PlayOptions, episodes: int, steps: int | None = None) -> Iterator[Task]:
-        """`env`, sized for `episodes` of at most `options.game_steps`, or else `steps`. It closes what it builds."""
-        num_envs = options.envs_for(episodes, self.budget)
-        with ExitStack() as stack:
-            stack.enter_context(kept_as_they_are(self.env))
-            step_limit, may_copy = options.game_steps or steps, options.num_envs is not None
-            task = open_task(self.env, num_envs, step_limit, self.segmentation, may_copy, self.policy)
-            if task is not self.env:
-                stack.callback(task.close)
-            for built in getattr(task, "environments", ()):
-                stack.enter_context(kept_as_they_are(built))
-            yield task
-
-    @contextmanager
-    def opened(self, options: PlayOptions, episodes: int, steps: int | None = None) -> Iterator[Inspection]:
-        """A copy on its `built_task`, with episodes short enough to watch. It restores the caller's random numbers."""
-        with seeded(options.seed), self.built_task(options, episodes, steps or self.budget.watched_steps) as task:
-            yield self.on(task, options.seed)
-
-    def read_cameras(self, seen: Footage) -> None:
-        """Finds what each camera's channels are. First frames give a guess, and steps of play more."""
-        cameras = cameras_of(self.task.observation_space)
-        if isinstance(self.channels, Mapping) and (unknown := self.channels.keys() - {one.name for one in cameras}):
-            raise UserError(f"channels names {sorted(unknown)}. The cameras are {[one.name for one in cameras]}.")
-        means = getattr(self.task, "camera_means", {})
-        cameras = [replace(camera, means=means.get(camera.name)) for camera in cameras]
-        unstacked = unstacked_cameras(getattr(self.task, "environments", ()))
-        self.readings = [read_camera(one, seen, self._told(one.name), unstacked.get(one.name)) for one in cameras]
+        inputs = self._with_doubts(read_inputs(self.task.observation_space, footage, self.subject.told, self._known))
+        if factors is not None and all(
+            DISTURBANCES[name].needs == "pixels" for name in factors if name in DISTURBANCES
+        ):
+            inputs = {name: one.without_doubt("channels") for name, one in inputs.items()}
+        action = self.setup.action
+        if has_ability(self.agent, Agent):
+            inputs = without_idle_doubts(inputs, self.steady_agent, footage)
+            if action.origin == "assumed":
+                frames = footage.frames[:: max(1, len(footage.frames) // ACTION_FRAMES)]
+                actions = torch.cat([self.steady_agent.respond(obs, None).action for obs in frames])
+                action = read_action(self.subject.told.actions, self._actions, actions, frames)
+        self.setup = replace(self.setup, inputs=inputs, action=action)
         vars(self).pop("grids", None)
+        if factors is not None:
+            require_no_doubt(inputs.values())
+
+    def _first_frames(self) -> tuple[Observation, Sequence[Recorded]]:
+        """Two first observations, since one could hide that a policy takes no batch, and a recording's first steps."""
+        task = self.task
+        task.begin_evaluation(0, task.num_envs)
+        example = observation_rows(task.reset()["obs"], [0, task.num_envs - 1])
+        return example, task.beginnings() if isinstance(task, Recording) else []
+
+    def _ranges_in_doubt(self, inputs: dict[str, Reading], recorded: Sequence[Recorded]) -> list[str]:
+        """The pictures of bytes in a recording, unless something shows that the policy takes bytes."""
+        stated = self.subject.stated
+        cameras = [
+            one.camera
+            for name, one in inputs.items()
+            if recorded and one.camera and one.role != "labels" and one.origins["range"] != "user"
+            if named(recorded[0][0][0])[name].dtype == torch.uint8 and not (name in stated and stated[name].dtype)
+        ]
+        if not cameras or (has_ability(self.agent, Agent) and takes_bytes(self.steady_agent, cameras, recorded)):
+            return []
+        return [camera.name for camera in cameras]
+
+    def _with_doubts(self, inputs: dict[str, Reading]) -> dict[str, Reading]:
+        return {**inputs, **{name: inputs[name].with_doubt("range", [0, 1]) for name in self._unknown_ranges}}
+
+    def _success(self) -> Success | None:
+        told = self.subject.told.success
+        if not isinstance(self.task, EnvironmentTask):
+            if told:
+                warn("success has no effect here, since only a Gymnasium environment reports it step by step.")
+            return None
+        self.task.success_at = told or "last"
+        return Success(self.task.success_at, "user" if told else "library")
 
     @property
-    def cameras(self) -> list[Camera]:
-        return [reading.camera for reading in self.readings]
+    def played(self) -> Played | None:
+        """What the policy is given in its environment. None on a recording."""
+        if isinstance(self.task, Recording):
+            return None
+        space = self.task.observation_space
+        return Played(inputs_in(space, self.setup.pictures), getattr(self.task, "native_space", space))
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.subject.provenance(self.task, self.seed)
 
     def checked(self, methods: Sequence[Method] = (), left_out: Collection[str] = ()) -> list[Check]:
         """What was tested of the policy and its task. Gradients count only if a method needs them, or is `left_out`."""
-        checks = [*self._policy_checks, what_is_kept(getattr(self.task, "environments", ()))]
-        checks += [reading.check for reading in self.readings]
+        checks = [*self._policy_checks, *self.setup.checks(), what_is_kept(getattr(self.task, "environments", ()))]
         needs = {need for method in (*methods, *(METHODS[name] for name in left_out)) for need in method.needs}
         if isinstance(self.agent, ForeignAgent):
             checks += self.agent.map_checks(needs)
         return [*checks, *(self.task.checks if isinstance(self.task, Recording) else ())]
 
     def explaining(self, part: Part) -> Inspection:
-        """A copy of an opened one, whose maps are of only that part of the action."""
+        """A copy whose maps are of only that part of the action."""
         if part.is_whole:
             return self
         if not isinstance(self.agent, ForeignAgent):
@@ -222,49 +186,15 @@ class Inspection:
             vars(narrowed).pop(of_the_whole, None)
         return narrowed
 
-    def _told(self, camera: str) -> Channels | None:
-        return self.channels.get(camera) if isinstance(self.channels, Mapping) else self.channels
-
-    @property
-    def inputs(self) -> list[object]:
-        """Whatever may name a file that it reads, for a `Writer`."""
-        frames = [one for one in self.recording.glob("*") if one.suffix.lower() in PICTURES] if self.recording else []
-        return [self.given, self.recording, frames, getattr(self.env, "cfg", None)]
-
-    @property
-    def task_name(self) -> str:
-        return name_of(self.env)
-
-    @property
-    def budget(self) -> Budget:
-        return budget_of(self.env)
-
-    def check_distinct(self, episodes: int | None) -> None:
-        """Refuses more episodes than the task has different ones."""
-        if (distinct := self.budget.distinct) and (episodes or 0) > distinct:
-            if self.budget.is_recorded:
-                raise UserError(f"The recording has {counted(distinct, 'episode')}. Lower episodes.")
-            raise UserError(f"Only {distinct} of this task's episodes differ, and more would repeat. Lower episodes.")
-
-    def provenance(self, task: Task, seed: int) -> Provenance:
-        """Of a result that was played on `task` from `seed`."""
-        return {
-            "version": VERSION,
-            "policy": without_private_paths(self.given),
-            "sha256": self.sha256,
-            "departures": self.departures,
-            "task": self.task_name,
-            "simulator": task.backend,
-            "seed": seed,
-            "step_limit": getattr(task, "step_limit", None),
-        }
-
     @cached_property
     def grids(self) -> dict[Camera, Grid]:
-        """The cameras to be mapped."""
-        cameras = {camera.name: camera for camera in self.cameras}
+        """The pictures to be mapped, each with the cells that its maps are compared on."""
+        cameras = {camera.name: camera for camera in self.setup.pictures}
         if not cameras:
-            raise UserError(f"The observation, {self.task.observation_space}, holds no picture to explain.")
+            raise UserError(
+                f"The observation, {self.task.observation_space}, holds no picture to explain. If one is flattened, "
+                "give its shape, as in inputs.NAME={shape:[32,32,3]}."
+            )
         if not isinstance(self.agent, Gridded):
             return {camera: Grid.over(camera.size, CELLS) for camera in cameras.values()}
         if not set(self.agent.grids) <= set(cameras):

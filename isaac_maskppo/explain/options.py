@@ -7,12 +7,10 @@ from typing import List, Literal, Optional
 
 from pydantic import Field, InstanceOf, field_validator
 
-from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Budget, EditRequest
 from isaac_maskppo.explain.maps.methods import method_named
 from isaac_maskppo.policies.foreign_agent import Part
-from isaac_maskppo.sources.recordings.fitting import Fit
 from isaac_maskppo.utils.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
 
 SLOW_FRAMES = 100
@@ -40,14 +38,6 @@ class FactorOptions(PlayOptions):
     fail_under: Optional[float] = Field(None, ge=0, le=1)
 
     _many_factors = field_validator("factors", mode="before")(one_or_many)
-
-
-class PictureOptions(ChannelOptions):
-    """What cannot always be told from the pictures themselves."""
-
-    fit: Optional[Fit] = None
-
-    _lower_fit = field_validator("fit", mode="before")(any_case)
 
 
 class EditOptions(Settings):

@@ -80,7 +80,7 @@ def repeats(inspection: Inspection, trail: Trail) -> bool:
 def repeats_once(inspection: Inspection, trail: Trail) -> bool:
     replay = Replay(trail)
     # Old actions may not suit where a robot is now, so there the policy plays again.
-    policy = None if may_be_hardware(inspection.env, inspection.task) else replay
+    policy = None if may_be_hardware(inspection.subject.env, inspection.task) else replay
     try:
         return [record["score"] for record in inspection.play(EPISODES, policy, replay.watch)] == trail.scores
     except _Strayed:

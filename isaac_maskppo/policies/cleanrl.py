@@ -14,12 +14,20 @@ from torch.distributions import Distribution
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, each
+from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces
 from isaac_maskppo.policies.outputs import most_likely
+from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
 
 
-def is_cleanrl(candidate: object) -> bool:
-    return isinstance(candidate, nn.Module) and hasattr(candidate, "get_action_and_value")
+class CleanRlFormat(PolicyFormat):
+    converts = True
+
+    def knows(self, policy: object) -> bool:
+        return isinstance(policy, nn.Module) and hasattr(policy, "get_action_and_value")
+
+    def adapt(self, policy: object, given: PolicySpaces) -> Adapted:
+        return tried_module(cast(nn.Module, policy), CleanRlCaller(given))
 
 
 class CleanRlCaller(Caller):

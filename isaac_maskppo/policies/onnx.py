@@ -7,7 +7,7 @@ import io
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Collection, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Callable, Collection, Mapping, NamedTuple, Sequence, cast
 
 import numpy as np
 import torch
@@ -24,11 +24,13 @@ from isaac_maskppo.contracts.observation import (
     memory_rows,
     named,
     observation_rows,
-    spaces_by_name,
 )
-from isaac_maskppo.policies.calling import PolicySpaces
+from isaac_maskppo.policies.foreign_agent import ForeignAgent
+from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces
 from isaac_maskppo.policies.outputs import VALUE_NAMES
+from isaac_maskppo.policies.plain import tried
 from isaac_maskppo.policies.rsl_rl import exported_groups, side_by_side
+from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.utils.importing import require
 
 if TYPE_CHECKING:
@@ -38,6 +40,12 @@ METADATA_KEY = "isaac_maskppo"
 TYPES = {"float": "float32", "double": "float64"}  # numpy's names, where they differ from ONNX's
 RANDOM_OPERATORS = (b"RandomNormal", b"RandomUniform", b"Multinomial", b"Bernoulli")
 BEFORE_AND_AFTER = ("in", "input", "prev", "previous", "old", "past", "out", "output", "next", "new", "present")
+ARRANGEMENTS: Sequence[Callable[[Tensor], Tensor]] = (  # as it is, with its channels at the other end, or flattened
+    lambda part: part,
+    lambda part: part.permute(0, 3, 1, 2),
+    lambda part: part.permute(0, 2, 3, 1),
+    lambda part: part.flatten(1),
+)
 
 
 class Port(NamedTuple):
@@ -49,6 +57,12 @@ class Port(NamedTuple):
         return len(shape) == len(self.shape) and all(
             None in pair or pair[0] == pair[1] for pair in zip(self.shape, shape)
         )
+
+    def arrangement(self, row: Sequence[int]) -> Callable[[Tensor], Tensor] | None:
+        """How a batch with rows of that shape is made to fit, if it can be."""
+        rows = torch.empty(0, *row)
+        ways = ARRANGEMENTS if len(row) == 3 else [ARRANGEMENTS[0], ARRANGEMENTS[-1]] if row else ARRANGEMENTS[:1]
+        return next((way for way in ways if self.takes((None, *way(rows).shape[1:]))), None)
 
 
 class OnnxFile:
@@ -67,15 +81,27 @@ class OnnxFile:
             for ends in (self._session.get_inputs(), self._session.get_outputs())
         )
 
-    @property
-    def inputs(self) -> list[Port]:
-        """Those that an observation must fill."""
-        return [port for port in self.ports if port.name not in self.memory(())]
+    def ports_for(self, parts: Mapping[str, Sequence[int]]) -> dict[str, str]:
+        """The part of the observation that each input takes, by name, or else by a shape that only one has."""
+        found = {}
+        for port in self.ports:
+            if len(alike := [name for name in parts if port.name in (name, name.rpartition("/")[2])]) == 1:
+                found[port.name] = alike[0]
+        remembered = self.memory(found, by_order=False)
+        unnamed = [port for port in self.ports if port.name not in (*found, *remembered)]
+        free = {name: shape for name, shape in parts.items() if name not in found.values()}
+        for port in unnamed:
+            fitting = [name for name, shape in free.items() if port.arrangement(shape)]
+            if len(fitting) == 1 and sum(bool(one.arrangement(free[fitting[0]])) for one in unnamed) == 1:
+                found[port.name] = fitting[0]
+        if not found and len(parts) == 1:
+            found[self.ports[0].name] = next(iter(parts))
+        return found
 
-    def memory(self, observed: Collection[str]) -> dict[str, str]:
-        """The output that each such input is fed from. Those with `observed` names are none."""
+    def memory(self, observed: Collection[str], by_order: bool = True) -> dict[str, str]:
+        """The output that each remembered input is fed from. The `observed` inputs are none."""
         pairs: dict[str, str] = {}
-        for by_name in (True, False):
+        for by_name in (True, False) if by_order else (True,):
             # With nothing but their order to go by, the first input is the picture and the first output the action.
             for port in self.ports if by_name else self.ports[1:]:
                 free = [one for one in self.outputs[0 if by_name else 1 :] if one.name not in pairs.values()]
@@ -97,36 +123,70 @@ class OnnxFile:
         except Exception as error:  # its errors have no common class
             raise UserError(f"{self.path} fails on this observation: {str(error)[-200:]}") from None
 
-    def own_pictures(self) -> dict[str, Tensor]:
+    @property
+    def metadata(self) -> Mapping[str, Mapping[str, str]]:
+        """What `maskppo export` noted in it."""
+        return json.loads(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "{}"))
+
+
+class OnnxFormat(PolicyFormat):
+    suffix = ".onnx"
+    converts = True
+
+    def knows(self, policy: object) -> bool:
+        return isinstance(policy, OnnxFile)
+
+    def load(self, file: Path, device: str) -> OnnxFile:
+        return OnnxFile(file)
+
+    def inputs(self, policy: object) -> Mapping[str, Input]:
+        """A file states its shapes. Only an input of bytes says what a picture's range is."""
+        file = cast(OnnxFile, policy)
+        remembered = file.memory(())
+        return {
+            port.name: Input(port.shape[1:], port.dtype if port.dtype == np.uint8 else None)
+            for port in file.ports
+            if port.name not in remembered
+        }
+
+    def own_pictures(self, policy: object) -> Mapping[str, Tensor]:
         """The target's, from a file that `maskppo export` wrote for just one."""
-        facts = json.loads(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "{}"))
-        pictures = list(facts.get("target_pictures", {}).values())
+        pictures = list(cast(OnnxFile, policy).metadata.get("target_pictures", {}).values())
         if len(pictures) != 1:
             return {}
         return {"target": torch.tensor(np.array(Image.open(io.BytesIO(base64.b64decode(pictures[0])))))}
 
+    def adapt(self, policy: object, given: PolicySpaces) -> Adapted:
+        return tried(ForeignAgent(OnnxCaller(cast(OnnxFile, policy), given)), policy, given)
+
 
 class OnnxCaller:
-    """Its first output that is neither memory nor value is the action or the logits."""
+    """Feeds a file's inputs from the observation and from its own earlier outputs."""
 
     def __init__(self, file: OnnxFile, given: PolicySpaces) -> None:
         self._file = file
-        self._reader = given.reader
-        parts = list(spaces_by_name(given.observation_space))
+        self._given = given
+        parts = {name: part.shape[1:] for name, part in named(given.converted(given.example)).items()}
         self._vectors: list[str] | None = None  # that RSL-RL's export takes side by side, as `obs`
         first = file.ports[0]
         is_rsl_rl = first.name == "obs" and len(first.shape) == 2 and file.outputs[0].name == "actions"
         if is_rsl_rl and "obs" not in parts and isinstance(given.observation_space, spaces.Dict):
             self._vectors = exported_groups(given.observation_space, file.path, pictures_are_named=True)[0]
-            parts.append("obs")
-        self._memory = file.memory([*parts, *(name.rpartition("/")[2] for name in parts)])
+            parts["obs"] = side_by_side(given.example, self._vectors).shape[1:]
+        matched = file.ports_for(parts)
+        self._memory = file.memory(matched)
+        if unknown := [port.name for port in file.ports if port.name not in (*matched, *self._memory)]:
+            raise UserError(
+                f"{file.path} takes {unknown[0]}, and neither its name nor its shape says which of {list(parts)} that "
+                "is. Export it with those as its input_names."
+            )
         self._remembered = [port for port in file.ports if port.name in self._memory]
-        self._inputs = {port: self._part_for(port, parts) for port in file.ports if port.name not in self._memory}
+        self._inputs = {port: matched[port.name] for port in file.ports if port.name in matched}
         self._batch = next(iter(self._inputs)).shape[0]  # a file with a fixed batch is called again and again
         self._answers = [port.name for port in file.outputs if port.name not in self._memory.values()]
 
     def __call__(self, obs: Observation, state: Memory | None) -> Response:
-        count = count_of(obs)
+        obs, count = self._given.converted(obs), count_of(obs)
         if self._vectors is not None:
             obs = {**named(obs), "obs": side_by_side(obs, self._vectors)}
         size = self._batch or count
@@ -136,16 +196,7 @@ class OnnxCaller:
             batches.append(self._run(observation_rows(obs, rows), memory_rows(state, rows)))
         found = {name: torch.cat([batch[name] for batch in batches])[:count] for name in batches[0]}
         memory = tuple(found[self._memory[port.name]] for port in self._remembered) or None
-        answers = {name: found[name] for name in self._answers}
-        if not isinstance(self._reader.space, spaces.Dict):
-            answers["logits"] = next(part for name, part in answers.items() if name not in VALUE_NAMES)
-        return self._reader.read(answers, count, memory)
-
-    def _part_for(self, port: Port, parts: Sequence[str]) -> str:
-        alike = [name for name in parts if port.name in (name, name.rpartition("/")[2])]
-        if len(alike) == 1 or len(parts) == len(self._file.ports) - len(self._memory) == 1:
-            return (alike or parts)[0]
-        raise UserError(f"{self._file.path} takes {port.name}, and the observation has {list(parts)}. Name them alike.")
+        return self._given.reader.read({name: found[name] for name in self._answers}, count, memory)
 
     def _rows_axis(self, port: Port) -> int | None:
         """Of a memory, which may have its layers first. None if it has none, being for one environment."""
@@ -155,14 +206,12 @@ class OnnxCaller:
         feed = {}
         for port, name in self._inputs.items():
             part = named(obs)[name]
-            layouts = [part, part.permute(0, 3, 1, 2), part.permute(0, 2, 3, 1)] if part.dim() == 4 else [part]
-            fitting = next((one for one in layouts if port.takes(one.shape)), None)
-            if fitting is None:
+            if (arranged := port.arrangement(part.shape[1:])) is None:
                 takes = f"{self._file.path} takes {port.name} of shape {port.shape[1:]}"
                 raise UserError(f"{takes}, and is given {tuple(part.shape[1:])}.")
             if part.is_floating_point() and port.dtype.kind != "f":
                 raise UserError(f"{self._file.path} takes {port.name} as {port.dtype}. Give it that, and not floats.")
-            feed[port.name] = np.ascontiguousarray(fitting.cpu().numpy(), port.dtype)
+            feed[port.name] = np.ascontiguousarray(arranged(part).cpu().numpy(), port.dtype)
         for number, port in enumerate(self._remembered):
             axis = self._rows_axis(port)
             if state is None:

@@ -3,64 +3,167 @@
 from __future__ import annotations
 
 import math
-from typing import Mapping
+from typing import Mapping, Sequence, Union, cast
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, distributions
 
 from isaac_maskppo.contracts.agent import Response
-from isaac_maskppo.contracts.checks import OUTPUTS, Check, check
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import Memory
+from isaac_maskppo.contracts.setup_options import Origin, Output, setting_line
 from isaac_maskppo.utils.arrays import as_tensor
 from isaac_maskppo.utils.nesting import WHOLE, leaves_of, part_at
 
 MOST_CHOICES = 256  # where no action space says how many there are
 FORBIDDEN = -1e6  # a logit below this masks its action
-ACTION_NAMES = ("logits", "action", "actions")
+ACTION_NAMES = ("action_logits", "logits", "action", "actions", "mean", "mu")  # an action beside logits is a sample
 VALUE_NAMES = ("value", "values")
+ACTING = ("action", "logits")
+Key = Union[int, str]  # an output's place or name
+Returned = Mapping[Key, object]
 
 
 class OutputReader:
-    """One number for a yes or no is a chance, unless trials show it outside 0 to 1. `settle` ends those."""
+    """Finds the action among a policy's outputs, and reads it as the action space says.
 
-    def __init__(self, space: spaces.Space | None) -> None:
-        """A recording has no action space."""
+    Which output is which is decided at the first call, and must stand the calls that come before `settle`. Those also
+    show whether one number for a yes or no is a chance, or a logit that leaves 0 to 1.
+    """
+
+    def __init__(
+        self,
+        space: spaces.Space | None,
+        told: Sequence[Output] | Mapping[str, Output] | None = None,
+        is_choice: bool = False,
+        recorded: Tensor | None = None,
+    ) -> None:
+        """A recording has no action space. `is_choice` is then the user's word, and `recorded` its first action."""
         self.space = space
+        self.roles: dict[Key, Output] = {}  # empty where a library's own call says what is what
+        self.origin: Origin = "library"
         self.readings: dict[str, str] = {}  # in words, by the action's part
+        self._told: dict[Key, Output] = dict(told.items() if isinstance(told, Mapping) else enumerate(told or ()))
+        self._is_choice = is_choice
+        self._recorded = recorded
+        self._alike: dict[Key, list[Tensor]] = {}  # what the trials gave for outputs that each fit the action
         self._as_logits: set[str] = set()
         self._settled = False
 
-    def settle(self) -> Check:
+    @property
+    def memory_place(self) -> Key | None:
+        """Where the user says that the memory is among the outputs."""
+        return next((key for key, role in self._told.items() if role == "memory"), None)
+
+    def settle(self) -> None:
+        """Ends the trials. Raises a `UserError` with the line to paste if the action could be another output."""
         self._settled = True
-        parts = [f"“{path}” as {reading}" if path else f"as {reading}" for path, reading in self.readings.items()]
-        if not parts:
-            return check(OUTPUTS, "holds", "The policy's own library says what it means.")
-        if self.space is None:
-            return check(OUTPUTS, "assumed", f"No action space says, so it is read {', '.join(parts)}.")
-        return check(OUTPUTS, "holds", f"It is finite, fits the actions, and is read {', '.join(parts)}.")
+        if not self._alike:
+            return
+        first, *others = (torch.cat(seen).float() for seen in self._alike.values())
+        if isinstance(self.space, spaces.Discrete) and first.shape[1] > 1:
+            is_clear = all(first.argmax(1).equal(one.argmax(1)) for one in others) or not _is_like_a_spread(first)
+        else:
+            is_clear = first.shape[1] > 1 and not _is_like_a_spread(first)
+        if not is_clear:
+            one, other, *_ = self._alike
+            roles = {**self.roles, other: "value" if first.shape[1] == 1 else "spread"}
+            line = setting_line("outputs", list(roles.values()))
+            raise UserError(
+                f"The policy's outputs {one} and {other} both fit its action. Say which is which, from action, logits, "
+                f"spread, value, memory and other. If they come in the usual order: {line}"
+            )
 
     def read(self, output: object, count: int, state: Memory | None = None) -> Response:
-        """`output` is actions or logits for `count` rows. A value may follow it in a tuple, or go by name."""
-        leaves = {WHOLE: None} if self.space is None else leaves_of(self.space)
-        second = None
-        output = self._joined_heads(output)
-        if isinstance(output, Mapping) and (WHOLE in leaves or part_at(output, next(iter(leaves))) is None):
-            second = next((output[name] for name in VALUE_NAMES if name in output), None)
-            output = next((output[name] for name in ACTION_NAMES if name in output), output)
-        elif isinstance(output, tuple) and (not isinstance(self.space, spaces.Tuple) or isinstance(output[0], tuple)):
-            output, second, *_ = *output, None
-            output = self._joined_heads(output)
-        is_value = getattr(second, "shape", None) in ((count,), (count, 1))
-        value = as_tensor(second).flatten().float() if is_value else None
-        parts = [self._part(_as_rows(part_at(output, path), count, path), leaf, path) for path, leaf in leaves.items()]
-        if value is not None and not value.isfinite().all():
-            raise NotFinite("The policy's value is not a finite number. Check its weights and its input's range.")
-        return (parts[0] if WHOLE in leaves else _side_by_side(parts))._replace(value=value, state=state)
+        """Reads all that a policy returned for `count` rows: its action or logits, alone or among other outputs."""
+        returned = self._one_by_one(output)
+        if not self.roles:
+            self.roles = self._roles_as_told(returned) if self._told else self._roles_by_evidence(returned, count)
+        if not self._settled:
+            for key, seen in self._alike.items():
+                seen.append(_as_rows(returned[key], count, WHOLE).detach().cpu().reshape(count, -1))
+        by_role = {role: returned[key] for key, role in self.roles.items()}
+        self._is_choice |= "logits" in by_role and self.space is None
+        value = _as_rows(by_role["value"], count, "value") if "value" in by_role else None
+        return self._response(by_role.get("logits", by_role.get("action")), count, value, state)
 
     def interpret(self, result: Tensor, value: Tensor | None, state: Memory | None) -> Response:
-        return self.read({"action": result, "value": value}, len(result), state)
+        """Reads an action or logits, and a value, that a library has told apart."""
+        return self._response(result, len(result), value if _is_scalar(value, len(result)) else None, state)
+
+    def _response(self, output: object, count: int, value: Tensor | None, state: Memory | None) -> Response:
+        leaves = {WHOLE: None} if self.space is None else leaves_of(self.space)
+        output = self._joined_heads(output)
+        parts = [self._part(_as_rows(part_at(output, path), count, path), leaf, path) for path, leaf in leaves.items()]
+        if value is not None and value.numel() != count:
+            raise UserError(f"The policy's value has shape {tuple(value.shape)}. Name that output `other` in outputs.")
+        if value is not None and not value.isfinite().all():
+            raise NotFinite("The policy's value is not a finite number. Check its weights and its input's range.")
+        response = parts[0] if WHOLE in leaves else _side_by_side(parts)
+        return response._replace(value=None if value is None else value.flatten().float(), state=state)
+
+    def _one_by_one(self, output: object) -> Returned:
+        """The outputs by place or name. An action that has several parts of its own is one output."""
+        output = self._joined_heads(output)
+        if isinstance(output, Mapping):
+            is_action = isinstance(self.space, spaces.Dict) and part_at(output, min(leaves_of(self.space))) is not None
+            return {0: output} if is_action else output
+        if isinstance(output, tuple) and (not isinstance(self.space, spaces.Tuple) or isinstance(output[0], tuple)):
+            return output._asdict() if hasattr(output, "_asdict") else dict(enumerate(output))
+        are_arrays = isinstance(output, list) and len(self._told) > 1
+        return dict(enumerate(cast(list, output))) if are_arrays else {0: output}
+
+    def _roles_as_told(self, returned: Returned) -> dict[Key, Output]:
+        self.origin = "user"
+        if 0 in self._told and len(self._told) == len(returned):
+            return dict(zip(returned, self._told.values()))
+        if 0 in self._told or not self._told.keys() <= returned.keys():
+            raise UserError(f"outputs has {list(self._told.values())}, and the policy returns {list(returned)}.")
+        return {key: self._told.get(key, "other") for key in returned}
+
+    def _roles_by_evidence(self, returned: Returned, count: int) -> dict[Key, Output]:
+        self.origin = "evidence"
+        named_value = next((name for name in VALUE_NAMES if _is_scalar(returned.get(name), count)), None)
+        fits = {
+            key: self._fit(key, one, count) for key, one in returned.items() if key != named_value or len(returned) == 1
+        }
+        best = [key for key, fit in fits.items() if fit == max(fits.values())]
+        named = [name for name in ACTION_NAMES if fits.get(name)]
+        recorded = [key for key, one in returned.items() if self._was_recorded(one)]
+        if named or len(recorded) == 1:
+            best = [(named or recorded)[0]]
+        elif [getattr(returned[key], "ndim", 0) for key in best] == [2] + [1] * (len(best) - 1):
+            best = best[:1]  # it alone has the action's shape
+        action = best[0]
+        self._alike = {key: [] for key in best} if len(best) > 1 and fits[action] else {}
+        scalars = [key for key, one in returned.items() if key not in best and _is_scalar(one, count)]
+        follows_action = [key for key in scalars if [action, key] == list(returned)[:2]]
+        value = named_value or next(iter(scalars if len(scalars) == 1 else follows_action), None)
+        return {key: "action" if key == action else "value" if key == value else "other" for key in returned}
+
+    def _fit(self, key: Key, output: object, count: int) -> int:
+        """How well one output fits the action: from 0, not at all, to 4 for a distribution."""
+        if isinstance(output, distributions.Distribution):
+            return 4
+        trial = OutputReader(self.space, is_choice=self._is_choice)
+        trial.roles = {key: "action"}
+        try:
+            trial._response(output, count, None, None)
+        except NotFinite:
+            return 3  # and reading it will say so
+        except UserError:
+            return 0
+        if not _is_scalar(output, count):
+            return 2 if "a choice" in trial.readings.values() else 3
+        return 3 if isinstance(self.space, spaces.Box) else 1  # it is as likely to be a value
+
+    def _was_recorded(self, output: object) -> bool:
+        """Whether its first row is the recording's first continuous action."""
+        if self._recorded is None or not getattr(output, "shape", None):
+            return False
+        row, recorded = as_tensor(output)[0].detach().cpu().flatten(), self._recorded.flatten()
+        return row.is_floating_point() and row.shape == recorded.shape and row.allclose(recorded.to(row.dtype), 1e-3)
 
     def _joined_heads(self, output: object) -> object:
         """Several choices' logits may come one by one."""
@@ -94,6 +197,15 @@ class OutputReader:
         """None if it is not one step's."""
         rows = result.reshape(len(result), -1)
         width = rows.shape[1]
+        if space is None and self._is_choice and width > 1:
+            return self._choice(rows, width, 0, path)
+        if (
+            isinstance(space, spaces.Box)
+            and width == 2 * math.prod(space.shape)
+            and self.roles.get("action_logits") in ACTING
+        ):
+            self.readings[path] = "the means and then the spreads of a continuous action"  # Sample Factory's
+            return Response.moving(_finite(rows[:, : width // 2]).reshape(-1, *space.shape))
         if isinstance(space, spaces.Box) or (space is None and (rows.is_floating_point() or width > 1)):
             if space is not None and width != math.prod(space.shape):
                 return None
@@ -176,6 +288,16 @@ def _as_rows(output: object, count: int, path: str) -> Tensor:
             f"Given {count} observations, the policy returned shape {tuple(result.shape)}. Return a row for each."
         )
     return result.float() if result.dtype in (torch.float16, torch.bfloat16) else result
+
+
+def _is_scalar(output: object, count: int) -> bool:
+    """Whether it is one real number for each row."""
+    return getattr(output, "shape", None) in ((count,), (count, 1)) and as_tensor(output).is_floating_point()
+
+
+def _is_like_a_spread(seen: Tensor) -> bool:
+    """Whether an output kept one sign through all the trials, as a deviation does, and its log nearly always."""
+    return bool((seen >= 0).all() or (seen < 0).all())
 
 
 def _side_by_side(parts: list[Response]) -> Response:

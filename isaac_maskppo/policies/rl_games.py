@@ -2,23 +2,43 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Mapping
 
 import torch
 from torch import nn
 
 from isaac_maskppo.contracts.agent import Response
-from isaac_maskppo.contracts.observation import Memory, Observation, count_of, named, replaced, spaces_by_name
-from isaac_maskppo.policies.calling import PolicySpaces
+from isaac_maskppo.contracts.observation import (
+    Memory,
+    Observation,
+    cameras_of,
+    count_of,
+    named,
+    replaced,
+    spaces_by_name,
+)
+from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from, inputs_in
+from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
+from isaac_maskppo.sources.recordings.fitting import Input
 
 if TYPE_CHECKING:
     from rl_games.common.player import BasePlayer
 
 
-def is_player(candidate: object) -> bool:
-    is_theirs = any(kind.__module__ == "rl_games.common.player" for kind in type(candidate).__mro__)
-    return is_theirs and hasattr(getattr(candidate, "model", None), "a2c_network")
+class RlGamesFormat(PolicyFormat):
+    def knows(self, policy: object) -> bool:
+        return descends_from(policy, "rl_games.common.player") and hasattr(vars(policy).get("model"), "a2c_network")
+
+    def weights(self, policy: object) -> nn.Module:
+        return vars(policy)["model"]
+
+    def inputs(self, policy: object) -> Mapping[str, Input]:
+        space = vars(policy)["observation_space"]
+        return inputs_in(space, cameras_of(space))
+
+    def adapt(self, policy: object, given: PolicySpaces) -> Adapted:
+        return tried_module(self.weights(policy), PlayerCaller(policy, given))
 
 
 class PlayerCaller(Caller):

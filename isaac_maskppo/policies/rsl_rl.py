@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Mapping, Sequence, cast
 
@@ -10,11 +9,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.agent import Response
+from isaac_maskppo.contracts.agent import Hosting, Response
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, named, spaces_by_name
-from isaac_maskppo.policies.calling import PolicySpaces
+from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from
+from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
+from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector
 from isaac_maskppo.sources.environments.isaac_lab_runs import read_run_file, run_file
 from isaac_maskppo.utils.arrays import torch_type
 from isaac_maskppo.utils.importing import check_version, require
@@ -85,22 +87,38 @@ class RslRlRun:
         return model
 
 
-@dataclass
-class Export:
-    """A TorchScript file of RSL-RL's."""
+class RslRlFormat(PolicyFormat):
+    """A run's checkpoint, a runner, a model, or a TorchScript export."""
 
-    model: nn.Module
-    path: Path
+    prefix = "rsl_rl"
 
+    def knows(self, policy: object) -> bool:
+        return isinstance(policy, (RslRlRun, RslRlModels)) or _is_export(policy) or _is_theirs(policy)
 
-def checkpoint_in(path: Path) -> Path:
-    """Of a run's folder, the latest."""
-    if not path.is_dir():
-        return path
-    numbered = {int(file.stem[6:]): file for file in path.glob("model_*.pt") if file.stem[6:].isdigit()}
-    if not numbered:
-        raise UserError(f"{path} holds no model_N.pt. Give a run's folder, such as logs/rsl_rl/EXPERIMENT/DATE.")
-    return numbered[max(numbered)]
+    def file_in(self, path: Path) -> Path:
+        """In a run's folder, the latest checkpoint."""
+        if not path.is_dir():
+            return path
+        numbered = {int(file.stem[6:]): file for file in path.glob("model_*.pt") if file.stem[6:].isdigit()}
+        if not numbered:
+            raise UserError(f"{path} holds no model_N.pt. Give a run's folder, such as logs/rsl_rl/EXPERIMENT/DATE.")
+        return numbered[max(numbered)]
+
+    def load(self, file: Path, device: str) -> RslRlRun:
+        return RslRlRun(file)
+
+    def weights(self, policy: object) -> nn.Module | None:
+        return None if isinstance(policy, RslRlRun) else _models_of(policy)
+
+    def prepared(self, policy: object, task: Task, actions: spaces.Space | None) -> object:
+        if isinstance(task, IsaacLabVector) and descends_from(policy, "rsl_rl.runners"):
+            task.action_limit = getattr(vars(policy)["env"], "clip_actions", None) or task.action_limit
+        models = policy.models(task.observation_space, actions) if isinstance(policy, RslRlRun) else _models_of(policy)
+        actor = models[0] if isinstance(models, RslRlModels) else None
+        return actor.as_agent(task.observation_space) if isinstance(actor, Hosting) else models
+
+    def adapt(self, policy: object, given: PolicySpaces) -> Adapted:
+        return tried_module(cast(nn.Module, policy), ExportCaller(given) if _is_export(policy) else ModelCaller(given))
 
 
 def parameters_near(path: Path) -> Mapping[str, object]:
@@ -124,28 +142,24 @@ def groups_in(parameters: Mapping[str, object], role: str) -> Sequence[str]:
     return cast(Mapping[str, Sequence[str]], parameters.get("obs_groups") or {}).get(role, ())
 
 
-def action_limit(policy: object) -> float | None:
-    """The `clip_actions` that it was trained with. RSL-RL's wrapper applies that, and not its models."""
-    if any(kind.__module__.startswith("rsl_rl.runners") for kind in type(policy).__mro__):
-        return getattr(vars(policy)["env"], "clip_actions", None)
-    path = getattr(policy, "path", None)
-    return cast("float | None", parameters_near(path).get("clip_actions")) if isinstance(path, Path) else None
+def _is_theirs(policy: object) -> bool:
+    """Version 3 has `actor_critic`, and is refused by its version."""
+    return any(descends_from(policy, f"rsl_rl.{part}") for part in ("runners", "models", "modules.actor_critic"))
 
 
-def is_export(policy: object) -> bool:
+def _is_export(policy: object) -> bool:
     return getattr(policy, "original_name", None) in EXPORTED_WITH_PICTURES
 
 
-def rsl_rl_models(candidate: object) -> RslRlModels | None:
-    """Of a runner or a model. It needs no import to tell."""
-    if any(kind.__module__.startswith("rsl_rl.runners") for kind in type(candidate).__mro__):
+def _models_of(policy: object) -> nn.Module:
+    """The models of a runner or of one model. An export stays as it is."""
+    if _is_theirs(policy):
         check_version("rsl_rl")
-        algorithm = vars(candidate)["alg"]
+    if descends_from(policy, "rsl_rl.runners"):
+        algorithm = vars(policy)["alg"]
         return _with_critic(algorithm.get_policy(), getattr(algorithm, "_raw_critic", None))
-    is_model = any(kind.__module__.startswith("rsl_rl.models") for kind in type(candidate).__mro__)
-    if is_model or type(candidate).__module__.startswith("rsl_rl.modules.actor_critic"):  # as version 3 calls them
-        check_version("rsl_rl")
-    return RslRlModels([cast(nn.Module, candidate)]) if is_model else None
+    module = cast(nn.Module, policy)
+    return RslRlModels([module]) if descends_from(policy, "rsl_rl.models") else module
 
 
 def _with_critic(actor: nn.Module, critic: nn.Module | None) -> RslRlModels:
@@ -185,9 +199,9 @@ class ModelCaller(Caller):
 
 
 class ExportCaller(Caller):
-    def __init__(self, given: PolicySpaces, path: Path | None) -> None:
+    def __init__(self, given: PolicySpaces) -> None:
         super().__init__(given)
-        self._vectors, self._pictures = exported_groups(given.observation_space, path)
+        self._vectors, self._pictures = exported_groups(given.observation_space, given.file)
 
     def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
         pictures = [named(obs)[group] for group in self._pictures]

@@ -5,17 +5,31 @@ from __future__ import annotations
 import json
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Mapping, cast
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.agent import Response
+from isaac_maskppo.contracts.agent import Hosting, Response
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import ACTION_MASKS, BARE, Memory, Observation, count_of, named, spaces_by_name
+from isaac_maskppo.contracts.observation import (
+    ACTION_MASKS,
+    BARE,
+    Memory,
+    Observation,
+    cameras_of,
+    count_of,
+    named,
+    spaces_by_name,
+)
+from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from, inputs_in
 from isaac_maskppo.policies.outputs import OutputReader
+from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
+from isaac_maskppo.sources.environments.task import EnvironmentTask
+from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.utils.importing import import_module
 
 if TYPE_CHECKING:
@@ -33,40 +47,49 @@ ALGORITHMS = {
     "sb3_contrib.qrdqn.policies": ("sb3_contrib", "QRDQN"),
     "sb3_contrib.tqc.policies": ("sb3_contrib", "TQC"),
 }
+# In place of what only training needs, and what may not unpickle in another Python.
+UNNEEDED = {"buffer_size": 1, "learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": 0.2, "_last_obs": None}
 
 
-def sb3_policy(candidate: object) -> BasePolicy | None:
-    """Of a model, or the policy itself. It needs no import to tell."""
-    for one in (candidate, getattr(candidate, "policy", None)):
-        if any(kind.__name__ == "BasePolicy" and "stable_baselines3" in kind.__module__ for kind in type(one).__mro__):
-            return one  # type: ignore[return-value]
-    return None
+class Sb3Format(PolicyFormat):
+    """A model, or its policy."""
 
+    prefix = "sb3"
 
-def is_maskable(policy: object) -> bool:
-    return any(kind.__name__ == "MaskableActorCriticPolicy" for kind in type(sb3_policy(policy)).__mro__)
+    def knows(self, policy: object) -> bool:
+        return descends_from(self.taken(policy), "stable_baselines3.common.policies")
 
+    def taken(self, policy: object) -> object:
+        return vars(policy)["policy"] if descends_from(policy, "stable_baselines3.common.base_class") else policy
 
-def load_sb3(path: Path) -> BasePolicy:
-    """Runs whatever code the file holds, as Stable-Baselines3's own `load` does."""
-    path = path if path.exists() or path.suffix else path.with_suffix(".zip")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            home = json.loads(archive.read("data"))["policy_class"]["__module__"]
-    except (OSError, zipfile.BadZipFile, KeyError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or "it is not one that model.save() wrote"
-        raise UserError(f"Cannot read the Stable-Baselines3 model {path}: {reason}.") from None
-    if home not in ALGORITHMS:
-        raise UserError(f"{path} has a policy from {home}. Load it in a function, and give policy=MODULE:FUNCTION.")
-    package, name = ALGORITHMS[home]
-    unneeded = {
-        "buffer_size": 1,
-        "learning_rate": 0.0,
-        "lr_schedule": lambda _: 0.0,
-        "clip_range": 0.2,
-        "_last_obs": None,
-    }
-    return getattr(import_module(package), name).load(path, device="cpu", custom_objects=unneeded).policy
+    def file_in(self, path: Path) -> Path:
+        return path if path.exists() or path.suffix else path.with_suffix(".zip")
+
+    def load(self, file: Path, device: str) -> BasePolicy:
+        """Runs whatever code the file holds, as Stable-Baselines3's own `load` does."""
+        try:
+            with zipfile.ZipFile(file) as archive:
+                home = json.loads(archive.read("data"))["policy_class"]["__module__"]
+        except (OSError, zipfile.BadZipFile, KeyError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or "it is not one that model.save() wrote"
+            raise UserError(f"Cannot read the Stable-Baselines3 model {file}: {reason}.") from None
+        if home not in ALGORITHMS:
+            raise UserError(f"{file} has a policy from {home}. Load it in a function, and give policy=MODULE:FUNCTION.")
+        package, name = ALGORITHMS[home]
+        return getattr(import_module(package), name).load(file, device="cpu", custom_objects=UNNEEDED).policy
+
+    def inputs(self, policy: object) -> Mapping[str, Input]:
+        space = vars(policy)["observation_space"]
+        return inputs_in(space, cameras_of(space))
+
+    def prepared(self, policy: object, task: Task, actions: spaces.Space | None) -> object:
+        if descends_from(policy, "sb3_contrib.common.maskable") and isinstance(task, EnvironmentTask):
+            task.reset()  # before which an environment may have no masks
+            task.give_action_masks()
+        return policy.as_agent(task.observation_space) if isinstance(policy, Hosting) else policy
+
+    def adapt(self, policy: object, given: PolicySpaces) -> Adapted:
+        return tried_module(cast(nn.Module, policy), Sb3Caller(given))
 
 
 class Sb3Caller(Caller):

@@ -22,8 +22,8 @@ from isaac_maskppo.contracts.observation import (
     memory_rows,
     observation_rows,
 )
-from isaac_maskppo.policies.calling import PolicySpaces
 from isaac_maskppo.policies.foreign_agent import ForeignAgent
+from isaac_maskppo.policies.format import PolicySpaces
 from isaac_maskppo.policies.introspection.gradients import Pass, Route, adds_up, cameras_in_use, find_route, mixture
 from isaac_maskppo.policies.introspection.layers import Site, find_site
 from isaac_maskppo.policies.introspection.tracing import Trace, slope
@@ -197,7 +197,7 @@ def _call(
         return part.to(device).clone(memory_format=torch.contiguous_format)
 
     with _evaluating(module, weights):
-        response = caller(module, each(handed, obs), state)
+        response = caller(module, each(handed, caller.given.converted(obs)), state)
     if not response.scores.isfinite().all():
         raise NotFinite("The policy returned NaN or infinity. Check its weights and its input's range.")
     return response

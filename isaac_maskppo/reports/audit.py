@@ -65,7 +65,7 @@ def write_audit(out: Path, name: str, result: AuditResult, has_shortcuts: bool) 
     figures = {key: save_figure(out / key, draw(result)) for key, draw in CURVES.items() if result.get(key)}
     write_tables(out, tables(result))
     shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
-    others = {"checked": result["checked"], "has_shortcuts": has_shortcuts}
+    others = {"described": result["setup"], "checked": result["checked"], "has_shortcuts": has_shortcuts}
     write_page(out / "audit.html", "audit.html", result["provenance"], name=name, **shown, **others)
 
 

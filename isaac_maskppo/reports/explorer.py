@@ -54,8 +54,9 @@ def write_explorer(path: Path, found: ExplainedEpisodes) -> None:
         for episode in one.episodes
     )
     name = " against ".join(one.name for one in played)
-    values = {"notes": found.notes, "setup": setup, "episodes": shown, "checked": found.result["checked"]}
-    write_page(path, "explorer.html", found.result["provenance"], name=name, **values)
+    values = {"notes": found.notes, "setup": setup, "episodes": shown}
+    tested = {"described": found.result["setup"], "checked": found.result["checked"]}
+    write_page(path, "explorer.html", found.result["provenance"], name=name, **values, **tested)
 
 
 def _layout(played: PolicyEpisodes, titles: Mapping[str, str]) -> Record:

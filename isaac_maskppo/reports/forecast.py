@@ -116,6 +116,7 @@ def write_forecast(out: Path, name: str, found: Forecast) -> None:
         "tables": tables(result),
         "chart": save_figure(out / "forecast", _chart(result)),
         "examples": shown,
+        "described": result["setup"],
         "checked": result["checked"],
     }
     write_page(out / "forecast.html", "forecast.html", result["provenance"], name=name, **values)

@@ -41,7 +41,7 @@ def tables(result: ShortcutsResult) -> list[Table]:
         {
             "input": name,
             "drop when blanked": _drop(one["blank"]) if one["blank"] else "its outputs are not finite",
-            "when swapped": _drop(one["swap"]) if one["swap"] else "it never changes",
+            "when swapped": _drop(one["swap"]) if one["swap"] else "all episodes have the same",
             "influence": number(one["influence"]),
             "used": "no" if one["unused"] else "yes",
         }
@@ -65,8 +65,8 @@ def tables(result: ShortcutsResult) -> list[Table]:
             TABLES[2],
             "Its inputs",
             inputs,
-            "A swapped input comes from another episode. Influence is how far the outputs move with another frame's "
-            "input, or without one that never changes, as a share of how far they differ between frames. "
+            "A swapped input comes from another episode. Influence is how far an output moves with another frame's "
+            "input, or without one that never changes, as a share of how far it differs between frames. "
             "Needing an input is no shortcut.",
         ),
     ]
@@ -128,6 +128,7 @@ def write_shortcuts(out: Path, name: str, found: Shortcuts) -> None:
         "tables": tables(result),
         "chart": chart,
         "pictures": shown,
+        "described": result["setup"],
         "checked": result["checked"],
     }
     write_page(out / "shortcuts.html", "shortcuts.html", result["provenance"], name=name, **values)

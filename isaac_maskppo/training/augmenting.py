@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Collection, Mapping
 
 from torch import Tensor
 
-from isaac_maskppo.contracts.observation import Observation, named, replaced
+from isaac_maskppo.contracts.observation import Observation, cameras_of, named, replaced
 from isaac_maskppo.contracts.task import FINAL, Info, Task
+from isaac_maskppo.sources.environments.wrappers import known_of
 from isaac_maskppo.vision.augmentation import Augmentation
 
 if TYPE_CHECKING:
@@ -26,8 +27,11 @@ class TrainingSteps:
         """`cameras` are those with a mask, as in `shortcuts`. A target's picture is none."""
         if not cfg.augment:
             return cls(task)
-        environments = getattr(task, "environments", ())
-        return cls(task, Augmentation(cfg.augment, task.observation_space, seed, cfg.channels, cameras, environments))
+        known = known_of(task)
+        if cameras is not None:
+            pictures = [picture.name for picture in cameras_of(task.observation_space)]
+            known = known._replace(roles={name: "camera" if name in cameras else "goal" for name in pictures})
+        return cls(task, Augmentation(cfg.augment, task.observation_space, seed, cfg, known))
 
     def reset(self) -> Mapping[str, Observation]:
         result = self._task.reset()

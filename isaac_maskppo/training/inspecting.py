@@ -1,4 +1,4 @@
-"""What an inspection needs to know of our own checkpoints and tasks' settings."""
+"""What an subject needs to know of our own checkpoints and tasks' settings."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Agent
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Record, named
-from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.compose import Config, compose
 from isaac_maskppo.training.config.inheritance import as_argument
@@ -31,7 +31,7 @@ from isaac_maskppo.utils.tree import Tree, is_under, leaves
 NO_DEPARTURE = ("name", "seed", "env", "reward", "sim.backend", "sim.num_threads", "sim.use_gpu_pipeline", "sim.mjwarp")
 
 
-def inspect_checkpoint(checkpoint: Checkpoint, given: str, device: str, needs_pictures: bool = True) -> Inspection:
+def checkpoint_subject(checkpoint: Checkpoint, given: str, device: str, needs_pictures: bool = True) -> Subject:
     """Its policy on `device`, with no `env` yet. `given` is how the user named it.
 
     Its name is the experiment's, or else the run folder's or the file's.
@@ -43,7 +43,7 @@ def inspect_checkpoint(checkpoint: Checkpoint, given: str, device: str, needs_pi
     name = checkpoint.config.get("experiment") or (path.parent.parent.name if path.parent.name == "nn" else path.stem)
     name = without_private_paths(name)
     pictures = partial(_target_picture, checkpoint)
-    return Inspection(
+    return Subject(
         policy, name=name, given=given, sha256=digest_of(path), own_pictures=pictures, lineage=lineage_of(checkpoint)
     )
 
@@ -53,13 +53,13 @@ def departures_of(section: Tree, task: str) -> Record:
     return public_settings(_departures(section, task))
 
 
-def played_on(inspection: Inspection, section: Tree) -> Inspection:
+def played_on(subject: Subject, section: Tree) -> Subject:
     """For a task from `make`, with these settings. A remedy must then name that task, and not the checkpoint's."""
-    task, lineage = section["name"], inspection.lineage
+    task, lineage = section["name"], subject.lineage
     if lineage:
         settings = [as_argument(f"++{key}", one) for key, one in _departures(section, task).items() if one is not None]
         lineage = lineage._replace(arguments=[*lineage.arguments, f"task={task}", *shlex.split(" ".join(settings))])
-    return replace(inspection, departures=departures_of(section, task), lineage=lineage)
+    return replace(subject, departures=departures_of(section, task), lineage=lineage)
 
 
 def _departures(section: Tree, task: str) -> Record:

@@ -6,7 +6,7 @@ import shlex
 from contextlib import suppress
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.explain.inspection import Lineage
+from isaac_maskppo.explain.subject import Lineage
 from isaac_maskppo.training.config.inheritance import code_arguments
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.folder import DEFAULT_PARENT

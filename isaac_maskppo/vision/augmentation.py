@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
 from functools import partial
-from typing import Collection, ContextManager, Mapping, Sequence
+from typing import ContextManager, Mapping, Sequence
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.errors import UserError, suggestion
-from isaac_maskppo.contracts.observation import Camera, Observation, cameras_of, count_of, named, replaced
-from isaac_maskppo.sources.environments.wrappers import unstacked_cameras
+from isaac_maskppo.contracts.observation import (
+    LEAST_SIDE,
+    Camera,
+    Known,
+    Observation,
+    count_of,
+    named,
+    replaced,
+    spaces_by_name,
+)
+from isaac_maskppo.contracts.setup_options import ObservationOptions
 from isaac_maskppo.utils.machine import reads_are_free
 from isaac_maskppo.utils.random_numbers import seeded
-from isaac_maskppo.vision.channels import Footage, Reading, read_camera, require_known_channels
 from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, GENERAL, changed, spelled
+from isaac_maskppo.vision.reading import Footage, Reading, read_inputs, require_no_doubt
 
 SPARED = 0.5  # the chance that an episode goes without each change, so that the plain score holds
 GREY_SPARED = 0.75  # grey hides what the other changes of colour would teach
@@ -45,29 +53,26 @@ class Augmentation:
         factors: Sequence[str],
         space: spaces.Space,
         seed: int,
-        channels: Channels | Mapping[str, Channels] | None = None,
-        only: Collection[str] | None = None,
-        environments: Sequence[object] = (),
+        told: ObservationOptions,
+        known: Known,
     ) -> None:
-        """`only` names the cameras to change, if not all. The wrappers of `environments` show a stack of frames."""
-        self._unstacked = unstacked_cameras(environments)
+        """It changes only the pictures whose role is `camera`, going by `told`, `known` and the first frames."""
         self.seed, self.steps = seed, 0
+        self._space, self._told, self._known = space, told, known
         self._factors = known_factors(factors)
         self._of_pictures = [name for name in self._factors if name != DELAY]
-        self._unread = [camera for camera in cameras_of(space) if only is None or camera.name in only]
-        if self._of_pictures and not self._unread:
+        parts = spaces_by_name(space)
+        pictures = [name for name, part in parts.items() if math.prod(part.shape or ()) >= LEAST_SIDE**2]
+        if self._of_pictures and not pictures:
             raise UserError(f"{self._of_pictures[0]} changes pictures, and the observation has none: {space}.")
-        names = [camera.name for camera in self._unread]
-        self._told = channels if isinstance(channels, Mapping) else dict.fromkeys(names, channels)
-        if unknown := self._told.keys() - set(names):
-            raise UserError(f"channels names {sorted(unknown)}. The cameras are {names}.")
+        told.check_names(parts, pictures)
         self._cameras: list[Camera] = []
         self._strengths: dict[str, Tensor] = {}  # (N, steps of the change), and 0 where it is spared
         self._last: Mapping[str, Tensor] = {}
 
     def begin(self, obs: Observation, means: Mapping[str, tuple[float, ...]] | None = None) -> Observation:
         """For the first observations of all environments."""
-        if not self._cameras:
+        if self._of_pictures and not self._cameras:
             self._read(obs, means or {})
         self._strengths = {}
         self._remember(obs)
@@ -106,24 +111,32 @@ class Augmentation:
             self._last = {name: part.clone() for name, part in named(obs).items()}
 
     def _read(self, obs: Observation, means: Mapping[str, tuple[float, ...]]) -> None:
-        readings = [self._reading(camera, obs) for camera in self._unread]
-        require_known_channels([one for one in readings if one.camera.kind == "rgbd"])
-        self._cameras = [replace(one.camera, means=means.get(one.camera.name)) for one in readings]
+        readings = read_inputs(self._space, Footage([obs]), self._told, self._known._replace(means=means))
+        pictures = [one for one in readings.values() if one.camera]
+        cameras = [self._with_doubts_that_matter(one, obs, len(pictures)) for one in pictures if one.role == "camera"]
+        require_no_doubt(cameras)
+        self._cameras = [one.camera for one in cameras if one.camera]
         for name in self._of_pictures:
-            if DISTURBANCES[name].needs == "colour":
-                require_known_channels(readings)
             if not any(map(DISTURBANCES[name].applies_to, self._cameras)):
-                kinds = " and ".join(sorted({camera.kind for camera in self._cameras}))
-                raise UserError(f"{name} would change nothing, since the pictures are {kinds}. Leave it out.")
+                kinds = {one.camera.kind if one.role == "camera" else one.role for one in pictures if one.camera}
+                what = f"the pictures are {' and '.join(sorted(kinds))}" if kinds else "there is no picture"
+                raise UserError(
+                    f"{name} would change nothing, since {what}. Leave it out, or correct that with inputs."
+                )
 
-    def _reading(self, camera: Camera, obs: Observation) -> Reading:
-        """Without steps to go by, a first picture with no colour could be a stack of grey frames, alike or blank."""
-        told, unstacked = self._told.get(camera.name), self._unstacked.get(camera.name)
-        reading = read_camera(camera, Footage([obs]), told, unstacked)
-        if told or unstacked or not reading.camera.in_colour or len(camera.shape) == 4:
+    def _with_doubts_that_matter(self, reading: Reading, obs: Observation, pictures: int) -> Reading:
+        """A first frame shows less than play does. It may be dark, and a stack's frames are all alike."""
+        camera = reading.camera
+        assert camera is not None
+        if reading.rivals.get("role") == "goal" or pictures == 1:  # changing a stored picture too does no harm
+            reading = reading.without_doubt("role")
+        if not any(DISTURBANCES[name].needs == "colour" for name in self._of_pictures):
+            return reading if camera.kind == "rgbd" else reading.without_doubt("channels")
+        is_stated = reading.origins["channels"] == "user" or camera.name in self._known.unstacked
+        if is_stated or not camera.in_colour or len(camera.shape) == 4:
             return reading
         first, second = camera.floats(obs)[:, :2].unbind(1)
-        return reading._replace(is_sure=reading.is_sure and not first.equal(second))
+        return reading.with_doubt("channels", "grey") if first.equal(second) else reading
 
     def _changed(self, obs: Observation, starts: Tensor) -> Observation:
         with self._seeded():

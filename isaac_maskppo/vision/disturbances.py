@@ -46,9 +46,10 @@ def changed(obs: Observation, camera: Camera, of_light: Change, of_depth: Change
     images = camera.floats(obs)
     frames = images.contiguous().view(-1, camera.depth, *camera.size)
     light, rest = frames[:, :3], frames[:, 3:]
-    light = (
-        _scaled(of_light, light.flip(1), camera).flip(1) if camera.kind == "bgr" else _scaled(of_light, light, camera)
-    )
+    if camera.kind == "bgr":
+        light = _scaled(of_light, light.flip(1), camera).flip(1)
+    else:
+        light = _scaled(of_light, light, camera)
     if camera.kind == "rgbd" and of_depth:
         rest = _scaled(of_depth, rest, replace(camera, low=-math.inf, high=math.inf, centred=False))
     result = (torch.cat([light, rest], 1) if rest.numel() else light).reshape(images.shape)
@@ -83,8 +84,8 @@ class Delay:
         return replaced(obs, {name: torch.stack([one[name][env] for env, one in enumerate(sources)]) for name in names})
 
 
-def blanking(name: str) -> Intervention:
-    return lambda obs, time: replaced(obs, {name: torch.zeros_like(named(obs)[name])})
+def blanking(*names: str) -> Intervention:
+    return lambda obs, time: replaced(obs, {name: torch.zeros_like(named(obs)[name]) for name in names})
 
 
 DISTURBANCES = {  # in the order that training makes them, which is roughly a camera's

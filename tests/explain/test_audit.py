@@ -11,6 +11,7 @@ from isaac_maskppo.explain.audit.deletion import surviving
 from isaac_maskppo.explain.audit.procedure import AuditOptions, run_checks
 from isaac_maskppo.explain.audit.survey import localisation, shape_of
 from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.models.conv_lstm import ConvLSTM
 from isaac_maskppo.models.heads import CategoricalHead
@@ -74,7 +75,7 @@ class Wired(MaskedActorCritic):
 
 def audited(attention, methods=("mask",), checks=("localisation", "deletion", "inversion", "randomisation")):
     options = AuditOptions(methods=methods, checks=checks, frames=6)
-    return run_checks(Inspection(NetworkPolicy(Wired(attention))).on(Cues()), 100, options, say=str)
+    return run_checks(Inspection(Subject(NetworkPolicy(Wired(attention))), Cues()), 100, options, say=str)
 
 
 def test_an_honest_mask_is_supported():

@@ -13,6 +13,7 @@ import isaac_maskppo
 from isaac_maskppo.cli.main import main
 from isaac_maskppo.explain.audit.mask_check import check_mask, judge_mask
 from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.mask_score import ContrastScore
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.loading import open_checkpoint
@@ -64,7 +65,7 @@ def test_rl_games_own_agent_restores_a_linear_score_with_its_optimiser(tmp_path)
 
 @pytest.mark.parametrize(("attention", "supported"), [([1, 1, 0], True), ([0, 0, 1], False)])
 def test_the_short_test_tells_an_honest_mask_from_a_misleading_one(attention, supported):
-    assert check_mask(Inspection(NetworkPolicy(Wired(attention))).on(Cues()), 300)["supported"] is supported
+    assert check_mask(Inspection(Subject(NetworkPolicy(Wired(attention))), Cues()), 300)["supported"] is supported
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ from toy_envs import Fruit
 import isaac_maskppo
 from isaac_maskppo import Inspector
 from isaac_maskppo.assets import SHIPPED
-from isaac_maskppo.cli.common import inspection_of, read_command
+from isaac_maskppo.cli.common import read_command, subject_of
 from isaac_maskppo.cli.shortcuts import ShortcutSettings
 from isaac_maskppo.cli.training_config import load_training_config, training_settings
+from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 
@@ -57,8 +59,8 @@ def test_the_printed_remedy_removes_a_planted_shortcut(tmp_path, monkeypatch, ca
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_policy_gets_a_command_that_trains_on(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    inspection = inspection_of(*read_command("shortcuts", ShortcutSettings, [f"checkpoint={name}"]))
-    with inspection.opened(PlayOptions(), 1) as opened:
+    subject = subject_of(*read_command("shortcuts", ShortcutSettings, [f"checkpoint={name}"]))
+    with Inspection.opened(subject, PlayOptions(), 1) as opened:
         arguments = shlex.split(remedy_for(opened, ["light", "hue"])["train"])[2:]
     config, resumed = load_training_config(arguments, 1)
     settings = training_settings(config)
@@ -74,7 +76,9 @@ def test_in_python_the_command_trains_on_the_task_that_was_played(tmp_path):
     opened = Inspector("pretrained-ppo", task)._opened
     settings = training_settings(load_training_config(shlex.split(remedy_for(opened, ["hue"])["train"])[2:], 1).config)
     assert [settings.task[key] for key in ("target", "target_picture")] == ["wrap", str(photo)]
-    opened.typed = [f"task.kwargs={{xml:{tmp_path}/a.xml,more:['{tmp_path}/b c.xml']}}"]
+    opened.subject = replace(
+        opened.subject, typed=[f"task.kwargs={{xml:{tmp_path}/a.xml,more:['{tmp_path}/b c.xml']}}"]
+    )
     public = remedy_for(opened, ["hue"], is_public=True)
     assert str(tmp_path) not in json.dumps(public) and "task.kwargs=WITHHELD" in public["train"]
 

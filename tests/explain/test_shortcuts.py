@@ -39,7 +39,7 @@ def test_a_sound_policy_raises_no_alarm_but_its_ignored_camera_is_named(tmp_path
 
 def test_an_input_that_a_useless_policy_reacts_to_is_not_called_unused(tmp_path):
     result, _ = shortcuts(lambda obs: obs["spare"][:, 44, 24, 1] % 2, tmp_path, factors=["blur"])
-    assert result["unused_inputs"] == ["main"] and "no better than at random" in result["verdict"]
+    assert result["unused_inputs"] == ["main"] and not result["control"]["registers"] and not result["passed"]
 
 
 @pytest.mark.parametrize(("share", "status"), [(0.9, 2), (0.5, 3), (0.2, 0)])

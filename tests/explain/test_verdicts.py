@@ -32,7 +32,7 @@ def test_play_stops_when_it_is_decided_unless_episodes_is_given():
         Counting.played = 0
         assert inspector.shortcuts(factors=["grey"], episodes=episodes)["factors"]["grey"]["episodes"] == episodes
         counts.append(Counting.played)
-    assert counts[1] - counts[0] == 5 * 30  # undisturbed, at random, grey, blanked and swapped
+    assert counts[1] - counts[0] == 4 * 30  # undisturbed, grey, blanked and swapped
 
 
 def test_the_whole_score_is_never_shown_to_be_kept():
@@ -56,7 +56,7 @@ def test_episodes_that_are_cut_before_their_reward_give_no_all_clear(kind):
 
 def test_a_policy_with_nothing_to_lose_gets_no_all_clear():
     result = Inspector(lambda obs: np.ones(len(obs), int), Signal).shortcuts(factors=["blur"], fail_under=0.5)
-    assert result["outcome"] == "undecided" and "no better than at random" in result["verdict"]
+    assert result["outcome"] == "undecided" and result["verdict"].startswith("This policy hardly uses its camera")
 
 
 def test_an_audit_decides_each_method_with_the_episodes_that_it_needs():

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import gymnasium
@@ -19,6 +20,7 @@ from isaac_maskppo.contracts.checks import AS_DEPLOYED, REPEATABLE
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.policies.lerobot.checkpoint import load_lerobot
 from isaac_maskppo.sources.environments.task import SeparateEnvironments
 from isaac_maskppo.sources.recordings.stores import open_store
@@ -91,10 +93,9 @@ def first_frames(count=2):
 def test_our_actions_are_those_of_lerobots_own_loop(saved, name):
     from lerobot.scripts.lerobot_eval import rollout
 
-    inspection = Inspection.of(f"lerobot:{saved(name)}")
-    inspection.env = pusht
+    subject = replace(Subject.of(f"lerobot:{saved(name)}"), env=pusht)
     ours, seeds = [], []
-    with inspection.opened(PlayOptions(seed=7), 2) as opened:
+    with Inspection.opened(subject, PlayOptions(seed=7), 2) as opened:
         assert isinstance(opened.task, SeparateEnvironments)
         opened.play(2, watch=lambda moment: ours.append(moment.output.action))
         opened.task.begin_evaluation(7, 2)
@@ -130,13 +131,12 @@ def test_a_gpus_checkpoint_opens_from_any_of_its_folders(saved, tmp_path):
     config = {**read_json(folder / "config.json"), "pretrained_backbone_weights": "ResNet18_Weights.IMAGENET1K_V1"}
     (folder / "config.json").write_text(json.dumps(config))
     for given in (folder, *folder.parents[:3]):
-        assert Inspection.of(f"lerobot:{given}", "cpu").name == "my run"
+        assert Subject.of(f"lerobot:{given}", "cpu").name == "my run"
 
 
 def test_every_variant_of_a_frame_gets_the_same_noise_in_one_batch(saved):
-    inspection = Inspection.of(f"lerobot:{saved('diffusion')}")
-    inspection.env = pusht
-    with inspection.opened(PlayOptions(), 1) as opened:
+    subject = replace(Subject.of(f"lerobot:{saved('diffusion')}"), env=pusht)
+    with Inspection.opened(subject, PlayOptions(), 1) as opened:
         probe = opened.probes(opened.task.reset()["obs"], None)[0]
         assert checked({"checked": opened.checked()}, REPEATABLE)["outcome"] == "repaired"
     assert not probe.agent.row_by_row

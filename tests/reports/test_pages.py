@@ -22,6 +22,7 @@ from isaac_maskppo.explain.episodes import ExplainedEpisodes, PolicyEpisodes
 from isaac_maskppo.explain.frames import EpisodePlan, record_episodes
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.reports.episode_files import write_arrays, write_video
 from isaac_maskppo.reports.explorer import write_explorer
 from isaac_maskppo.reports.quiz_scores import score_answers
@@ -261,7 +262,7 @@ def test_memory_does_not_grow_with_an_episode(released, tmp_path):
         task = isaac_maskppo.make("Atari", 1, overrides=[f"task.step_limit={steps}"])
         out = tmp_path / str(steps)
         out.mkdir()
-        inspection = Inspection(policy).on(task)
+        inspection = Inspection(Subject(policy), task)
         tracemalloc.start()
         (episode,) = record_episodes(inspection, EpisodePlan([0], 1, [METHODS["mask"]], 0), out)
         write_explorer(

@@ -126,9 +126,9 @@ class TestTheStockCartpole:
         obs = opened.task.reset()["obs"]
         seen = cartpole.unwrapped.scene["tiled_camera"].data.output["rgb"].torch.permute(0, 3, 1, 2) / 255
         changed = DISTURBANCES[factor].change(seen).clamp(0, 1)
-        given = DISTURBANCES[factor].on(opened.cameras)(obs, torch.zeros(4))["policy"]
+        given = DISTURBANCES[factor].on(opened.setup.cameras)(obs, torch.zeros(4))["policy"]
         assert torch.allclose(given[:, 3:], changed - changed.mean((2, 3), keepdim=True), atol=0.01)
-        assert np.abs(opened.cameras[0].shown(obs, 0) - 255 * seen[0].permute(1, 2, 0).numpy()).max() < 3
+        assert np.abs(opened.setup.cameras[0].shown(obs, 0) - 255 * seen[0].permute(1, 2, 0).numpy()).max() < 3
 
     def test_augment_changes_its_pictures_for_a_trainer(self, cartpole):
         plain = cartpole.reset(seed=1)[0]["policy"].clone()

@@ -12,7 +12,6 @@ from isaac_maskppo import Inspector, check_task
 
 CALLS = []  # all robots share one driver
 QUICK = {"episodes": 3, "seed": 1}
-UNTIL_NO_RANDOM_PLAY = pytest.mark.xfail(strict=False, reason="shortcuts still plays at random")
 
 
 class Robot(gymnasium.Env):
@@ -92,7 +91,7 @@ HANDED_OVER = {
 }
 
 
-@pytest.mark.parametrize("method", ["explain", "audit", pytest.param("shortcuts", marks=UNTIL_NO_RANDOM_PLAY)])
+@pytest.mark.parametrize("method", ["explain", "audit", "shortcuts"])
 @pytest.mark.parametrize("way", HANDED_OVER)
 def test_a_robot_sees_only_its_own_object_and_its_policys_actions(way, method):
     kind = Robot if way in ("object", "vector") else SteadyRobot
@@ -158,7 +157,7 @@ def test_an_id_a_function_or_num_envs_gives_several_environments_which_are_close
         "record out=OUT/log.npz",
         "explain out=OUT methods=centre video=none",
         "audit out=OUT methods=centre",
-        pytest.param("shortcuts out=OUT factors=blur", marks=UNTIL_NO_RANDOM_PLAY),
+        "shortcuts out=OUT factors=blur",
     ],
 )
 def test_a_command_sends_a_robot_only_its_policys_actions(command, tmp_path):

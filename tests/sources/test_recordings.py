@@ -41,7 +41,7 @@ def test_an_npz_keeps_its_state_and_its_episodes(tmp_path):
         seen.update(obs["state"][:, 0].tolist())
         return sees_light(obs["camera"])
 
-    inspector = Inspector(policy, saved(tmp_path / "a.npz"))
+    inspector = Inspector(policy, saved(tmp_path / "a.npz"), inputs={"camera": {"range": (0, 255)}})
     assert [one["steps"] for one in inspector.explain(methods=["occlusion"])["episodes"]] == LENGTHS
     assert seen == set(range(14))
     seen.clear()

@@ -14,6 +14,8 @@ from toy_envs import Fruit, Sides
 
 import isaac_maskppo
 from isaac_maskppo import Augment, Inspector, UserError
+from isaac_maskppo.contracts.observation import Known
+from isaac_maskppo.contracts.setup_options import ObservationOptions
 from isaac_maskppo.contracts.task import FINAL
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
@@ -94,7 +96,7 @@ def test_a_stack_of_grey_frames_is_not_taken_for_colour():
     grey = PICTURE[..., 0] + 50
     blank = np.zeros_like(grey)
     for frames, factor in (([grey] * 3, "hue"), ([blank] * 3 + [grey], "brightness")):
-        with pytest.raises(UserError, match="channels="):
+        with pytest.raises(UserError, match=r"inputs\.image={channels:grey}"):
             Augment(still(np.stack(frames)), factor).reset()
     stacked = gymnasium.wrappers.FrameStackObservation(still(grey), 4, padding_type="zero")
     assert len(np.unique(firsts(Augment(stacked, "brightness"), 8)[:, -1], axis=0)) > 2
@@ -165,7 +167,7 @@ def test_an_episodes_last_picture_has_its_own_strength_and_not_the_next_ones():
         def step(self, actions):
             return self.reset(), None, torch.arange(16) < 8, {f"{FINAL}image": self.obs}
 
-    steps = TrainingSteps(Endless(), Augmentation(["hue"], space_like(PICTURE), 0))
+    steps = TrainingSteps(Endless(), Augmentation(["hue"], space_like(PICTURE), 0, ObservationOptions(), Known()))
     first = steps.reset()["obs"]
     after, _, _, info = steps.step(None)
     assert info[f"{FINAL}image"].equal(first) and after["obs"][8:].equal(first[8:]) and not after["obs"].equal(first)
@@ -175,7 +177,7 @@ def test_pictures_with_their_mean_subtracted_change_as_the_cameras_would():
     centred = (FRAMES[0] - FRAMES[0].mean((1, 2), keepdim=True)).numpy()
     env = still(centred)
     env.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, centred.shape)
-    cameras = Inspector(lambda obs: np.zeros(len(obs), int), env)._opened.cameras
+    cameras = Inspector(lambda obs: np.zeros(len(obs), int), env).setup.cameras
     darker = DISTURBANCES["brightness"].on(cameras)(torch.from_numpy(centred[None]), None)
     assert np.allclose(darker[0], 0.7 * centred, atol=1e-5)
 

@@ -36,7 +36,7 @@ def test_colour_is_changed_and_a_fourth_channel_is_not(fourth):
     inspector = Inspector(sees_red, Signal(with_fourth(FOURTH[fourth])))
     obs = torch.from_numpy(with_fourth(FOURTH[fourth])(True)[None])
     for name in ("grey", "brightness", "jpeg"):
-        changed = DISTURBANCES[name].on(inspector._opened.cameras)(obs, None)
+        changed = DISTURBANCES[name].on(inspector.setup.cameras)(obs, None)
         assert torch.equal(changed[..., 3], obs[..., 3]) and not torch.equal(changed, obs)
     result = inspector.shortcuts(episodes=32, factors=["grey", "brightness"])
     assert result["factors"]["grey"]["flagged"] and result["factors"]["brightness"]["drop"] == 0
@@ -69,7 +69,7 @@ def test_frames_that_move_along_the_channels_are_no_colours(frames):
 
 
 def test_where_the_channels_cannot_be_told_one_keyword_is_asked_for(tmp_path):
-    with pytest.raises(UserError, match="channels=rgb, bgr"):
+    with pytest.raises(UserError, match=r"inputs\.image={channels:grey}"):
         Inspector(sees_change, Stacked(4, apart=5)).shortcuts(episodes=4)
     told = Inspector(sees_change, Stacked(4, apart=5)).shortcuts(episodes=4, channels="Gray")
     assert set(told["skipped"]) == COLOUR_FACTORS

@@ -26,11 +26,13 @@ from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions, PlayOptions
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.trials import BLOCK, Trials
 from isaac_maskppo.sources.environments.opening import may_be_hardware
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.validation import any_case, one_or_many
 from isaac_maskppo.utils.wording import counted
+from isaac_maskppo.vision.reading import doubts_in_words
 
 Check = Literal["localisation", "deletion", "inversion", "randomisation", "counterfactual", "seal"]
 CHECKS: tuple[Check, ...] = get_args(Check)
@@ -62,13 +64,13 @@ class AuditOptions(CheckOptions, MapOptions):
     slow_deletion: bool = False
 
 
-def audit(inspection: Inspection, options: AuditOptions) -> AuditResult:
-    """Opens `inspection`, and tests its policy's maps with the checks of `options`. It prints its progress."""
+def audit(subject: Subject, options: AuditOptions) -> AuditResult:
+    """Opens `subject`, and tests its policy's maps with the checks of `options`. It prints its progress."""
     say = progress_printer("Measuring ")
-    budget = inspection.budget
-    inspection.check_distinct(options.episodes)
+    budget = subject.budget
+    subject.check_distinct(options.episodes)
     steps = GAME_STEPS if budget.distinct and not budget.is_recorded else None
-    with inspection.opened(options, options.episodes or options.num_envs or BLOCK, steps) as opened:
+    with Inspection.opened(subject, options, options.episodes or options.num_envs or BLOCK, steps) as opened:
         return run_checks(opened.explaining(options.part), options.episodes, options, say)
 
 
@@ -79,7 +81,9 @@ def run_checks(
 
     Each condition has exactly `episodes`. With None, each test plays until it is decided.
     """
-    trials = Trials(inspection, episodes or (inspection.budget.audited if inspection.budget.is_recorded else None))
+    trials = Trials(
+        inspection, episodes or (inspection.subject.budget.audited if inspection.subject.budget.is_recorded else None)
+    )
     return trials.run(partial(_checks, trials, options, say))
 
 
@@ -99,7 +103,9 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     if "counterfactual" in checks and isinstance(task, Editable):
         edits = [task.edit(one) for one in ([options.edit.request] if options.edit.request else task.default_edits())]
 
-    usual = trials.exactly or inspection.budget.audited or inspection.episodes_within(STEPS, BLOCK, MOST_EPISODES)
+    usual = (
+        trials.exactly or inspection.subject.budget.audited or inspection.episodes_within(STEPS, BLOCK, MOST_EPISODES)
+    )
     episodes = trials.exactly or min(usual, WATCHED_EPISODES)
     say(
         "maps in the recording" if recorded else f"maps in {counted(episodes, 'undisturbed episode')} on {task.backend}"
@@ -109,7 +115,7 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     binary = are_successes(seen.records)
     times = time_per_map(methods, seen.samples[0].probes)
     measure = "success" if binary else "score"
-    provenance = inspection.provenance(task, inspection.seed)
+    provenance = inspection.provenance
     result: AuditResult = {
         "checkpoint": provenance["policy"],
         "simulator": task.backend,
@@ -157,7 +163,10 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
         say("counterfactual edits")
         edited = trials.exactly or min(episodes, EDITED_EPISODES)
         result["counterfactual"] = [counterfactual(inspection, edited, edit, binary) for edit in edits]
-    result["verdict"] = judge(result)
+    # A map is judged in the same way whatever its picture's role and channels are.
+    inputs = (one.without_doubt("role").without_doubt("channels") for one in inspection.setup.inputs.values())
+    result["verdict"] = judge(result, doubts_in_words(inputs))
+    result["setup"] = inspection.setup.as_record()
     result["checked"] = [*inspection.checked(methods, skipped_methods), *trials.checked()]
     result["provenance"] = provenance
     return result
@@ -168,11 +177,11 @@ def _planned(
 ) -> DeletionPlan:
     """`usual` is how many episodes the task can afford. The slow methods get no looks where theirs would be too few."""
     inspection = trials.inspection
-    most = trials.exactly or inspection.budget.distinct or max(usual, LEAST_EPISODES)
+    most = trials.exactly or inspection.subject.budget.distinct or max(usual, LEAST_EPISODES)
     looks = trials.looks(LOOKS[1:] if usual > WATCHED_EPISODES else LOOKS, most)  # cheap episodes buy better curves
     slow_looks = None
     if any(method.slow for method in methods) and not options.slow_deletion:
-        steps = seen.frames / len(seen.records) if inspection.budget.audited else inspection.episode_steps
+        steps = seen.frames / len(seen.records) if inspection.subject.budget.audited else inspection.episode_steps
         affordable = int(SLOW_DELETION_FRAMES * options.slow_frames / steps)
         if all(method.slow or method.baseline for method in methods):  # then the verdict rests on those
             affordable = trials.exactly or max(affordable, LEAST_EPISODES)
@@ -191,7 +200,7 @@ def _impossible(inspection: Inspection, methods: Sequence[Method], wanted: Seque
         reasons["inversion"] = "no policy mask is being audited"
     elif isinstance(task, Recorded):
         reasons["inversion"] = "a recording has no score"
-    elif may_be_hardware(inspection.env, inspection.task):
+    elif may_be_hardware(inspection.subject.env, inspection.task):
         reasons["inversion"] = "an altered policy is never played on your own environment: give an id or a function"
     if "randomisation" in wanted and not has_ability(inspection.agent, Weighted):
         reasons["randomisation"] = "this policy's weights are out of reach"

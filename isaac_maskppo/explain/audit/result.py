@@ -6,7 +6,8 @@ from typing import Dict, List, Optional, TypedDict
 
 from isaac_maskppo.contracts.checks import Check, Outcome
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.explain.inspection import Provenance
+from isaac_maskppo.explain.setup import SetupRecord
+from isaac_maskppo.explain.subject import Provenance
 from isaac_maskppo.utils.intervals import Estimate
 from isaac_maskppo.utils.tree import Tree
 
@@ -45,6 +46,7 @@ class AuditResult(TypedDict, total=False):
     baselines: List[str]
     methods: Dict[str, Tree]  # pointing, sparseness and cost, by method
     verdict: Verdict
+    setup: SetupRecord
     checked: List[Check]
     provenance: Provenance
     # Each of these is there only if its check ran.

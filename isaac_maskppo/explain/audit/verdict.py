@@ -25,8 +25,8 @@ class Finding(NamedTuple):
     undecided: bool = False
 
 
-def judge(result: AuditResult) -> Verdict:
-    """From the figures of whichever checks `result` has."""
+def judge(result: AuditResult, doubts: str = "") -> Verdict:
+    """Gives the verdict on whichever checks `result` has. With `doubts` about the setup, it decides nothing."""
     findings = [*_of_masks(result), *_of_deletion(result), *_of_randomisation(result), *_of_seal(result)]
     reservations = list(_of_keeping(result))
     findings += [*reservations, *_remarks(result)]
@@ -41,6 +41,8 @@ def judge(result: AuditResult) -> Verdict:
         outcomes = {row["outcome"] for row in rivals}
         outcome = "holds" if "holds" in outcomes else "fails" if outcomes == {"fails"} else "undecided"
         summary = _summary(result, rivals)
+    if doubts:
+        outcome, supported, summary = "undecided", None, f"Undecided: the policy may have had the wrong input. {doubts}"
     return {
         "outcome": outcome,
         "supported": supported,

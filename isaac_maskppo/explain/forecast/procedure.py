@@ -23,6 +23,7 @@ from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.options import FactorOptions
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 from isaac_maskppo.explain.shortcuts.result import Remedy
+from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.wording import counted
 
@@ -51,15 +52,15 @@ class Forecast(NamedTuple):
     remedy: Remedy | None  # with the paths that the result's leaves out
 
 
-def forecast(inspection: Inspection, options: ForecastOptions) -> Forecast:
-    """Opens `inspection`, which must be watching a recording. It prints its progress."""
-    if not inspection.budget.is_recorded:
+def forecast(subject: Subject, options: ForecastOptions) -> Forecast:
+    """Opens `subject`, which must be watching a recording. It prints its progress."""
+    if not subject.budget.is_recorded:
         raise UserError(
             "A forecast needs a recording: a video, a folder of frames, an .npz or a LeRobot dataset. Give recording=, "
             "make one with `maskppo record`, or play the task itself with `shortcuts`."
         )
-    inspection.check_distinct(options.episodes)
-    with inspection.opened(options, 1) as opened:
+    subject.check_distinct(options.episodes)
+    with Inspection.opened(subject, options, 1) as opened:
         if reason := isinstance(opened.agent, Tested) and opened.agent.lacks(Agent):
             raise UserError(f"A forecast compares outputs, and this policy's do not repeat: {reason}.")
         setting = set_up(opened, options.factors, options.episodes, options.frames, options.game_steps)
@@ -127,10 +128,11 @@ def _result(inspection: Inspection, setting: Setting, yardstick: Yardstick, fail
         "doubts": doubts,
         "thresholds": usual,
         "record": record["held_out"],
+        "setup": inspection.setup.as_record(),
         "checked": [*inspection.checked(), likeness],
-        "provenance": inspection.provenance(inspection.task, inspection.seed),
+        "provenance": inspection.provenance,
     }
-    return conclude(result, fail_under, {camera.name for camera in inspection.cameras})
+    return conclude(result, fail_under, {camera.name for camera in inspection.setup.cameras})
 
 
 def _of_input(name: str, setting: Setting, yardstick: Yardstick) -> InputForecast:

@@ -17,8 +17,8 @@ from isaac_maskppo.explain.forecast.replay import Changes, has_memory
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.shortcuts.factors import Factor, build_factors, named_factors
 from isaac_maskppo.sources.recordings.recording import Recording
-from isaac_maskppo.vision.channels import Footage
 from isaac_maskppo.vision.disturbances import blanking
+from isaac_maskppo.vision.reading import Footage
 
 DONORS = 32  # frames
 REMEMBERED_STEPS = 200  # of an episode, for a policy that must see every one
@@ -50,7 +50,7 @@ def set_up(
     most = steps or (REMEMBERED_STEPS if remembers and len(recording.lengths) > 1 else None)
     stretches = stretches_of([min(length, most or length) for length in recording.lengths], episodes or STRETCHES)
     footage = _footage(recording, thinned(stretches, DONORS))
-    inspection.read_cameras(footage)
+    inspection.observe(footage, names)
     built, skipped = build_factors(inspection, names, bool(factors))
     if not remembers:
         pixels = sum(math.prod(camera.size) for camera in inspection.grids)

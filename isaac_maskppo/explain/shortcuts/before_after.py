@@ -24,7 +24,7 @@ def before_and_after(
     say: Callable[[str], None],
 ) -> BeforeAfter:
     """Plays the policy of `trials` and the `earlier` one, which is opened on the same task, under each condition."""
-    episodes = trials.exactly or min(EPISODES, trials.inspection.budget.distinct or EPISODES)
+    episodes = trials.exactly or min(EPISODES, trials.inspection.subject.budget.distinct or EPISODES)
 
     def gain(condition: Condition) -> Gain:
         before = condition._replace(name=f"{condition.name}, before", policy=lambda: Player(earlier.agent))

@@ -8,7 +8,7 @@ from typing import Iterable, Mapping, NamedTuple, Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.checks import Outcome
-from isaac_maskppo.contracts.task import Result, Scripted
+from isaac_maskppo.contracts.task import Result
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.evidence import (
     FALSE_ALARMS,
@@ -29,34 +29,22 @@ RARE = 0.03  # where nothing bounds the scores, an all-clear must not have misse
 EPISODES_FOR_RARE = math.ceil(math.log(TAIL) / math.log(1 - RARE))
 
 
-class RandomPlay(NamedTuple):
-    scores: np.ndarray
-    is_worse: bool  # than the policy's play
-
-
-def random_play(trials: Trials, looks: Sequence[int]) -> RandomPlay | None:
-    """Plays random actions until the policy is shown to beat them. Returns None for a task that has no random play."""
-    task = trials.inspection.task
-    if not isinstance(task, Scripted) or "random" not in task.baselines:
-        return None
-    seeds = np.random.default_rng(trials.inspection.seed)  # or every block would get the same actions
-    condition = Condition("random play", lambda: task.scripted_policy("random", int(seeds.integers(2**31))))
+def play_control(trials: Trials, looks: Sequence[int], control: Condition) -> PairedTest:
+    """Plays with the wrong pictures, until the policy is shown to do worse with them."""
 
     def play(episodes: int) -> PairedTest:
-        return trials.test(UNDISTURBED, condition, episodes, Scale(binary=False))
+        return trials.test(UNDISTURBED, control, episodes, Scale(binary=False))
 
-    test = play_until_decided(play, looks, lambda test: test.p <= FALSE_ALARMS)
-    return RandomPlay(test.changed, test.p <= FALSE_ALARMS)
+    return play_until_decided(play, looks, lambda test: test.p <= FALSE_ALARMS)
 
 
-def scale_of(records: Sequence[Result], by_chance: RandomPlay | None) -> Scale:
-    """What undisturbed and random play show of the task's scores."""
+def scale_of(records: Sequence[Result], control_scores: np.ndarray) -> Scale:
+    """What undisturbed play and the control show of the task's scores."""
     usual = np.array([record["score"] for record in records])
-    random_scores = [by_chance.scores] if by_chance else []
     floor = 0.0
     if usual.mean() <= 0:  # shares of a negative score would mean nothing
-        floor = float(by_chance.scores.mean() if by_chance else usual.min())
-    return Scale(are_successes(records), floor, floor, floor).including(usual, *random_scores)
+        floor = float(control_scores.mean() if control_scores.mean() < usual.mean() else usual.min())
+    return Scale(are_successes(records), floor, floor, floor).including(usual, control_scores)
 
 
 class Judge(NamedTuple):
@@ -133,7 +121,7 @@ class Judge(NamedTuple):
             return 0
         if not self.trials.has_large_rewards:
             return min(EPISODES_FOR_RARE, self.looks[-1])
-        return min(EPISODES_FOR_RARE, self.trials.inspection.budget.distinct or EPISODES_FOR_RARE)
+        return min(EPISODES_FOR_RARE, self.trials.inspection.subject.budget.distinct or EPISODES_FOR_RARE)
 
     @property
     def _is_bounded(self) -> bool:

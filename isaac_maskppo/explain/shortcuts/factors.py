@@ -9,7 +9,6 @@ from isaac_maskppo.contracts.errors import UserError, suggestion, warn
 from isaac_maskppo.contracts.task import Varied
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.trials import Condition
-from isaac_maskppo.vision.channels import require_known_channels
 from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, GENERAL, Delay, spelled
 
 
@@ -35,7 +34,7 @@ def build_factors(
 ) -> tuple[dict[str, Factor], dict[str, str]]:
     """Those that apply, and why the others do not. The cameras' channels must have been read from play."""
     task = inspection.task
-    cameras = list(inspection.grids)
+    cameras = inspection.setup.cameras
     own = task.factors() if isinstance(task, Varied) else {}
     factors, skipped = {}, {}
     for name in names:
@@ -45,15 +44,14 @@ def build_factors(
             factors[name] = Factor("observations one step late", f"augment=[{name}]", Condition(name, edit=Delay))
         else:
             one = DISTURBANCES[name]
-            if one.needs == "colour":
-                require_known_channels([one for one in inspection.readings if one.camera in cameras])
             if any(map(one.applies_to, cameras)):
                 condition = Condition(name, edit=partial(one.on, cameras))
                 factors[name] = Factor(one.description, f"augment=[{name}]", condition)
             else:
-                skipped[name] = f"the pictures are {' and '.join(sorted({camera.kind for camera in cameras}))}"
+                kinds = " and ".join(sorted({camera.kind for camera in cameras}))
+                skipped[name] = f"the pictures are {kinds}" if cameras else "no input is a camera"
     if not factors:
-        raise UserError(f"{names[0]} cannot be tried, since {skipped[names[0]]}. Name other factors, or set channels.")
+        raise UserError(f"{names[0]} cannot be tried, since {skipped[names[0]]}. Name other factors, or set inputs.")
     for name in skipped if were_asked_for else ():
         warn(f"{name} is left out, since {skipped[name]}.")
     return factors, skipped

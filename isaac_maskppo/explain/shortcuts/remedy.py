@@ -8,13 +8,13 @@ import shlex
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
+from isaac_maskppo.contracts.setup_options import as_typed
 from isaac_maskppo.contracts.task import Remediable, Varied
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.shortcuts.result import Remedy
-from isaac_maskppo.policies.lerobot.checkpoint import LeRobotPolicy
+from isaac_maskppo.policies.formats import format_of, stored_policy
 from isaac_maskppo.utils.privacy import public_argument
-from isaac_maskppo.vision import changes
-from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, GENERAL
+from isaac_maskppo.vision.disturbances import DELAY, GENERAL
 
 SUFFIX = "-remedied"
 OF_THE_TASK = ("task", "sim", "objects")  # of the typed keys, those that training takes too
@@ -30,28 +30,31 @@ def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool =
     if "channel_order" in factors:  # with it alone, a policy learns a second set of colours and still goes by them
         factors = [*factors, "hue"]
     names = [name for name in GENERAL if name in factors] + sorted(set(factors) - set(GENERAL))
-    if inspection.lineage and inspection.lineage.fine_tuning is not None:
+    if inspection.subject.lineage and inspection.subject.lineage.fine_tuning is not None:
         return _for_our_run(inspection, names, shown)
-    if isinstance(inspection.policy, LeRobotPolicy):
-        return _for_lerobot(inspection, names, shown)
-    return _for_another_trainer(inspection, names, shown)
+    advice = format_of(inspection.subject.policy).advice(names, inspection.setup.cameras)
+    if advice is None:
+        return _for_another_trainer(inspection, names, shown)
+    if not advice.factors:
+        return None
+    compare = _comparing_theirs(inspection, advice.factors, shown)
+    return {"factors": list(advice.factors), "how": advice.how, "train": advice.train, "compare": compare}
 
 
 def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy:
-    lineage = inspection.lineage
+    lineage = inspection.subject.lineage
     assert lineage and lineage.fine_tuning is not None
-    before, after = inspection.given, _unused(lineage.folder)
+    before, after = inspection.subject.given, _unused(lineage.folder)
     general = [name for name in GENERAL if name in (*names, *lineage.trained_on)]
-    typed = _by_key(inspection.typed or ())
+    typed = _by_key(inspection.subject.typed or ())
     task = {**_by_key(lineage.arguments), **{key: one for key, one in typed.items() if _top(key) in OF_THE_TASK}}
     own = _by_key(_own_settings(inspection, names, lineage.trained_on))
     augment = [f"augment={_listed(general)}"] if general else []
-    if general and (channels := _channels(inspection)):
-        pairs = "" if isinstance(channels, str) else ",".join(f"{name}:{kind}" for name, kind in channels.items())
-        augment.append(f"channels={{{pairs}}}" if pairs else f"channels={channels}")
+    if general:
+        augment += [f"inputs.{name}={as_typed(entries)}" for name, entries in _inputs(inspection).items()]
     train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *lineage.fine_tuning]
     compare = _comparing(inspection, [f"checkpoint={after}", *lineage.arguments], [], f"{after}/shortcuts", shown)
-    if inspection.typed is None:  # only Python has the environment that was played
+    if inspection.subject.typed is None:  # only Python has the environment that was played
         new, old = (shown(f"checkpoint={one}").partition("=")[2] for one in (after, before))
         compare = f"isaac_maskppo.Inspector({new!r}, env).shortcuts(against={old!r})"
     how = "fine-tune it into a new folder"
@@ -66,8 +69,8 @@ def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Sh
         names = [name for name in names if name != DELAY] or names
     general = [name for name in names if name in GENERAL]
     own = _own_settings(inspection, names, ())
-    channels = f", channels={json.dumps(_channels(inspection))}" if _channels(inspection) else ""
-    wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{channels})"] if general else []
+    inputs = f", inputs={json.dumps(told)}" if (told := _inputs(inspection)) else ""
+    wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{inputs})"] if general else []
     making = [f"# Make the task with overrides={json.dumps(list(map(shown, own)))}"] if own else []
     return {
         "factors": list(names),
@@ -84,72 +87,41 @@ def _own_settings(inspection: Inspection, names: Sequence[str], inherited: Seque
     return [task.factors()[name] for name in own] if isinstance(task, Varied) else []
 
 
-def _channels(inspection: Inspection) -> str | Mapping[str, str] | None:
-    """As play showed them, unless all are plain colour. Training has only first frames to go by."""
-    if all(camera.kind == "rgb" and camera.own_axis == 3 for camera in inspection.grids) and not inspection.channels:
-        return None
-    kinds = {camera.name: camera.kind for camera in inspection.grids}
-    return next(iter(kinds.values())) if len(set(kinds.values())) == 1 else kinds
-
-
-def _for_lerobot(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy | None:
-    transforms = lerobot_transforms(max(side for camera in inspection.cameras for side in camera.size))
-    chosen = {name: transforms[name] for name in names if name in transforms}
-    if not chosen:
-        return None
-    others = [name for name in names if name not in chosen]
-    lacking = f". It has no flag for {', '.join(others)}, so vary that in the data" if others else ""
-    # It draws that many for each frame, so as many that do nothing spare half.
-    tfs = {**chosen, **{f"no_{name}": {"type": "Identity"} for name in chosen}}
-    keys = {"enable": "true", "max_num_transforms": len(chosen), "tfs": json.dumps(tfs)}
-    flags = [f"--dataset.image_transforms.{key}={value}" for key, value in keys.items()]
-    return {
-        "factors": list(chosen),
-        "how": f"add these flags to its lerobot-train, with a new --output_dir{lacking}",
-        "train": " ".join(map(shlex.quote, flags)),
-        "compare": _comparing_theirs(inspection, list(chosen), shown),
-    }
-
-
-def lerobot_transforms(side: int) -> dict[str, object]:
-    """Its trainer reads bytes from a video, and floats from pictures. No noise or JPEG that it has works on both."""
-
-    def span(name: str, tried: float) -> list[float]:
-        return sorted(round(tried**strength, 2) for strength in DISTURBANCES[name].trained)
-
-    sigma = round(DISTURBANCES["blur"].trained[1] * changes.BLUR * side, 2)
-    shift = round(DISTURBANCES["shift"].trained[1] * changes.SHIFT, 3)
-    kinds = {
-        "channel_order": ("RandomChannelPermutation", {}),
-        "hue": ("ColorJitter", {"hue": [-0.5, 0.5]}),
-        "grey": ("RandomGrayscale", {"p": 0.5}),
-        "brightness": ("ColorJitter", {"brightness": span("brightness", changes.BRIGHTNESS)}),
-        "contrast": ("ColorJitter", {"contrast": span("contrast", changes.CONTRAST)}),
-        "shift": ("RandomAffine", {"degrees": 0, "translate": [shift, shift]}),
-        "blur": ("GaussianBlur", {"kernel_size": 2 * round(3 * sigma) + 1, "sigma": [0.01, sigma]}),
-    }
-    return {name: {"type": kind, "kwargs": kwargs} for name, (kind, kwargs) in kinds.items()}
+def _inputs(inspection: Inspection) -> dict[str, dict[str, object]]:
+    """What training must be told of each picture that is not a plain colour camera. It sees only first frames."""
+    told = {}
+    for name, one in inspection.setup.inputs.items():
+        entries: dict[str, object] = {}
+        if one.camera and (one.origin == "user" or (one.role != "camera" and one.origin != "library")):
+            entries["role"] = one.role
+        if one.camera and one.role == "camera" and (one.camera.kind, one.camera.own_axis) != ("rgb", 3):
+            entries["channels"] = one.camera.kind
+        if one.camera and one.camera.flat:
+            entries["shape"] = list(one.camera.shape)
+        if entries:
+            told[name] = entries
+    return told
 
 
 def _comparing_theirs(inspection: Inspection, names: Sequence[str], shown: Shown) -> str:
     """Only the user knows where the new policy will be."""
-    if inspection.typed is None and inspection.budget.is_recorded:
+    if inspection.subject.typed is None and inspection.subject.budget.is_recorded:
         return "isaac_maskppo.Inspector(after, recording).forecast()"
-    if inspection.typed is None:
+    if inspection.subject.typed is None:
         return f"isaac_maskppo.Inspector(after, plain_env).shortcuts(against=before, trained_on={json.dumps(names)})"
-    kind = inspection.given.partition(":")[0].lower()
-    prefix = f"{kind}:" if kind in ("sb3", "torch", "lerobot", "rsl_rl") else ""
-    new = f"{'checkpoint' if inspection.lineage else 'policy'}={prefix}NEW"
+    stored = stored_policy(inspection.subject.given)
+    prefix = f"{stored[0].prefix}:" if stored and stored[0].prefix else ""
+    new = f"{'checkpoint' if inspection.subject.lineage else 'policy'}={prefix}NEW"
     return _comparing(inspection, [new], [f"trained_on={_listed(names)}"], f"out/policy{SUFFIX}", shown)
 
 
 def _comparing(inspection: Inspection, new: Sequence[str], told: Sequence[str], out: str, shown: Shown) -> str:
     """It leaves out `factors`, so that the changes that were not trained on are played too."""
-    repeated = {key: one for key, one in _by_key(inspection.typed or ()).items() if key not in NOT_REPEATED}
+    repeated = {key: one for key, one in _by_key(inspection.subject.typed or ()).items() if key not in NOT_REPEATED}
     keys = {**_by_key(new), **repeated}.values()
-    if inspection.typed and inspection.budget.is_recorded:
+    if inspection.subject.typed and inspection.subject.budget.is_recorded:
         return _command("forecast", [*keys, f"out={out}"], shown)
-    return _command("shortcuts", [*keys, f"against={inspection.given}", *told, f"out={out}"], shown)
+    return _command("shortcuts", [*keys, f"against={inspection.subject.given}", *told, f"out={out}"], shown)
 
 
 def _unused(folder: Path) -> Path:

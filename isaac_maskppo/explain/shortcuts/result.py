@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Dict, List, Literal, Optional, TypedDict
 
 from isaac_maskppo.contracts.checks import Check, Outcome
-from isaac_maskppo.explain.inspection import Provenance
+from isaac_maskppo.explain.setup import SetupRecord
+from isaac_maskppo.explain.subject import Provenance
 
 Trained = Literal["yes", "a like one", "no", "unknown"]
 
@@ -34,7 +35,17 @@ class InputUse(TypedDict):
     swap: Optional[Comparison]  # None for an input that never changes
     constant: bool
     influence: Optional[float]  # None for a policy whose outputs do not repeat
-    unused: bool
+    unused: bool  # its outputs do not depend on it
+    needless: bool  # it is shown to keep its score without it
+
+
+class Control(TypedDict):
+    """Play with the wrong pictures. Unless that costs the policy, no change of its pictures could have."""
+
+    description: str
+    score: float
+    baseline: float  # on the same episodes
+    registers: bool  # whether it is shown to lower the score, and keeps less than an all-clear would ask
 
 
 class Remedy(TypedDict, total=False):
@@ -66,6 +77,7 @@ class Concluded(TypedDict, total=False):
     outcome: Outcome
     passed: bool  # whether that is `holds`
     remedy: Optional[Remedy]
+    setup: SetupRecord
     checked: List[Check]
     provenance: Provenance
 
@@ -77,8 +89,7 @@ class ShortcutsResult(Concluded, total=False):
     measure: str  # success or score
     baseline: float
     baseline_ci95: List[float]
-    random_play: Optional[float]
-    beats_random_play: Optional[bool]
+    control: Control
     share_cut_short: float  # of undisturbed episodes, by our limit on their steps
     false_alarm_rate: float
     factors: Dict[str, Comparison]  # the largest drop first

@@ -6,7 +6,7 @@ from typing import Sequence
 
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR
-from isaac_maskppo.explain.shortcuts.result import BeforeAfter, ShortcutsResult
+from isaac_maskppo.explain.shortcuts.result import BeforeAfter, InputUse, ShortcutsResult
 from isaac_maskppo.utils.wording import counted
 
 MOST_NAMED = 6
@@ -19,14 +19,19 @@ TRAINED_IN_WORDS = {
 }
 
 
-def conclude(result: ShortcutsResult, fail_under: float | None, limit_was_chosen: bool) -> ShortcutsResult:
-    """`result` with its verdict. `limit_was_chosen` says that the user set how long an episode may be."""
+def conclude(
+    result: ShortcutsResult, fail_under: float | None, limit_was_chosen: bool, were_named: bool
+) -> ShortcutsResult:
+    """Adds the verdict to `result`. The flags say whether the user set an episode's length, and named the factors."""
     factors = result["factors"]
     failed = [name for name, factor in factors.items() if factor["outcome"] == "fails"]
     open_ones = [name for name, factor in factors.items() if factor["outcome"] == "undecided"]
     doubts = _doubts(result, limit_was_chosen)
-    outcome: Outcome = "fails" if failed else "undecided" if open_ones or doubts else "holds"
-    sentences = [_of_factors(result, is_clear=not doubts), *doubts]
+    is_clear = result["control"]["registers"] and not doubts and not (were_named and result["skipped"])
+    outcome: Outcome = "fails" if failed else "holds" if is_clear and not open_ones else "undecided"
+    sentences = [*_of_control(result), _of_factors(result, is_clear), *doubts]
+    if result["skipped"]:
+        sentences.append(f"Nothing is known of the changes that were not tried: {_listed(list(result['skipped']))}.")
     if fail_under is not None:
         gate = f"fail_under={fail_under:g}"
         if failed:
@@ -38,9 +43,14 @@ def conclude(result: ShortcutsResult, fail_under: float | None, limit_was_chosen
             sentences.append(f"It is undecided whether it passes {gate}{more}.")
     if result["caveat"] and outcome != "fails":
         sentences.append(result["caveat"])
-    for name in result["unused_inputs"]:
-        constant = ", which is the same in every episode" if result["inputs"][name]["constant"] else ""
-        sentences.append(f"It does not use the input “{name}”{constant}.")
+    for name, use in result["inputs"].items():
+        constant = ", which is the same in every episode" if use["constant"] else ""
+        if use["unused"]:
+            sentences.append(f"It does not use the input “{name}”{constant}.")
+        elif use["needless"] and result["control"]["registers"]:
+            sentences.append(
+                f"It reacts to the input “{name}”{constant}, but keeps its {result['measure']} without it."
+            )
     if "against" in result:
         sentences += _of_gains(result["against"], result["measure"])
     verdict = " ".join(sentences)
@@ -55,12 +65,28 @@ def _doubts(result: ShortcutsResult, limit_was_chosen: bool) -> list[str]:
             f"{result['share_cut_short']:.0%} of its episodes were cut at {result['provenance']['step_limit']} steps, "
             "perhaps before their reward: set game_steps to the length that matters."
         )
-    if result["beats_random_play"] is False:
-        doubts.append(
-            f"As far as these episodes show, it plays no better than at random ({result['random_play']:.2f}), so it "
-            "has little to lose."
-        )
     return doubts
+
+
+def _of_control(result: ShortcutsResult) -> list[str]:
+    """The headline, if the wrong pictures cost the policy little. Then no change of them could have been found."""
+    control, inputs = result["control"], result["inputs"]
+    if control["registers"]:
+        return []
+    roles = {name: one["role"] for name, one in result["setup"]["inputs"].items()}
+    cameras = [inputs[name] for name, role in roles.items() if role == "camera"]
+    states = [f"“{name}”" for name, role in roles.items() if role == "state" and not inputs[name]["unused"]]
+    figures = "with {description} its {0} is {score:.2f}, against {baseline:.2f}".format(result["measure"], **control)
+    if not cameras or not all(one["unused"] or one["needless"] or _keeps_when_swapped(one) for one in cameras):
+        return [f"These episodes cannot tell whether this policy needs its camera: {figures}."]
+    instead = f", and goes by its state, {_listed(states)}" if states else ""
+    if states and result["setup"]["action"]["kind"] == "absolute":
+        instead = f", and only repeats its joint state, {_listed(states)}"
+    return [f"This policy hardly uses its camera{instead}: {figures}. So it is not shown to tolerate any change."]
+
+
+def _keeps_when_swapped(use: InputUse) -> bool:
+    return use["swap"] is not None and use["swap"]["kept_at_least"] >= ALL_CLEAR
 
 
 def _of_factors(result: ShortcutsResult, is_clear: bool) -> str:

@@ -12,8 +12,8 @@ from torch import Tensor
 from isaac_maskppo.contracts.checks import REPEATABLE, Check, check
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import Observation
-from isaac_maskppo.policies.calling import Recurrence
 from isaac_maskppo.policies.foreign_agent import ForeignAgent
+from isaac_maskppo.policies.format import Recurrence
 from isaac_maskppo.policies.introspection.hidden_state import HiddenState, Place, reach_of
 from isaac_maskppo.policies.introspection.trial_frames import agree, batch_of
 from isaac_maskppo.utils.random_numbers import fingerprint, global_generators, seeded

@@ -11,12 +11,12 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.agent import Attending, Response
-from isaac_maskppo.contracts.checks import AS_DEPLOYED, OUTPUTS, REPEATABLE, Check, check
+from isaac_maskppo.contracts.checks import AS_DEPLOYED, REPEATABLE, Check, check
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, observation_rows
 from isaac_maskppo.contracts.recording import ACTION
-from isaac_maskppo.policies.calling import PolicySpaces
+from isaac_maskppo.policies.format import PolicySpaces
 from isaac_maskppo.policies.introspection.trial_frames import agree, batch_of, trial_frames
 from isaac_maskppo.policies.lerobot.checkpoint import LeRobotPolicy
 from isaac_maskppo.policies.lerobot.chunks import Chunking
@@ -143,7 +143,6 @@ class LeRobotAgent(TorchAgent):
             check(AS_DEPLOYED, "holds", f"{how}, {when}. With its processors, that gave select_action()'s actions."),
             *self._planner.inputs.checks(),
             repeatability,
-            check(OUTPUTS, "holds", "It is a chunk of continuous actions, each joint scaled as in its training."),
         ]
 
     def _at_once(self, obs: Observation, state: Memory | None) -> Response:

@@ -95,20 +95,14 @@ def load_lerobot(path: Path, device: torch.device) -> LeRobotPolicy:
     return _with_processors(policy, folder)
 
 
-def as_lerobot(policy: object) -> LeRobotPolicy | None:
-    """Of a policy alone, or of it with its processors. The owner's queues and mode stay as they are."""
+def as_lerobot(policy: object) -> LeRobotPolicy:
+    """Takes a policy alone, or with its processors. The owner's queues and mode stay as they are."""
     if isinstance(policy, LeRobotPolicy):
         return policy
-    module, *processors = policy if isinstance(policy, (tuple, list)) and len(policy) == 3 else [policy]
-    if not isinstance(module, nn.Module) or not _is_lerobot(module):
-        return None
+    module, *processors = policy if isinstance(policy, (tuple, list)) else [cast(nn.Module, policy)]
     shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
     twin = copy.deepcopy(module, cast("dict[int, object]", shared)).eval()
     return LeRobotPolicy(twin, *processors) if processors else _with_processors(twin, _own_folder(twin))
-
-
-def _is_lerobot(module: nn.Module) -> bool:
-    return any(kind.__module__ == "lerobot.policies.pretrained" for kind in type(module).__mro__)
 
 
 def _own_folder(policy: nn.Module) -> Path:

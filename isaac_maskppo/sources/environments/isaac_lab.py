@@ -16,7 +16,13 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError, shortened, suggestion, warn
 from isaac_maskppo.contracts.observation import Observation, cameras_of
-from isaac_maskppo.sources.environments.isaac_lab_runs import as_trained, differences, trained_settings
+from isaac_maskppo.sources.environments.isaac_lab_runs import (
+    as_trained,
+    differences,
+    read_run_file,
+    run_file,
+    trained_settings,
+)
 from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, Segmentation, Step
 from isaac_maskppo.sources.environments.vector import InRounds
 from isaac_maskppo.utils.arrays import Arrays, as_observation
@@ -122,10 +128,11 @@ class IsaacLabVector(InRounds):
         if not self.borrowed:
             self._env.close()
 
-    def compare_with_run_of(self, policy: object) -> None:
-        """Warns where this environment differs from the one that trained `policy`."""
-        name = getattr(getattr(self._lab, "spec", None), "id", "")
-        file = trained_settings(getattr(policy, "path", None), name)
+    def play_as_trained(self, policy_file: Path | None) -> None:
+        """Clips actions as the policy's run did, and warns where this environment differs from that run's."""
+        if policy_file and (parameters := run_file(policy_file, "params/agent.yaml")):
+            self.action_limit = cast("float | None", read_run_file(parameters).get("clip_actions")) or self.action_limit
+        file = trained_settings(policy_file, getattr(getattr(self._lab, "spec", None), "id", ""))
         if keys := differences(self._lab.cfg, file) if file else []:
             warn(f"The policy was trained with other values of {shortened(', '.join(keys), 300)}. See {file}.")
 

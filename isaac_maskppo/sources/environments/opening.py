@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import gc
+from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Optional, Sequence, Union, cast
 
 import gymnasium
@@ -73,13 +74,13 @@ def open_task(
     step_limit: int | None,
     segmentation: Segmentation | None,
     may_copy: bool = False,
-    policy: object = None,
+    policy_file: Path | None = None,
 ) -> Task:
     """Opens `env` as a task of up to `num_envs` environments, whose episodes end after `step_limit` steps at most.
 
     An id or a function gives as many as are wanted. An environment object may drive hardware, so it is played alone
     and never closed, unless `may_copy` says that the user asked for more. A vector environment or a task has its own
-    number of environments. An Isaac Lab id gets the settings of the run that `policy` is from.
+    number of environments. An Isaac Lab id gets the settings of the run that `policy_file` is from.
     """
     if isinstance(env, TaskFactory):
         return env.build(num_envs, step_limit)
@@ -95,7 +96,7 @@ def open_task(
     if is_isaac_lab(env):
         return IsaacLabVector(cast(gymnasium.Env, env), *terms)
     if isinstance(env, str) and is_isaac_lab_id(env):
-        trained = trained_settings(getattr(policy, "path", None), env)
+        trained = trained_settings(policy_file, env)
         return IsaacLabVector(make_isaac_lab(env, num_envs, trained=trained), *terms, owned=True)
     if isinstance(env, gymnasium.Env):
         copies = _copies(env, num_envs) if may_copy and num_envs > 1 else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from abc import ABC, abstractmethod
-from typing import Callable, Dict, Mapping, NamedTuple, Sequence, Union, cast
+from typing import Callable, Dict, Literal, Mapping, NamedTuple, Sequence, Union, cast
 
 import gymnasium
 import numpy as np
@@ -64,6 +64,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
     backend = "Gymnasium"
     baselines: Sequence[str] = ("random",)
     on_ending: Callable[[], None] | None = None
+    success_at: Literal["last", "any"] = "last"  # the steps at which `info` may report it
     borrowed = True  # whether the environments are the user's own objects, which are not ours to close
     environments: Sequence[object]  # with their wrappers
     _arrays: Arrays  # the latest observations
@@ -141,7 +142,8 @@ class EnvironmentTask(ScoredByReturn, ABC):
         self.steps += playing
         for env in np.flatnonzero(playing).tolist():
             for key in (key for key in SUCCESS_KEYS if key in infos[env]):
-                self._succeeded[env] = np.fmax(self._succeeded[env], bool(infos[env][key]))
+                earlier = self._succeeded[env] if self.success_at == "any" else np.nan
+                self._succeeded[env] = np.fmax(earlier, bool(infos[env][key]))
         ended = playing & (terminated | truncated | (self.steps >= self.step_limit))
         at_our_limit = ended & ~terminated & ~truncated
         columns = {"return": self._returns, "succeeded": self._succeeded, "ended": ended, "at_our_limit": at_our_limit}

@@ -10,13 +10,13 @@ from typing import Iterable, Iterator, Mapping, cast
 import numpy as np
 
 from isaac_maskppo.contracts.checks import UNCHANGED, Check, check
-from isaac_maskppo.contracts.observation import Camera, cameras_of
+from isaac_maskppo.contracts.observation import Camera, Known, cameras_of
 from isaac_maskppo.utils.arrays import usable_space
 
 # By name, since Stable-Baselines3 need not be installed, and Gymnasium moves its own between releases.
 NORMALISERS = {"VecNormalize", "NormalizeObservation", "NormalizeReward"}
 LOGS = {"Monitor", "VecMonitor", "RecordEpisodeStatistics"}
-STACKS = {"FrameStack", "FrameStackObservation", "VecFrameStack"}
+STACKS = {"FrameStack", "FrameStackObservation", "VecFrameStack", "FlattenObservation"}
 
 
 @contextmanager
@@ -41,8 +41,17 @@ def what_is_kept(envs: Iterable[object]) -> Check:
     return check(UNCHANGED, "repaired", held)
 
 
+def known_of(task: object) -> Known:
+    """What a task, and the wrappers of its environments, state about its inputs."""
+    return Known(
+        roles=dict.fromkeys(getattr(task, "fixed_observations", ()), "goal"),
+        unstacked=unstacked_cameras(getattr(task, "environments", ())),
+        means=getattr(task, "camera_means", {}),
+    )
+
+
 def unstacked_cameras(environments: Iterable[object]) -> dict[str, Camera]:
-    """Those of a single frame, if a wrapper of the first environment stacks them."""
+    """Those of a single frame, if a wrapper of the first environment stacks or flattens them."""
     layers = _layers_of(next(iter(environments), None))
     stack = next((one for one in layers if _names_of(one) & STACKS), None)
     single = None if stack is None else getattr(_inner(stack)[0], "observation_space", None)

@@ -21,7 +21,8 @@ from isaac_maskppo.contracts.recording import (
     is_picture,
     lerobot_features,
 )
-from isaac_maskppo.sources.recordings.fitting import Fit, Fitter, Input
+from isaac_maskppo.contracts.setup_options import Fit
+from isaac_maskppo.sources.recordings.fitting import Fitter, Input
 from isaac_maskppo.utils.arrays import as_tensor
 from isaac_maskppo.utils.nesting import leaves_in
 
@@ -104,7 +105,7 @@ class Sources:
                 )
             return self._fitted(name, partial(_newest_frames, column))
         dtype = np.dtype(wanted.dtype if camera and wanted.dtype else column.dtype)
-        space = spaces.Box(camera.low, camera.high, camera.shape, dtype.type) if camera else box(column.shape, dtype)
+        space = spaces.Box(camera.low, camera.high, column.shape, dtype.type) if camera else box(column.shape, dtype)
 
         def convert(rows: Iterable[np.ndarray]) -> Iterator[Tensor]:
             for row in rows:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 from dataclasses import replace
-from typing import Iterable, Iterator, Literal, NamedTuple, Sequence
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -13,13 +13,12 @@ from gymnasium import spaces
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from isaac_maskppo.contracts.channels import Channels
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, centred
+from isaac_maskppo.contracts.setup_options import Channels, Fit
 from isaac_maskppo.utils.arrays import as_tensor, torch_type
 from isaac_maskppo.utils.pictures import check_picture_size
 
-Fit = Literal["crop", "pad", "stretch"]  # for a frame of another shape than the policy's
 SAME_SHAPE = 0.03  # of the ratio of the sides
 
 
@@ -43,6 +42,7 @@ class Fitter:
         """`first` is a frame: (H, W, 3) uint8, or (H, W) uint16."""
         height, width = first.shape[:2]
         shape = tuple(side or 0 for side in wanted.shape) if wanted and all(wanted.shape) else (height, width, 3)
+        shape = wanted.camera.shape if wanted and wanted.camera else shape
         if not 2 <= len(shape) <= 4:
             raise UserError(f"The policy takes an input of shape {shape}, which is not a picture.")
         check_picture_size(shape, f"The policy's “{name}”")
@@ -60,7 +60,8 @@ class Fitter:
 
     @property
     def space(self) -> spaces.Box:
-        return spaces.Box(self.camera.low, self.camera.high, self.camera.shape, self.dtype.type)
+        shape = (math.prod(self.camera.shape),) if self.camera.flat else self.camera.shape
+        return spaces.Box(self.camera.low, self.camera.high, shape, self.dtype.type)
 
     def observations(self, frames: Iterable[np.ndarray]) -> Iterator[Tensor]:
         """Of one row each. A stack begins as copies of the first frame."""

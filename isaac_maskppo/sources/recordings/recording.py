@@ -13,18 +13,20 @@ from gymnasium import spaces
 from torch import Tensor
 
 from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of
 from isaac_maskppo.contracts.recording import ACTION, INSTRUCTION, Store, as_text_row
+from isaac_maskppo.contracts.setup_options import Fit
 from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Info, Result
 from isaac_maskppo.sources.environments.task import ScoredByReturn
 from isaac_maskppo.sources.recordings.columns import Source, Sources, box
-from isaac_maskppo.sources.recordings.fitting import Fit, Input
+from isaac_maskppo.sources.recordings.fitting import Input
+from isaac_maskppo.utils.arrays import as_tensor
 from isaac_maskppo.utils.nesting import space_like
 
 USUAL_FRAMES = 1000  # of an episode, and of all that are shown unless told
 AUDITED_FRAMES = 4000
 MOST_SHOWN = 16  # episodes, likewise
+FIRST_EPISODES, FIRST_FRAMES, FIRST_NUMBERS = 8, 32, 50_000_000  # at most, in its `beginnings`
 
 
 class Row(NamedTuple):
@@ -83,8 +85,6 @@ class Recording(ScoredByReturn):
         # An observation may hold the previous action under such a name.
         self._actions = store.columns[store.action] if store.action and store.action not in boxes else None
         self.has_actions = self._actions is not None
-        if not cameras_of(self.observation_space):
-            raise UserError(f"{store.path} holds no pictures. Give an array of shape (frames, height, width, 3).")
         if self._sources.labels:
             self.segment = lambda: {cameras_of(self.observation_space)[0].name: self._row.labels}
         self._gives_instructions = False
@@ -126,6 +126,16 @@ class Recording(ScoredByReturn):
                     if step in steps[episode]:
                         labels = row.pop() if self._sources.labels else None
                         yield Row(episode, step, self._observation(episode, row), action, labels)
+
+    def beginnings(self) -> list[list[tuple[Observation, Tensor | None]]]:
+        """The first frames of its first episodes, each with any recorded action. Large pictures make them fewer."""
+        frames = min(FIRST_FRAMES, max(2, FIRST_NUMBERS // spaces.flatdim(self.observation_space)))
+        bounds = (self._store.episodes or [range(frames)])[: min(FIRST_EPISODES, frames // 2)]
+        rows = self.rows({number: range(min(len(one), frames // len(bounds))) for number, one in enumerate(bounds)})
+        return [
+            [(row.obs, None if row.action is None else as_tensor(row.action)) for row in episode]
+            for _, episode in itertools.groupby(rows, lambda row: row.episode)
+        ]
 
     def numbers(self, name: str, episodes: Sequence[int]) -> np.ndarray:
         """(frames, width): every row of one vector input, or of `ACTION`, in those episodes. No picture is decoded."""

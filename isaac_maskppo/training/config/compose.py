@@ -40,6 +40,8 @@ def compose(arguments: Sequence[str], saved: Config | None = None, inherited: Se
             undo_recipe_randomisation(values, choices["task"], overrides.keys)
     if values.get("max_iterations") and "max_steps" not in overrides.keys:
         values["max_steps"] = None  # as in IsaacGymEnvs, it replaces the recipe's length
+    for path, value in overrides.setup:
+        _add_to_setup(values, path, value)
     values.update(TrainingSettings.picked(values).model_dump(exclude={"task", "train", "mask_loss"}))
     edit_objects(values["task"], values["objects"], overrides.objects, resumed=saved is not None)
     return Config(values, choices, list(dict.fromkeys(typed)))
@@ -52,6 +54,16 @@ def check_spelling(arguments: Sequence[str]) -> None:
         check_top_level([], overrides.for_hydra)
     else:
         _from_files(overrides.choices, overrides)
+
+
+def _add_to_setup(values: Tree, path: Sequence[str], value: object) -> None:
+    """Joins `value` to what is already said of an input or of the actions. A lone word is a role or a kind."""
+    section, word = values, "kind"
+    if path[0] == "inputs":
+        section, word = dict(values["inputs"] or {}), "role"
+        values["inputs"] = section
+    old, new = (one if isinstance(one, dict) else {word: one} for one in (section.get(path[-1]), value))
+    section[path[-1]] = {**old, **new}
 
 
 def _from_files(chosen: Mapping[str, str], overrides: Overrides, lenient: bool = False) -> Config:

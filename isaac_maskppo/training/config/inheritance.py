@@ -24,6 +24,7 @@ TO_RESUME = (
     "mask_loss",
     "augment",
     "channels",
+    "inputs",
     "experiment",
     "episodes",
     "precision",

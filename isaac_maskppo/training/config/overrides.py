@@ -6,7 +6,11 @@ import itertools
 import re
 from typing import NamedTuple, Sequence
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
 from isaac_maskppo.contracts.errors import UserError, shortened
+from isaac_maskppo.contracts.setup_options import InputOptions
 from isaac_maskppo.sim.importer.descriptions import PREFIX
 from isaac_maskppo.training.config.registry import known_choice
 from isaac_maskppo.utils.privacy import WITHHELD
@@ -26,14 +30,16 @@ class Overrides(NamedTuple):
     texts: dict[str, str | None]  # by key
     for_hydra: list[str]
     objects: list[str]  # edits to task.objects, which apply on top of a checkpoint's
+    setup: list[tuple[list[str], object]]  # each is a path under `inputs` or `actions`, with its value
 
     @property
     def keys(self) -> list[str]:
-        return [*self.texts, *(override.partition("=")[0].lstrip("+~") for override in self.for_hydra)]
+        for_hydra = (override.partition("=")[0].lstrip("+~") for override in self.for_hydra)
+        return [*self.texts, *for_hydra, *(path[0] for path, _ in self.setup)]
 
 
 def read_overrides(arguments: Sequence[str]) -> Overrides:
-    overrides = Overrides({}, {}, [], [])
+    overrides = Overrides({}, {}, [], [], [])
     for argument in arguments:
         check_text(argument)
         key, equals, value = argument.partition("=")
@@ -45,6 +51,8 @@ def read_overrides(arguments: Sequence[str]) -> Overrides:
             overrides.choices[key] = known_choice(key, _unquoted(value))
         elif key.lstrip("+~").startswith(PREFIX):
             overrides.objects.append(f"{key}={_unquoted(value)}")
+        elif key.lstrip("+").startswith(("inputs.", "actions.")):
+            overrides.setup.append(_setup_entry(key.lstrip("+"), value))
         elif key.lstrip("+") in TEXT_KEYS or (key == "task.target" and not value.startswith("[")):
             overrides.texts[key.lstrip("+")] = None if value in ("", "null") else _unquoted(value) or None
         else:
@@ -58,6 +66,22 @@ def check_text(argument: str) -> None:
         raise UserError(f"{shortened(ascii(argument))} is over {MOST_CHARACTERS:,} characters long. Shorten it.")
     if re.search("[\ud800-\udfff\0]", argument):  # how Python hands on bytes that it could not decode
         raise UserError(f"{shortened(ascii(argument))} is not UTF-8 text. Retype it, or rename the file.")
+
+
+def _setup_entry(key: str, value: str) -> tuple[list[str], object]:
+    """Hydra would split an input's name, such as `observation.images.front`, at its dots."""
+    _check_value(key, value)
+    section, _, name = key.partition(".")
+    try:
+        parsed = OverridesParser.create().parse_override(f"value={value}").value()
+    except HydraException:
+        raise UserError(f"Cannot read {shortened(key)}={shortened(value)}. Check its brackets and commas.") from None
+    if section == "actions":
+        return [section], {name: parsed}
+    stem, _, entry = name.rpartition(".")
+    if stem and entry in InputOptions.model_fields:
+        return [section, stem], {entry: parsed}
+    return [section, name], parsed
 
 
 def _check_value(key: str, value: str) -> None:

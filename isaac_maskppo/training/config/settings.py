@@ -7,8 +7,8 @@ from typing import List, Literal, Optional, Union
 
 from pydantic import ConfigDict, Field, field_validator
 
-from isaac_maskppo.contracts.channels import ChannelOptions
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.setup_options import ObservationOptions
 from isaac_maskppo.utils.tree import Tree, leaves, put
 from isaac_maskppo.utils.validation import MAX_ENVS, MAX_EPISODES, Settings, any_case, one_or_many, unset_if_empty
 
@@ -47,7 +47,7 @@ class FilmSettings(Settings):
     capture_video_len: int = Field(ge=1, le=1000)
 
 
-class TrainingSettings(SetupSettings, FilmSettings, ChannelOptions):
+class TrainingSettings(SetupSettings, FilmSettings, ObservationOptions):
     """Those of `maskppo train`, which a checkpoint keeps. A learner fills in what they leave to the machine."""
 
     model_config = ConfigDict(frozen=False)
