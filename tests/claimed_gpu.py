@@ -84,6 +84,19 @@ class Operators(TorchDispatchMode):
         return result
 
 
+class Moved(torch.autograd.Function):
+    """A copy on the other device, whose gradient goes back to the first."""
+
+    @staticmethod
+    def forward(context, tensor, on_gpu):
+        context.on_gpu = on_gpu
+        return placed(tensor.clone(), on_gpu)
+
+    @staticmethod
+    def backward(context, gradient):
+        return placed(gradient.clone(), not context.on_gpu), None
+
+
 class Functions(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
@@ -106,7 +119,7 @@ class Functions(TorchFunctionMode):
         elif name == "to":
             args = args[0], args[1].dtype if isinstance(args[1], torch.Tensor) else CPU, *args[2:]
         result, on_gpu = function(*args, **kwargs), device is not None and device.type == "cuda"
-        return result if is_claimed(result) == on_gpu else placed(result.clone(), on_gpu)
+        return result if is_claimed(result) == on_gpu else Moved.apply(result, on_gpu)
 
 
 @contextlib.contextmanager

@@ -205,9 +205,9 @@ def invert(mask: Tensor) -> Tensor:
     return 1 - mask
 
 
-def blank_for(agent: Agent, images: Tensor) -> Tensor:
-    """Where integrated gradients start, for (N, C, H, W): at zero, or the mean colour if black is no zero to it."""
-    return images.mean((2, 3), keepdim=True).expand_as(images) if getattr(agent, "centres", False) else 0 * images
+def mean_colour(images: Tensor) -> Tensor:
+    """Blanks pictures (N, C, H, W). Black would not do: it leaves a black object as it was."""
+    return images.mean((2, 3), keepdim=True).expand_as(images)
 
 
 def has_ability(agent: Agent, ability: type) -> bool:

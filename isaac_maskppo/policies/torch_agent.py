@@ -28,7 +28,7 @@ from isaac_maskppo.policies.introspection.gradients import Pass, Route, adds_up,
 from isaac_maskppo.policies.introspection.layers import Site, find_site
 from isaac_maskppo.policies.introspection.tracing import Trace, slope
 from isaac_maskppo.policies.outputs import OutputReader
-from isaac_maskppo.utils.scrambling import WEIGHTED, scramble
+from isaac_maskppo.utils.scrambling import scramble, weight_of
 
 
 class Caller:
@@ -60,12 +60,14 @@ class Anatomy:
 
     @functools.cached_property
     def route(self) -> Route | str:
-        return find_route(self._agent, self._frames, self._cameras, self.in_use)
+        scripted = any(isinstance(one, torch.jit.ScriptModule) for one in self._agent.module.modules())
+        return find_route(self._agent, self._frames, self._cameras, self.in_use, scripted)
 
     @functools.cached_property
     def adds_up(self) -> bool:
         assert isinstance(self.route, Route)
-        return adds_up(self._agent, self.route, self._frames[0])
+        # The real frame may be flat, and so its own blank. The last is that frame with a light block.
+        return adds_up(self._agent, self.route, self._frames[-1])
 
     @functools.cached_property
     @torch.enable_grad()
@@ -88,11 +90,13 @@ class Anatomy:
     def path(self) -> list[str]:
         """The names of the layers between the pictures and the action, in the order that they run."""
         run = self._open_pass()
-        modules = self._agent.module.named_modules()
-        names = {id(vars(one)["_parameters"].get("weight")): name for name, one in modules if isinstance(one, WEIGHTED)}
-        weighted = [one for one in run.trace.operations if one.weight is not None and id(one.weight) in names]
-        slopes = slope(run.response.scores, [one.output for one in weighted])
-        return list(dict.fromkeys(names[id(one.weight)] for one, found in zip(weighted, slopes) if found is not None))
+        weights = {name: weight_of(layer) for name, layer in self._agent.module.named_modules()}
+        names = {weight.data_ptr(): name for name, weight in weights.items() if weight is not None}
+        ran = [(names.get(one.weight.data_ptr()), one.output) for one in run.trace.operations if one.weight is not None]
+        slopes = slope(run.response.scores, [output for _, output in ran])
+        return list(
+            dict.fromkeys(name for (name, _), found in zip(ran, slopes) if name is not None and found is not None)
+        )
 
     def _site(self, run: Pass, output: Tensor, camera: Camera) -> Site | None:
         site = find_site(run, output, camera)
@@ -157,10 +161,11 @@ class TorchAgent(ForeignAgent):
         return [_stacked([one for one in layers if one]) for layers in zip(*by_row)]
 
     def scrambled(self, seed: int) -> Iterator[tuple[str, Agent]]:
-        layers = {name: self.module.get_submodule(name) for name in self.anatomy.path}
+        modules = dict(self.module.named_modules())  # TorchScript has no get_submodule
+        layers = {name: modules[name] for name in self.anatomy.path}
         copies = {name: copy.deepcopy(layer) for name, layer in layers.items()}
         twin = copy.copy(self)
-        weights = {layer: copies[name].get_parameter("weight") for name, layer in layers.items()}
+        weights = {layer: copies[name].weight for name, layer in layers.items()}
         twin.call = functools.partial(_call, self.module, self._caller, weights)
         for name in scramble(copies.items(), seed):
             yield name, twin

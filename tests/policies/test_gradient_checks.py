@@ -1,5 +1,7 @@
 """Where gradients or cells cannot be right, their methods are left out, and the result says why."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -45,10 +47,58 @@ def test_gradients_that_miss_a_way_from_the_picture_are_not_used(prepare, reason
         Inspector(Detector(prepare), Signal).maps(bright(True)[None], ["gradcam"])
 
 
+def stretched(obs):
+    """To full contrast, however faint the picture is."""
+    images = unit(obs) - unit(obs).amin((1, 2, 3), True)
+    return images / (images.amax((1, 2, 3), True) + 1e-7)
+
+
 def test_integrated_gradients_that_miss_a_sharp_step_on_their_way_are_left_out():
-    policy = Detector(lambda obs: unit(obs) / (unit(obs).amax((1, 2, 3), True) + 1e-7))
+    policy = Detector(stretched)
     result = explained(policy, Signal)
     assert "do not add up" in result["skipped"]["integrated_gradients"] and "do not add up" in str(result["checked"])
+
+
+@pytest.mark.parametrize(("shade", "ground"), [(0, 255), (255, 0), (128, 0)])
+def test_integrated_gradients_find_an_object_of_any_shade(shade, ground):
+    def draw(on):
+        return np.where(bright(on) > 100, shade, ground).astype(np.uint8)
+
+    policy = Detector(lambda obs: (unit(obs) - ground / 255).abs())
+    maps = Inspector(policy, Signal(draw)).maps(one_row(draw(True)), "integrated_gradients")
+    assert lies_on(maps["integrated_gradients"]["image"][0])
+
+
+class Encoded(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        layers = torch.nn.Conv2d(3, 4, 4, 2), torch.nn.ELU(), torch.nn.Conv2d(4, 4, 3, 2), torch.nn.ReLU(inplace=True)
+        self.encoder = torch.nn.Sequential(*layers, torch.nn.Flatten())
+        self.head = torch.nn.Linear(324, 2)
+
+    def forward(self, obs):
+        return self.head(self.encoder(obs.permute(0, 3, 1, 2) / 255))
+
+
+@pytest.mark.parametrize("form", ["a scripted encoder", "scripted", "traced"])
+def test_torchscript_gets_the_maps_and_the_randomisation_of_the_module_that_it_came_from(form):
+    torch.manual_seed(0)
+    plain, batch = Encoded(), one_row(bright(True))
+    scripted = copy.deepcopy(plain)
+    if form == "a scripted encoder":
+        scripted.encoder = torch.jit.script(scripted.encoder)
+    else:
+        scripted = torch.jit.script(scripted) if form == "scripted" else torch.jit.trace(scripted, torch.tensor(batch))
+    methods = ["gradcam", "gradient_x_activation"]
+    inspectors = [Inspector(policy, Signal) for policy in (plain, scripted)]
+    expected, found = (one.maps(batch, methods) for one in inspectors)
+    for method in methods:
+        slack = 0.1 * expected[method]["image"].max()  # the cells' places are measured, through shut gates in a script
+        np.testing.assert_allclose(found[method]["image"], expected[method]["image"], atol=slack)
+    assert expected["gradient_x_activation"]["image"].any()
+    audits = [one.audit(methods=methods[1:], checks="randomisation", episodes=2)["randomisation"] for one in inspectors]
+    expected, found = ({layer["layer"]: layer["mean"] for layer in one["gradient_x_activation"]} for one in audits)
+    assert list(found) == ["head", "encoder.2", "encoder.0"] and found == pytest.approx(expected, abs=0.1)
 
 
 def scaled_if_bytes(obs):

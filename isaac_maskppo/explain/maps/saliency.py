@@ -7,7 +7,7 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import PATH_STEPS, Attending, Differentiable, Layered, Maps, blank_for
+from isaac_maskppo.contracts.agent import PATH_STEPS, Attending, Differentiable, Layered, Maps, mean_colour
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import count_of
@@ -39,7 +39,7 @@ def occlusion(probe: Probe) -> Maps:
     def boxes(centres: Tensor, size: int, reach: float) -> Tensor:
         return ((torch.arange(size) - centres[:, None]).abs() < reach).float()
 
-    return _perturbed(probe, lambda image, stride: image.mean((2, 3), keepdim=True), boxes)
+    return _perturbed(probe, lambda image, stride: mean_colour(image), boxes)
 
 
 def gradcam(probe: Probe) -> Maps:
@@ -52,7 +52,7 @@ def gradient_x_activation(probe: Probe) -> Maps:
 
 
 def integrated_gradients(probe: Probe) -> Maps:
-    """From a blank picture. The size of the attributions, summed over channels."""
+    """Integrates from the picture's mean colour, and sums the size of the attributions over channels."""
     from captum.attr import IntegratedGradients
 
     agent, camera = probe.agent, probe.camera
@@ -72,8 +72,7 @@ def integrated_gradients(probe: Probe) -> Maps:
             range(1 if probe.policy_only else len(plain.explained())),
         )
         found = (
-            attribute(floats.image, blank_for(agent, floats.image), target=target, n_steps=PATH_STEPS)
-            for target in targets
+            attribute(floats.image, mean_colour(floats.image), target=target, n_steps=PATH_STEPS) for target in targets
         )
         return [attribution.detach()[0].abs().sum(0).float() for attribution in found]
 

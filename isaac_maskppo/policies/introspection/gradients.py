@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from contextlib import nullcontext
 from typing import NamedTuple, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import PATH_STEPS, Response, blank_for
+from isaac_maskppo.contracts.agent import PATH_STEPS, Response, mean_colour
 from isaac_maskppo.contracts.errors import NotFinite
 from isaac_maskppo.contracts.observation import Camera, Memory, Observation, named, replaced
 from isaac_maskppo.policies.foreign_agent import ForeignAgent
@@ -31,6 +32,7 @@ class Route(NamedTuple):
     cameras: Sequence[Camera]
     to_unit: bool  # whether whole numbers are given from 0 to 1, to a module that scales only those itself
     forcing: bool  # as in `Trace`
+    scripted: bool  # whether any of the module is TorchScript
 
     def as_floats(self, obs: Observation) -> Observation:
         pictures = {camera.name: named(obs)[camera.name] for camera in self.cameras}
@@ -43,7 +45,8 @@ class Route(NamedTuple):
         floats = self.as_floats(obs)
         pictures = {camera.name: named(floats)[camera.name].detach().requires_grad_() for camera in self.cameras}
         trace = Trace(self.forcing, opening)
-        with trace, torch.backends.cudnn.flags(enabled=False):  # its recurrent layers have no gradient in evaluation
+        scripts = trace.through_scripts() if self.scripted else nullcontext()
+        with scripts, trace, torch.backends.cudnn.flags(enabled=False):  # its RNNs have no gradient in evaluation
             response = agent.answer(replaced(floats, pictures), state)
         return Pass(response, pictures, trace)
 
@@ -58,14 +61,14 @@ def cameras_in_use(agent: ForeignAgent, frames: Sequence[Observation], cameras: 
 
 
 def find_route(
-    agent: ForeignAgent, frames: Sequence[Observation], cameras: Sequence[Camera], in_use: Sequence[str]
+    agent: ForeignAgent, frames: Sequence[Observation], cameras: Sequence[Camera], in_use: Sequence[str], scripted: bool
 ) -> Route | str:
     """Or else why there is none."""
     batch = batch_of(frames)
     plain = agent.respond(batch, None).scores
     reason = "this policy's output changes, or it fails, when its pictures are given as floats"
     for to_unit, forcing in itertools.product((False, True), (True, False)):
-        route = Route(cameras, to_unit, forcing)
+        route = Route(cameras, to_unit, forcing, scripted)
         try:
             run = route.traced(agent, batch, None)
             if not agree(plain, run.response.scores.detach(), 1e-2):
@@ -85,24 +88,24 @@ def adds_up(agent: ForeignAgent, route: Route, frame: Observation) -> bool:
     floats = route.as_floats(frame)
     pictures = {camera.name: named(floats)[camera.name].nan_to_num(0.0, 0.0, 0.0) for camera in route.cameras}
     blanks = {
-        one.name: one.laid_out(blank_for(agent, one.read(pictures)), pictures[one.name].dtype) for one in route.cameras
+        one.name: one.laid_out(mean_colour(one.read(pictures)), pictures[one.name].dtype) for one in route.cameras
     }
     ways = {name: picture - blanks[name] for name, picture in pictures.items()}
 
-    def dimmed(share: float) -> Observation:
+    def faded(share: float) -> Observation:
         return replaced(floats, {name: blanks[name] + share * way for name, way in ways.items()})
 
     total = 0.0
     try:
-        whole, dark = (agent.respond(dimmed(share), None) for share in (1, 0))
+        whole, blank = (agent.respond(faded(share), None) for share in (1, 0))
         for node, weight in zip(*np.polynomial.legendre.leggauss(PATH_STEPS)):  # from -1 to 1, as Captum's
-            run = route.traced(agent, dimmed(float(node + 1) / 2), None)
+            run = route.traced(agent, faded(float(node + 1) / 2), None)
             gradients = slope(run.response._replace(direction=whole.direction).commitment(), [*run.pictures.values()])
             parts = [(part * one).sum() for part, one in zip(ways.values(), gradients) if one is not None]
             total += weight / 2 * float(sum(parts))
     except NotFinite:
         return False
-    change = float(whole.commitment() - dark._replace(direction=whole.direction).commitment())
+    change = float(whole.commitment() - blank._replace(direction=whole.direction).commitment())
     return abs(total - change) <= MOST_INCOMPLETE * max(abs(change), float(whole.commitment().abs()))
 
 

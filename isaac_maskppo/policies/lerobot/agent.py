@@ -67,8 +67,6 @@ class Planner(Caller):
 class LeRobotAgent(TorchAgent):
     """A copy `with_seed` plans at every step, which is how variants of a frame are compared."""
 
-    centres = True  # its preprocessor takes a mean colour from each picture
-
     def __init__(self, policy: LeRobotPolicy, given: PolicySpaces) -> None:
         self._planner = Planner(given, policy)
         super().__init__(policy.policy, self._planner)
