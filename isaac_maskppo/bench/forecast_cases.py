@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Mapping
 
 import numpy as np
-import torch
 from scipy.special import softmax
 
 from isaac_maskppo.bench.forecast_subjects import SUBJECTS
@@ -106,9 +105,8 @@ def _rounded(found: Shift) -> Shift:
 def _pixels_moved(inspection: Inspection, setting: Setting, factor: str) -> float:
     assert isinstance(inspection.task, Recording)
     edit, moves = setting.changes[factor](), []
-    assert edit is not None
     for row in inspection.task.rows({one.episode: range(one.steps[-1] + 1) for one in setting.stretches[:4]}):
-        changed = edit(row.obs, torch.tensor([row.step]))
+        changed = edit(row, row.step)
         moves += [np.abs(one.shown(changed, 0) / 255 - one.shown(row.obs, 0) / 255).mean() for one in inspection.grids]
     return float(np.mean(moves))
 

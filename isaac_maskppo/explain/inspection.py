@@ -28,12 +28,13 @@ from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.setup import Outputs, Setup, Success, read_action
 from isaac_maskppo.explain.subject import Played, Provenance, Subject
 from isaac_maskppo.policies.foreign_agent import ForeignAgent, Part
-from isaac_maskppo.policies.format import PolicySpaces, Recurrence, inputs_in
+from isaac_maskppo.policies.format import PolicySpaces, Recurrence
 from isaac_maskppo.policies.formats import adapt, format_of
 from isaac_maskppo.policies.outputs import OutputReader
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.sources.environments.wrappers import known_of, what_is_kept
+from isaac_maskppo.sources.recordings.fitting import inputs_in
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.random_numbers import seeded
@@ -159,7 +160,8 @@ class Inspection:
         if isinstance(self.task, Recording):
             return None
         space = self.task.observation_space
-        return Played(inputs_in(space, self.setup.pictures), getattr(self.task, "native_space", space))
+        layers = self.task.layers if isinstance(self.task, EnvironmentTask) else ()
+        return Played(inputs_in(space, self.setup.pictures), getattr(self.task, "native_space", space), layers)
 
     @property
     def provenance(self) -> Provenance:

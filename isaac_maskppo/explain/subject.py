@@ -22,7 +22,7 @@ from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.policies.formats import digest_of_weights, format_of, open_policy, stored_policy
 from isaac_maskppo.sources.environments.opening import TaskFactory, name_of, open_task
 from isaac_maskppo.sources.environments.task import Segmentation
-from isaac_maskppo.sources.environments.wrappers import kept_as_they_are
+from isaac_maskppo.sources.environments.wrappers import Layer, kept_as_they_are
 from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.sources.recordings.folders import PICTURES
 from isaac_maskppo.sources.recordings.recording import Recording, budget_of_store
@@ -62,6 +62,7 @@ class Played(NamedTuple):
 
     inputs: Mapping[str, Input]
     native_space: spaces.Space
+    layers: Sequence[Layer]  # of its wrappers
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class Subject:
             fixed: Mapping[str, Tensor] = {}
             if "target" in stated:
                 fixed = {"target": target(stated["target"].shape[0] or TARGET_SIDE)} if target else self.own_pictures()
-            recording = Recording(store, stated, steps, fixed, self.told.fit)
+            recording = Recording(store, stated, steps, fixed, self.told.fit, like.layers if like else ())
             if like:
                 recording.native_space = like.native_space
             return recording

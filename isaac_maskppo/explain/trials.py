@@ -19,6 +19,7 @@ from isaac_maskppo.explain.evaluation import Watcher, numbered_from
 from isaac_maskppo.explain.evidence import PairedTest, Scale
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.pairing import EPISODES, Trail, lay_trail, repeats, repeats_once
+from isaac_maskppo.sources.environments.wrappers import Tap
 from isaac_maskppo.utils.player import Player
 
 BLOCK = 8  # episodes, and by default as many environments
@@ -141,7 +142,7 @@ class Trials:
         num_envs = self.inspection.task.num_envs
         count = 1 if self._trail.distinct == 1 else min(most, num_envs)
         coins = self._coins.random(num_envs) < 0.5
-        if count == 1 or changed.setting is not nullcontext:  # which is for all environments at once
+        if count == 1 or not (changed.setting is nullcontext or isinstance(changed.setting, Tap)):  # all at once
             coins[:] = coins[0]
         plays = [self._play(self._mixed(control, changed, rows), first, count) for rows in (~coins, coins)]
         return [(one, other) if coin else (other, one) for coin, one, other in zip(coins, *plays)]
@@ -158,7 +159,11 @@ class Trials:
             usual, other = (named(one(obs, time)) for one in edits)
             return replaced(obs, {name: _by_row(chosen, part, other[name]) for name, part in usual.items()})
 
-        return Condition("", lambda: _TwoPolicies(policies, chosen), lambda: edit)
+        # Only a tap can be in some rows alone. One that both conditions have stays in all.
+        setting = changed.setting
+        if isinstance(setting, Tap) and control.setting is nullcontext:
+            setting = setting._replace(rows=rows.tolist())
+        return Condition("", lambda: _TwoPolicies(policies, chosen), lambda: edit, setting)
 
 
 class _TwoPolicies:

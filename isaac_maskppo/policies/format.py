@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Callable, Iterable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from gymnasium import spaces
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.agent import Agent
 from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.observation import BARE, Camera, Conversion, Observation, spaces_by_name
+from isaac_maskppo.contracts.observation import BARE, Camera, Conversion, Observation
 from isaac_maskppo.contracts.setup_options import Role
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.policies.outputs import OutputReader
@@ -148,13 +148,6 @@ class PolicyFormat(ABC):
     def advice(self, factors: Sequence[str], cameras: Sequence[Camera]) -> Advice | None:
         """How the library's trainer takes these changes. None: wrap its environment in `Augment`."""
         return None
-
-
-def inputs_in(space: spaces.Space, cameras: Iterable[Camera]) -> Mapping[str, Input]:
-    """The inputs of a policy that is played in that observation space."""
-    by_name = {camera.name: camera for camera in cameras}
-    parts = spaces_by_name(space)
-    return {name: Input(part.shape or (), part.dtype, by_name.get(name)) for name, part in parts.items()}
 
 
 def descends_from(candidate: object, module: str) -> bool:

@@ -17,10 +17,10 @@ from isaac_maskppo.contracts.observation import (
     replaced,
     spaces_by_name,
 )
-from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from, inputs_in
+from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from
 from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
-from isaac_maskppo.sources.recordings.fitting import Input
+from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
 
 if TYPE_CHECKING:
     from rl_games.common.player import BasePlayer

@@ -24,12 +24,12 @@ from isaac_maskppo.contracts.observation import (
     spaces_by_name,
 )
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from, inputs_in
+from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from
 from isaac_maskppo.policies.outputs import OutputReader
 from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
 from isaac_maskppo.sources.environments.task import EnvironmentTask
-from isaac_maskppo.sources.recordings.fitting import Input
+from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
 from isaac_maskppo.utils.importing import import_module
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple, Optional
 
 import numpy as np
-import torch
 from pydantic import Field
 from tqdm import tqdm
 
@@ -169,11 +168,10 @@ def _doubts(setting: Setting, yardstick: Yardstick, likeness: Check) -> list[str
 def _example(inspection: Inspection, setting: Setting, replayed: Replayed, name: str, row: int) -> Example:
     assert isinstance(inspection.task, Recording)
     episode, step = int(replayed.episode[row]), int(replayed.step[row])
-    frames = [one.obs for one in inspection.task.rows({episode: range(max(0, step - 1), step + 1)})]
-    edit = setting.changes[name]()
-    assert edit is not None
-    changed = [edit(obs, torch.tensor([time])) for time, obs in enumerate(frames)]  # a delay needs the one before
-    pictures = {one.name: (one.shown(frames[-1], 0), one.shown(changed[-1], 0)) for one in inspection.grids}
+    rows = list(inspection.task.rows({episode: range(max(0, step - 1), step + 1)}))
+    variant = setting.changes[name]()
+    changed = [variant(one, time) for time, one in enumerate(rows)]  # a delay needs the one before
+    pictures = {one.name: (one.shown(rows[-1].obs, 0), one.shown(changed[-1], 0)) for one in inspection.grids}
     return Example(
         episode, step, pictures, (replayed.answers[UNCHANGED].action[row], replayed.answers[name].action[row])
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Mapping, NamedTuple, Optional, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -12,14 +12,13 @@ from torch import Tensor
 from isaac_maskppo.contracts.agent import Agent, Chunked, Response
 from isaac_maskppo.contracts.errors import NotFinite
 from isaac_maskppo.contracts.observation import Memory, Observation, named
-from isaac_maskppo.contracts.task import Intervention
 from isaac_maskppo.explain.forecast.moments import Stretch, with_those_before
 from isaac_maskppo.policies.introspection.trial_frames import batch_of
-from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.sources.recordings.recording import Recording, Row
 
 UNCHANGED = "unchanged"
 NUMBERS_AT_ONCE = 3_000_000  # of observations in a batch, so that large pictures go a few at a time
-Changes = Mapping[str, Callable[[], Optional[Intervention]]]
+Changes = Mapping[str, Callable[[], Callable[[Row, int], Observation]]]
 
 
 class Answers(NamedTuple):
@@ -58,13 +57,14 @@ def replay(
     batches: list[_Batch] = []
     last, time = (-1, -1), 0
     moments, recorded, rows = [], [], []
-    for episode, step, obs, action, _ in recording.rows(with_those_before(stretches, before)):
+    for frame in recording.rows(with_those_before(stretches, before)):
+        episode, step, obs, action = frame.episode, frame.step, frame.obs, frame.action
         time = time + 1 if (episode, step - 1) == last else 0
         last = episode, step
         if time == 0:
             size = max(1, NUMBERS_AT_ONCE // sum(part.numel() for part in named(obs).values()))
             batches = [_Batch(agent, slice(first, first + size)) for first in range(0, len(edits), size)]
-        variants = [edit(obs, torch.tensor([time])) if edit else obs for edit in edits.values()]
+        variants = [edit(frame, time) if edit else obs for edit in edits.values()]
         if last not in stretch_of:
             for batch in batches:
                 batch.remember(variants)

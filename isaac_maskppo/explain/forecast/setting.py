@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import NamedTuple, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from isaac_maskppo.explain.forecast.moments import STRETCHES, Stretch, stretches
 from isaac_maskppo.explain.forecast.replay import Changes, has_memory
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.shortcuts.factors import Factor, build_factors, named_factors
-from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.sources.recordings.recording import Recording, Row
 from isaac_maskppo.vision.disturbances import blanking
 from isaac_maskppo.vision.reading import Footage
 
@@ -55,13 +55,13 @@ def set_up(
     if not remembers:
         pixels = sum(math.prod(camera.size) for camera in inspection.grids)
         stretches = thinned(stretches, frames or min(MOST_FRAMES, max(LEAST_FRAMES, USUAL_PIXELS // pixels)))
-    changes = {name: factor.condition.edit for name, factor in built.items()}
+    changes = {name: factor.variant for name, factor in built.items()}
     is_constant = {}
     for name in spaces_by_name(recording.observation_space):
         donors = [named(obs)[name] for obs in footage.frames]
         is_constant[name] = all(torch.equal(donors[0], other) for other in donors)
         swapping = partial(_swapping, name, donors, inspection.seed)
-        changes[without(name)] = partial(blanking, name) if is_constant[name] else swapping
+        changes[without(name)] = partial(_of_rows, partial(blanking, name) if is_constant[name] else swapping)
     return Setting(stretches, built, skipped, is_constant, changes)
 
 
@@ -70,6 +70,11 @@ def _footage(recording: Recording, stretches: Sequence[Stretch]) -> Footage:
     chosen = [(one.episode, step) for one in stretches for step in one.steps]
     steps = [(rows[episode, step - 1], rows[episode, step]) for episode, step in chosen if step]
     return Footage([rows[moment] for moment in chosen], steps)
+
+
+def _of_rows(make: Callable[[], Intervention]) -> Callable[[Row, int], Observation]:
+    edit = make()
+    return lambda row, time: edit(row.obs, torch.tensor([time]))
 
 
 def _swapping(name: str, donors: Sequence[Tensor], seed: int) -> Intervention:

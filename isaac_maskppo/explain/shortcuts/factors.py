@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple, Sequence
+from typing import Callable, NamedTuple, Optional, Sequence
+
+import torch
 
 from isaac_maskppo.contracts.errors import UserError, suggestion, warn
+from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.contracts.task import Varied
+from isaac_maskppo.explain.camera import RawCamera
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.trials import Condition
+from isaac_maskppo.sources.recordings.recording import Row
 from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, GENERAL, Delay, spelled
 
 
 class Factor(NamedTuple):
     description: str
     advice: str  # the setting that trains the dependence away
-    condition: Condition
+    condition: Condition  # for play
+    on_a_row: Optional[Callable[[Row], Observation]] = None  # of a recording, if it is a change at the camera
+
+    def variant(self) -> Callable[[Row, int], Observation]:
+        """A new function that changes a recording's rows in order. It also takes the steps since any were left out."""
+        on_a_row, edit = self.on_a_row, self.condition.edit()
+        if on_a_row:
+            return lambda row, time: on_a_row(row)
+        assert edit is not None, "a recording has no settings of its own to change"
+        return lambda row, time: edit(row.obs, torch.tensor([time]))
 
 
 def named_factors(inspection: Inspection, wanted: Sequence[str] | None) -> list[str]:
@@ -34,7 +48,7 @@ def build_factors(
 ) -> tuple[dict[str, Factor], dict[str, str]]:
     """Those that apply, and why the others do not. The cameras' channels must have been read from play."""
     task = inspection.task
-    cameras = inspection.setup.cameras
+    raw = RawCamera.of(inspection)
     own = task.factors() if isinstance(task, Varied) else {}
     factors, skipped = {}, {}
     for name in names:
@@ -44,12 +58,12 @@ def build_factors(
             factors[name] = Factor("observations one step late", f"augment=[{name}]", Condition(name, edit=Delay))
         else:
             one = DISTURBANCES[name]
-            if any(map(one.applies_to, cameras)):
-                condition = Condition(name, edit=partial(one.on, cameras))
-                factors[name] = Factor(one.description, f"augment=[{name}]", condition)
+            if reason := raw.why_not(one):
+                skipped[name] = reason
             else:
-                kinds = " and ".join(sorted({camera.kind for camera in cameras}))
-                skipped[name] = f"the pictures are {kinds}" if cameras else "no input is a camera"
+                change = one.on(raw.cameras)
+                condition, on_a_row = raw.condition(name, change), partial(raw.seen, change=change)
+                factors[name] = Factor(one.description, f"augment=[{name}]", condition, on_a_row)
     if not factors:
         raise UserError(f"{names[0]} cannot be tried, since {skipped[names[0]]}. Name other factors, or set inputs.")
     for name in skipped if were_asked_for else ():

@@ -16,6 +16,7 @@ from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector, is_isaa
 from isaac_maskppo.sources.environments.isaac_lab_runs import trained_settings
 from isaac_maskppo.sources.environments.task import EnvironmentTask, Segmentation, SeparateEnvironments
 from isaac_maskppo.sources.environments.vector import GymnasiumVector, Sb3VecEnv, Sb3Vector
+from isaac_maskppo.sources.environments.wrappers import is_sb3_vector
 from isaac_maskppo.utils.importing import import_module, import_name
 
 STEP_LIMIT = 10_000  # for an environment that would never end
@@ -91,7 +92,7 @@ def open_task(
         return env
     if isinstance(env, gymnasium.vector.VectorEnv):
         return GymnasiumVector(env, *terms)
-    if hasattr(env, "step_wait") and hasattr(env, "env_is_wrapped"):
+    if is_sb3_vector(env):
         return Sb3Vector(cast(Sb3VecEnv, env), *terms)
     if is_isaac_lab(env):
         return IsaacLabVector(cast(gymnasium.Env, env), *terms)

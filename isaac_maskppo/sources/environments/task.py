@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import ACTION_MASKS, Observation, Record, cameras_of, named
 from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Pausing, Result, Sight
 from isaac_maskppo.sources.environments.actions import Random, Still, resting, unpacked
+from isaac_maskppo.sources.environments.wrappers import Layer, layers_during
 from isaac_maskppo.utils.arrays import Arrays, as_arrays, as_observation, as_tensor, stacked, usable_space
 from isaac_maskppo.utils.intervals import score_estimate, wilson_interval
 from isaac_maskppo.utils.nesting import nested
@@ -67,6 +68,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
     success_at: Literal["last", "any"] = "last"  # the steps at which `info` may report it
     borrowed = True  # whether the environments are the user's own objects, which are not ours to close
     environments: Sequence[object]  # with their wrappers
+    layers: Sequence[Layer] = ()  # of those wrappers, as found at the first reset
     _arrays: Arrays  # the latest observations
     _infos: Sequence[Infos]  # that came with them
 
@@ -130,7 +132,10 @@ class EnvironmentTask(ScoredByReturn, ABC):
 
     def reset(self) -> dict[str, Observation]:
         self._returns[:], self.steps[:], self._succeeded[:], self._waiting[:] = 0, 0, np.nan, True
-        self._start(range(self.num_envs))
+        if self.layers:
+            self._start(range(self.num_envs))
+        else:
+            self.layers = self._start_and_find_layers()
         return self._observe()
 
     def step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Info]:
@@ -193,6 +198,13 @@ class EnvironmentTask(ScoredByReturn, ABC):
     def set_env_state(self, env_state: Record | None) -> None:
         if env_state:
             self.episode_numbers = cast(int, env_state["first_episode"]) + np.arange(self.num_envs)
+
+    def _start_and_find_layers(self) -> Sequence[Layer]:
+        def start() -> Observation:
+            self._start(range(self.num_envs))
+            return as_observation(self._arrays, self.observation_space)
+
+        return layers_during(start, self.environments, self.native_space)
 
     def _seed_of(self, env: int) -> int:
         """Held-out seeds are odd and those of training even, so that they never meet."""

@@ -89,6 +89,8 @@ class Sb3VecEnv(Protocol):
 
     def step(self, actions: object) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
 
+    def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
+
 
 class Sb3Vector(InRounds):
     def __init__(self, envs: Sb3VecEnv, seed: int, step_limit: int, segmentation: Segmentation | None) -> None:

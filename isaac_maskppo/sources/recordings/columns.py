@@ -34,8 +34,9 @@ class Source(NamedTuple):
 
     read: Callable[[Sequence[int]], Stream]
     convert: Callable[[Iterable[np.ndarray]], Iterator[Tensor]]  # frames that follow each other, to batches of one
-    space: spaces.Box
+    space: spaces.Box  # of what the policy gets
     stack: int = 1  # the frames in one observation
+    greying: Fitter | None = None  # if the policy takes grey. `convert` then gives colour, (1, stack, H, W, 3) uint8
 
 
 class Sources:
@@ -46,7 +47,9 @@ class Sources:
         self._wanted = wanted
         self._fit = fit
         self._fitters: dict[str, Fitter] = {}
-        columns = self._matched([name for name in wanted if name not in optional])
+        columns = matched_columns(store, wanted, [name for name in wanted if name not in optional])
+        if store.uneven and not wanted and not store.nesting:
+            self.note(f"These lack a row for some frame, and are left out: {', '.join(store.uneven)}.")
         self.inputs = {name: self._source(name, column) for name, column in columns.items()}
         self.labels = self._labels()
         for fault in store.faults:
@@ -57,39 +60,6 @@ class Sources:
     def note(self, text: str) -> None:
         warn(f"{self._store.path}: {text}")
         self.checks.append(check(AS_IN_PLAY, "assumed", text))
-
-    def _matched(self, needed: Sequence[str]) -> Mapping[str, Column]:
-        """By the policy's names for them."""
-        store, wanted = self._store, self._wanted
-        if store.nesting and not wanted:
-            return {name: one for name, one in store.columns.items() if name in leaves_in(store.nesting)}
-        no_inputs = {store.action, SEGMENTATION, *store.extras} - wanted.keys()
-        columns = {name: one for name, one in store.columns.items() if name not in no_inputs}
-        if uneven := [name for name in store.uneven if name in needed]:
-            raise UserError(f"{uneven[0]} in {store.path} must have a row for every frame. Save it again.")
-        if "view" in columns and "view" not in wanted and ("grid" in columns or wanted):  # as `explain` writes them
-            columns = {name: one for name, one in columns.items() if name == "view" or name in wanted}
-        if not wanted:
-            if store.uneven:
-                self.note(f"These lack a row for some frame, and are left out: {', '.join(store.uneven)}.")
-            return {BARE: next(iter(columns.values()))} if len(columns) == 1 else columns
-        shapes = {name: [side or 0 for side in one.shape] for name, one in wanted.items()}
-        stored = lerobot_features({name: one.shape for name, one in columns.items()})
-        names = {
-            parts[0]: stored[feature][0]
-            for feature, parts in lerobot_features(shapes).items()
-            if len(parts) == len(stored.get(feature, ())) == 1
-        }
-        names.update({name: name for name in wanted if name in columns})
-        pictures = [name for name, one in columns.items() if is_picture(one.shape)]
-        cameras = [name for name in needed if len(wanted[name].shape) > 1 or len(needed) == 1]
-        if len(cameras) == len(pictures) == 1:  # whatever they are called
-            names = {**{name: one for name, one in names.items() if one != pictures[0]}, cameras[0]: pictures[0]}
-        if set(needed) <= names.keys():
-            return {name: columns[names[name]] for name in wanted if name in names}
-        if list(columns) == [BARE] and store.is_footage:
-            raise UserError(f"The policy takes {needed}, and {store.path} is one camera. Give an .npz with each.")
-        raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {list(wanted)}. Name them alike.")
 
     def _source(self, name: str, column: Column) -> Source:
         if self._store.is_footage:
@@ -134,7 +104,13 @@ class Sources:
                 f"To go {fitter.change}, its frames are {RESHAPED[fitter.fit]}. If the policy's own were not, set "
                 "fit to stretch or pad."
             )
-        return Source(read, fitter.observations, fitter.space, camera.channels // camera.depth)
+        stack = camera.channels // camera.depth
+        if camera.kind == "grey" and first.ndim == 3 and np.ptp(first, axis=2).any():  # so that colours can be changed
+            shape = (stack, *camera.size, 3)
+            in_colour = Input(shape, first.dtype, Camera(name, shape))
+            greying = Fitter(name, wanted, np.empty(camera.size), None)
+            return Source(read, Fitter(name, in_colour, first, self._fit).observations, fitter.space, stack, greying)
+        return Source(read, fitter.observations, fitter.space, stack)
 
     def _labels(self) -> Source | None:
         """The first camera's segmentation."""
@@ -147,6 +123,37 @@ class Sources:
         name, size = cameras[0].name, cameras[0].size
         fitter = self._fitters.get(name) or Fitter(name, Input(size), np.empty(column.shape), "stretch")
         return Source(column.read, partial(map, fitter.labels), box(size, np.dtype(np.uint8)))
+
+
+def matched_columns(store: Store, wanted: Mapping[str, Input], needed: Sequence[str]) -> Mapping[str, Column]:
+    """Finds the column of each `wanted` input, or of any if none is. Raises UserError if a `needed` one has none."""
+    if store.nesting and not wanted:
+        return {name: one for name, one in store.columns.items() if name in leaves_in(store.nesting)}
+    no_inputs = {store.action, SEGMENTATION, *store.extras} - wanted.keys()
+    columns = {name: one for name, one in store.columns.items() if name not in no_inputs}
+    if uneven := [name for name in store.uneven if name in needed]:
+        raise UserError(f"{uneven[0]} in {store.path} must have a row for every frame. Save it again.")
+    if "view" in columns and "view" not in wanted and ("grid" in columns or wanted):  # as `explain` writes them
+        columns = {name: one for name, one in columns.items() if name == "view" or name in wanted}
+    if not wanted:
+        return {BARE: next(iter(columns.values()))} if len(columns) == 1 else columns
+    shapes = {name: [side or 0 for side in one.shape] for name, one in wanted.items()}
+    stored = lerobot_features({name: one.shape for name, one in columns.items()})
+    names = {
+        parts[0]: stored[feature][0]
+        for feature, parts in lerobot_features(shapes).items()
+        if len(parts) == len(stored.get(feature, ())) == 1
+    }
+    names.update({name: name for name in wanted if name in columns})
+    pictures = [name for name, one in columns.items() if is_picture(one.shape)]
+    cameras = [name for name in needed if len(wanted[name].shape) > 1 or len(needed) == 1]
+    if len(cameras) == len(pictures) == 1:  # whatever they are called
+        names = {**{name: one for name, one in names.items() if one != pictures[0]}, cameras[0]: pictures[0]}
+    if set(needed) <= names.keys():
+        return {name: columns[names[name]] for name in wanted if name in names}
+    if list(columns) == [BARE] and store.is_footage:
+        raise UserError(f"The policy takes {needed}, and {store.path} is one camera. Give an .npz with each.")
+    raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {list(wanted)}. Name them alike.")
 
 
 def box(shape: Sequence[int], dtype: np.dtype) -> spaces.Box:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 from dataclasses import replace
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, centred
+from isaac_maskppo.contracts.observation import Camera, centred, spaces_by_name
 from isaac_maskppo.contracts.setup_options import Channels, Fit
 from isaac_maskppo.utils.arrays import as_tensor, torch_type
 from isaac_maskppo.utils.pictures import check_picture_size
@@ -35,6 +35,14 @@ class Input(NamedTuple):
             return self
         camera = self.camera or Camera(name, tuple(side or 0 for side in self.shape))
         return self._replace(camera=replace(camera, known_channels=channels))
+
+
+def inputs_in(space: spaces.Space, cameras: Iterable[Camera]) -> Mapping[str, Input]:
+    """The inputs of a policy that takes the flat `space`."""
+    by_name = {camera.name: camera for camera in cameras}
+    return {
+        name: Input(part.shape or (), part.dtype, by_name.get(name)) for name, part in spaces_by_name(space).items()
+    }
 
 
 class Fitter:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Collection, Generator, Iterator, Mapping, NamedTuple, Sequence
 
@@ -12,14 +14,16 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of
+from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
+from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of, named, replaced
 from isaac_maskppo.contracts.recording import ACTION, INSTRUCTION, Store, as_text_row
 from isaac_maskppo.contracts.setup_options import Fit
-from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Info, Result
+from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Info, Intervention, Result
 from isaac_maskppo.sources.environments.task import ScoredByReturn
+from isaac_maskppo.sources.environments.wrappers import Layer
 from isaac_maskppo.sources.recordings.columns import Source, Sources, box
-from isaac_maskppo.sources.recordings.fitting import Input
+from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
+from isaac_maskppo.sources.recordings.wrapping import wrappers_for
 from isaac_maskppo.utils.arrays import as_tensor
 from isaac_maskppo.utils.nesting import space_like
 
@@ -33,6 +37,7 @@ class Row(NamedTuple):
     episode: int
     step: int
     obs: Observation  # a batch of one
+    raw: Sequence[Observation]  # the latest frames that it is made from, as they are before any wrapper
     action: np.ndarray | None  # as it was recorded
     labels: Tensor | None  # (1, H, W): the first camera's segmentation
 
@@ -66,27 +71,43 @@ class Recording(ScoredByReturn):
         steps: int | None,
         fixed: Mapping[str, Tensor],
         fit: Fit | None = None,
+        layers: Sequence[Layer] = (),
     ) -> None:
-        """Pictures are fitted to the policy's `wanted` inputs. `fixed` has inputs that a recording may lack."""
+        """Pictures are fitted to the policy's `wanted` inputs, or else passed through its environment's `layers`.
+
+        `fixed` has inputs that a recording may lack.
+        """
         self.source = str(store.path)
         self.step_seconds = 1 / store.fps if store.fps else USUAL_STEP_SECONDS
         self.first_episode = 0
         self.most_steps = steps or USUAL_FRAMES
         self._store = store
         self._limit_is_known = steps is not None
+        self._wrappers, doubt = wrappers_for(store, layers) if len(layers) > 1 else (None, None)
+        if self._wrappers:
+            wanted = _raw_inputs(self._wrappers.layers[0].space, wanted or {})
         self._sources = Sources(store, wanted or {}, fixed, fit)
+        if doubt:
+            self._sources.note(doubt)
         self._fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
         boxes = {name: source.space for name, source in self._sources.inputs.items()}
         boxes.update({name: box(part.shape[1:], part.numpy().dtype) for name, part in self._fixed.items()})
         nesting = None if wanted else store.nesting
         is_bare = list(boxes) == [BARE] and not nesting
-        self.observation_space = boxes[BARE] if is_bare else spaces.Dict(list(boxes.items()))
+        self._is_bare = is_bare and not (self._wrappers and isinstance(self._wrappers.layers[0].space, spaces.Dict))
+        self.observation_space = self._joined(boxes)
+        colours = {name: _in_colour(one) for name, one in self._sources.inputs.items() if one.greying}
+        self.raw_space = self._joined({**boxes, **colours}) if colours or self._wrappers else None
+        if self._wrappers:
+            self.observation_space = layers[-1].space
+            names = " and ".join(type(layer.wrapper).__name__ for layer in self._wrappers.layers[:-1])
+            self._sources.checks.append(check(AS_IN_PLAY, "repaired", f"It is passed through {names}."))
         self.native_space = space_like(nesting, boxes) if nesting else self.observation_space
         # An observation may hold the previous action under such a name.
         self._actions = store.columns[store.action] if store.action and store.action not in boxes else None
         self.has_actions = self._actions is not None
         if self._sources.labels:
-            self.segment = lambda: {cameras_of(self.observation_space)[0].name: self._row.labels}
+            self.segment = self._segment
         self._gives_instructions = False
         self._episodes = 1
         self._rows = self._played()
@@ -112,7 +133,8 @@ class Recording(ScoredByReturn):
     def rows(self, steps: Mapping[int, Collection[int]]) -> Generator[Row, None, None]:
         """Those steps of those episodes, in order. Each file is passed through once at most."""
         sources = [*self._sources.inputs.values(), *filter(None, [self._sources.labels])]
-        stack = max(source.stack for source in sources)
+        history = self._wrappers.history if self._wrappers else 1
+        stack = max(source.stack for source in sources) + history - 1
         runs = [(episode, run) for episode in sorted(steps) for run in _runs(steps[episode], stack)]
         bounds = self._store.episodes
         indices = [(bounds[episode].start if bounds else 0) + step for episode, run in runs for step in run]
@@ -122,10 +144,23 @@ class Recording(ScoredByReturn):
             actions = files.enter_context(closing(column.read(indices))) if column else itertools.repeat(None)
             for episode, run in runs:
                 parts = [_converted(source, stream, len(run)) for source, stream in zip(sources, streams)]
+                raw: collections.deque[Observation] = collections.deque(maxlen=history)
                 for step, action, *row in zip(run, actions, *parts):
+                    labels = row.pop() if self._sources.labels else None
+                    frame = {**dict(zip(self._sources.inputs, row)), **self._fixed}
+                    raw.append(frame[BARE] if self._is_bare else frame)
                     if step in steps[episode]:
-                        labels = row.pop() if self._sources.labels else None
-                        yield Row(episode, step, self._observation(episode, row), action, labels)
+                        yield Row(episode, step, self._observation(episode, raw), list(raw), action, labels)
+
+    def first_row(self) -> Row:
+        """The first step of the first episode."""
+        with closing(self.rows({0: [0]})) as rows:
+            return next(rows)
+
+    def changed(self, row: Row, change: Intervention) -> Observation:
+        """The row's observation, had `change` been made to its raw frames."""
+        steps = range(row.step + 1 - len(row.raw), row.step + 1)
+        return self._observation(row.episode, [change(raw, torch.tensor([step])) for raw, step in zip(row.raw, steps)])
 
     def beginnings(self) -> list[list[tuple[Observation, Tensor | None]]]:
         """The first frames of its first episodes, each with any recorded action. Large pictures make them fewer."""
@@ -182,11 +217,40 @@ class Recording(ScoredByReturn):
             frames = "frames of an episode" if len(self._store.episodes or ()) > 1 else "frames"
             self._sources.note(f"Only the first {self.most_steps:,} {frames} are used. game_steps sets how many.")
 
-    def _observation(self, episode: int, row: Sequence[Tensor]) -> Observation:
-        parts = {**dict(zip(self._sources.inputs, row)), **self._fixed}
+    def _observation(self, episode: int, raw: Sequence[Observation]) -> Observation:
+        frames = [self._greyed(frame) for frame in raw]
+        obs = self._wrappers(frames) if self._wrappers else frames[-1]
         if self._gives_instructions:
-            return {**parts, INSTRUCTION: as_text_row(self._store.instructions[episode])[None]}
-        return parts if isinstance(self.observation_space, spaces.Dict) else parts[BARE]
+            return {**named(obs), INSTRUCTION: as_text_row(self._store.instructions[episode])[None]}
+        return obs
+
+    def _greyed(self, frame: Observation) -> Observation:
+        for name, source in self._sources.inputs.items():
+            if source.greying:
+                *_, full_stack = source.greying.observations(named(frame)[name][0].numpy())
+                frame = replaced(frame, {name: full_stack})
+        return frame
+
+    def _joined(self, boxes: Mapping[str, spaces.Box]) -> spaces.Space:
+        return boxes[BARE] if self._is_bare else spaces.Dict(list(boxes.items()))
+
+    def _segment(self) -> dict[str, Tensor]:
+        """A wrapper may have resized the first camera's picture, and its labels follow."""
+        camera, labels = cameras_of(self.observation_space)[0], self._row.labels
+        assert labels is not None
+        return {camera.name: torch.nn.functional.interpolate(labels[None].float(), camera.size)[0] > 0}
+
+
+def _raw_inputs(space: spaces.Space, wanted: Mapping[str, Input]) -> Mapping[str, Input]:
+    """The inputs of a wrapper that takes `space`. Its pictures have blue first if the policy's do."""
+    is_bgr = any(one.camera and one.camera.kind == "bgr" for one in wanted.values())
+    cameras = [replace(one, known_channels="bgr") if is_bgr and one.kind == "rgb" else one for one in cameras_of(space)]
+    return inputs_in(space, cameras)
+
+
+def _in_colour(source: Source) -> spaces.Box:
+    assert source.greying is not None
+    return box((source.stack, *source.greying.camera.size, 3), np.dtype(np.uint8))
 
 
 def _converted(source: Source, stream: Iterator[np.ndarray], count: int) -> Iterator[Tensor]:
