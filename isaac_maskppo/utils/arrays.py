@@ -44,6 +44,15 @@ def as_arrays(obs: Observation) -> Arrays:
     return obs.detach().cpu().contiguous().numpy()
 
 
+def without_tensors(value: object) -> object:
+    """Nested dictionaries, tuples and lists, with an array of its own in the place of each tensor."""
+    if isinstance(value, Tensor):
+        return value.detach().cpu().numpy().copy()
+    if isinstance(value, Mapping):
+        return {key: without_tensors(part) for key, part in value.items()}
+    return tuple(map(without_tensors, value)) if isinstance(value, (tuple, list)) else value
+
+
 def stacked(rows: Sequence[object], space: spaces.Space | None = None) -> Arrays:
     """One for each environment, as a batch. With a flat space, of the parts that it has."""
     first = rows[0]

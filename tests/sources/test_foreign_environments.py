@@ -5,6 +5,7 @@ import copy
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from helpers import maskppo, read_json
 from signals import Detector, Signal, bright, checked, lies_on, one_row, sees_light, sees_red, tinted, unit
@@ -70,6 +71,25 @@ def test_success_is_read_in_every_autoreset_mode(mode):
     makers = [lambda steps=steps: Reporting(steps=steps) for steps in (1, 2, 4)]
     envs = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=mode.replace("0.29", "SameStep"))
     result = Inspector(sees_light, OldVector(envs) if mode == "0.29" else envs).shortcuts(episodes=9, factors=["blur"])
+    assert result["measure"] == "success" and result["baseline"] == 1 and result["paired"]
+
+
+@pytest.mark.parametrize("is_vector", [True, False])
+def test_an_environment_of_tensors_is_given_tensors_and_its_success_is_read(is_vector):
+    def converted(change, value):
+        if isinstance(value, dict):
+            return {key: converted(change, part) for key, part in value.items() if key != "final_obs"}
+        return change(value)
+
+    class Tensors(gymnasium.vector.VectorWrapper if is_vector else gymnasium.Wrapper):
+        def reset(self, **keys):
+            return tuple(converted(torch.tensor, part) for part in self.env.reset(**keys))
+
+        def step(self, action):
+            return tuple(converted(torch.tensor, part) for part in self.env.step(action.numpy()[()]))
+
+    inner = gymnasium.vector.SyncVectorEnv([Reporting] * 3, autoreset_mode="SameStep") if is_vector else Reporting()
+    result = Inspector(sees_light, Tensors(inner)).shortcuts(episodes=9, factors=["blur"])
     assert result["measure"] == "success" and result["baseline"] == 1 and result["paired"]
 
 

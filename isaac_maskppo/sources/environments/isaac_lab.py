@@ -25,7 +25,7 @@ from isaac_maskppo.sources.environments.isaac_lab_runs import (
 )
 from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, Segmentation, Step
 from isaac_maskppo.sources.environments.vector import InRounds
-from isaac_maskppo.utils.arrays import Arrays, as_observation
+from isaac_maskppo.utils.arrays import Arrays, as_observation, without_tensors
 from isaac_maskppo.utils.importing import check_version, import_module
 from isaac_maskppo.utils.nesting import WHOLE
 from isaac_maskppo.utils.runtimes import RUNTIMES
@@ -185,8 +185,7 @@ def camera_means(env: gymnasium.Env, space: spaces.Space, obs: Observation) -> d
 
 
 def _array(tensor: object) -> np.ndarray:
-    """A copy, since the environment overwrites its own."""
-    return cast(Tensor, tensor).cpu().numpy().copy()
+    return cast(np.ndarray, without_tensors(tensor))
 
 
 def tensors_in(obs: object, path: str = WHOLE) -> dict[str, Tensor]:

@@ -18,9 +18,17 @@ from isaac_maskppo.contracts.observation import ACTION_MASKS, Observation, Recor
 from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Pausing, Result, Sight
 from isaac_maskppo.sources.environments.actions import Random, Still, resting, unpacked
 from isaac_maskppo.sources.environments.wrappers import Layer, layers_during
-from isaac_maskppo.utils.arrays import Arrays, as_arrays, as_observation, as_tensor, stacked, usable_space
+from isaac_maskppo.utils.arrays import (
+    Arrays,
+    as_arrays,
+    as_observation,
+    as_tensor,
+    stacked,
+    usable_space,
+    without_tensors,
+)
 from isaac_maskppo.utils.intervals import score_estimate, wilson_interval
-from isaac_maskppo.utils.nesting import nested
+from isaac_maskppo.utils.nesting import leaves_in, nested
 
 Infos = Dict[str, object]
 Segmentation = Union[str, Callable[[Arrays], Arrays]]  # a key of `info`, or a function of a batch of observations
@@ -69,6 +77,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
     borrowed = True  # whether the environments are the user's own objects, which are not ours to close
     environments: Sequence[object]  # with their wrappers
     layers: Sequence[Layer] = ()  # of those wrappers, as found at the first reset
+    _own_device: torch.device | None = None  # of the environment's tensors, if it gives any
     _arrays: Arrays  # the latest observations
     _infos: Sequence[Infos]  # that came with them
 
@@ -206,6 +215,19 @@ class EnvironmentTask(ScoredByReturn, ABC):
 
         return layers_during(start, self.environments, self.native_space)
 
+    def _taken(self, answer: Sequence[object]) -> tuple:
+        """What a reset or a step gave, in numpy. An environment that gives tensors is then given tensors too."""
+        tensors = [part for part in leaves_in(answer[0]) if isinstance(part, Tensor)]
+        self._own_device = tensors[0].device if tensors else None
+        return cast(tuple, without_tensors(answer) if tensors else answer)
+
+    def _as_action(self, parts: Mapping[str, np.ndarray]) -> object:
+        """Flat `parts` in the structure of the action space, and as tensors if the environment gives those."""
+        if self._own_device:
+            tensors = {path: torch.tensor(part, device=self._own_device) for path, part in parts.items()}
+            return nested(tensors, self.action_space)
+        return nested(parts, self.action_space)
+
     def _seed_of(self, env: int) -> int:
         """Held-out seeds are odd and those of training even, so that they never meet."""
         sequence = np.random.SeedSequence(self._seed, spawn_key=(int(self.episode_numbers[env]),))
@@ -275,7 +297,7 @@ class SeparateEnvironments(EnvironmentTask):
         for env in envs:
             self._waiting[env] = self.episode_numbers[env] >= self._episodes
             if not self._waiting[env] or env not in self._latest:
-                self._latest[env] = self._envs[env].reset(seed=self._seed_of(env))
+                self._latest[env] = self._taken(self._envs[env].reset(seed=self._seed_of(env)))
         rows, self._infos = zip(*(self._latest[env] for env in range(self.num_envs)))
         self._arrays = stacked(rows, self.observation_space)
 
@@ -290,8 +312,8 @@ class SeparateEnvironments(EnvironmentTask):
     def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
         rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), bool)
         for env in np.flatnonzero(~self._waiting).tolist():
-            action = nested({path: part[env] for path, part in actions.items()}, self.action_space)
-            obs, reward, terminated[env], truncated[env], info = self._envs[env].step(action)
+            action = self._as_action({path: part[env] for path, part in actions.items()})
+            obs, reward, terminated[env], truncated[env], info = self._taken(self._envs[env].step(action))
             rewards[env] = float(reward)
             self._final[env] = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), obs)
             self._latest[env] = obs, info.get("final_info") or info  # where a wrapper resets it within the step

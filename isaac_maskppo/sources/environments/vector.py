@@ -45,11 +45,11 @@ class GymnasiumVector(InRounds):
         return self._envs.unwrapped.call("action_masks")  # type: ignore[attr-defined]
 
     def _reset_all(self, seed: int) -> None:
-        self._arrays, info = self._envs.reset(seed=seed)
+        self._arrays, info = self._taken(self._envs.reset(seed=seed))
         self._infos = self._by_environment(info)
 
     def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
-        self._arrays, rewards, terminated, truncated, info = self._envs.step(nested(actions, self.action_space))
+        self._arrays, rewards, terminated, truncated, info = self._taken(self._envs.step(self._as_action(actions)))
         self._infos = self._by_environment(info)
         finals = info.get("final_info", {})  # where it resets within the step. Gymnasium 0.29 has a row for each
         finals = self._by_environment(finals) if isinstance(finals, Mapping) else finals

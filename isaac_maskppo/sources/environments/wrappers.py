@@ -18,7 +18,7 @@ from isaac_maskppo.contracts.checks import UNCHANGED, Check, check
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, Known, Observation, cameras_of, each, named, observation_rows
 from isaac_maskppo.contracts.task import Intervention
-from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space
+from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space, without_tensors
 from isaac_maskppo.utils.nesting import WHOLE, part_at, with_parts
 
 # By name, since Stable-Baselines3 need not be installed, and Gymnasium moves its own between releases.
@@ -214,7 +214,7 @@ def _space_of(env: object) -> spaces.Space:
 def _batch_from(env: object, obs: object) -> Observation:
     """What `env` gave, as a flat batch."""
     space = usable_space(_space_of(env))[0]
-    return as_observation(obs if is_vector(env) else stacked([obs], space), space)
+    return as_observation(obs if is_vector(env) else stacked([without_tensors(obs)], space), space)
 
 
 def _in_place_of(original: object, changed: Tensor) -> object:
