@@ -10,6 +10,7 @@ from typing import Callable, NamedTuple, Sequence
 import torch
 from gymnasium import spaces
 
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import (
     Camera,
     Known,
@@ -21,13 +22,14 @@ from isaac_maskppo.contracts.observation import (
     spaces_by_name,
 )
 from isaac_maskppo.contracts.setup_options import InputOptions, ObservationOptions
-from isaac_maskppo.contracts.task import Intervention
+from isaac_maskppo.contracts.task import Edit, Editable, EditRequest, Intervention
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.trials import Condition
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.sources.environments.wrappers import Layer, Tap, are_alike, kept_as_they_are
 from isaac_maskppo.sources.recordings.recording import Recording, Row
 from isaac_maskppo.vision.disturbances import Disturbance
+from isaac_maskppo.vision.pasting import pasting
 from isaac_maskppo.vision.reading import Footage, read_inputs
 
 DARK, BRIGHT = (0.0, 0.4), (0.6, 1.0)  # of the range: the shades of two trial pictures
@@ -80,6 +82,19 @@ class RawCamera(NamedTuple):
             if not camera.centred and not math.isfinite(camera.high - camera.low):
                 return f"the rawest “{camera.name}” in reach is normalised, so its black and white are not known"
         return None
+
+
+def requested_edit(inspection: Inspection, request: EditRequest) -> Edit:
+    """The task's own edit, or else a patch that is pasted into the first camera's picture."""
+    task = inspection.task
+    if isinstance(task, Editable) and (request.kind != "paste" or EditRequest("paste") in task.default_edits()):
+        return task.edit(request)
+    if request.kind != "paste":
+        raise UserError(f"edit.kind={request.kind} is for our grasping tasks. Here, use paste.")
+    limit = getattr(task, "step_limit", None) or getattr(task, "max_episode_length", math.inf)
+    if (request.step or 0) >= limit:
+        raise UserError(f"edit.step={request.step} is past the {limit} steps that an episode lasts here. Lower it.")
+    return pasting(next(iter(inspection.setup.cameras or inspection.grids)), request)
 
 
 def _at_reset(task: EnvironmentTask, layer: Layer, change: Intervention) -> Observation:

@@ -12,7 +12,8 @@ from isaac_maskppo.contracts.agent import Chunked, is_sealed
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Editable, Recorded, Result, step_seconds_of
+from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Recorded, Result, step_seconds_of
+from isaac_maskppo.explain.camera import requested_edit
 from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
 from isaac_maskppo.explain.inspection import Inspection
@@ -108,11 +109,7 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
     task = inspection.task
     count, among = options.sizes(inspection.subject.budget)
     methods, skipped = choose_methods(options.methods, inspection.agent, baselines=False)
-    edit = None
-    if request := options.edit.request:
-        if not isinstance(task, Editable):
-            raise UserError("This task cannot be edited. Leave out edit.")
-        edit = task.edit(request)
+    edit = requested_edit(inspection, options.edit.request) if options.edit.request else None
     numbers = sorted(set(options.episode or range(count)))
     plan = EpisodePlan(numbers, among, methods, options.slow_frames, edit and edit.apply, intent, skipped)
     if isinstance(task, Recorded):

@@ -132,7 +132,7 @@ def _played(inspection: Inspection, plan: EpisodePlan, watch: Watcher) -> Iterat
         yield from episodes_of(inspection.task, Player(inspection.agent), plan.among, inspection.seed, watch, plan.edit)
         return
     for number in plan.numbers:
-        yield number, inspection.play(1, watch=numbered_from(number, watch), first=number)[0]
+        yield number, inspection.play(1, watch=numbered_from(number, watch), edit=plan.edit, first=number)[0]
 
 
 def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[Method], intent: Intent | None) -> Frame:

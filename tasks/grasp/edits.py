@@ -35,8 +35,6 @@ def scene_edit(task: PandaGrasp, request: EditRequest) -> Edit:
         raise UserError("A pool's objects change, so only the target can be edited. Leave out edit.object.")
     if names and not name and len(task.candidates) == 1:
         name = names[task.candidates[0]]
-    if kind == "paste":
-        raise UserError("edit.kind=paste is for Atari. Here, use add, remove or move.")
     if name and name not in names:
         raise UserError(f"edit.object={name} is not in the scene. Choose from: {', '.join(names)}.")
     last = EPISODE_STEPS - 1 if kind == "remove" else LAST_DROP_STEP

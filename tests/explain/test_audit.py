@@ -156,7 +156,7 @@ def test_the_command_audits_atari(released, tmp_path):
         (["audit", "out=x"], "checkpoint="),
         (["audit", "checkpoint=pretrained", "methods=[lime]"], "'greydanus'"),
         (["explain", "checkpoint=pretrained", "episodes=1", "edit.kind=remove", "edit.object=cup"], "tennis_case"),
-        (["explain", "checkpoint=pretrained", "episodes=1", "edit.kind=paste"], "for Atari"),
+        (["explain", "checkpoint=pretrained", "episodes=1", "edit.kind=paste"], "Say what to paste"),
         (["explain", "checkpoint=pretrained", "episodes=1000"], "limit is 500"),
         (["export", "checkpoint=pretrained", "out=agent.pt"], "FILE.onnx"),
     ],

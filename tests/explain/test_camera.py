@@ -13,10 +13,12 @@ from PIL import Image
 
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.contracts.observation import named
-from isaac_maskppo.explain.camera import RawCamera
+from isaac_maskppo.contracts.task import EditRequest
+from isaac_maskppo.explain.camera import RawCamera, requested_edit
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.explain.trials import Condition
 from isaac_maskppo.vision.disturbances import DISTURBANCES
 
 vec = pytest.importorskip("stable_baselines3.common.vec_env")
@@ -222,3 +224,31 @@ def test_a_change_that_cannot_reach_the_raw_picture_is_named_and_not_tried(make,
     result = Inspector(still, env).shortcuts(factors=[untried, "blur"], episodes=2)
     env.close()
     assert list(result["factors"]) == ["blur"] and reason in result["skipped"][untried]
+
+
+@pytest.mark.parametrize("on_a_recording", [False, True])
+def test_a_box_of_the_first_frame_is_pasted_from_the_chosen_step(on_a_recording, tmp_path):
+    def views(**edit):
+        keys = {"methods": ["centre"], "episodes": 1, "video": None, "overwrite": True}
+        Inspector(still, tmp_path / "log.npz" if on_a_recording else Scene()).explain(tmp_path / "o", edit=edit, **keys)
+        return np.load(tmp_path / "o/episode_0.npz")["view"]
+
+    np.savez(tmp_path / "log.npz", image=[Scene().reset(seed=seed)[0] for seed in range(STEPS)])
+    expected = views()
+    expected[2:, 10:14, 16:22] = expected[0, 1:5, 2:8]
+    assert np.array_equal(views(kind="paste", box=[2, 1, 8, 5], to=[16, 10], step=2), expected)
+
+
+def test_a_picture_is_pasted_into_a_stacks_newer_frames_and_audited(tmp_path):
+    patch = Image.new("RGBA", (4, 2), (255, 0, 0, 255))
+    patch.putpixel((0, 0), (0, 0, 0, 0))
+    patch.save(tmp_path / "patch.png")
+    edit = {"kind": "paste", "image": str(tmp_path / "patch.png"), "to": [3, 5], "step": 1}
+    with opened(env := OwnStack(wrappers.GrayscaleObservation(Scene()))) as inspection:
+        expected = first_episode(inspection)
+        pasted = requested_edit(inspection, EditRequest(**edit)).apply
+        for frames in (expected[1:, 1], expected[2:, 0]):
+            frames[:, 5, 4:7] = frames[:, 6, 3:7] = 76
+        assert torch.equal(first_episode(inspection, Condition("pasted", edit=lambda: pasted)), expected)
+    result = Inspector(still, env).audit(methods=["centre"], checks=["counterfactual"], episodes=2, edit=edit)
+    assert [one["edit"] for one in result["counterfactual"]] == ["paste a patch at (3, 5)"]

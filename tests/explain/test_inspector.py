@@ -98,7 +98,7 @@ def test_every_kind_of_environment_is_audited_with_pointing(build, tmp_path):
     result = inspector.audit(tmp_path, episodes=12, frames=3, methods=["gradient_x_activation"], fill="zero")
     assert result == read_json(tmp_path / "audit.json") and result["undisturbed"]["mean"] == pytest.approx(1)
     assert result["methods"]["gradient_x_activation"]["strict_pointing"] == 1 and result["frames"] == 36
-    assert result["verdict"]["ranking"][0]["beats_random"] and "cannot be edited" in result["skipped"]["counterfactual"]
+    assert result["verdict"]["ranking"][0]["beats_random"] and "no edits of its" in result["skipped"]["counterfactual"]
 
 
 class Uneven(Patch):

@@ -21,6 +21,7 @@ from isaac_maskppo.explain.audit.seal import blanked_play, changes_outside
 from isaac_maskppo.explain.audit.survey import Survey, survey
 from isaac_maskppo.explain.audit.timing import time_per_map
 from isaac_maskppo.explain.audit.verdict import judge
+from isaac_maskppo.explain.camera import requested_edit
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
@@ -96,12 +97,16 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     of_policy = [method for method in methods if method.name != "mask" or has_policy_mask(agent)]
     wanted = options.checks or [check for check in CHECKS if check != "seal" or is_sealed(agent)]
     impossible = _impossible(inspection, of_policy, wanted)
-    if options.edit.kind and "counterfactual" in impossible:
-        raise UserError("This task cannot be edited. Leave out edit.")
+    if options.edit.kind:
+        if recorded:
+            raise UserError("An edit is audited by its scores, and a recording has none. Give the edit to explain.")
+        impossible.pop("counterfactual", None)
     checks = [check for check in wanted if check not in impossible]
     edits = []
-    if "counterfactual" in checks and isinstance(task, Editable):
-        edits = [task.edit(one) for one in ([options.edit.request] if options.edit.request else task.default_edits())]
+    if "counterfactual" in checks and options.edit.request:
+        edits = [requested_edit(inspection, options.edit.request)]
+    elif "counterfactual" in checks and isinstance(task, Editable):
+        edits = [task.edit(one) for one in task.default_edits()]
 
     usual = (
         trials.exactly or inspection.subject.budget.audited or inspection.episodes_within(STEPS, BLOCK, MOST_EPISODES)
@@ -205,7 +210,7 @@ def _impossible(inspection: Inspection, methods: Sequence[Method], wanted: Seque
     if "randomisation" in wanted and not has_ability(inspection.agent, Weighted):
         reasons["randomisation"] = "this policy's weights are out of reach"
     if not isinstance(task, Editable):
-        reasons["counterfactual"] = "this task cannot be edited"
+        reasons["counterfactual"] = "this task has no edits of its own: ask for one with edit.kind=paste"
     if not is_sealed(inspection.agent):
         reasons["seal"] = "this policy is not sealed"
     return reasons
