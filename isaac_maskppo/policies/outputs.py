@@ -68,12 +68,10 @@ class OutputReader:
             is_clear = first.shape[1] > 1 and not _is_like_a_spread(first)
         if not is_clear:
             one, other, *_ = self._alike
-            roles = {**self.roles, other: "value" if first.shape[1] == 1 else "spread"}
-            line = setting_line("outputs", list(roles.values()))
-            raise UserError(
-                f"The policy's outputs {one} and {other} both fit its action. Say which is which, from action, logits, "
-                f"spread, value, memory and other. If they come in the usual order: {line}"
-            )
+            rival = "value" if first.shape[1] == 1 else "spread"
+            orders = {**self.roles, other: rival}, {**self.roles, one: rival, other: "action"}
+            lines = "".join(f"\n  {setting_line('outputs', list(roles.values()))}" for roles in orders)
+            raise UserError(f"The policy's outputs {one} and {other} both fit its action. Add the right one:{lines}")
 
     def read(self, output: object, count: int, state: Memory | None = None) -> Response:
         """Reads all that a policy returned for `count` rows: its action or logits, alone or among other outputs."""
