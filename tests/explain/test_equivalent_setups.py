@@ -92,7 +92,9 @@ class Form:
         names.update({"goal": self.goal} if self.has_goal else {})
         names.update({"labels": self.labels} if self.added == "labels" else {})
         inside = {"flat": "", "dictionary": "sensors/", "tuple": "0/"}[self.nesting]
-        return {role: name if role == "state" and self.nesting != "tuple" else inside + name for role, name in names.items()}
+        return {
+            role: name if role == "state" and self.nesting != "tuple" else inside + name for role, name in names.items()
+        }
 
     def nested(self, parts):
         named = {self.paths[role].rpartition("/")[2]: part for role, part in parts.items()}
@@ -279,7 +281,9 @@ def answers(form, folder, **told):
         inspector = Inspector(policy, recording, **told)
     watched = inspector.forecast(recording=recording, factors=FACTORS, fail_under=0.75)
     clear = played["control"]["registers"]
-    outcomes = {name: {"holds": clear or None, "fails": False}.get(one["outcome"]) for name, one in played["factors"].items()}
+    outcomes = {
+        name: {"holds": clear or None, "fails": False}.get(one["outcome"]) for name, one in played["factors"].items()
+    }
     calls = {name: {"safe": True, "breaks": False}.get(one["call"]) for name, one in watched["factors"].items()}
     return {"shortcuts": (played["passed"], outcomes), "forecast": (watched["passed"], calls)}
 
