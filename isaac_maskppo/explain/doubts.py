@@ -85,7 +85,8 @@ def _ignores(agent: Agent, camera: Camera, frames: Sequence[Observation]) -> boo
     sampled = frames[:FRAMES]
     for number, obs in enumerate(sampled):
         other = replaced(obs, {camera.name: named(sampled[number - 1])[camera.name]})
-        variants = [other, *(trial_frames(obs, [camera])[1:] if number < 2 else ())]
+        made_up = trial_frames(obs, [camera])[1:]
+        variants = [other, made_up[number % len(made_up)]]
         usual = agent.respond(obs, None).scores
         if not all(usual.equal(agent.respond(one, None).scores) for one in variants):
             return False

@@ -1,4 +1,4 @@
-"""One policy, restated in random equivalent forms, gets the answer of its plain form, or a line to paste that gives it."""
+"""One policy, restated in random equivalent forms, gets its plain form's answer, or a line to paste that gives it."""
 
 import collections
 import functools
