@@ -136,7 +136,7 @@ def test_every_command_prints_the_setup_and_every_page_shows_it(tmp_path, capsys
     assert line in capsys.readouterr().out
     for command, page, *keys in (
         ("explain", "index", *agent, "methods=centre", "video=none"),
-        ("audit", "audit", *agent, "methods=centre", "checks=deletion", "frames=3"),
+        ("audit", "audit", *agent, "methods=centre", "checks=[deletion]", "frames=3"),
         ("shortcuts", "shortcuts", *agent, "factors=blur"),
         ("forecast", "forecast", *agent[2:], "factors=blur", f"recording={tmp_path}/a.npz"),
     ):
