@@ -15,8 +15,7 @@ from isaac_maskppo.explain.evaluation import are_successes, play
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.policy import NetworkPolicy
-from isaac_maskppo.reports.compare.names import variant_labels
-from isaac_maskppo.reports.compare.presentation import FILES, conclusion, tables, write_comparison
+from isaac_maskppo.reports.comparison import FILES, conclusion, tables, variant_labels, write_comparison
 from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.tables import as_text
 from isaac_maskppo.training.config.building import task_class

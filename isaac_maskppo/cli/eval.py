@@ -20,8 +20,8 @@ from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.explain.evaluation import Moment, play, summarise
 from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.reports.film import VideoCapture
 from isaac_maskppo.reports.outputs import Writer, output_file
-from isaac_maskppo.reports.video import VideoCapture
 from isaac_maskppo.training.config.settings import FilmSettings
 from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.utils.files import user_path, write_json

@@ -16,8 +16,8 @@ from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluat
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.reports.film import EpisodeRecorder
 from isaac_maskppo.reports.outputs import Writer, output_folder
-from isaac_maskppo.reports.recorder import EpisodeRecorder
 from isaac_maskppo.reports.run_report import FILES, Training, write_report
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.compose import Config

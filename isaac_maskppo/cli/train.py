@@ -9,7 +9,7 @@ from isaac_maskppo.cli import eval as eval_command
 from isaac_maskppo.cli.run_ending import claim, conclude
 from isaac_maskppo.cli.training_config import changed_settings, is_renamed, load_training_config, training_settings
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.reports.video import VideoCapture
+from isaac_maskppo.reports.film import VideoCapture
 from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.config.settings import TrainingSettings

@@ -1,22 +1,128 @@
-"""Explained episodes as an offline page, with their files."""
+"""Explained episodes as an offline page, and each as a video, a strip for a paper, and raw arrays."""
 
 from __future__ import annotations
 
 import base64
+import shutil
+import tempfile
+import zipfile
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Mapping, Sequence
+from typing import IO, Mapping, Sequence
 
 import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.explain.episodes import ExplainedEpisodes, PolicyEpisodes
 from isaac_maskppo.explain.frames import Episode, Frame, MapKey, succeeded
-from isaac_maskppo.reports.episode_files import map_title, write_arrays, write_strip, write_video
-from isaac_maskppo.reports.overlay import OPACITY, PALETTE
-from isaac_maskppo.reports.pages import picture_uri, write_page
-from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.reports.film import write_film
+from isaac_maskppo.reports.overlay import COLOUR_MAP, OPACITY, PALETTE, labelled_row, overlay, views_of
+from isaac_maskppo.reports.pages import literal, picture_uri, save_figure, write_page
+from isaac_maskppo.utils.files import unwritable, write_atomically, write_json
 
+STRIP_COLUMNS = 6
+# Inches. Matplotlib's own layout engines take longer over a strip than drawing it does.
+PANEL, LEFT, RIGHT, TOP, BOTTOM = 1.25, 0.45, 0.7, 0.25, 0.15
 EPISODE_FILES = [f"episode_*.{kind}" for kind in ("npz", "png", "pdf", "mp4", "gif")]
+
+
+def map_title(key: MapKey, titles: Mapping[str, str], cameras: int) -> str:
+    title = f"{key.branch} mask" if key.method == "mask" else f"{titles[key.method]}, {key.branch}"
+    return title if cameras == 1 else f"{title}, {key.camera}"
+
+
+def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_seconds: float) -> None:
+    """The maps of the first method that has every frame."""
+    keys = [key for key in episode.complete_maps if key.method == episode.complete_maps[0].method]
+
+    def row(frame: Frame) -> np.ndarray:
+        maps = {map_title(key, titles, len(episode.grids)): _drawn(episode, frame, key) for key in keys}
+        camera = next(iter(frame.sights))
+        windows = {"all it is shown": frame.windows(camera)} if frame.shown else {}
+        return labelled_row({**views_of(frame.sights[camera]), **windows, **maps})
+
+    write_film(path, map(row, episode), step_seconds)
+
+
+def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None:
+    steps = sorted({int(step) for step in np.linspace(0, episode.length - 1, STRIP_COLUMNS).round()})
+    frames = [frame for step, frame in enumerate(episode) if step in steps]
+    keys, cameras = episode.complete_maps, list(episode.grids)
+    labels = ["picture"] if len(cameras) == 1 else cameras
+    labels = [*labels, *(map_title(key, titles, len(cameras)) for key in keys)]
+    height, width = frames[0].sights[cameras[0]].backdrop.shape[:2]
+    wide, high = PANEL * len(frames), PANEL * min(2, height / width) * len(labels)
+    figure = Figure((LEFT + wide + RIGHT, BOTTOM + high + TOP))
+    box = Bbox.from_bounds(LEFT, BOTTOM, wide, high).transformed(figure.dpi_scale_trans - figure.transFigure)
+    figure.subplots_adjust(*box.extents, wspace=0.05, hspace=0.05)
+    axes = figure.subplots(len(labels), len(frames), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for column, step, frame in zip(axes.T, steps, frames):
+        column[0].set_title(f"step {step}" + ("" if frame.value is None else f", V = {frame.value:.3g}"), fontsize=7)
+        pictures = [
+            *(sight.backdrop for sight in frame.sights.values()),
+            *(_drawn(episode, frame, key) for key in keys),
+        ]
+        for panel, picture in zip(column, pictures):
+            panel.imshow(picture)
+    for panel, label in zip(axes[:, 0], labels):
+        panel.set_ylabel(literal(label.replace(", ", ",\n")), fontsize=6)
+    if keys:
+        tenth_inch = 0.1 / figure.get_figwidth()
+        beside = figure.add_axes((box.x1 + tenth_inch, box.y0, tenth_inch, box.height))
+        bar = figure.colorbar(ScalarMappable(cmap=COLOUR_MAP), cax=beside)
+        scales = ["mask value" if key.method == "mask" else "share of the frame's peak" for key in keys]
+        bar.set_label("; other maps: ".join(dict.fromkeys(scales)), fontsize=7)
+        bar.ax.tick_params(labelsize=7)
+    save_figure(stem, figure, dpi=220)
+
+
+def write_arrays(path: Path, episode: Episode) -> None:
+    """Each array has one row for each step. A slow method's stops where its budget did."""
+    with ExitStack() as stack:
+        columns: dict[str, tuple[IO[bytes], np.ndarray]] = {}
+        for frame in episode:
+            try:
+                for name, array in _arrays(episode, frame).items():
+                    if name not in columns:
+                        columns[name] = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=path.parent)), array
+                    columns[name][0].write(array.tobytes())
+            except OSError as error:
+                raise unwritable(path, error) from None
+        write_atomically(path, lambda file: _zip_columns(file, columns))
+
+
+def _zip_columns(file: IO[bytes], columns: dict[str, tuple[IO[bytes], np.ndarray]]) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, (rows, example) in columns.items():
+            shape = rows.tell() // example.nbytes, *example.shape
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(
+                    member, {"descr": example.dtype.str, "fortran_order": False, "shape": shape}
+                )
+                rows.seek(0)
+                shutil.copyfileobj(rows, member)
+
+
+def _arrays(episode: Episode, frame: Frame) -> dict[str, np.ndarray]:
+    """Those of any camera but the first end in its name."""
+    suffixes = {camera: f"_{camera}" if place else "" for place, camera in enumerate(episode.grids)}
+    arrays = {"action": frame.action, "value": np.array(np.nan if frame.value is None else frame.value, np.float32)}
+    for camera, grid in episode.grids.items():
+        arrays[f"view{suffixes[camera]}"] = frame.sights[camera].view
+        if camera in frame.shown:
+            arrays[f"shown{suffixes[camera]}"] = frame.shown[camera]
+        arrays[f"grid{suffixes[camera]}"] = np.array([grid.stride, grid.offset], np.float32)
+    return {**arrays, **{f"{key.branch}_{key.method}{suffixes[key.camera]}": one for key, one in frame.maps.items()}}
+
+
+def _drawn(episode: Episode, frame: Frame, key: MapKey) -> np.ndarray:
+    """A mask keeps its own scale. Other maps have none, and share one between cameras."""
+    peak = max(one.max() for other, one in frame.maps.items() if other[:2] == key[:2])
+    sight, scale = frame.sights[key.camera], 1 if key.method == "mask" else peak or 1
+    return overlay(sight.backdrop, frame.maps[key] / scale, sight.rows, episode.grids[key.camera])
 
 
 def explanation_files(numbers: Sequence[int], video: str | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. Every value is escaped, and nothing is fetched."""
+"""Self-contained HTML pages and their figures. Every value is escaped, and nothing is fetched."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import Mapping
 
 import jinja2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
 from PIL import Image
 
 from isaac_maskppo.utils.files import write_atomically, write_bytes
@@ -24,6 +26,15 @@ _templates = jinja2.Environment(
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys keep their order
 _templates.filters["counted"] = counted
 LARGEST_EXACT = 256  # pixels
+
+
+def over_steps(panel: Axes) -> None:
+    """Whole steps from 0: a short stretch of a long run would get labels such as 1.000024M, which run together."""
+    panel.set_xlabel("environment steps")
+    panel.set_xlim(0, max(1, 1.03 * panel.dataLim.x1))
+    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    panel.grid(alpha=0.3)
 
 
 def write_page(path: Path, template: str, provenance: Mapping[str, object] | None, **values: object) -> None:

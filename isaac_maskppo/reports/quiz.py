@@ -18,9 +18,9 @@ from isaac_maskppo.contracts.task import Narrated, Scripted, Sight, Watchable
 from isaac_maskppo.explain.evaluation import Moment, play
 from isaac_maskppo.explain.inspection import Inspection, Provenance
 from isaac_maskppo.explain.maps.methods import METHODS, maps_by
+from isaac_maskppo.reports.film import EpisodeRecorder
 from isaac_maskppo.reports.overlay import overlay
 from isaac_maskppo.reports.pages import data_uri, picture_uri, write_page
-from isaac_maskppo.reports.recorder import EpisodeRecorder
 from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.random_numbers import Reservoir
 from isaac_maskppo.utils.wording import counted

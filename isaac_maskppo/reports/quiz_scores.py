@@ -1,17 +1,129 @@
-"""Scores saved quiz answers, as in the paper's Table 7."""
+"""Reads the files that a quiz's participants saved, and scores those that count, as in the paper's Table 7."""
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from pathlib import Path
-from typing import Sequence, TypedDict, cast
+from typing import Mapping, NamedTuple, Sequence, TypedDict, cast
 
-from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.reports.quiz_sheets import not_ours, read_saved, read_sheets, sheets_that_count
+from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.reports.tables import text_table
 from isaac_maskppo.utils.wording import counted
 
+MOST_BYTES = 1_000_000
+MOST_NAMED = 5
+SHEET_FIELDS = ("condition", "sitting", "answers")
 LABELS = {"none": "no map", "greydanus": "Greydanus", "mask": "mask"}
+
+
+class Sheet(NamedTuple):
+    """One saved file."""
+
+    path: Path
+    quiz: str
+    condition: str
+    sitting: str  # the same in every file that a page saves until it is cleared
+    participant: str  # may be empty
+    answers: Sequence[object]
+    saved_ms: float | None  # since 1970, by the participant's clock
+
+    @property
+    def person(self) -> str:
+        return " ".join(self.participant.casefold().split())
+
+
+def read_saved(path: Path, *fields: str) -> Mapping[str, object] | None:
+    """None unless it is a file of the quiz's, with those fields."""
+    try:
+        contents = json.loads(path.read_bytes()) if path.stat().st_size <= MOST_BYTES else None
+    except (OSError, ValueError):
+        return None
+    is_ours = isinstance(contents, dict) and isinstance(contents.get("quiz"), str) and set(fields) <= set(contents)
+    return contents if is_ours else None
+
+
+def not_ours(path: Path) -> UserError:
+    return UserError(f"{path} is not a file that the quiz saved (they are JSON, under 1 MB). Move it elsewhere.")
+
+
+def read_sheets(answers: Path) -> list[Sheet]:
+    """From a file, or a folder at any depth. A sheet is known by its contents, since mail and browsers rename files."""
+    inside = (path for path in sorted(answers.rglob("*")) if path.is_file() and not path.name.startswith("."))
+    sheets, unread = [], []
+    for path in [answers] if answers.is_file() else inside:
+        if contents := read_saved(path, *SHEET_FIELDS):
+            sheets.append(_sheet(path, contents))
+        elif path.name == "key.json" or path.match("quiz_?.html"):  # the quiz itself may be in the same folder
+            continue
+        elif path.suffix.lower() == ".json" or path == answers:
+            raise not_ours(path)
+        else:
+            unread.append(str(path))
+    if unread:
+        more = f" and {counted(len(unread) - MOST_NAMED, 'more file')}" if len(unread) > MOST_NAMED else ""
+        warn(f"Not saved by the quiz, so not counted: {', '.join(unread[:MOST_NAMED])}{more}.")
+    return sheets
+
+
+def sheets_that_count(sheets: Sequence[Sheet]) -> list[Sheet]:
+    """Each person's last of a sitting. Warns of every file that is left out, and of people who may count twice."""
+    sittings = defaultdict(list)
+    for sheet in sheets:
+        sittings[sheet.quiz, sheet.condition, sheet.sitting].append(sheet)
+    kept = [sheet for files in sittings.values() for sheet in _of_one_sitting(files)]
+    by_person = defaultdict(list)
+    for sheet in (sheet for sheet in kept if sheet.person):
+        by_person[sheet.quiz, sheet.person].append(sheet)
+    for repeats in (files for files in by_person.values() if len(files) > 1):
+        warn(
+            f"“{repeats[0].participant}” took one quiz more than once, and each counts: {_paths(repeats)}. "
+            "If that is one person, move all but one away."
+        )
+    return kept
+
+
+def _of_one_sitting(files: Sequence[Sheet]) -> list[Sheet]:
+    timed = all(sheet.saved_ms is not None for sheet in files)
+    in_order = sorted(files, key=lambda sheet: (sheet.saved_ms if timed else 0, sheet.path.stat().st_mtime_ns))
+    # A file without a name belongs to whoever is named before it, or else first: people add a name and save again.
+    person = next((sheet.person for sheet in in_order if sheet.person), "")
+    versions = defaultdict(list)
+    for sheet in in_order:
+        person = sheet.person or person
+        versions[person].append(sheet)
+    for *earlier, last in versions.values():
+        for sheet in earlier:
+            if sheet.answers == last.answers:
+                warn(f"{sheet.path} is not counted: {last.path} is the same sitting, with the same answers.")
+            else:
+                when = "was saved later" if timed and sheet.saved_ms != last.saved_ms else "has the later file date"
+                warn(
+                    f"{sheet.path} is not counted: {last.path} is the same sitting with other answers, and {when}. "
+                    "If they are two people's, give each its own participant."
+                )
+    kept = [sheets[-1] for sheets in versions.values()]
+    if len(kept) > 1:
+        warn(f"One sitting has several names, and each counts: {_paths(kept)}. If that is one person, keep only one.")
+    return kept
+
+
+def _sheet(path: Path, contents: Mapping[str, object]) -> Sheet:
+    answers = contents["answers"]
+    saved_ms = contents.get("saved_ms")
+    return Sheet(
+        path=path,
+        quiz=str(contents["quiz"]),
+        condition=str(contents["condition"]),
+        sitting=str(contents["sitting"]),
+        participant=str(contents.get("participant") or "").strip(),
+        answers=answers if isinstance(answers, list) else [],
+        saved_ms=saved_ms if isinstance(saved_ms, (int, float)) else None,
+    )
+
+
+def _paths(sheets: Sequence[Sheet]) -> str:
+    return ", ".join(str(sheet.path) for sheet in sheets)
 
 
 class Question(TypedDict):

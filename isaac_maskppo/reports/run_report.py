@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 
 from isaac_maskppo.contracts.task import Result, Score
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future
-from isaac_maskppo.reports.axes import over_steps
-from isaac_maskppo.reports.pages import data_uri, figure_files, save_figure, write_page
+from isaac_maskppo.reports.pages import data_uri, figure_files, over_steps, save_figure, write_page
 from isaac_maskppo.reports.statewise import bar_charts
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
 from isaac_maskppo.utils.tree import Tree

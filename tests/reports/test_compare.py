@@ -6,8 +6,7 @@ from helpers import TINY, maskppo, read_json
 
 from isaac_maskppo.cli.compare import _training_log
 from isaac_maskppo.explain.comparison import summarise_variants
-from isaac_maskppo.reports.compare.names import variant_labels
-from isaac_maskppo.reports.compare.presentation import conclusion, learning_curves
+from isaac_maskppo.reports.comparison import conclusion, learning_curves, variant_labels
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.learner import SUCCESS
 from isaac_maskppo.training.runs.variants import variant_names

@@ -23,8 +23,7 @@ from isaac_maskppo.explain.frames import EpisodePlan, record_episodes
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.reports.episode_files import write_arrays, write_video
-from isaac_maskppo.reports.explorer import write_explorer
+from isaac_maskppo.reports.explorer import write_arrays, write_explorer, write_video
 from isaac_maskppo.reports.quiz_scores import score_answers
 
 

@@ -11,7 +11,7 @@ from signals import SIDE, SPOT, bright, sees_light
 import isaac_maskppo
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.contracts.observation import Camera
-from isaac_maskppo.policies.lerobot.chunks import Chunking
+from isaac_maskppo.policies.lerobot.agent import Chunking
 from isaac_maskppo.reports.outputs import Writer, output_tree
 from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.sources.recordings.recording import Recording

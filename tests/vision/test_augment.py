@@ -20,8 +20,8 @@ from isaac_maskppo.contracts.task import FINAL
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
 from isaac_maskppo.vision.augmentation import Augmentation
+from isaac_maskppo.vision.changes import quantised
 from isaac_maskppo.vision.disturbances import DISTURBANCES, GENERAL
-from isaac_maskppo.vision.jpeg import quantised
 
 PICTURE = Fruit().reset(seed=0)[0]
 PICTURE[:4] = 200  # so that the corners differ from the rest

@@ -1,9 +1,9 @@
-"""Plays one change against none, until the drop is shown or a large one is ruled out."""
+"""Plays one change against none until it is decided, and two policies against each other under each change."""
 
 from __future__ import annotations
 
 import math
-from typing import Iterable, Mapping, NamedTuple, Sequence
+from typing import Callable, Collection, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -20,13 +20,17 @@ from isaac_maskppo.explain.evidence import (
     play_until_decided,
     real_drops,
 )
-from isaac_maskppo.explain.shortcuts.result import Comparison
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.shortcuts.result import BeforeAfter, Comparison, Gain, Trained
 from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Trials
 from isaac_maskppo.utils.intervals import interval_of
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.vision.disturbances import ALIKE
 
 ALL_CLEAR = 0.8  # of the score, which a change must be shown to keep
 RARE = 0.03  # where nothing bounds the scores, an all-clear must not have missed a kind of episode that is this common
 EPISODES_FOR_RARE = math.ceil(math.log(TAIL) / math.log(1 - RARE))
+COMPARED_EPISODES = 64  # a fixed number, since an interval after early stopping would be far wider
 
 
 def play_control(trials: Trials, looks: Sequence[int], control: Condition) -> PairedTest:
@@ -150,3 +154,38 @@ class Judge(NamedTuple):
     def _keeps(self, test: PairedTest, share: float) -> bool:
         """Whether the change is shown to keep that share of the score. Episodes with no score are no evidence."""
         return len(test.control) >= self._episodes_needed and test._replace(share=share).rules_out(0.0)
+
+
+def before_and_after(
+    trials: Trials,
+    earlier: Inspection,
+    conditions: Mapping[str, Condition],
+    trained_on: Collection[str] | None,
+    scale: Scale,
+    say: Callable[[str], None],
+) -> BeforeAfter:
+    """Plays the policy of `trials` and the `earlier` one, which is opened on the same task, under each condition."""
+    episodes = trials.exactly or min(COMPARED_EPISODES, trials.inspection.subject.budget.distinct or COMPARED_EPISODES)
+
+    def gain(condition: Condition) -> Gain:
+        before = condition._replace(name=f"{condition.name}, before", policy=lambda: Player(earlier.agent))
+        test = trials.test(before, condition, episodes, scale)
+        was, now = test.mean(test.control), test.mean(test.changed)
+        say(f"{condition.name}: {was:.2f} before, and {now:.2f} after")
+        return {"before": was, "after": now, "gain": now - was, "ci95": interval_of(test.reversed().estimate())}
+
+    unchanged = gain(UNDISTURBED)
+    factors = {name: gain(condition) for name, condition in conditions.items()}
+    for name, one in factors.items():
+        one["trained"] = _trained(name, trained_on)
+    return {"episodes": episodes, "unchanged": unchanged, "factors": factors}
+
+
+def _trained(name: str, trained_on: Collection[str] | None) -> Trained:
+    """Whether the policy was trained on that change, or on one much like it."""
+    if trained_on is None:
+        return "unknown"
+    if name in trained_on:
+        return "yes"
+    is_alike = any(other in ALIKE.get(name, ()) or name in ALIKE.get(other, ()) for other in trained_on)
+    return "a like one" if is_alike else "no"

@@ -16,8 +16,7 @@ from isaac_maskppo.contracts.task import Varied
 from isaac_maskppo.explain.evidence import FALSE_ALARMS, PairedTest
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.options import FactorOptions
-from isaac_maskppo.explain.shortcuts.before_after import before_and_after
-from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, play_control, scale_of
+from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, before_and_after, play_control, scale_of
 from isaac_maskppo.explain.shortcuts.factors import at_strength, build_factors, named_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for

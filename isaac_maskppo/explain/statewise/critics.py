@@ -9,12 +9,30 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.explain.statewise.ensemble import Ensemble
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, Future, contrast
 from isaac_maskppo.explain.statewise.transitions import Group, Transitions, check_ranges, find_partition, membership
 
 NextValue = Callable[[Tensor], Tensor]
 REMEMBERED, NEIGHBOURS, UNUSUAL = 2048, 200, 0.99  # for judging whether an action is far from the data
+
+
+class Ensemble(nn.Module):
+    """`count` independent perceptrons with two hidden layers: (count, B, inputs) to (count, B, outputs)."""
+
+    def __init__(self, count: int, inputs: int, hidden: int, outputs: int, generator: torch.Generator) -> None:
+        super().__init__()
+        sizes = (inputs, hidden), (hidden, hidden), (hidden, outputs)
+
+        def uniform(rows: int, columns: int, fan_in: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(count, rows, columns).uniform_(-1, 1, generator=generator) / fan_in**0.5)
+
+        self.weights = nn.ParameterList(uniform(wide, wider, wide) for wide, wider in sizes)
+        self.biases = nn.ParameterList(uniform(1, wider, wide) for wide, wider in sizes)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases)):
+            inputs = torch.baddbmm(bias, inputs.relu() if layer else inputs, weight)
+        return inputs
 
 
 class StateWiseCritics:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.explain.statewise.ensemble import Ensemble
+from isaac_maskppo.explain.statewise.critics import Ensemble
 
 MEMBERS, HIDDEN, BATCH, STEPS, RATE, DROPOUT = 8, 128, 96, 1200, 2e-3, 0.6
 LEAST_ODDS = 0.5  # in the log, beyond the members' spread, for an effect to be stated

@@ -1,4 +1,4 @@
-"""A comparison as tables and curves, for the terminal and for `compare.html`."""
+"""Runs compared on the same held-out episodes, as tables and curves for the terminal and for `compare.html`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,33 @@ from matplotlib.figure import Figure
 from isaac_maskppo.contracts.task import Score
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.reports.audit import POINTING
-from isaac_maskppo.reports.axes import over_steps
-from isaac_maskppo.reports.compare.terms import with_terms
-from isaac_maskppo.reports.pages import figure_files, literal, save_figure, write_page
+from isaac_maskppo.reports.pages import figure_files, literal, over_steps, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
 from isaac_maskppo.utils.tree import Tree
 from isaac_maskppo.utils.wording import counted
 
+TERMS = {
+    "variant": "is a group of runs that differ only in their seed.",
+    "runs": "is how many it has. The interval of several is over runs, unless they tie; that of one is over episodes.",
+    "success (%)": "is the share of held-out episodes that succeeded.",
+    "score": "is the mean total reward of a held-out episode.",
+    "minus": "is the variant whose result is subtracted: a positive difference favours the first column's.",
+    "paired by episode": "speaks of these very agents, on the same episodes.",
+    "paired by seed": "speaks of training them again. It needs the same two or more seeds in both.",
+    "map": "is what was audited: the agent's policy mask, or Grad-CAM if it has none.",
+    "pointing": "is the share of frames in which the map's peak is on the target, or one cell from it.",
+    "first frame": "is pointing in an episode's first frame. That is the fair test, since an agent centres its target.",
+    "first frame, strict": "is the same with the peak on the target itself.",
+    "mass on target": "is the share of the map that lies on the target.",
+    "sparseness": "is 0 for a flat map, and near 1 for one with a single bright cell.",
+    "top fifth removed": "is the mean score, or the share of successes, with the map's brightest fifth painted over.",
+    "random fifth removed": "is the same with a fifth chosen at random. A true map's own fifth should cost more.",
+    "run": "is one trained agent.",
+    "seed": "is the one that it was trained with.",
+    "steps": "is how many environment steps it was trained for.",
+    "trained as": "is its learner, with up to two settings that set it apart. Numbered ones differ in others too.",
+}
+MOST_JOINED = 3
 AUDIT_ROWS = {
     **POINTING,
     "sparseness": "sparseness",
@@ -28,6 +48,32 @@ FILES = ("compare.html", "compare.json", *figure_files("curves"), *table_files(*
 MOST_NAMED = 3
 COLOURS, LINE_STYLES = 10, ("-", "--", ":", "-.")  # matplotlib has that many colours
 NO_CURVES = "There are no learning curves: they come from the metrics in a run's folder."
+
+
+def with_terms(tables: Sequence[Table]) -> list[Table]:
+    """Each column is defined under the first table that has it."""
+    undefined = dict(TERMS)
+    return [
+        table._replace(terms={column: undefined.pop(column) for column in table.rows[0] if column in undefined})
+        for table in tables
+    ]
+
+
+def variant_labels(variants: Sequence[str], names: Sequence[str], typed: Sequence[str]) -> dict[str, str]:
+    """Given each run's variant, its name, and the word that led to it, which may be a whole folder of runs."""
+    labels = {}
+    for variant in dict.fromkeys(variants):
+        members = [run for run, own in enumerate(variants) if own == variant]
+        words = list(dict.fromkeys(typed[run] for run in members))
+        if len(members) == 1:
+            labels[variant] = names[members[0]]
+        elif any(word in words and own != variant for word, own in zip(typed, variants)):
+            labels[variant] = variant  # no word stands for just these runs
+        elif len(words) <= MOST_JOINED:
+            labels[variant] = " + ".join(words)
+        else:
+            labels[variant] = f"{words[0]} + {len(words) - 1} more"
+    return labels
 
 
 def tables(result: Tree) -> list[Table]:
