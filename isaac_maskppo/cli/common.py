@@ -39,7 +39,7 @@ from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.privacy import public_value
 from isaac_maskppo.utils.validation import SettingsT
 
-SCRIPTS = ("random", "still", "teacher")
+SCRIPTS = ("random", "still", "teacher", "planner")
 FOR_A_RECORDING = ("task", "sim", "objects", "num_envs", "sim_device", "headless")  # it needs none of these
 
 
@@ -144,7 +144,7 @@ def subject_of(
 def player_or_script(settings: AnyPolicySettings, invocation: Invocation) -> Subject:
     """For a command that only plays, and so needs neither pictures nor a network."""
     if bool(invocation.checkpoint) == bool(settings.policy):
-        raise UserError("Give one of checkpoint=FILE, checkpoint=pretrained and policy=random|still|teacher|FILE.onnx.")
+        raise UserError(f"Give one of checkpoint=FILE, checkpoint=pretrained and policy={'|'.join(SCRIPTS)}|FILE.onnx.")
     if (script := (settings.policy or "").lower()) in SCRIPTS:
         return with_task(Subject(script, given=script), settings, invocation)
     return subject_of(settings, invocation, needs_pictures=False)

@@ -36,7 +36,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     ANY_POLICY: {
         "policy": "In place of a checkpoint: lerobot:DIR, sb3:FILE, rsl_rl:FILE, torch:FILE, FILE.onnx or "
         "MODULE:FUNCTION. To score "
-        "or record a script: random, still or teacher",
+        "or record a script: random, still, teacher or planner",
         "outputs": "What the policy returns, in order, as in [value,logits]: action, logits, spread, value, memory or "
         "other. null: told by their shapes",
         "actions": "choice, delta or absolute. actions.joints=[...] names the joints",

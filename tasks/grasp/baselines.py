@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from isaac_maskppo.tasks.grasp.planner.clearance import ClearancePlanner
 from isaac_maskppo.tasks.grasp.rules import grasp_error
 from isaac_maskppo.tasks.grasp.scene import MAX_MOVE, MAX_TURN
 
@@ -36,4 +37,9 @@ def teacher(task: PandaGrasp, seed: int) -> Tensor:
     return action.clamp(-1, 1).to(task.rl_device)
 
 
-BASELINES = {"random": random, "still": still, "teacher": teacher}
+def planner(task: PandaGrasp, seed: int) -> Tensor:
+    """Goes for a grasp where the hand has room. It reads true poses and shapes."""
+    return ClearancePlanner(task).advise().clamp(-1, 1).to(task.rl_device)
+
+
+BASELINES = {"random": random, "still": still, "teacher": teacher, "planner": planner}

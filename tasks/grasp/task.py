@@ -30,12 +30,13 @@ from isaac_maskppo.tasks.grasp.layout_cache import LayoutCache
 from isaac_maskppo.tasks.grasp.layouts import LayoutIds, LayoutSchedule, stack_height
 from isaac_maskppo.tasks.grasp.noise import with_noise
 from isaac_maskppo.tasks.grasp.objects import SceneObjects, draw_props, open_pool
+from isaac_maskppo.tasks.grasp.planner.survey import Grasps, survey
 from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
 from isaac_maskppo.tasks.grasp.randomisation import Randomiser, settings_to_train
 from isaac_maskppo.tasks.grasp.resets import lay_out
 from isaac_maskppo.tasks.grasp.rules import Outcome, progress_potential
 from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings, unused_settings
-from isaac_maskppo.tasks.grasp.snapshot import restore_snapshot, take_snapshot
+from isaac_maskppo.tasks.grasp.snapshot import Snapshot, restore_snapshot, take_snapshot
 from isaac_maskppo.tasks.grasp.targets import Targets
 from isaac_maskppo.tasks.grasp.views import Views
 from isaac_maskppo.tasks.scripted import ScriptedPolicy
@@ -62,14 +63,13 @@ class PandaGrasp(VecTask):
     scored_by_success = True
     step_seconds = scene.STEP_SECONDS
     instruction = "Pick up the target"
-    baselines: Sequence[str] = tuple(BASELINES)
+    baselines: Sequence[str] = ("random", "teacher", "planner")
     conformance_checks = conformance.CHECKS
     event_fields, event_groups, alternatives = events.FIELDS, events.GROUPS, events.ALTERNATIVES
     alternatives_with = staticmethod(events.alternatives_with)
     describe = staticmethod(results.describe)
     unused_settings = staticmethod(unused_settings)
     snapshot = take_snapshot
-    restore = restore_snapshot
 
     def __init__(
         self,
@@ -121,6 +121,7 @@ class PandaGrasp(VecTask):
         self.dense_weight = settings.reward.weight_at(0)
         self.on_ending: Callable[[], None] | None = None  # lets a recorder see what happens inside the last step
         self.on_moved: Callable[[], None] | None = None  # after each step's motion, and before any lift
+        self._grasps: Grasps | None = None
         self._replaying = False
         self._rendering = True
         self._escaped = FaultFlags(1, self.device)
@@ -176,7 +177,7 @@ class PandaGrasp(VecTask):
         return {**results.summarise(records), "randomize": self.randomiser.settings.active}
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
-        """`teacher`, `still`, or `random` with this seed. It reads this task, and so plays only here."""
+        """`planner`, `teacher`, `still`, or `random` with this seed. It reads this task, and so plays only here."""
         return ScriptedPolicy(partial(BASELINES[name], self, seed))
 
     def segment(self) -> dict[str, Tensor]:
@@ -266,7 +267,18 @@ class PandaGrasp(VecTask):
         """bool (N, H, W): where the latest `camera` picture shows the target."""
         return self.segmentation == FIRST_OBJECT + self.targets[:, None, None]
 
+    def grasps(self) -> Grasps:
+        """The ways to take hold of each target. They are rated once, and again when any episode starts."""
+        if self._grasps is None:
+            self._grasps = survey(self)
+        return self._grasps
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._grasps = None
+        restore_snapshot(self, snapshot)
+
     def start_episodes(self, env_ids: Tensor) -> None:
+        self._grasps = None
         if not self._replaying:
             lay_out(self, self._starting, env_ids)
             self.obs_buf["target"] = self.target_choice.pictures

@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from helpers import maskppo, read_json
 from scipy import stats
 
 import isaac_maskppo
@@ -59,13 +60,28 @@ def test_actions_move_the_hand_in_its_own_frame():
 
 def test_the_scene_is_as_hard_as_the_benchmark_says():
     task = make(64)
-    results = {name: evaluate(task, task.scripted_policy(name), 256, 42) for name in task.baselines}
+    results = {name: evaluate(task, task.scripted_policy(name), 256, 42) for name in ("random", "still", "teacher")}
     assert results["random"]["success_rate"] <= 0.08 and results["still"]["success_rate"] <= 0.08
     assert results["teacher"]["success_rate"] >= 0.6 and results["teacher"]["covered_share"] >= 0.18
     assert results["teacher"]["success_when_covered"] < results["teacher"]["success_when_clear"] - 0.2
 
 
-@pytest.mark.parametrize("name", ["teacher", "random"])
+def test_the_planner_gets_the_dumbbell_from_under_the_clutter(tmp_path):
+    """It plays two rounds, so a survey that was kept from the first would fail in the second."""
+    maskppo("eval", "policy=Planner", "episodes=64", "num_envs=32", "sim=mujoco", f"out={tmp_path}/eval.json")
+    assert read_json(tmp_path / "eval.json")["success_rate"] >= 0.82  # the scripted teacher has 0.7
+
+
+def test_the_planner_rates_the_grasps_of_a_restored_moment_anew():
+    task = make(4)
+    task.reset()
+    planner, order = task.scripted_policy("planner"), torch.tensor([3, 2, 1, 0])
+    before = planner.act(None).action
+    task.restore(task.snapshot().rows(order))
+    assert torch.allclose(planner.act(None).action, before[order], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["teacher", "planner", "random"])
 def test_evaluation_plays_the_same_episodes_with_any_number_of_environments(name):
     few, many = (play(task, task.scripted_policy(name), 10, 3) for task in (make(3), make(16, seed=5)))
     assert few == many and len(few) == 10

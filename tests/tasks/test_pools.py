@@ -13,7 +13,6 @@ import isaac_maskppo
 from isaac_maskppo.explain.evaluation import evaluate, play
 from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.sim.rotations import compose
-from isaac_maskppo.tasks.grasp.planner.clearance import ClearancePlanner
 from isaac_maskppo.tasks.grasp.pools.procedural import KINDS, draw_prop
 
 
@@ -131,17 +130,6 @@ def test_the_teacher_lifts_them_on_every_simulator(sim, request, capsys):
     hand_camera = compose(poses[:, task.scene.hand_body], torch.tensor(task.scene.camera_pose))
     ours = task.views._everything.render(poses, hand_camera).rgb
     assert ((camera.int() - ours).abs() <= 8).float().mean() > 0.995
-
-
-def test_the_clearance_planner_beats_the_scripted_teacher_in_clutter():
-    task = isaac_maskppo.make(num_envs=48, rl_device="cpu")
-    scripted, rates = task.scripted_policy("teacher"), []
-    for advise in (ClearancePlanner(task).advise, lambda: scripted.act(None).action):
-        task.use_layouts(0)
-        with task.without_rendering():
-            task.reset()
-            rates.append([task.step(advise())[1] for _ in range(12)][-1].mean())
-    assert rates[0] > rates[1]
 
 
 def test_a_folder_is_a_pool_with_or_without_descriptions(folder, tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""`task=PandaGraspNovel recipe=robust`: its pool, its teacher, and the lesson in shapes."""
+"""`task=PandaGraspNovel recipe=robust`: its pool, and the lesson in shapes."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,6 @@ from helpers import logged, maskppo
 
 import isaac_maskppo
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
-from isaac_maskppo.tasks.grasp.planner.clearance import ClearancePlanner
 from isaac_maskppo.tasks.grasp.pools.mixed import SCENE, MixedPool
 from isaac_maskppo.tasks.grasp.pools.procedural import draw_prop
 from isaac_maskppo.training.loading import open_checkpoint
@@ -29,14 +28,6 @@ def test_some_trays_have_the_dumbbell_scenes_objects_and_they_collide_as_they_lo
     for prop in scenes[0]:
         assert len(prop.hulls) <= pool.most_hulls
         assert np.abs(np.concatenate(prop.hulls)).max(0) == pytest.approx(prop.half_sizes, abs=0.003)
-
-
-def test_the_teacher_gets_a_dumbbell_from_under_the_clutter():
-    task = isaac_maskppo.make(num_envs=64, rl_device="cpu")
-    planner = ClearancePlanner(task)
-    with task.without_rendering():
-        task.reset()
-        assert [task.step(planner.advise())[1] for _ in range(12)][-1].mean() >= 0.82
 
 
 def test_traits_tell_a_box_from_a_ball_and_lie_in_their_objects_cells():

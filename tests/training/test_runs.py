@@ -41,7 +41,8 @@ def test_a_run_folder_is_complete(run):
     assert "max_steps: 192" in (run / "config.yaml").read_text()
     assert len(EventAccumulator(str(run / "summaries")).Reload().Scalars("success_rate")) == 8
     result = read_json(run / "eval.json")
-    assert result["episodes"] == sum(result["outcomes"].values()) == 1 and "teacher" in result["baselines"]
+    assert result["episodes"] == sum(result["outcomes"].values()) == 1
+    assert set(result["baselines"]) == {"random", "teacher", "planner"}
     assert Image.open(run / "videos/clip_0000.gif").n_frames == 3
     page = (run / "report.html").read_text()
     assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>x" not in page and "data:image/gif" in page

@@ -1,1 +1,1 @@
-"""The teacher of `recipe=best`. It reads true poses, and learns by trial where to take hold of the target."""
+"""Where to take hold of the target, from true poses: for the baseline, the teachers and the dense reward."""
