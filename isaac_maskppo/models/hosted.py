@@ -49,10 +49,29 @@ class HostedNetwork(nn.Module):
         self._action_space = action_space
         self._parts = spaces_by_name(observation_space)
         self.network = self._built(self._parts)
+        self._is_calibrated = False
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether its statistics have been set. A yes is remembered, since asking a GPU stalls it."""
+        self._is_calibrated = self._is_calibrated or self.network.calibrated
+        return self._is_calibrated
 
     def forward(self, obs: Observation) -> NetworkOutput:
         output: NetworkOutput = self.network(self._as_stated(obs))
         return output
+
+    def for_rollout(self, obs: Observation) -> NetworkOutput:
+        """The output to gather experience with: zero until it is calibrated, as a new network's nearly is afterwards.
+
+        So the first rollout is an ordinary one, and its frames can set the statistics. A reset's frames will not do,
+        since a tiled camera may start blank.
+        """
+        output = self.forward(obs)
+        if self.is_calibrated:
+            return output
+        policy, value = (one._replace(output=torch.zeros_like(one.output)) for one in (output.policy, output.value))
+        return output._replace(policy=policy, value=value)
 
     def calibrate(self, obs: Observation) -> None:
         self.network.calibrate(self._as_stated(obs))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
-from typing import List, Mapping, Sequence, cast
+from typing import Iterator, List, Mapping, Sequence, cast
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from rsl_rl.models import MLPModel
 from rsl_rl.modules import EmpiricalNormalization
 from rsl_rl.utils import resolve_class
 from tensordict import TensorDict
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.models.heads import GaussianHead
@@ -22,6 +23,7 @@ from isaac_maskppo.models.network import CameraNetwork
 from isaac_maskppo.models.policy import NetworkPolicy
 
 FIRST_UPDATES = 20  # without the mask loss. RSL-RL does not tell a model how long the run will be
+FIRST_FRAMES = 256  # of the first rollout, which set the network's statistics
 STOCK_LAYERS = ("hidden_dims", "activation", "cnn_cfg")  # which Isaac Lab's configurations always pass
 
 
@@ -68,9 +70,20 @@ class MaskedModel(MLPModel):
         self._follow_progress()
         self.register_load_state_dict_post_hook(_after_loading)
 
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        """Of a shared network, the critic has the value branch and the actor has the rest.
+
+        RSL-RL hands both lists to one optimiser, which would step twice for a parameter that is in both.
+        """
+        network = self.cnns.network
+        critics = set(network.value.parameters() if len(network.trained_branches) > 1 else ())
+        return (one for one in super().parameters(recurse) if (one in critics) == self._is_guest)
+
     def get_latent(self, obs: TensorDict, masks: Tensor | None = None, hidden_state: object = None) -> Tensor:
         rows = obs.select(*self.blanks).reshape(-1)  # beside a recurrent model, a batch has steps too
-        output = self.cnns(rows.to_dict())
+        if self.training and torch.is_grad_enabled() and not self.cnns.is_calibrated:  # the first update
+            self._calibrate(rows[:: math.ceil(len(rows) / FIRST_FRAMES)])
+        output = self.cnns.for_rollout(rows.to_dict()) if self.training else self.cnns(rows.to_dict())
         result: Tensor = getattr(output, self.branch).output
         if self._with_mask_loss and torch.is_grad_enabled() and not self._is_guest:
             head = self.cnns.network.head
@@ -83,9 +96,11 @@ class MaskedModel(MLPModel):
         """RSL-RL calls this after each update, with all its observations."""
         if self._is_guest:
             return
-        self.progress += torch.tensor([1, len(obs)], device=self.progress.device)
+        self.progress += torch.tensor([1, len(obs) * _processes()], device=self.progress.device)
         self._follow_progress()
         self.cnns.after_update(obs.select(*self.blanks).to_dict())
+        if self.cnns.settings.windows:
+            self._share_statistics()
         if self.obs_normalizer is not None and (vectors := self.cnns.network.vector_encoder):
             self.obs_normalizer.update(torch.cat([obs[group].flatten(1) for group in self.cnns.settings.vectors], 1))
             vectors.mean.copy_(self.obs_normalizer.mean)
@@ -100,6 +115,19 @@ class MaskedModel(MLPModel):
 
     def as_onnx(self, verbose: bool = False) -> _OnnxMaskedModel:
         return _OnnxMaskedModel(copy.deepcopy(self.cnns.network).cpu(), self)
+
+    def _calibrate(self, rows: TensorDict) -> None:
+        self.cnns.calibrate(rows.to_dict())
+        if vectors := self.cnns.network.vector_encoder:  # first frames say too little. obs_normalization follows them
+            vectors.mean.zero_()
+            vectors.spread.fill_(1)
+        self._share_statistics()
+
+    def _share_statistics(self) -> None:
+        """Gives every process the first one's. RSL-RL averages only gradients, so their networks would differ."""
+        if _processes() > 1:
+            for tensor in self.cnns.state_dict().values():
+                distributed.broadcast(tensor, src=0)
 
     def _follow_progress(self) -> None:
         (updates, steps), settings = self.progress.tolist(), self.cnns.mask_loss
@@ -171,6 +199,10 @@ class _TorchMaskedModel(nn.Module):
         """It remembers nothing."""
 
 
+def _processes() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
 def _gaussian(cfg: Mapping[str, object] | None, actions: int) -> nn.Module | None:
     if cfg is None:
         return None
@@ -192,8 +224,7 @@ def _hosted(
         raise UserError(f"Masks need a picture, and the {where} has only {list(parts)}. Use MLPModel for it.")
     observations = spaces.Dict([(group, space_of(part)) for group, part in parts.items()])
     hosted = HostedNetwork(observations, spaces.Box(-np.inf, np.inf, (actions,)), keys, mask_loss, where)
-    hosted.calibrate(parts)
-    if vectors := hosted.network.vector_encoder:  # first frames say too little of them. obs_normalization follows them
-        vectors.mean.zero_()
-        vectors.spread.fill_(1)
+    if _processes() > 1:  # RSL-RL flattens gradients with `view`, which cannot take our channels-last layout
+        for weight in hosted.parameters():
+            weight.data = weight.data.contiguous()
     return hosted

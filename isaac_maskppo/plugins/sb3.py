@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from typing import ClassVar, Mapping
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
-from stable_baselines3.common.buffers import RolloutBuffer
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution, Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from stable_baselines3.common.utils import obs_as_tensor
-from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Observation, each, named
 from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.heads import GaussianHead
 from isaac_maskppo.models.hosted import HostedNetwork
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.utils.machine import subnormals_flushed
 
-FIRST_FRAMES = 256  # of random play, which set the network's statistics
+FIRST_FRAMES = 256  # of the first rollout, which set the network's statistics
 
 
 class MaskPolicy(ActorCriticPolicy):
-    """Its `policy_kwargs` are the keys of `train.params.network`, such as `windows`, and `mask_loss`."""
+    """Our network as a policy. Its `policy_kwargs` are the keys of `train.params.network` and `mask_loss`."""
 
     def __init__(
         self,
@@ -49,7 +43,7 @@ class MaskPolicy(ActorCriticPolicy):
         super().__init__(observation_space, action_space, lr_schedule)
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        output = self.hosted(obs)
+        output = self.hosted.for_rollout(obs)
         distribution = self._distribution(output)
         actions = distribution.get_actions(deterministic)
         return (
@@ -70,8 +64,7 @@ class MaskPolicy(ActorCriticPolicy):
         return self._distribution(self.hosted(obs))
 
     def predict_values(self, obs: PyTorchObs) -> Tensor:
-        output: NetworkOutput = self.hosted(obs)
-        return output.value.output
+        return self.hosted.for_rollout(obs).value.output
 
     def as_agent(self, observation_space: spaces.Space) -> NetworkPolicy:
         """For the inspector: a copy that also gives its masks."""
@@ -103,15 +96,12 @@ class MaskPPO(PPO):
     policy: MaskPolicy
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(("CnnPolicy", "MultiInputPolicy"), MaskPolicy)
 
-    def collect_rollouts(
-        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
-    ) -> bool:
-        if not self.policy.hosted.network.calibrated:
-            self._calibrate(env)
-        return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
-
     def train(self) -> None:
         policy, settings = self.policy, self.policy.hosted.mask_loss
+        if not policy.hosted.is_calibrated:
+            policy.hosted.calibrate(next(self.rollout_buffer.get(FIRST_FRAMES)).observations)
+            if self.verbose:
+                print(f"Masks on {policy.hosted.seen}")
         has_begun = "start_step" in settings.model_fields_set or self._current_progress_remaining <= 0.5
         policy.with_mask_loss, policy.mask_losses = has_begun and settings.active_at(self.num_timesteps), []
         with subnormals_flushed():
@@ -120,18 +110,3 @@ class MaskPPO(PPO):
             self.logger.record("train/mask_loss", np.mean(policy.mask_losses))
         if policy.hosted.settings.windows:
             policy.hosted.after_update(next(self.rollout_buffer.get(4 * FIRST_FRAMES)).observations)
-
-    def _calibrate(self, env: VecEnv) -> None:
-        """The statistics stay fixed afterwards, so that an update sees the policy that acted."""
-        frames: list[Observation] = []
-        for _ in range(math.ceil(FIRST_FRAMES / env.num_envs)):
-            actions = np.array([self.action_space.sample() for _ in range(env.num_envs)])
-            obs, _, self._last_episode_starts, _ = env.step(actions)
-            assert not isinstance(obs, tuple)
-            self._last_obs = obs
-            self.num_timesteps += env.num_envs
-            frames.append(each(torch.clone, obs_as_tensor(obs, self.device)))
-        joined = {key: torch.cat([named(frame)[key] for frame in frames]) for key in named(frames[0])}
-        self.policy.hosted.calibrate(joined)
-        if self.verbose:
-            print(f"Masks on {self.policy.hosted.seen}")

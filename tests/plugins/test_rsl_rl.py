@@ -163,6 +163,70 @@ def test_only_a_trained_value_branch_is_shown(shared, tmp_path):
             assert torch.allclose(response.value, runner.alg.critic(TensorDict(obs, [5]))[:, 0], atol=1e-5)
 
 
+def test_a_shared_network_is_in_the_optimiser_once():
+    algorithm = trained(configuration({"class_name": MASKED}, {"class_name": MASKED}, share_cnn_encoders=True)).alg
+    (group,) = algorithm.optimizer.param_groups
+    assert len(group["params"]) == len(set(group["params"]))
+    assert set(group["params"]) > set(algorithm.actor.cnns.parameters())
+    assert {int(state["step"]) for state in algorithm.optimizer.state.values()} == {4}
+
+
+class StartsBlank(Spots):
+    """As a tiled camera can, for the observations before the first step."""
+
+    largest_action = 0.0
+    has_stepped = False
+
+    def get_observations(self):
+        obs = super().get_observations()
+        obs["policy"] *= self.has_stepped
+        return obs
+
+    def step(self, actions):
+        self.has_stepped, self.largest_action = True, max(self.largest_action, float(actions.abs().max()))
+        return super().step(actions)
+
+
+def test_a_camera_that_starts_blank_does_not_inflate_the_actions():
+    torch.manual_seed(0)
+    runner = OnPolicyRunner(env := StartsBlank(), configuration({"class_name": MASKED}, learning_rate=1e-6))
+    runner.learn(2)
+    assert env.largest_action < 5 * GAUSSIAN["init_std"] and own_actions(runner, batch()).abs().max() < 0.1
+
+
+class OnCpus(OnPolicyRunner):
+    """RSL-RL's own insists on a GPU for each process."""
+
+    def _configure_multi_gpu(self):
+        self.is_distributed, self.gpu_world_size = True, 2
+        self.gpu_global_rank = self.gpu_local_rank = rank = torch.distributed.get_rank()
+        self.cfg["multi_gpu"] = {"global_rank": rank, "local_rank": rank, "world_size": 2}
+
+
+def train_as_one_of_two(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    for name in (MASKED, SEALED):
+        torch.manual_seed(rank)
+        actor = {"class_name": name, "obs_normalization": True}
+        cfg = configuration(actor, {"class_name": name}, ("policy", "joints"), share_cnn_encoders=True)
+        runner = OnCpus(Spots(), cfg)
+        before = copy.deepcopy(runner.alg.actor.state_dict())
+        runner.learn(2)
+        torch.save([before, runner.alg.actor.state_dict()], folder / f"{name}.{rank}")
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_train_one_network(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(train_as_one_of_two, (tmp_path,), nprocs=2)
+    for name in (MASKED, SEALED):
+        (start, first), (other_start, second) = (torch.load(tmp_path / f"{name}.{rank}") for rank in range(2))
+        encoder = "cnns.network.camera_extractor.0.conv.weight"
+        assert not start[encoder].equal(other_start[encoder]) and not start[encoder].equal(first[encoder])
+        assert [key for key in first if not first[key].equal(second[key])] == []
+        assert first["progress"].tolist() == [2, 2 * 2 * 4 * Spots.num_envs]
+
+
 @pytest.mark.parametrize("groups", [("policy",), ("joints", "policy", "critic")])
 @pytest.mark.parametrize("actor", [{"class_name": MASKED}, {"class_name": SEALED}, {"class_name": "CNNModel", **CNN}])
 def test_every_form_of_a_policy_acts_as_the_runner_does(actor, groups, tmp_path):
@@ -257,4 +321,13 @@ def test_a_checkpoint_says_what_it_lacks(tmp_path):
         agent_of(f"rsl_rl:{tmp_path}/model_9.pt")
     (tmp_path / "params/agent.yaml").unlink()
     with pytest.raises(UserError, match=r"params/agent\.yaml"):
+        agent_of(f"rsl_rl:{tmp_path}")
+
+
+@pytest.mark.parametrize(("version", "weights"), [("3 or earlier", "model_state_dict"), ("4", "actor_state_dict")])
+def test_an_older_checkpoint_is_refused_by_its_version(version, weights, tmp_path):
+    (tmp_path / "params").mkdir()
+    (tmp_path / "params/agent.yaml").write_text("actor: {class_name: CNNModel, init_noise_std: 1.0}")
+    torch.save({weights: {}}, tmp_path / "model_0.pt")
+    with pytest.raises(UserError, match=f"RSL-RL {version}, and"):
         agent_of(f"rsl_rl:{tmp_path}")

@@ -63,6 +63,23 @@ def test_the_inspector_plays_what_predict_does_and_a_loaded_model_trains_on(tmp_
     )
 
 
+@pytest.mark.parametrize("n_steps", [64, 384])
+def test_it_takes_the_steps_and_rates_that_ppo_would_and_a_callback_sees_each(n_steps):
+    steps = []
+    model = MaskPPO("CnnPolicy", Patch(), lambda left: 1e-3 * left, n_steps=n_steps, n_epochs=1)
+    model.learn(n_steps, lambda *_: steps.append(model.num_timesteps) or True)
+    assert steps == list(range(1, n_steps + 1)) and model.policy.optimizer.param_groups[0]["lr"] == 0
+
+
+def test_a_callback_can_stop_the_first_step():
+    assert MaskPPO("CnnPolicy", Patch()).learn(1000, lambda *_: False).num_timesteps == 1
+
+
+def test_the_first_update_sees_nearly_the_policy_that_acted():
+    model = MaskPPO("CnnPolicy", Patch(), 0.0, n_steps=64, n_epochs=1, seed=0).learn(64)
+    assert model.policy.hosted.is_calibrated and model.logger.name_to_value["train/approx_kl"] < 1e-3
+
+
 def test_an_input_that_it_was_not_trained_with_is_passed_over():
     def make(*names):
         space = gymnasium.spaces.Dict(dict.fromkeys(names, Patch().observation_space))
