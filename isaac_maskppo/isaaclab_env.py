@@ -24,8 +24,7 @@ from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, STEP_SECONDS
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.config.building import task_section
 from isaac_maskppo.training.config.compose import DEFAULT_TASK, compose
-from isaac_maskppo.training.config.hydra_files import CONFIG_DIR
-from isaac_maskppo.training.config.registry import task_defaults
+from isaac_maskppo.training.config.registry import CONFIG_DIR, task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.ppo.registration import register
 from isaac_maskppo.utils.machine import resolve_device

@@ -4,12 +4,12 @@ import torch
 from gymnasium import spaces
 
 from isaac_maskppo.contracts.task import Budget
-from isaac_maskppo.tasks.atari import results
+from isaac_maskppo.tasks.atari.task import Atari
 
 
 class Sides:
     backend, budget = "toy", Budget(evaluated=50)
-    summarise, describe = staticmethod(results.summarise), staticmethod(results.describe)
+    summarise, describe = staticmethod(Atari.summarise), staticmethod(Atari.describe)
     observation_space, action_space = spaces.Box(-9, 9, (1, 16, 16)), spaces.Discrete(2)
 
     def __init__(self, cfg, **unused):
@@ -25,7 +25,8 @@ class Sides:
         return self.reset(), reward, torch.ones(self.num_envs), {"game_score": reward}
 
     def episode_record(self, info, env):
-        return results.record(float(info["game_score"][env]), env)
+        score = float(info["game_score"][env])
+        return {"score": score, "outcome": f"score {score:g}", "start": env}
 
     def begin_evaluation(self, seed, episodes):
         pass

@@ -25,8 +25,8 @@ from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.inspecting import checkpoint_subject
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.differences import variant_names
 from isaac_maskppo.training.runs.metrics import read_thinned
-from isaac_maskppo.training.runs.variants import variant_names
 from isaac_maskppo.utils.files import user_path, write_json
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.privacy import public_names

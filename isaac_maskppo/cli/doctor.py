@@ -70,7 +70,7 @@ def check_backend(backend: str) -> None:
 
 
 def _conforms(backend: str) -> bool:
-    """In a process of its own, since a simulator that fails often takes its process along."""
+    """Checks a simulator in a process of its own, since one that fails often takes its process along."""
     print(f"\nChecking {backend}", flush=True)
     child = multiprocessing.get_context("spawn").Process(target=check_backend, args=(backend,), daemon=True)
     child.start()

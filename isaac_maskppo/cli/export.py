@@ -91,7 +91,7 @@ def _write_onnx(checkpoint: Checkpoint, description: Record, out: Path) -> str:
 
 
 def _description(checkpoint: Checkpoint, task: Tree, strict: bool) -> Record:
-    """Unless `strict`, meshes that have gone cost only the target's picture."""
+    """Describes an agent for its ONNX file. Unless `strict`, meshes that have gone cost only the target's picture."""
     description: Record = {
         "version": VERSION,
         "checkpoint_sha256": digest_of(checkpoint.path),

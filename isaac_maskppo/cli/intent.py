@@ -182,7 +182,7 @@ def _groupings(settings: IntentSettings, task: Branchable) -> Tree:
 def _in_first_episode(
     inspection: Inspection, network: MaskedActorCritic, among: int, step: int, length: int
 ) -> Reading:
-    """Plays it beside the same episodes as the page does: another batch would round differently, and drift apart."""
+    """Reads a step of episode 0, played in the page's own batch: another would round differently, and drift."""
     moments: list[Moment] = []
     inspection.play(min(among, inspection.task.num_envs), watch=moments.append)
     probe = inspection.probes(moments[step].obs, moments[step].state)[0].rows([0])

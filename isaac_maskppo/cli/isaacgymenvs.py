@@ -19,8 +19,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.backends import choose_backend
 from isaac_maskppo.tasks import GRASP_TASKS
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
-from isaac_maskppo.training.config.hydra_files import CONFIG_DIR
-from isaac_maskppo.training.config.registry import task_defaults
+from isaac_maskppo.training.config.registry import CONFIG_DIR, task_defaults
 from isaac_maskppo.training.ppo.registration import register
 from isaac_maskppo.utils.tree import put
 

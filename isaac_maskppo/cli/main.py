@@ -9,15 +9,13 @@ import importlib
 import os
 import signal
 import sys
-import threading
-from contextlib import contextmanager
-from typing import Iterator, Sequence
+from typing import Sequence
 
 from isaac_maskppo.cli.help import COMMANDS, command_help, overview
 from isaac_maskppo.contracts.errors import Stopped, UserError, shortened, suggestion
 from isaac_maskppo.contracts.version import VERSION
-from isaac_maskppo.utils.importing import EXTRA_OF, how_to_install
-from isaac_maskppo.utils.runtimes import stop_runtimes
+from isaac_maskppo.utils.files import handling_signals
+from isaac_maskppo.utils.importing import EXTRA_OF, how_to_install, stop_runtimes
 
 MODULES = {"bench": "isaac_maskppo.bench.command"}  # the others are in this package, by their names
 WITH_OWN_ARGUMENTS = ("bench", "compare", "doctor", "isaacgymenvs", "sweep")
@@ -39,8 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _status_of(arguments: Sequence[str]) -> int:
+    unhandled = [signal.SIGTERM] if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL else []
     try:
-        with _stopping_on_sigterm():
+        with handling_signals(_stop, unhandled):
             return _run(arguments[0], arguments[1:])
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -74,7 +73,7 @@ def _tune_the_process() -> None:
 
 
 def _skip_the_last_collections() -> None:
-    """They take over a second. But nanobind reports as leaked whatever of its own they would have freed."""
+    """Saves a second at exit, unless Triton is loaded: nanobind would report its unfreed objects as leaked."""
     gc.collect()  # an emulator may be left in a cycle
     if "triton" not in sys.modules:  # its modules hold such objects to the end
         gc.freeze()
@@ -94,20 +93,6 @@ def _run(command: str, overrides: Sequence[str]) -> int:
     return importlib.import_module(MODULES.get(command, f"isaac_maskppo.cli.{command}")).main(overrides) or 0
 
 
-@contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    """As an exception, so that temporary files are removed. Training has a handler of its own, which saves first."""
-
-    def stop(number: int, frame: object) -> None:
-        raise Stopped(number, "Stopped.")
-
-    is_ours = (
-        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    )
-    if is_ours:
-        signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _stop(number: int, frame: object) -> None:
+    """Turns SIGTERM into an exception, so that temporary files are removed. Training's own handler saves first."""
+    raise Stopped(number, "Stopped.")

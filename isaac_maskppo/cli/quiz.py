@@ -61,7 +61,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _spare_another_quiz(settings: QuizSettings, key: Record) -> None:
-    """The same quiz may be built again, since the answers that people have given still fit its key."""
+    """Refuses to replace a different quiz. The same one may be built again, since its answers still fit."""
     earlier = {} if settings.overwrite else _key_in(user_path(str(settings.out)))
     if earlier and any(earlier.get(field) != value for field, value in key.items()):
         raise UserError(

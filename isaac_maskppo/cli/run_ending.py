@@ -24,11 +24,10 @@ from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.inspecting import checkpoint_subject, departures_of
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
+from isaac_maskppo.training.runs.differences import recipe_changes
 from isaac_maskppo.training.runs.folder import CONFIG, TRAIN, RunFolder
-from isaac_maskppo.training.runs.metrics import read_thinned
-from isaac_maskppo.training.runs.recipe_changes import recipe_changes
+from isaac_maskppo.training.runs.metrics import WandbLog, read_thinned
 from isaac_maskppo.training.runs.run import Learner
-from isaac_maskppo.training.runs.wandb_log import WandbLog
 from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.ledger import Ledger
 from isaac_maskppo.utils.privacy import without_private_paths
@@ -48,7 +47,7 @@ class Permission(Settings):
 
 
 def claim(folder: RunFolder, settings: TrainingSettings, config: Config, trains: bool) -> Writer:
-    """Refuses now, and not after training, if the run would replace a file that the user has edited."""
+    """Returns the run's writer. It refuses now, and not after training, to replace a file that the user edited."""
     writer = Writer(TRAIN, Permission.picked(config.values).overwrite, settings, advice="Move it")
     names, ledger = [*([CONFIG] if trains else []), *RESULTS], Ledger(folder.path)
     if CONFIG not in ledger.entries:  # an earlier release's run, in which an edit cannot be told

@@ -23,8 +23,7 @@ from isaac_maskppo.training.config.inheritance import TO_RESUME
 from isaac_maskppo.training.config.overrides import TEXT_KEYS, read_overrides
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.folder import default_folder, unused_folder
-from isaac_maskppo.training.runs.run import STOP_SIGNALS
-from isaac_maskppo.utils.files import user_path, writable_folder, write_text
+from isaac_maskppo.utils.files import STOP_SIGNALS, handling_signals, user_path, writable_folder, write_text
 from isaac_maskppo.utils.importing import require
 from isaac_maskppo.utils.privacy import public_argument
 
@@ -71,7 +70,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def expand(arguments: Sequence[str]) -> dict[str, list[str]]:
-    """Each job's arguments, by its folder's name."""
+    """Expands a sweep into each job's arguments, by its folder's name."""
     axes = [_options(argument) for argument in arguments]
     combinations = list(itertools.islice(itertools.product(*axes), MOST_JOBS + 1))
     if not 0 < len(combinations) <= MOST_JOBS:
@@ -88,14 +87,14 @@ def expand(arguments: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _name_of(option: str, axis: Sequence[str]) -> str:
-    """A run's name heads its pages, so a value that is more than words and numbers goes by its place in the sweep."""
+    """Names a swept value by itself if it is plain words and numbers, and else by its place, since pages show it."""
     key, _, value = option.partition("=")
     is_plain = re.fullmatch(r"[][\w.,%+-]*", value) or public_argument(option) == option
     return f"{key.split('.')[-1]}_{value if is_plain else axis.index(option) + 1}"
 
 
 def _checked(job: Sequence[str]) -> TrainingSettings:
-    """The job's settings as on a CPU, since its GPUs may be elsewhere."""
+    """Returns a job's settings as on a CPU, since its GPUs may be elsewhere."""
     config = load_config([*job, *(f"{key}=cpu" for key in DEVICES)], TO_RESUME)[0]
     ours = set(DEVICES) - set(read_overrides(job).keys)  # the user is not warned of these
     return training_settings(config._replace(typed=[key for key in config.typed if key not in ours]))
@@ -131,23 +130,20 @@ def _launch(run_job: Callable[[int], None], count: int, parent: Path, for_hydra:
 
 
 def _run_job(arguments: list[str], status: Path) -> None:
-    """In a process of its own: Isaac Gym allows one simulation in each, and launchers reuse theirs."""
+    """Trains one job in a process of its own: Isaac Gym allows one simulation in each, and launchers reuse theirs."""
     child, asked = subprocess.Popen([sys.executable, "-m", "isaac_maskppo", "train", *arguments]), []
 
     def stop(number: int, frame: object) -> None:
         asked.append(number)
         child.terminate()  # it saves first
 
-    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-    for number, handler in handlers.items():
-        if "submitit" not in str(getattr(handler, "__module__", "")):  # which needs its own, to requeue
-            signal.signal(number, stop)
-    try:
-        write_text(status, str(child.wait()))
-    finally:  # submitit raises in here when time is up
-        child.terminate()
-        child.wait()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    # Submitit needs its own handlers, to requeue.
+    free = [one for one in STOP_SIGNALS if "submitit" not in str(getattr(signal.getsignal(one), "__module__", ""))]
+    with handling_signals(stop, free):
+        try:
+            write_text(status, str(child.wait()))
+        finally:  # submitit raises in here when time is up
+            child.terminate()
+            child.wait()
     if asked:
         raise KeyboardInterrupt

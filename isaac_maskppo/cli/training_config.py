@@ -14,8 +14,7 @@ from isaac_maskppo.training.config.compose import Config
 from isaac_maskppo.training.config.inheritance import TO_RESUME
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
-from isaac_maskppo.training.runs.folder import DEFAULT_PARENT, RunLocks, home_of
-from isaac_maskppo.training.runs.restarts import own_run
+from isaac_maskppo.training.runs.folder import DEFAULT_PARENT, RunLocks, home_of, own_run
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
@@ -24,7 +23,7 @@ OF_THE_TRAINING = [*(key for key in TO_RESUME if key != "max_steps"), "sigma", "
 
 
 def load_training_config(arguments: Sequence[str], ranks: int, locks: RunLocks | None = None) -> Invocation:
-    """With `locks`, a run that goes on in its own folder is read under that folder's lock."""
+    """Composes the settings of `train`. With `locks`, a run that goes on in its folder is read under its lock."""
     config, resumed = _load(arguments, ranks)
     if locks is None or resumed is None or config.values["test"]:
         return Invocation(config, resumed)
@@ -39,7 +38,7 @@ def load_training_config(arguments: Sequence[str], ranks: int, locks: RunLocks |
 
 
 def is_renamed(values: Tree, choices: Mapping[str, str], resumed: Checkpoint) -> bool:
-    """Whether it is another experiment than the one that it resumes."""
+    """Whether these settings describe another experiment than the one that they resume."""
 
     def identity(config: Tree) -> tuple[object, ...]:
         return config.get("experiment"), config["task"].get("game"), config["task"].get("id")

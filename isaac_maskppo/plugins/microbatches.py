@@ -15,7 +15,7 @@ def microbatch_size(device_type: str) -> int:
 
 
 def microbatches(batch: Mapping[str, Any], sequence: int) -> Iterator[tuple[float, dict[str, Any]]]:
-    """Whole sequences of one of rl-games' batches, each with its share of the whole."""
+    """Splits one of rl-games' batches into whole sequences, and yields each part with its share of the whole."""
     state = batch["rnn_states"][0]  # (1, sequences, features)
     total = state.shape[1]
     count = min(total, math.ceil(total * sequence / microbatch_size(state.device.type)))

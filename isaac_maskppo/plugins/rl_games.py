@@ -73,7 +73,7 @@ class RlGamesNetwork(nn.Module):
         return self.agent.head.log_sigma
 
     def set_step(self, step: int) -> None:
-        """The step itself is not kept, or a compiled loss would be compiled again for each."""
+        """Turns the mask loss on or off for a step. Keeping the step itself would recompile a compiled loss."""
         self.scheduled, self._with_mask_loss, self.statistics = True, self.settings.mask_loss.active_at(step), []
 
     def wants_bf16(self, device: torch.device) -> bool:
@@ -116,7 +116,7 @@ class RlGamesNetwork(nn.Module):
         return policy.output, value.output, policy.mask, value.mask, *_flat(state)
 
     def _maps(self, batch: Mapping[str, Any]) -> tuple[Tensor, ...]:
-        """rl-games keeps each recurrent state as (1, N, features)."""
+        """Reshapes rl-games' recurrent states, each (1, N, features), into our feature maps (N, C, h, w)."""
         shape = *self.agent.state_shape[1:], -1
         return tuple(part[0].unflatten(1, shape).permute(0, 3, 1, 2) for part in batch["rnn_states"])
 

@@ -93,7 +93,7 @@ class MaskedModel(MLPModel):
         return result.reshape(*obs.batch_size, -1)
 
     def update_normalization(self, obs: TensorDict) -> None:
-        """RSL-RL calls this after each update, with all its observations."""
+        """Advances the mask loss's schedule and the statistics. RSL-RL calls it after each update."""
         if self._is_guest:
             return
         self.progress += torch.tensor([1, len(obs) * _processes()], device=self.progress.device)
@@ -107,7 +107,7 @@ class MaskedModel(MLPModel):
             vectors.spread.copy_(self.obs_normalizer.std + self.obs_normalizer.eps)
 
     def as_agent(self, observation_space: spaces.Space) -> NetworkPolicy:
-        """For the inspector: a copy that also gives its masks."""
+        """Returns a copy for the inspector, which also gives its masks."""
         return self.cnns.as_agent(observation_space)
 
     def as_jit(self) -> nn.Module:
@@ -140,7 +140,7 @@ def _after_loading(model: MaskedModel, unfit_keys: object) -> None:
 
 
 class SealedModel(MaskedModel):
-    """Its outputs come from a few windows of each picture, and from no other pixel."""
+    """A `MaskedModel` whose outputs come from a few windows of each picture, and from no other pixel."""
 
     defaults = {"windows": 24}
 
@@ -181,7 +181,7 @@ class _PicturesInAList(nn.Module):
 
 
 class _TorchMaskedModel(nn.Module):
-    """RSL-RL scripts what it is given, and our network can only be traced."""
+    """The TorchScript export. It holds a trace, since RSL-RL scripts what it gets and our network only traces."""
 
     def __init__(self, model: _OnnxMaskedModel) -> None:
         super().__init__()

@@ -67,7 +67,7 @@ class MaskPolicy(ActorCriticPolicy):
         return self.hosted.for_rollout(obs).value.output
 
     def as_agent(self, observation_space: spaces.Space) -> NetworkPolicy:
-        """For the inspector: a copy that also gives its masks."""
+        """Returns a copy for the inspector, which also gives its masks."""
         return self.hosted.as_agent(observation_space)
 
     def _build(self, lr_schedule: Schedule) -> None:

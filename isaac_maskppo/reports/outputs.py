@@ -43,7 +43,7 @@ class Writer:
         self._inputs = {identity: path for path in _paths_in(inputs) if (identity := _identity(path))}
 
     def check(self, folder: Path, names: Iterable[str]) -> None:
-        """Refuses if it may not write those files."""
+        """Raises a UserError if this command may not write the files `names` in `folder`."""
         ledger = Ledger(folder)
         for name in names:
             path = folder / name
@@ -61,11 +61,11 @@ class Writer:
                 raise UserError(f"{path} exists, and {why}. {self._advice}, or add overwrite=true.")
 
     def owns(self, ledger: Ledger, name: str) -> bool:
-        """Whether that is its own earlier output, unedited, and not named as an input."""
+        """Whether the file `name` is this command's own earlier output, unedited, and not named as an input."""
         return _identity(ledger.folder / name) not in self._inputs and ledger.writer_of(name) == self.command
 
     def reads(self, path: Path) -> bool:
-        """Whether it is an input, or lies in one."""
+        """Whether `path` is one of this command's inputs, or lies in one."""
         return any(_identity(one) in self._inputs for one in (path, *path.resolve().parents))
 
     def reads_inside(self, folder: Path) -> bool:
@@ -74,7 +74,7 @@ class Writer:
 
 @contextmanager
 def output_file(out: str | Path, writer: Writer) -> Iterator[Path]:
-    """Gives the draft of that file."""
+    """Yields a path for the draft of the file `out`, which takes its place if the block succeeds."""
     path = user_path(out)
     if path.exists() and not path.is_file():
         raise UserError(f"out={out} is a folder or a device. Name a file.")
@@ -185,7 +185,7 @@ def _publish(draft: Path, folder: Path, main: str, earlier: Iterable[str], write
 
 
 def _paths_in(value: object) -> Iterator[Path]:
-    """Every path that it could mean. Most do not exist."""
+    """Yields every path that a setting's value could mean. Most do not exist."""
     if isinstance(value, Settings):
         value = {key: one for key, one in value if key not in ("out", "run_dir")}
     if isinstance(value, (Mapping, list, tuple)):
@@ -201,7 +201,7 @@ def _paths_in(value: object) -> Iterator[Path]:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    """The same through any link, and for any spelling. None if there is no such file."""
+    """Identifies a file through any link or spelling. Returns None if there is no such file."""
     with suppress(OSError, ValueError):
         status = path.stat()
         return status.st_dev, status.st_ino

@@ -44,7 +44,7 @@ def is_installed(backend: str) -> bool:
 
 
 def preload_isaacgym() -> None:
-    """Isaac Gym has to load before torch. If it cannot, `choose_backend` says why, and only to those who want it."""
+    """Loads Isaac Gym, which must come before torch. `choose_backend` reports a failure to those who want it."""
     if "torch" not in sys.modules and is_installed("isaacgym"):
         isaacgym_failure()
 

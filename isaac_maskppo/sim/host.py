@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """From the host. A copy to a GPU is queued behind its work, where a plain `to` would wait for that."""
+    """Copies values from the host to a device. A GPU's copy is queued behind its work, where `to` would wait."""
     tensor = torch.as_tensor(values)
     if device.type == "cuda" and tensor.device.type == "cpu":
         tensor = tensor.contiguous().pin_memory()
@@ -27,7 +27,7 @@ class FaultFlags:
         self._view = self._arrived.numpy()
 
     def note(self, found: Tensor) -> list[int]:
-        """Takes (count,) or one for all, and returns which flags are known to be up."""
+        """Raises the flags `found`, (count,) or one for all, and returns those that are known to be up."""
         self._on_device |= found
         self._arrived.copy_(self._on_device, non_blocking=True)
         seen: list[int] = np.flatnonzero(self._view).tolist()

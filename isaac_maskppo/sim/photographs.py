@@ -14,7 +14,7 @@ from isaac_maskppo.utils.pictures import read_picture
 
 
 def read_photograph(name: str, size: int) -> Tensor:
-    """(size, size, 3): its middle square, the right way up, and on white where it is transparent."""
+    """Reads a photograph's middle square as (size, size, 3), upright, and on white where it is transparent."""
     square = ImageOps.fit(read_upright(name), (size, size), Image.Resampling.LANCZOS)
     return torch.tensor(np.array(Image.alpha_composite(Image.new("RGBA", square.size, "white"), square))[..., :3])
 
@@ -24,7 +24,7 @@ def read_upright(name: str) -> Image.Image:
 
 
 def pixels_as_png(image: Image.Image) -> bytes:
-    """Through an array, which leaves behind its EXIF data, colour profile and comments."""
+    """Encodes only a picture's pixels, which leaves behind its EXIF data, colour profile and comments."""
     file = io.BytesIO()
     Image.fromarray(np.array(image.convert("RGBA"))).save(file, "png")
     return file.getvalue()

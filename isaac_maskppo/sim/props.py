@@ -11,7 +11,7 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
-from isaac_maskppo.sim.shapes import hull
+from isaac_maskppo.sim.shapes import hull, primitive
 from isaac_maskppo.sim.urdf import Inertial, Shape, parse_urdf, visuals_of
 from isaac_maskppo.sim.urdf_writer import Link, write_urdf
 from isaac_maskppo.sim.visuals import Visual
@@ -25,7 +25,7 @@ LINK = "object"
 
 @dataclass(frozen=True, eq=False)
 class Prop:
-    """Its origin is where the fingers should close, and it is dropped with z up."""
+    """An object in memory. Its origin is where the fingers should close, and it is dropped with z up."""
 
     name: str  # for a sentence
     kind: str  # what results are counted under
@@ -70,11 +70,11 @@ class SwapsProps(Protocol):
     """A `Simulator` that can exchange its objects. Another keeps the scene's first ones."""
 
     def set_props(self, props_by_env: PropsByEnv) -> None:
-        """Of every environment. Where they have changed, `set_state` must follow."""
+        """Exchanges the objects of every environment. Where they have changed, `set_state` must follow."""
 
 
 def read_prop(name: str, urdf: Path) -> Prop:
-    """From a one-link URDF."""
+    """Reads an object from a one-link URDF."""
     (link,), _ = parse_urdf(urdf)
     assert link.inertial is not None
     hulls = [_corners(shape, urdf.parent) for shape in link.collisions]
@@ -82,18 +82,14 @@ def read_prop(name: str, urdf: Path) -> Prop:
 
 
 def _corners(shape: Shape, folder: Path) -> np.ndarray:
-    """Of a mesh, a box or a cylinder, in its link's frame."""
+    """Returns the vertices (V, 3) of a collision shape, in its link's frame."""
     if shape.file:
-        mesh = trimesh.load_mesh(folder / shape.file)
-    elif shape.kind == "box":
-        mesh = trimesh.creation.box(shape.sizes["size"])
-    else:
-        mesh = trimesh.creation.cylinder(shape.sizes["radius"][0], shape.sizes["length"][0], CYLINDER_SIDES)
-    return trimesh.transform_points(mesh.vertices, shape.origin)
+        return trimesh.transform_points(trimesh.load_mesh(folder / shape.file).vertices, shape.origin)
+    return np.array(primitive(shape, CYLINDER_SIDES).mesh.vertices)
 
 
 def write_prop(prop: Prop, folder: Path) -> Path:
-    """As a URDF, for a simulator that loads only files."""
+    """Writes an object as a URDF, for a simulator that loads only files, and returns that file."""
     mass, centre, inertia = prop.inertial
     solids = [hull(list(vertices)) for vertices in prop.hulls]
     link = Link(LINK, mass, list(centre), list(inertia[np.triu_indices(3)]), {}, solids, prop.visuals)

@@ -33,7 +33,7 @@ class Drive:
 
 @dataclass(frozen=True)
 class Robot:
-    """Fixed to the ground, with gravity compensated and no collisions with itself."""
+    """An arm that is fixed to the ground, with gravity compensated and no collisions with itself."""
 
     urdf: Path
     position: tuple[float, float, float]
@@ -77,5 +77,5 @@ class Scene:
 
     @property
     def first_object_body(self) -> int:
-        """Bodies are the robot's links in URDF order, the fixture, then the objects."""
+        """The first object's index. Bodies are the robot's links in URDF order, the fixture, then the objects."""
         return len(self.robot_links) + 1

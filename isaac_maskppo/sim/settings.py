@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, field_validator
 
 from isaac_maskppo.sim.backends import BACKENDS
+from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.utils.validation import Settings
 
 # At MuJoCo's default the arm pushes its fingers up to 3 cm into clutter, which makes grasping ten points easier.
@@ -45,3 +46,23 @@ class Placement(NamedTuple):
     sim_device: torch.device
     graphics_device_id: int
     headless: bool
+
+
+class SolverSettings(Settings):
+    """The keys of `task.sim.physx` that both Isaac Gym and SAPIEN take, by Isaac Gym's names."""
+
+    solver_type: Literal[0, 1]  # PGS, TGS
+    num_position_iterations: int = Field(ge=1, le=255)
+    num_velocity_iterations: int = Field(ge=0, le=255)
+    contact_offset: float = Field(gt=0)  # m
+    rest_offset: float  # m
+    bounce_threshold_velocity: float = Field(gt=0)  # m/s
+    max_depenetration_velocity: float = Field(gt=0)  # m/s
+
+
+def material_friction(scene: Scene, link: str) -> float:
+    """The coefficient to give a link, so that its contacts have the scene's.
+
+    PhysX takes the mean of the two surfaces in a contact, and neither back end can choose another rule.
+    """
+    return 2 * scene.robot.link_friction.get(link, scene.friction) - scene.friction

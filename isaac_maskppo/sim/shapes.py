@@ -9,6 +9,8 @@ import numpy as np
 import trimesh
 from trimesh.transformations import euler_matrix, translation_matrix
 
+from isaac_maskppo.sim.urdf import Shape
+
 Vector = Sequence[float]
 
 
@@ -52,3 +54,14 @@ def decal(start: Vector, end: Vector, width: float, height: float, roll: float) 
     corners = [start - across, end - across, end + across, start + across]
     mesh = trimesh.Trimesh([[*corner, height] for corner in corners], [[0, 1, 2], [0, 2, 3]])
     return Solid(mesh.apply_transform(euler_matrix(roll, 0, 0)))
+
+
+def primitive(shape: Shape, sides: int = 16) -> Solid:
+    """Builds a URDF's box, cylinder or sphere, in its link's frame."""
+    sizes = shape.sizes
+    mesh = {
+        "box": lambda: trimesh.creation.box(np.array(sizes["size"])),
+        "cylinder": lambda: trimesh.creation.cylinder(sizes["radius"][0], sizes["length"][0], sections=sides),
+        "sphere": lambda: trimesh.creation.icosphere(1, *sizes["radius"]),
+    }[shape.kind]()
+    return Solid(mesh.apply_transform(shape.origin), shape.kind, dict(sizes), shape.origin)

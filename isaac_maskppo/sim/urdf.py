@@ -67,7 +67,7 @@ class Urdf:
 
 @lru_cache(maxsize=None)
 def read_urdf(path: Path) -> Urdf:
-    """Expects what our asset builder writes: every visual is a mesh in the link's frame with a colour."""
+    """Reads a URDF as our asset builder writes it: every visual is a coloured mesh in its link's frame."""
     links, joints = parse_urdf(path)
     dofs = []
     for joint in joints:
@@ -84,13 +84,13 @@ def visuals_of(path: Path, links: Sequence[LinkEntry]) -> list[Visual]:
 
 
 def parse_urdf(path: Path) -> tuple[list[LinkEntry], list[Joint]]:
-    """Raises ParseError, KeyError, IndexError or ValueError for a file that is not a URDF."""
+    """Reads any URDF's links and joints. Another file raises ParseError, KeyError, IndexError or ValueError."""
     robot = ElementTree.parse(path).getroot()
     return [_link(one) for one in robot.findall("link")], [_joint(one) for one in robot.findall("joint")]
 
 
 def transform(xyz: Sequence[float], rpy: Sequence[float] = (0, 0, 0)) -> np.ndarray:
-    """(4, 4), from a URDF's `origin`."""
+    """Converts a URDF's `origin` to a (4, 4) matrix."""
     return translation_matrix(xyz) @ euler_matrix(*rpy)
 
 

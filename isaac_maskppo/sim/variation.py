@@ -25,7 +25,7 @@ class Looks(NamedTuple):
 
 
 class Variation(NamedTuple):
-    """On the CPU, in float64."""
+    """The looks and physics of N environments, on the CPU and in float64."""
 
     tints: Tensor
     lights: Tensor
@@ -65,4 +65,4 @@ class Variable(Protocol):
     def get_variation(self) -> Variation: ...
 
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
-        """`variation` has one row for each of these ids, which are on the CPU. Their `set_state` must follow."""
+        """Gives each of `env_ids`, which are on the CPU, its row of `variation`. `set_state` must follow."""

@@ -92,7 +92,7 @@ class VecTask(ABC):
         return self._progress.read(self.progress_buf)
 
     def finished_envs(self) -> np.ndarray:
-        """Where `reset_buf` is set. A task that can tell from `steps_taken` spares a GPU this wait."""
+        """Returns the ids where `reset_buf` is set. A task that can tell from `steps_taken` spares a GPU the wait."""
         return np.flatnonzero(self.reset_buf.cpu().numpy())
 
     @abstractmethod

@@ -39,7 +39,7 @@ class Visual:
 
     @cached_property
     def bounding_sphere(self) -> tuple[float, ...]:
-        """Its centre and radius."""
+        """The centre's x, y and z and the radius of a sphere that holds every vertex."""
         centre = (self.vertices.min(0) + self.vertices.max(0)) / 2
         return (*centre, np.linalg.norm(self.vertices - centre, axis=1).max())
 
@@ -53,7 +53,7 @@ def read_visual(path: Path, link: str, colour: Sequence[float]) -> Visual:
 
 
 def write_textured(path: Path, visual: Visual) -> None:
-    """An OBJ file, with an MTL and a PNG of the same name."""
+    """Writes a textured surface as an OBJ file, with an MTL and a PNG of the same name."""
     assert visual.texture is not None
     material = SimpleMaterial(Image.fromarray(visual.texture.image), diffuse=(255, 255, 255, 255), name=path.stem)
     look = TextureVisuals(uv=visual.texture.uv, material=material)

@@ -14,7 +14,7 @@ from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.sources.environments.isaac_lab_runs import ENVIRONMENT, read_run_file, run_file, task_of_run
 from isaac_maskppo.tasks import GRASP_TASKS
 from isaac_maskppo.training.a3c import network as a3c
-from isaac_maskppo.training.a3c.released import from_released, is_released
+from isaac_maskppo.training.a3c.network import from_released, is_released
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.ddpg import agent as ddpg
 from isaac_maskppo.training.ppo import policy as ppo

@@ -19,7 +19,7 @@ NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete
 
 
 def usable_space(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
-    """Flat, and without the parts that are not arrays, such as text; and their names."""
+    """Flattens a space and drops the parts that are not arrays, such as text. Also returns their names."""
     parts = leaves_of(space)
     kept = {name: part for name, part in parts.items() if isinstance(part, NUMERIC)}
     for name, part in kept.items():
@@ -34,7 +34,7 @@ def torch_type(dtype: np.dtype | None) -> torch.dtype:
 
 
 def as_tensor(value: object) -> Tensor:
-    """A copy of an array, which its environment may go on to overwrite."""
+    """Converts an array to a tensor. It copies, since the environment may go on to overwrite the array."""
     return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, order="C"))
 
 
@@ -54,7 +54,7 @@ def without_tensors(value: object) -> object:
 
 
 def stacked(rows: Sequence[object], space: spaces.Space | None = None) -> Arrays:
-    """One for each environment, as a batch. With a flat space, of the parts that it has."""
+    """Stacks one observation for each environment into a batch. Given a flat space, it keeps only those parts."""
     first = rows[0]
     if isinstance(space, spaces.Dict):
         names = [name for name in space.spaces if part_at(first, name) is not None]
@@ -66,7 +66,7 @@ def stacked(rows: Sequence[object], space: spaces.Space | None = None) -> Arrays
 
 
 def as_observation(batch: object, space: spaces.Space, device: torch.device | None = None) -> Observation:
-    """Flattens it, and checks it against the flat space, whose types it takes where that loses nothing."""
+    """Flattens a batch and checks it against the flat space, whose types it takes where that loses nothing."""
     is_nested = isinstance(batch, Mapping) or (isinstance(batch, tuple) and isinstance(space, spaces.Dict))
     given = batch if is_nested else {BARE: batch}
     parts = {}

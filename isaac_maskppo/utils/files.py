@@ -8,14 +8,15 @@ import os
 import signal
 import tempfile
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Callable, Iterator
+from typing import IO, Callable, Iterable, Iterator
 
 from filelock import FileLock
 
 from isaac_maskppo.contracts.errors import UserError
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 MESH_FORMATS = (".obj", ".stl", ".ply", ".glb")
 
 
@@ -50,24 +51,31 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Ctrl-C and SIGTERM take effect at its end."""
-    caught: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()  # no other is ever interrupted
-    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(number) is not None]
-    handlers = {number: signal.signal(number, lambda number, frame: caught.append(number)) for number in numbers}
-    try:
+def handling_signals(handler: Callable[[int, object], object], numbers: Iterable[int] = STOP_SIGNALS) -> Iterator[None]:
+    """Sends those signals to `handler` meanwhile. It does nothing outside the main thread, which alone gets signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as stack:
+        for number in numbers:
+            if is_main and signal.getsignal(number) is not None:  # one set outside Python could not be put back
+                stack.callback(signal.signal, number, signal.signal(number, handler))
         yield
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C and SIGTERM until the block ends."""
+    caught: list[int] = []
+    try:
+        with handling_signals(lambda number, frame: caught.append(number)):
+            yield
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
         if caught:
             signal.raise_signal(caught[0])
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives another file to write, which takes this one's place if all goes well."""
+    """Yields a temporary path to write, which takes the place of `path` if the block succeeds."""
     partial = partial_of(path)
     try:
         yield partial
@@ -103,7 +111,7 @@ def write_json(path: Path, contents: object) -> None:
 
 
 def digest_of(path: Path) -> str:
-    """SHA-256."""
+    """Returns the SHA-256 of a file's contents."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(2**20):
@@ -112,7 +120,7 @@ def digest_of(path: Path) -> str:
 
 
 def writable_folder(folder: Path) -> Path:
-    """Creates it and tries it, so that a long job does not find out at its end."""
+    """Creates a folder and tries writing to it, so that a long job does not find out at its end."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -1,4 +1,4 @@
-"""Imports extras, and the code that a user has named. Nothing that only a file names comes here."""
+"""Optional packages and users' modules: importing them, saying how to install them, and stopping their runtimes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import importlib
 import os
 import sys
+from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +29,7 @@ EXTRAS = {  # of setup.py, with the modules that each brings
 EXTRA_OF = {module: extra for extra, modules in EXTRAS.items() for module in modules}
 # People install these themselves, past the bounds of our extra. Each has its distribution and least version.
 LEAST_VERSIONS = {"isaaclab": ("isaaclab", "3.0"), "rsl_rl": ("rsl-rl-lib", "5.5")}
+RUNTIMES = ExitStack()  # they outlive the environments that started them
 
 
 def how_to_install(module: str) -> str:
@@ -57,7 +59,7 @@ def check_version(module: str) -> None:
 
 
 def import_module(name: str) -> ModuleType:
-    """Also looks in the working folder, as `python` does and a console script does not."""
+    """Imports a module, also looking in the working folder, as `python` does and a console script does not."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise UserError(f"{name!r} is not a module's name. Write it as for `import`, without folders or .py.")
     if os.getcwd() not in sys.path:
@@ -77,3 +79,9 @@ def import_name(path: str) -> object:
         return functools.reduce(getattr, name.split("."), import_module(module))
     except AttributeError:
         raise UserError(f"{module} has no {name}. Check its spelling.") from None
+
+
+def stop_runtimes(status: int) -> None:
+    """Stops Isaac Sim, if it was started, with a command's exit status. By itself it would report success."""
+    with suppress(SystemExit), RUNTIMES:
+        raise SystemExit(status)

@@ -45,7 +45,7 @@ def mean_interval(values: Values, groups: Sequence[int] | None = None) -> list[f
 def estimate(
     values: Values, groups: Sequence[int] | None = None, binary: bool = False, within: Range = ANYTHING
 ) -> Estimate:
-    """Frames of one episode go in one of `groups`, as they are not independent. The interval is cut to `within`."""
+    """Returns a mean with its interval, cut to `within`. Dependent values, such as one episode's, share a group."""
     sample = np.asarray(values, float)
     if not len(sample):
         return {"mean": None, "ci95": None, "count": 0}
@@ -61,12 +61,12 @@ def estimate(
 
 
 def score_estimate(scores: Values, binary: bool) -> Estimate:
-    """Where no score is negative, neither is the interval."""
+    """Returns the mean score with its interval, which is not negative unless some score is."""
     return estimate(scores, binary=binary, within=(0.0, math.inf) if min(scores) >= 0 else ANYTHING)
 
 
 def paired_difference(ours: Values, theirs: Values, binary: bool) -> Estimate:
-    """Of the same episodes, played twice. For rates it is Newcombe's (1998) interval for paired proportions."""
+    """Estimates the mean difference between two plays of the same episodes. Rates get Newcombe's (1998) interval."""
     first, second = np.asarray(ours, float), np.asarray(theirs, float)
     if not binary:
         return estimate(first - second)
@@ -93,12 +93,12 @@ def paired_difference(ours: Values, theirs: Values, binary: bool) -> Estimate:
 
 
 def mean_of(found: Estimate | None) -> float:
-    """Of something that is known to have been measured."""
+    """Returns the mean of an estimate that is known to have been measured."""
     assert found is not None and found["mean"] is not None
     return found["mean"]
 
 
 def interval_of(found: Estimate) -> list[float]:
-    """Of something that is known to have been measured more than once."""
+    """Returns the interval of an estimate that is known to have more than one observation."""
     assert found["ci95"] is not None
     return found["ci95"]

@@ -38,7 +38,7 @@ class Ledger:
             self.entries = {name: str(one) for name, one in json.loads((folder / LEDGER).read_bytes()).items()}
 
     def writer_of(self, name: str) -> str | None:
-        """The command that wrote that file, unless it has been edited since."""
+        """Returns the command that wrote the file `name`, or None if none did or the file has been edited since."""
         path = self.folder / name
         if name not in self.entries or not path.is_file():
             return None
@@ -62,13 +62,13 @@ class Ledger:
 
 @contextmanager
 def locked_ledger(folder: Path) -> Iterator[Ledger]:
-    """For changing it. No other command does so meanwhile, and Ctrl-C waits."""
+    """Opens a folder's ledger for changing. No other command changes it meanwhile, and Ctrl-C waits."""
     with locked(folder / LEDGER_LOCK), uninterrupted():
         yield Ledger(folder)
 
 
 def _former_writer(path: Path, names: Collection[str]) -> str:
-    """Of a file whose entry is a digest alone. The user named the files of `record`, `export`, `eval` and `bench`."""
+    """Works out which command wrote a file whose entry, from an earlier release, is a digest alone."""
     if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if "episode.npy" in archive.namelist():

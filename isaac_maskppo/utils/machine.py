@@ -20,7 +20,7 @@ def usable_cores() -> int:
 
 
 def resolve_device(name: str, key: str) -> torch.device:
-    """`auto` is the first GPU if there is one. `key` names the setting in errors."""
+    """Turns a setting into a device. `auto` is the first GPU if there is one. `key` names the setting in errors."""
     kind, _, index = str(name).strip().lower().partition(":")
     if kind == "auto":
         kind = "cuda" if torch.cuda.is_available() else "cpu"
@@ -36,7 +36,7 @@ def resolve_device(name: str, key: str) -> torch.device:
 
 
 def reads_are_free(device: torch.device) -> bool:
-    """To look at a value on a GPU, the host must wait for all the work that it has queued there."""
+    """Whether a tensor's value can be read without a wait. On a GPU, the host must wait for all queued work."""
     return device.type == "cpu"
 
 
@@ -61,15 +61,15 @@ def prepare_torch(seed: int, deterministic: bool) -> None:
 
 
 def median_along(values: torch.Tensor, axis: int) -> torch.Tensor:
-    """On a GPU, torch's own has no deterministic kernel, and raises under `torch_deterministic`."""
+    """Returns the lower median along an axis. Torch's own has no deterministic kernel on a GPU."""
     return values.sort(axis).values.select(axis, (values.shape[axis] - 1) // 2)
 
 
 @contextmanager
 def subnormals_flushed() -> Iterator[None]:
-    """Shut masks and gates give gradients below 1e-38, which on Intel's cores double the time of an update.
+    """Treats subnormal floats as zero meanwhile. Use it for training only, as it can crash SciPy's k-d tree.
 
-    For training only: with this on, SciPy's k-d tree can crash, and importing a mesh needs that.
+    Shut masks and gates give gradients below 1e-38, which on Intel's cores double the time of an update.
     """
     torch.set_flush_denormal(True)
     try:
@@ -79,7 +79,7 @@ def subnormals_flushed() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and every update then pays page faults to get them again."""
+    """Stops glibc from handing large blocks back to the kernel, which costs page faults in every update."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         for option in (trim_threshold, mmap_threshold):

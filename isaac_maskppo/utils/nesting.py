@@ -20,7 +20,7 @@ def leaves_of(space: spaces.Space, path: str = WHOLE) -> dict[str, spaces.Space]
 
 
 def part_at(value: object, path: str) -> object:
-    """None if there is none. `value` may be nested or flat."""
+    """Returns the part of a nested or flat `value` at `path`, or None if there is none."""
     if path == WHOLE:
         return value
     for key, child in _children(value):
@@ -32,7 +32,7 @@ def part_at(value: object, path: str) -> object:
 
 
 def nested(parts: Mapping[str, object], space: spaces.Space, path: str = WHOLE) -> object:
-    """Flat `parts` in the structure of `space`. A missing one is left out of a dictionary, and None in a tuple."""
+    """Puts flat `parts` into the structure of `space`. A missing one is absent from a dict, and None in a tuple."""
     if isinstance(space, spaces.Tuple):
         return tuple(nested(parts, part, _joined(path, place)) for place, part in enumerate(space.spaces))
     if isinstance(space, spaces.Dict):
@@ -42,7 +42,7 @@ def nested(parts: Mapping[str, object], space: spaces.Space, path: str = WHOLE) 
 
 
 def with_parts(value: object, parts: Mapping[str, object], path: str = WHOLE) -> object:
-    """`value` with flat `parts` in place of its own."""
+    """Returns `value` with flat `parts` in place of its own."""
     if path in parts:
         return parts[path]
     children = {key: with_parts(child, parts, _joined(path, key)) for key, child in _children(value)}

@@ -36,7 +36,7 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)? ?%?|true|false|null|", 
 
 
 def public_value(key: str, value: T) -> T | str:
-    """Of the setting with that dotted key. It may be a whole section, or the text that was typed for it."""
+    """Returns a setting's value as it may be shared. `value` may be a section, or the text that was typed."""
     if value is None or (isinstance(value, (dict, list)) and not value):
         return value
     if _matches(key, FREE_FORM) and key != "task.wrappers._target_":
@@ -51,13 +51,13 @@ def public_value(key: str, value: T) -> T | str:
 
 
 def public_settings(settings: Mapping[str, object], prefix: str = "") -> Tree:
-    """Nested, or by dotted keys. Of `task.kwargs` only the outermost keys are named, since inner ones may be data."""
+    """Returns settings as they may be shared. Of `task.kwargs` only outer keys are kept: inner ones may be data."""
     named = {re.sub(r"^(task\.kwargs\.[^.]*).*", r"\1", str(key)): one for key, one in settings.items()}
     return {key: public_value(prefix + key, one) for key, one in named.items()}
 
 
 def public_argument(argument: str) -> str:
-    """`key=value`, as it is typed."""
+    """Returns a typed `key=value` as it may be shared."""
     key, equals, text = argument.partition("=")
     return f"{key}={public_value(key.lstrip('+~'), text)}" if equals else argument
 
@@ -68,7 +68,7 @@ def without_private_paths(text: str) -> str:
 
 
 def public_names(paths: Sequence[str]) -> dict[str, str]:
-    """By path. Those that would be alike keep the folder that they are in, and failing that get a number."""
+    """Maps paths to names that may be shared. Those that would be alike keep their folder, or else get a number."""
     names = {path: _shortened(path, 0) for path in paths}
     counts = Counter(names.values())
     names = {path: _shortened(path, 1) if counts[name] > 1 else name for path, name in names.items()}

@@ -24,7 +24,7 @@ def global_generators() -> list[Generator]:
 
 @contextmanager
 def seeded(seed: int, generators: Sequence[Generator] | None = None) -> Iterator[None]:
-    """By default the global ones. Afterwards they are as they were, so the caller's own draws are not disturbed."""
+    """Seeds `generators`, by default the global ones, and afterwards restores them, so the caller's draws are kept."""
     generators = global_generators() if generators is None else generators
     states = [_state_of(generator) for generator in generators]
     try:
@@ -59,7 +59,7 @@ class SameNoise(TorchFunctionMode):
 
 
 def fingerprint(generators: Sequence[Generator]) -> list[bytes]:
-    """It changes whenever one of them is drawn from."""
+    """Returns the generators' states as bytes, which change whenever one of them is drawn from."""
     states = map(_state_of, generators)
     return [state.numpy().tobytes() if isinstance(state, torch.Tensor) else pickle.dumps(state) for state in states]
 
@@ -87,7 +87,7 @@ def _seed(generator: Generator, seed: int) -> None:
 
 
 class Reservoir(Generic[Item]):
-    """Ask `wants_next` for every item, and `keep` it if so. An unwanted item need never be built."""
+    """An even sample of a stream. Ask `wants_next` for each item and `keep` it if so, to build only those wanted."""
 
     def __init__(self, size: int, seed: int) -> None:
         self.items: list[Item] = []

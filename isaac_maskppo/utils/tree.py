@@ -8,7 +8,7 @@ Tree = Dict[str, Any]  # YAML as it was read. Each section's reader parses it in
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "", whole: Collection[str] = ()) -> Tree:
-    """The dictionaries at the keys in `whole` count as leaves."""
+    """Flattens nested dictionaries into dotted keys. The dictionaries at the keys in `whole` count as leaves."""
     found = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and value and f"{prefix}{key}" not in whole:

@@ -18,7 +18,7 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls: type[SettingsT], values: Mapping[str, object], where: str = "") -> SettingsT:
-        """`where` is the section's key, so that an error names a setting as the user would type it."""
+        """Validates settings. `where` is the section's key, so that an error names a setting as it is typed."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -34,17 +34,17 @@ class Settings(BaseModel):
 
     @classmethod
     def of_section(cls: type[SettingsT], section: Mapping[str, object], where: str) -> SettingsT:
-        """Keys such as `_target_` are for whoever builds the section's class."""
+        """Parses a section without its keys such as `_target_`, which are for whoever builds the section's class."""
         return cls.parse({key: value for key, value in section.items() if not str(key).startswith("_")}, where)
 
     @classmethod
     def picked(cls: type[SettingsT], values: Mapping[str, object]) -> SettingsT:
-        """From a whole configuration, of which it needs a part."""
+        """Parses this class's own keys out of a whole configuration."""
         return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
 
     @classmethod
     def _names(cls) -> list[str]:
-        """Its own keys, and those of the settings inside it."""
+        """Lists this class's keys, and those of the settings inside it."""
         names = list(cls.model_fields)
         for field in cls.model_fields.values():
             for kind in (field.annotation, *get_args(field.annotation)):
@@ -58,7 +58,7 @@ def any_case(value: object) -> object:
 
 
 def unset_if_empty(value: object) -> object:
-    """That is IsaacGymEnvs' way to say so."""
+    """Reads an empty string as None, which is how IsaacGymEnvs leaves a setting unset."""
     return None if value == "" else value
 
 

@@ -14,7 +14,7 @@ TIMESTAMP = "tag:yaml.org,2002:timestamp"
 
 
 class Loader(yaml.SafeLoader):
-    """It refuses a key that is typed twice. Nothing here is a date, so `2024-13-45` is only a name."""
+    """A safe loader that refuses a repeated key. It reads no dates, so `2024-13-45` is only a name."""
 
     yaml_implicit_resolvers = {
         first: [resolver for resolver in resolvers if resolver[0] != TIMESTAMP]
@@ -22,7 +22,7 @@ class Loader(yaml.SafeLoader):
     }
 
     def compose_mapping_node(self, anchor: dict[object, yaml.Node]) -> yaml.MappingNode:
-        """Before `<<` merges in the keys of another, which these may override."""
+        """Checks a mapping's keys before `<<` merges in those of another, which they may override."""
         node = super().compose_mapping_node(anchor)
         seen: set[object] = set()
         for key, _ in node.value:
@@ -36,7 +36,7 @@ class Loader(yaml.SafeLoader):
 
 
 def parse_yaml(text: str | bytes, what: str) -> object:
-    """`what` names it in errors."""
+    """Reads YAML within the size limits. Errors call the text `what`."""
     try:
         _check_size(text, what)
         return yaml.load(text, Loader)
@@ -45,7 +45,7 @@ def parse_yaml(text: str | bytes, what: str) -> object:
 
 
 def read_named(path: Path, things: str, example: str) -> dict[str, Any]:
-    """YAML as it was read, for the caller to parse."""
+    """Reads a file that maps names to `things`, and leaves each entry for the caller to parse."""
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise UserError(
@@ -65,7 +65,7 @@ def read_named(path: Path, things: str, example: str) -> dict[str, Any]:
 
 
 def _check_size(text: str | bytes, what: str) -> None:
-    """Counts the values that it stands for, without building them."""
+    """Refuses YAML that stands for too many values or levels, without building them."""
     sizes: dict[str | None, int] = {}  # of each anchor that is complete
     opened: list[tuple[str | None, int]] = []  # each collection's anchor, and the count before it
     count = 0

@@ -1,12 +1,32 @@
-"""One emulator, with the frame skip, starts and lives of the authors' set-up."""
+"""One emulator: finding its game by any spelling, and the frame skip, starts and lives of the authors' set-up."""
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 from ale_py import Action, ALEInterface, LoggerMode, roms
 
+from isaac_maskppo.contracts.errors import UserError, suggestion
+
+TWO_PLAYER_ONLY = ("combat", "joust", "maze_craze", "warlords")  # ALE ends the process when asked to load these
 FRAME_SKIP = 4
 MOST_NOOPS = 30
+
+
+def rom_id(name: str | None) -> str:
+    """Returns `ms_pacman` for `MsPacman`, `Ms. Pac-Man`, `MsPacmanNoFrameskip-v4` or `ALE/MsPacman-v5`."""
+    if not name:
+        raise UserError("The checkpoint's file name does not say which game it plays. Add task.game=NAME.")
+    bare = re.sub(r"^ale/|(noframeskip|deterministic)?-v\d$", "", name.strip().casefold())
+    known = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}
+    letters = re.sub(r"[\W_]", "", bare)
+    if letters not in known:
+        hint = suggestion(letters, (rom.title().replace("_", "") for rom in known.values()))
+        raise UserError(f"There is no game {name}.{hint} ale_py.roms.get_all_rom_ids() lists them.")
+    if known[letters] in TWO_PLAYER_ONLY:
+        raise UserError(f"{name} needs two players, which ale-py does not offer. Choose another game.")
+    return known[letters]
 
 
 class Console:
@@ -27,7 +47,7 @@ class Console:
         return self._ale.game_over() or self.steps >= self._step_limit
 
     def new_game(self, noops: int, from_power_on: bool) -> None:
-        """A cartridge remembers a little across resets; `from_power_on` makes a game independent of those before."""
+        """Starts a game. A cartridge remembers a little across resets, unless it is restored `from_power_on`."""
         if from_power_on:
             self._ale.restoreState(self._power_on)
         self._ale.reset_game()

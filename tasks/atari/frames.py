@@ -35,7 +35,7 @@ class Resizer:
 
 @numba.njit(cache=True)
 def _shrink(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Halving a width bilinearly averages neighbours, so a grey pixel is the mean of six bytes."""
+    """Resizes and greys a screen. Halving a width bilinearly averages neighbours, so a pixel is six bytes' mean."""
     result, line = np.zeros((SIZE, SIZE), np.float32), np.empty(SIZE, np.float32)
     for row in range(len(pairs)):
         for column in range(SIZE):

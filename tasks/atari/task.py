@@ -1,8 +1,9 @@
-"""Several games side by side, behind a VecTask's `reset` and `step`."""
+"""Several games side by side, behind a VecTask's `reset` and `step`, and what an evaluation on them reports."""
 
 from __future__ import annotations
 
-from typing import Callable, Mapping, Optional, Sequence
+import statistics
+from typing import Any, Callable, Mapping, Optional, Sequence
 
 import numpy as np
 import torch
@@ -12,14 +13,13 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
-from isaac_maskppo.tasks.atari import results
-from isaac_maskppo.tasks.atari.commentary import AtariCommentary
-from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, Console
-from isaac_maskppo.tasks.atari.edits import pasting
+from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, Console, rom_id
+from isaac_maskppo.tasks.atari.explaining import AtariCommentary, pasting
 from isaac_maskppo.tasks.atari.frames import SIZE, Resizer, Standardiser
-from isaac_maskppo.tasks.atari.games import rom_id
 from isaac_maskppo.tasks.scripted import ScriptedPolicy
+from isaac_maskppo.utils.intervals import mean_interval
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.validation import Settings
 from isaac_maskppo.utils.wording import counted
@@ -49,7 +49,6 @@ class Atari:
     budget = Budget(evaluated=100, explained=1, audited=8, distinct=MOST_NOOPS, side_by_side=64, watched_steps=None)
     step_seconds = FRAME_SKIP / 60
     baselines = ("random",)
-    summarise, describe = staticmethod(results.summarise), staticmethod(results.describe)
     on_ending: Callable[[], None] | None = None
     first_episode = 0
     pauses = True
@@ -75,7 +74,7 @@ class Atari:
 
     @staticmethod
     def identity(cfg: Mapping[str, str]) -> str:
-        """Agents can be compared where this is the same."""
+        """Returns the game's id. Agents can be compared where it is the same."""
         return rom_id(cfg["game"])
 
     def reset(self) -> dict[str, Tensor]:
@@ -107,7 +106,7 @@ class Atari:
         self.consoles = []
 
     def begin_evaluation(self, seed: int, episodes: int) -> None:
-        """Every 30 episodes go through all 30 starts."""
+        """Fixes each episode's start, so that every 30 episodes go through all 30 starts."""
         starts = 1 + np.random.default_rng(seed).permutation(MOST_NOOPS)
         self._starts = np.resize(np.roll(starts, -self.first_episode), episodes)
 
@@ -115,7 +114,25 @@ class Atari:
         score = float(info["game_score"][env])
         if np.isnan(score) or self._starts is None:
             return None
-        return results.record(score, int(self._starts[self.episode_numbers[env] - self.num_envs]))
+        noops = int(self._starts[self.episode_numbers[env] - self.num_envs])
+        return {"score": score, "outcome": f"score {score:g}", "start": noops}
+
+    @staticmethod
+    def summarise(records: Sequence[Result]) -> Record:
+        """Summarises games. Greedy games from one start are copies, so the interval counts starts, not games."""
+        scores, starts = [one["score"] for one in records], [one["start"] for one in records]
+        return {
+            "mean_score": statistics.fmean(scores),
+            "max_score": max(scores),
+            "ci95": mean_interval(scores, starts),
+            "distinct_starts": len(set(starts)),
+            "scores": scores,
+        }
+
+    @staticmethod
+    def describe(summary: Mapping[str, Any]) -> str:
+        interval = " (95% interval {:,.1f} to {:,.1f})".format(*summary["ci95"]) if summary["ci95"] else ""
+        return f"mean score {summary['mean_score']:,.1f}{interval}, best {summary['max_score']:,g}"
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
         if name == "still":
@@ -135,12 +152,12 @@ class Atari:
         return pasting(self, request)
 
     def _random_actions(self, seed: int) -> Tensor:
-        """Uniform. They depend on the episode and the step, so not on the number of consoles."""
+        """Draws uniform actions from the episode and the step, so they do not depend on the number of consoles."""
         moments = zip(self.episode_numbers.tolist(), (console.steps for console in self.consoles))
         return torch.tensor([np.random.default_rng([seed, *at]).integers(self.action_space.n) for at in moments])
 
     def _playing(self) -> Sequence[int]:
-        """In evaluation, a console with no more games to play is left alone."""
+        """Returns the consoles to step. In evaluation, one with no more games to play is left alone."""
         if self._starts is None:
             return range(self.num_envs)
         return np.flatnonzero(self.episode_numbers < len(self._starts)).tolist()

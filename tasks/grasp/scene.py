@@ -8,8 +8,7 @@ from pathlib import Path
 
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.sim.importer.objects import import_object
-from isaac_maskppo.sim.importer.preparing import prepare
+from isaac_maskppo.sim.importer.objects import import_object, prepare
 from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.scene import Drive, Lens, Robot, Scene
 from isaac_maskppo.sim.urdf import read_urdf

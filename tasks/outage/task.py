@@ -14,8 +14,16 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.task import Budget, Info, Result
 from isaac_maskppo.sources.environments.task import ScoredByReturn
-from isaac_maskppo.tasks.outage.exact import PROBABILITIES, exact_q_by_type
-from isaac_maskppo.tasks.outage.rules import ACCIDENTS, ALLOCATIONS, AREAS, STEPS, Allocation, allocation_of
+from isaac_maskppo.tasks.outage.rules import (
+    ACCIDENTS,
+    ALLOCATIONS,
+    AREAS,
+    PROBABILITIES,
+    STEPS,
+    Allocation,
+    allocation_of,
+    exact_q_by_type,
+)
 from isaac_maskppo.tasks.scripted import ScriptedPolicy
 from isaac_maskppo.utils.validation import MAX_ENVS, Settings
 
@@ -34,7 +42,7 @@ class OutageSettings(Settings):
 
 
 class Outage(ScoredByReturn):
-    """An observation is each area's damage, then its vehicles. `info["type"]` is the accident's, from 1 to 4."""
+    """The outage problem. An observation is each area's damage, then its vehicles. `info["type"]` is from 1 to 4."""
 
     _returns: Tensor
     backend = "numpy"
@@ -55,7 +63,7 @@ class Outage(ScoredByReturn):
         self.use_episodes(settings.seed)
 
     def use_episodes(self, seed: int, held_out: bool = False, first: int = 0) -> None:
-        """An episode's accidents depend only on its stream, seed and number."""
+        """Chooses which episodes follow. An episode's accidents depend only on its stream, seed and number."""
         self._stream, self.episode_numbers = (seed, int(held_out)), first + np.arange(self.num_envs)
         self._start()
 
@@ -129,7 +137,7 @@ class Outage(ScoredByReturn):
 
 @lru_cache(maxsize=None)
 def _actions_by_allocation() -> dict[Allocation, Tensor]:
-    """Even over the cube. A tie for first needs two priorities clipped to the top, so those are added."""
+    """Samples actions evenly and sorts them by allocation. Ties for first, which need clipping, are added."""
     anywhere = 2 * torch.rand(4096, AREAS, generator=torch.Generator().manual_seed(0)) - 1
     tied = torch.where(anywhere == anywhere.amin(1, keepdim=True), anywhere, 1.0)
     found: dict[Allocation, list[list[float]]] = {allocation: [] for allocation in ALLOCATIONS}

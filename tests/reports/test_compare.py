@@ -9,7 +9,7 @@ from isaac_maskppo.explain.comparison import summarise_variants
 from isaac_maskppo.reports.comparison import conclusion, learning_curves, variant_labels
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.learner import SUCCESS
-from isaac_maskppo.training.runs.variants import variant_names
+from isaac_maskppo.training.runs.differences import variant_names
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.privacy import public_names
 from isaac_maskppo.utils.tree import put

@@ -12,8 +12,8 @@ import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.sim.backends import is_installed
-from isaac_maskppo.sim.importer import objects, preparing
-from isaac_maskppo.sim.importer.decomposition import HULL_VERTICES, MOST_HULLS, convex_pieces
+from isaac_maskppo.sim.importer import objects
+from isaac_maskppo.sim.importer.meshes import HULL_VERTICES, MOST_HULLS, convex_pieces
 from isaac_maskppo.sim.importer.objects import Request, import_object
 from isaac_maskppo.sim.importer.robot import import_robot
 from isaac_maskppo.sim.urdf import read_urdf
@@ -241,12 +241,12 @@ def test_a_concave_mesh_keeps_its_hollow_and_a_convex_one_is_a_single_piece():
 
 @pytest.mark.system
 def test_many_meshes_are_converted_side_by_side_and_only_once(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(preparing, "usable_cores", lambda: 2)
+    monkeypatch.setattr(objects, "usable_cores", lambda: 2)
     monkeypatch.setenv("MASKPPO_CACHE", str(tmp_path))
     requests = [Request(f"bar {n}", str(bar(tmp_path / f"{n}.stl", (0.1, 0.03 + n / 200, 0.02)))) for n in range(6)]
-    preparing.prepare(requests)
+    objects.prepare(requests)
     assert "6/6" in capsys.readouterr().err
     monkeypatch.setattr(objects, "_convert", lambda *_: pytest.fail("converted again"))
-    preparing.prepare(requests)
+    objects.prepare(requests)
     assert [import_object(one).width for one in requests] == pytest.approx(0.03 + np.arange(6) / 200, abs=1e-3)
     assert not capsys.readouterr().err

@@ -6,8 +6,7 @@ import torch
 from helpers import launch, logged, maskppo, read_json, wait_for
 
 import isaac_maskppo
-from isaac_maskppo.tasks.outage.exact import PROBABILITIES, exact_q_by_type
-from isaac_maskppo.tasks.outage.rules import ALLOCATIONS, allocation_of
+from isaac_maskppo.tasks.outage.rules import ALLOCATIONS, PROBABILITIES, allocation_of, exact_q_by_type
 
 
 def saved(run):

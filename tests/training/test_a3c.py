@@ -6,8 +6,7 @@ import torch
 from helpers import launch, logged, maskppo, read_json, wait_for
 
 import isaac_maskppo
-from isaac_maskppo.training.a3c.loss import a3c_loss, advantages
-from isaac_maskppo.training.a3c.settings import A3cSettings
+from isaac_maskppo.training.a3c.update import A3cSettings, a3c_loss, advantages
 from isaac_maskppo.training.config.compose import compose
 
 BRIEF = "task=Atari", "recipe=quick", "rl_device=cpu", "train.workers=2", "train.games_per_worker=2", "episodes=1"

@@ -19,8 +19,7 @@ from isaac_maskppo.explain.audit.procedure import AuditOptions
 from isaac_maskppo.explain.episodes import ExplainOptions
 from isaac_maskppo.explain.forecast.procedure import ForecastOptions
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions
-from isaac_maskppo.training.config.compose import compose
-from isaac_maskppo.training.config.objects import edit_objects
+from isaac_maskppo.training.config.compose import compose, edit_objects
 from isaac_maskppo.utils.tree import leaves
 
 COMMANDS = {

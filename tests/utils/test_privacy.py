@@ -22,8 +22,8 @@ from toy_envs import Bars
 
 from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
 from isaac_maskppo.cli.sweep import expand
+from isaac_maskppo.sim.importer.baking import colours_at
 from isaac_maskppo.sim.importer.cache import Conversion
-from isaac_maskppo.sim.importer.colours import colours_at
 from isaac_maskppo.sim.importer.meshes import read_pieces
 from isaac_maskppo.sim.importer.stripping import stripped_mesh
 from isaac_maskppo.sim.photographs import read_photograph

@@ -15,7 +15,7 @@ DOWN, ACROSS = np.mgrid[:SIDE, :SIDE] / SIDE
 
 
 def draw_colour(random: np.random.Generator) -> np.ndarray:
-    """(3,), from 0 to 1."""
+    """Draws a random colour (3,), from 0 to 1."""
     if random.random() < GREY_SHARE:
         return np.array(colorsys.hsv_to_rgb(random.random(), random.uniform(0, 0.15), random.uniform(0.05, 1)))
     return np.array(colorsys.hsv_to_rgb(random.random(), random.uniform(0.3, 1), random.uniform(0.3, 1)))

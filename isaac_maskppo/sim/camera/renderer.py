@@ -13,9 +13,11 @@ from torch import Tensor
 from isaac_maskppo.sim.camera.patterns import SIDE, numbered_pattern
 from isaac_maskppo.sim.camera.rasteriser import Geometry, rasterise
 from isaac_maskppo.sim.props import PropsByEnv
+from isaac_maskppo.sim.rotations import compose
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens, Scene
+from isaac_maskppo.sim.simulator import Frame
 from isaac_maskppo.sim.urdf import read_urdf
-from isaac_maskppo.sim.variation import Looks
+from isaac_maskppo.sim.variation import Looks, Variation
 from isaac_maskppo.sim.visuals import Visual
 
 
@@ -32,7 +34,7 @@ class Part(NamedTuple):
 
 
 def scene_parts(scene: Scene, labels: Collection[int] | None = None) -> list[Part]:
-    """What all environments have, or only that with one of `labels`. Small things come first, to spare overdraw."""
+    """Lists the parts that all environments have, or those with `labels`. Small ones come first, to spare overdraw."""
     parts = [
         Part(scene.robot_links.index(visual.link), ROBOT, visual) for visual in read_urdf(scene.robot.urdf).visuals
     ]
@@ -43,7 +45,7 @@ def scene_parts(scene: Scene, labels: Collection[int] | None = None) -> list[Par
 
 
 def prop_parts(scene: Scene, props_by_env: PropsByEnv, only: int | None = None) -> list[list[Part]]:
-    """What each environment has of its own: all of its objects, or the one in that place."""
+    """Lists each environment's own parts: those of all its objects, or of the object at index `only`."""
     first = scene.first_object_body
     return [
         [
@@ -104,7 +106,7 @@ def _patterns(looks: Looks) -> np.ndarray:
 
 
 def _pack(parts: Sequence[Sequence[Part]]) -> tuple[Geometry, np.ndarray]:
-    """Each visual once, and the rasteriser's table of which ones each environment draws."""
+    """Packs each visual once for the rasteriser, with a table of which ones each environment draws."""
     visuals = list(dict.fromkeys(part.visual for own in parts for part in own))
     places = {visual: index for index, visual in enumerate(visuals)}
     drawn = np.full((len(parts), max(map(len, parts)), 3), -1)
@@ -133,3 +135,22 @@ def _pack(parts: Sequence[Sequence[Part]]) -> tuple[Geometry, np.ndarray]:
         texels=np.concatenate(texels),
     )
     return geometry, drawn
+
+
+class HandCamera:
+    """The CPU camera on the robot's hand, for the back ends that draw nothing themselves."""
+
+    def __init__(self, scene: Scene, threads: int) -> None:
+        self._hand, self._mount = scene.hand_body, torch.tensor(scene.camera_pose)
+        self._camera = Camera(scene_parts(scene), scene.lens, threads)
+        self._scene = scene
+        self.set_props(scene.props)
+
+    def set_props(self, props_by_env: PropsByEnv) -> None:
+        self._camera.set_parts(prop_parts(self._scene, props_by_env))
+
+    def render(self, body_poses: Tensor, variation: Variation) -> Frame:
+        body_poses = body_poses.cpu()
+        poses = compose(compose(body_poses[:, self._hand], self._mount), variation.camera_shift.float())
+        images = self._camera.render(body_poses, poses, variation.looks)
+        return Frame(images.rgb, images.segmentation)

@@ -1,4 +1,4 @@
-"""Bakes the colours of a mesh into a texture for its simplified copy."""
+"""Reads a mesh's colours, as glTF and MTL define them, and bakes them into a texture for its simplified copy."""
 
 from __future__ import annotations
 
@@ -7,21 +7,77 @@ from typing import Sequence
 
 import numpy as np
 import trimesh
+from PIL import Image
 from scipy.spatial import cKDTree
+from trimesh.visual import TextureVisuals
+from trimesh.visual.material import PBRMaterial, SimpleMaterial
 
-from isaac_maskppo.sim.importer.colours import colours_at
 from isaac_maskppo.sim.visuals import Texture, Visual
 
+STAND_IN = (100, 100, 100, 255)  # what trimesh fills in for a missing material
+LINEAR_COLOURS = "linear_vertex_colours"  # in a piece's metadata
 SAMPLES = 150_000  # of the original's surface
 TEXTURE_SIDE = 256  # pixels, at most
 FEWEST_FACES = 4  # MuJoCo takes no smaller mesh
 CREASE = math.radians(40)  # an edge that is sharper stays sharp
 
 
+def note_gltf_colours(scene: trimesh.Scene) -> None:
+    """Keeps glTF's linear vertex colours in metadata, since trimesh loses them in a copy that has a material."""
+    for mesh in (mesh for mesh in scene.geometry.values() if isinstance(mesh, trimesh.Trimesh)):
+        visual = mesh.visual
+        colours = visual.vertex_attributes.get("color") if isinstance(visual, TextureVisuals) else None
+        if isinstance(visual, trimesh.visual.ColorVisuals) and visual.kind == "vertex":
+            colours = visual.vertex_colors
+        if colours is not None:
+            full = np.iinfo(colours.dtype).max if colours.dtype.kind == "u" else 1
+            mesh.metadata[LINEAR_COLOURS] = np.array(colours)[:, :3] / full
+
+
+def colours_at(piece: trimesh.Trimesh, points: np.ndarray, faces: np.ndarray) -> np.ndarray | None:
+    """Returns the sRGB colours (points, 3), or (3,) for all, from 0 to 255. None if the file gives no colour."""
+    visual, weights = piece.visual, trimesh.triangles.points_to_barycentric(piece.triangles[faces], points)
+
+    def interpolated(by_vertex: np.ndarray) -> np.ndarray:
+        return (by_vertex[piece.faces[faces]] * weights[..., None]).sum(1)
+
+    def textured(image: Image.Image | None) -> np.ndarray | None:
+        uv = getattr(visual, "uv", None)
+        if image is None or uv is None or (image.size == (2, 2) and image.getpixel((0, 0)) == STAND_IN):
+            return None
+        return trimesh.visual.uv_to_color(interpolated(uv), image)[:, :3] / 255
+
+    material, by_vertex = getattr(visual, "material", None), piece.metadata.get(LINEAR_COLOURS)
+    if isinstance(material, PBRMaterial) or by_vertex is not None:
+        linear = np.ones(3) if by_vertex is None else interpolated(by_vertex)
+        if isinstance(material, PBRMaterial):
+            if material.baseColorFactor is not None:
+                linear = linear * material.baseColorFactor[:3] / 255
+            if (texture := textured(material.baseColorTexture)) is not None:
+                linear = linear * _to_linear(texture)
+        return (255 * _to_srgb(linear.clip(0, 1))).round()
+    if isinstance(material, SimpleMaterial):
+        texture, stated = textured(material.image), material.kwargs.get("kd")
+        diffuse = None if stated is None else np.broadcast_to(np.atleast_1d(stated)[:3], 3).clip(0, 1)
+        if texture is None:
+            return None if diffuse is None else (255 * diffuse).round()
+        is_unset = diffuse is None or not diffuse.any()  # some exporters write black beside a texture
+        return (255 * (texture if is_unset else texture * diffuse)).round()
+    return visual.face_colors[faces][:, :3] if isinstance(visual, trimesh.visual.ColorVisuals) and visual.kind else None
+
+
+def _to_linear(srgb: np.ndarray) -> np.ndarray:
+    return np.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
+
+
+def _to_srgb(linear: np.ndarray) -> np.ndarray:
+    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+
+
 def with_baked_texture(
     shape: trimesh.Trimesh, pieces: Sequence[trimesh.Trimesh], plain: Sequence[float], override: bool = False
 ) -> Visual:
-    """`plain` is the colour for a piece with none, or to `override` theirs."""
+    """Paints `shape` with the colours of `pieces`. `plain` is for a piece with none, or for all with `override`."""
     area = sum(piece.area for piece in pieces)
     found = [_sample(piece, 1 + round(SAMPLES * piece.area / area), plain, override) for piece in pieces]
     points, colours = (np.concatenate(part) for part in zip(*found))

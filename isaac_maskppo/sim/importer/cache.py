@@ -77,7 +77,7 @@ def is_whole(folder: Path) -> bool:
 
 
 def put_in_cache(source: Path, folder: Path) -> None:
-    """Moves `source` there, in place of whatever is left of it."""
+    """Moves `source` to that folder of the cache, in place of whatever is left there, and records its checksum."""
     checksum = folder.with_suffix(".checksum")
     _remove(checksum)
     _remove(folder)
@@ -86,7 +86,7 @@ def put_in_cache(source: Path, folder: Path) -> None:
 
 
 def was_converted(options: list[object]) -> bool:
-    """At some time. Its files may have changed since."""
+    """Whether a conversion with these options was ever cached. Its files may have changed since."""
     return _index(options).exists()
 
 
@@ -95,7 +95,7 @@ def _index(options: list[object]) -> Path:
 
 
 def _entry_in(index: Path) -> Tree | None:
-    """None if it is missing or damaged."""
+    """Reads a conversion's entry. Returns None if it is missing or damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads(index.read_bytes())
         if stored["checksum"] == _name(stored["entry"]):

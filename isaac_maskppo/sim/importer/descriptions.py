@@ -19,7 +19,7 @@ Fields = Dict[str, Any]  # YAML as it was read, which the task parses
 
 
 def pool_objects(folder: Path) -> dict[str, Fields]:
-    """By name: those that the folder's descriptions name, wherever they are, and every other mesh in the folder."""
+    """Lists a pool's objects by name: those that its descriptions name, and every other mesh in its folder."""
     try:
         files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
@@ -44,7 +44,7 @@ def pool_objects(folder: Path) -> dict[str, Fields]:
 
 
 def describe_object(objects: dict[str, Fields], name: str, fields: object, folder: Path) -> None:
-    """Adds it to `objects`, or changes these fields of it. Its mesh is sought from `folder`."""
+    """Adds an object to `objects`, or changes these fields of it. Its mesh is sought from `folder`."""
     if not isinstance(fields, Mapping):
         name = shortened(name)
         raise UserError(

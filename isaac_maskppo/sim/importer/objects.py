@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import math
 from functools import partial
 from pathlib import Path
@@ -9,15 +11,17 @@ from typing import Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 import trimesh
+from tqdm import tqdm
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.baking import with_baked_texture
-from isaac_maskppo.sim.importer.cache import Conversion, cached
-from isaac_maskppo.sim.importer.decomposition import convex_pieces
-from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
+from isaac_maskppo.sim.importer.cache import Conversion, cached, was_converted
+from isaac_maskppo.sim.importer.meshes import convex_pieces, read_pieces, simplified
 from isaac_maskppo.sim.shapes import joined
 from isaac_maskppo.sim.urdf_writer import Link, write_urdf
 from isaac_maskppo.utils.files import MESH_FORMATS, user_path
+from isaac_maskppo.utils.importing import EXTRAS, require
+from isaac_maskppo.utils.machine import usable_cores
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 SHORTEST, LONGEST, THINNEST = 0.02, 0.45, 0.001  # m. The tray is 0.49 across
@@ -29,6 +33,7 @@ SAMPLES = 20_000
 UNPAINTED = (0.9, 0.45, 0.1)  # stands out from the tray
 
 Advice = Callable[[Sequence[Tuple[str, str]]], str]  # from fields and their values, any one of which would do
+WORTH_A_PROCESS = 3  # meshes. One takes about as long to start as a mesh to convert
 
 
 class Imported(NamedTuple):
@@ -117,3 +122,22 @@ def _check_size(advise: Advice, path: Path, sizes: np.ndarray, units: str) -> No
         )
     if thickness < THINNEST:
         raise UserError(f"{path} is under {1000 * THINNEST:g} mm thick, so it has no body to grasp. Thicken it.")
+
+
+def prepare(requests: Sequence[Request]) -> None:
+    """Converts many meshes into the cache on every core. A few are left for `import_object` to convert."""
+    fresh = [request for request in requests if not was_converted(request.options)]
+    if len(fresh) <= WORTH_A_PROCESS:
+        return
+    require(*EXTRAS["meshes"])
+    from joblib import Parallel, delayed  # its processes do not run the user's script again
+
+    pool = Parallel(min(usable_cores(), len(fresh) // WORTH_A_PROCESS), return_as="generator")
+    done = pool(map(delayed(_import_quietly), fresh))
+    for _ in tqdm(done, "Preparing meshes, once", len(fresh), unit=" meshes", mininterval=1):
+        pass
+
+
+def _import_quietly(request: Request) -> None:
+    with contextlib.redirect_stderr(io.StringIO()):  # its warnings are kept, and given when it is used
+        import_object(request)

@@ -15,7 +15,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
-from isaac_maskppo.sim.shapes import Solid
+from isaac_maskppo.sim.shapes import Solid, primitive
 from isaac_maskppo.sim.urdf import Joint, LinkEntry, Shape, parse_urdf
 from isaac_maskppo.sim.urdf_writer import COLOURS, Link, write_urdf
 from isaac_maskppo.utils.files import user_path
@@ -50,7 +50,7 @@ def _convert(path: Path, conversion: Conversion, folder: Path) -> None:
 
 
 class Description:
-    """Links are matched by the end of their names, so `fr3_link1` and `fer_link1` do for `panda_link1`."""
+    """A user's URDF of the Panda. Links are matched by their names' ends, so `fr3_link1` does for `panda_link1`."""
 
     def __init__(self, conversion: Conversion, path: Path, ours: Sequence[LinkEntry]) -> None:
         links, joints = parse_urdf(path)
@@ -77,7 +77,7 @@ class Description:
         return Link(ours.name, inertial.mass, list(inertial.centre), inertia, {}, collisions, visuals)
 
     def joint(self, ours: Joint) -> Joint:
-        """Links in between, such as the flange, are folded into it."""
+        """Returns their version of one of our joints. Links in between, such as the flange, are folded into it."""
         theirs = above = self._joint_above[self._links[ours.child].name]
         origin, remaining = theirs.origin, dict(self._joint_above)
         while above.parent != self._links[ours.parent].name:
@@ -94,32 +94,22 @@ class Description:
 
     def _collision(self, shape: Shape) -> list[Solid]:
         if shape.kind != "mesh":
-            return [_primitive(shape)]
+            return [primitive(shape)]
         if not (pieces := self._mesh(shape)):
             raise UserError(f"{self._path} names {shape.file}, which is not in or near its folder.")
         return [Solid(piece.convex_hull) for piece in pieces]
 
     def _visual(self, shape: Shape) -> list[trimesh.Trimesh]:
         if shape.kind != "mesh":
-            return [_primitive(shape).mesh]
+            return [primitive(shape).mesh]
         if not (pieces := self._mesh(shape)):
             self.unseen.add(str(shape.file))
         return pieces
 
     def _mesh(self, shape: Shape) -> list[trimesh.Trimesh]:
-        """None if the file is missing. A ROS package is not known here, so ever shorter ends of the name are sought."""
+        """Reads a shape's mesh, or nothing if it is missing. For a ROS package, ever shorter paths are tried."""
         parts = Path(str(shape.file).rpartition("://")[2]).parts
         places = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in self._path.parents)
         path = next(filter(self._conversion.has, places), None)
         transform = shape.origin @ np.diag([*shape.sizes.get("scale", (1, 1, 1)), 1])
         return [piece.apply_transform(transform) for piece in read_pieces(self._conversion, path)] if path else []
-
-
-def _primitive(shape: Shape) -> Solid:
-    sizes = shape.sizes
-    mesh = {
-        "box": lambda: trimesh.creation.box(np.array(sizes["size"])),
-        "cylinder": lambda: trimesh.creation.cylinder(sizes["radius"][0], sizes["length"][0], sections=16),
-        "sphere": lambda: trimesh.creation.icosphere(1, *sizes["radius"]),
-    }[shape.kind]()
-    return Solid(mesh.apply_transform(shape.origin), shape.kind, dict(sizes), shape.origin)

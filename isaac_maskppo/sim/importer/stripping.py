@@ -29,14 +29,14 @@ STL_HEADER, STL_TRIANGLE = 80, 50  # bytes
 
 
 def stripped_mesh(path: Path) -> dict[str, bytes]:
-    """By name: the mesh, and beside it the materials and textures that it names."""
+    """Returns the contents, by name, of a mesh and of the materials and textures that it names."""
     files = _Files(path)
     strip = {".obj": _obj, ".stl": _stl, ".ply": _ply, ".glb": _glb}[path.suffix.lower()]
     return {path.name: strip(path.read_bytes(), files), **files.added}
 
 
 class _Files:
-    """Those that a mesh names. They get new names, since theirs may be full paths."""
+    """The files that a mesh names. They get new names, since theirs may be full paths."""
 
     def __init__(self, mesh: Path) -> None:
         self._resolver = MaterialResolver(Conversion(), mesh)
@@ -44,7 +44,7 @@ class _Files:
         self.added: dict[str, bytes] = {}
 
     def read(self, name: str) -> bytes:
-        """Empty for a missing one, which the import has warned of."""
+        """Returns a named file's contents, or nothing for a missing one, which the import has warned of."""
         if name.startswith("data:"):
             return base64.b64decode(name.partition(",")[2])
         with suppress(FileNotFoundError):
@@ -59,14 +59,14 @@ class _Files:
 
 
 def _pixels(picture: bytes) -> bytes:
-    """Empty for one that cannot be read, which the import has not used either."""
+    """Returns a picture as a bare PNG, or nothing for an unreadable one, which the import has not used either."""
     with suppress(OSError, ValueError), Image.open(io.BytesIO(picture)) as image:
         return pixels_as_png(image)
     return b""
 
 
 def _statements(contents: bytes) -> list[tuple[str, str]]:
-    """Of an OBJ or MTL file: each line's keyword, and the rest of it."""
+    """Splits an OBJ or MTL file into each line's keyword and the rest of it."""
     text = trimesh.util.decode_text(contents).lstrip("\ufeff").replace("\r\n", "\n").replace("\\\n", "")
     lines = (line.strip().split(None, 1) for line in text.splitlines())
     return [(words[0].lower(), words[1]) for words in lines if len(words) == 2]
@@ -118,7 +118,7 @@ def _ply(contents: bytes, files: _Files) -> bytes:
 
 
 def _glb(contents: bytes, files: _Files) -> bytes:
-    """A GLB file is a header of 12 bytes and two chunks, JSON and binary, each after its length and its type."""
+    """Strips a GLB file: a header of 12 bytes, then a JSON and a binary chunk, each after its length and type."""
     (length,) = struct.unpack_from("<I", contents, 12)
     gltf = json.loads(
         contents[20 : 20 + length],

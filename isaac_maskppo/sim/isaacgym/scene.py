@@ -12,10 +12,9 @@ from typing import Any, NamedTuple, Sequence
 from isaacgym import gymapi
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.physx.settings import material_friction
 from isaac_maskppo.sim.props import Prop, write_prop
 from isaac_maskppo.sim.scene import FIXTURE, ROBOT, Scene
-from isaac_maskppo.sim.settings import Placement, SimSettings
+from isaac_maskppo.sim.settings import Placement, SimSettings, material_friction
 from isaac_maskppo.sim.urdf import parse_urdf
 from isaac_maskppo.sim.variation import AMBIENT, DIFFUSE, LIGHT
 
@@ -88,12 +87,12 @@ def create_environments(gym: Any, sim: Any, scene: Scene, count: int) -> list[En
 
 
 def _load_single(gym: Any, sim: Any, scene: Scene, urdf: Path, fixed: bool) -> tuple[object, str]:
-    """The asset, and the name of its one link."""
+    """Loads a one-link URDF, and returns the asset and its link's name."""
     return _load_asset(gym, sim, scene, urdf, fixed), parse_urdf(urdf)[0][0].name
 
 
 def _load_props(gym: Any, sim: Any, scene: Scene) -> dict[Prop, tuple[object, str]]:
-    """Isaac Gym loads only files."""
+    """Loads each distinct prop through a temporary URDF, since Isaac Gym loads only files."""
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)  # it may read a texture as late as its first picture
     distinct = dict.fromkeys(prop for props in scene.props for prop in props)

@@ -58,7 +58,7 @@ class SolverCfg(MJWarpSolverCfg):
 
 
 def simulation_cfg(settings: SimSettings, device: str) -> lab.SimulationCfg:
-    """Newton's MuJoCo Warp, set like our MuJoCo."""
+    """Configures Newton's MuJoCo Warp with the settings of our MuJoCo back end."""
     solver = SolverCfg(
         nconmax=settings.mjwarp.contacts_per_env,
         njmax=settings.mjwarp.constraints_per_env,

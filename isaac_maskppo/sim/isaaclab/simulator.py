@@ -131,7 +131,7 @@ def _launch(scene: Scene, settings: SimSettings, num_envs: int, device: torch.de
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without its timings, and its notes on a fixed base and on cylinders' contacts."""
+    """Hides Isaac Lab's timings, and its notes on a fixed base and on cylinders' contacts."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

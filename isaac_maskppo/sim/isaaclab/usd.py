@@ -20,7 +20,7 @@ SOLIMP = (*CONTACT_IMPEDANCE, 0.001, 0.5, 2.0)  # the rest are MuJoCo's defaults
 
 
 def add_robot(root: Usd.Prim, urdf: Path, friction: float, link_friction: Mapping[str, float]) -> None:
-    """Fixed to the ground, with gravity compensated and no collisions with itself. Its links are `root`'s children."""
+    """Adds an arm's links under `root`: fixed to the ground, with gravity compensated and no self-collisions."""
     stage, (links, joints) = root.GetStage(), parse_urdf(urdf)
     UsdPhysics.ArticulationRootAPI.Apply(root)
     root.CreateAttribute("newton:selfCollisionEnabled", Types.Bool).Set(False)
@@ -40,7 +40,7 @@ def add_robot(root: Usd.Prim, urdf: Path, friction: float, link_friction: Mappin
 
 
 def add_single(root: Usd.Prim, urdf: Path, friction: float, free: bool) -> None:
-    """A URDF of one link."""
+    """Adds the shapes of a one-link URDF to `root`, and its mass if it is `free` to move."""
     (link,), _ = parse_urdf(urdf)
     _add_shapes(root, urdf.parent, link, friction)
     if free:

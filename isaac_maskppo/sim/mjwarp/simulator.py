@@ -13,8 +13,8 @@ import warp as wp
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.camera.hand import HandCamera
 from isaac_maskppo.sim.camera.rasteriser import SKY
+from isaac_maskppo.sim.camera.renderer import HandCamera
 from isaac_maskppo.sim.host import send
 from isaac_maskppo.sim.mjwarp.overflows import Overflows
 from isaac_maskppo.sim.mjwarp.variation import FIELDS, OF_PROPS, set_props, vary
@@ -141,7 +141,7 @@ class MjwarpSimulator(MujocoArrays):
         mjw.render(self._model, self._data, self._context)
 
     def _graph(self, work: Callable[[], None]) -> Callable[[], None]:
-        """A step is hundreds of small kernels, and launching them from Python costs more than running them."""
+        """Captures `work` as a graph, since launching its hundreds of kernels costs more than running them."""
         work()  # compiles
         with wp.ScopedCapture() as capture:
             work()

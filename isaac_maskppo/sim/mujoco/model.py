@@ -39,12 +39,12 @@ def geom_labels(scene: Scene, model: mujoco.MjModel) -> np.ndarray:
 
 
 def build_model(scene: Scene, settings: SimSettings, visuals: bool = False) -> mujoco.MjModel:
-    """`qpos` holds the robot's joints, then each object's pose. Only MuJoCo's renderers need `visuals`."""
+    """Compiles a scene. `qpos` holds the joints, then each object's pose. Only MuJoCo's renderers need `visuals`."""
     return compile_model(build_spec(scene, settings, visuals), scene)
 
 
 def build_spec(scene: Scene, settings: SimSettings, visuals: bool = False) -> mujoco.MjSpec:
-    """A prop's body is there, but still has no shape or mass."""
+    """Describes a scene for MuJoCo's compiler. A prop's body is there, but still has no shape or mass."""
     spec = mujoco.MjSpec()
     spec.option.timestep = settings.dt
     spec.option.gravity = settings.gravity
@@ -108,7 +108,7 @@ def _load_urdf(path: Path, visuals: bool) -> mujoco.MjSpec:
 
 
 def _add_camera_and_light(spec: mujoco.MjSpec, scene: Scene) -> None:
-    """The same as the CPU camera's, so that a policy sees nearly the same pictures."""
+    """Adds a camera and light like the CPU camera's, so that a policy sees nearly the same pictures."""
     quat = np.empty(4)
     mujoco.mju_mulQuat(quat, np.roll(scene.camera_pose[3:], 1), LENS_TO_MUJOCO)
     hand = spec.body(f"robot/{scene.robot.hand}")

@@ -87,6 +87,6 @@ class PropModels:
 
 
 def _extremes_first(vertices: np.ndarray) -> np.ndarray:
-    """MuJoCo puts a mesh's origin at the centre of its faces, and a search for contacts starts from there."""
+    """Puts the corners first. MuJoCo searches for contacts from the centre of the faces, which use those."""
     corners = list(dict.fromkeys((vertices @ SPECK.T).argmax(0).tolist()))
     return vertices[[*corners, *np.setdiff1d(np.arange(len(vertices)), corners)]]

@@ -9,7 +9,7 @@ from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.camera.hand import HandCamera
+from isaac_maskppo.sim.camera.renderer import HandCamera
 from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco.model import body_names, build_model
 from isaac_maskppo.sim.mujoco.props import PropModels

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.camera.hand import HandCamera
+from isaac_maskppo.sim.camera.renderer import HandCamera
 from isaac_maskppo.sim.physx.world import World, WorldBuilder
 from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose, quat_rotate

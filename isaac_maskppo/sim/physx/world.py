@@ -11,10 +11,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.sim.physx.settings import SolverSettings, material_friction
 from isaac_maskppo.sim.props import Prop
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.settings import SimSettings
+from isaac_maskppo.sim.settings import SimSettings, SolverSettings, material_friction
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "Failed to find")  # Vulkan and its drivers
@@ -52,7 +51,7 @@ class WorldBuilder:
         self.fixture.set_physx_body_type("static")
 
     def configure(self) -> None:
-        """SAPIEN keeps these for the whole process, and gives them to whatever is made next."""
+        """Sets the solver's options. SAPIEN keeps them for the whole process, and gives them to what is made next."""
         physx.set_scene_config(
             gravity=np.array(self.settings.gravity, np.float32),
             bounce_threshold=self.solver.bounce_threshold_velocity,
@@ -93,7 +92,7 @@ def _build_prop(prop: Prop) -> sapien.Entity:
 
 
 class World:
-    """Its poses are (7,), position then wxyz, as SAPIEN's are."""
+    """One environment's PhysX scene. Its poses are (7,), position then wxyz, as SAPIEN's are."""
 
     def __init__(self, builder: WorldBuilder, props: Sequence[Prop] = ()) -> None:
         self._scene, self._substeps = builder.scene, builder.settings.substeps
@@ -125,7 +124,7 @@ class World:
         self.vary(1.0, np.ones(len(self._bodies)))
 
     def set_props(self, props: Sequence[Prop]) -> bool:
-        """Whether they are new. If so, `vary` and `place` must follow."""
+        """Exchanges the objects, and returns whether they are new. If so, `vary` and `place` must follow."""
         if list(props) == list(self._props):
             return False
         for entity in self._objects:
@@ -148,7 +147,7 @@ class World:
             body.linear_damping, body.angular_damping = 0.0, self._scene.angular_damping
 
     def vary(self, friction: float, masses: np.ndarray) -> None:
-        """Factors on every coefficient, and on each object's mass."""
+        """Scales every coefficient of friction, and each object's mass, by these factors."""
         for surface in self._surfaces:
             coefficient = friction * material_friction(self._scene, surface.name if surface in self.links else "")
             material = physx.PhysxMaterial(coefficient, coefficient, 0.0)
@@ -168,7 +167,7 @@ class World:
                 system.step()
 
     def poses(self) -> np.ndarray:
-        """(B, 7), in the scene's order."""
+        """Returns the bodies' poses (B, 7), in the scene's order."""
         poses = [entity.pose for entity in self._entities]
         return np.concatenate([[pose.p for pose in poses], [pose.q for pose in poses]], 1)
 
@@ -185,7 +184,7 @@ class World:
         self._state = positions.copy(), speeds.copy(), poses.copy(), velocities.copy()
 
     def _forget_contacts(self) -> None:
-        """A scene remembers its contacts and their order. In a new one, an episode does not depend on the last."""
+        """Moves everything to a new scene, whose contacts and their order do not depend on the last episode."""
         for entity in self._everything:
             self._stage.remove_entity(entity)
         self._stage = self._builder.empty_stage()

@@ -18,8 +18,7 @@ from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.settings import MaskLossSettings
 from isaac_maskppo.training.a3c.network import AtariNetwork
-from isaac_maskppo.training.a3c.settings import A3cSettings
-from isaac_maskppo.training.a3c.shared import SharedState
+from isaac_maskppo.training.a3c.update import A3cSettings, SharedState
 from isaac_maskppo.training.a3c.worker import WorkerReport, work
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task

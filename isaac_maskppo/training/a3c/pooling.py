@@ -45,7 +45,7 @@ def _rows(images: Tensor) -> np.ndarray:
 
 @numba.njit(cache=True)
 def _pool(source: np.ndarray, result: np.ndarray, winners: np.ndarray) -> None:
-    """A winner is the first corner that holds the maximum, or 4 where the ReLU gives 0."""
+    """Pools into `result`. A cell's winner is the first corner that holds its maximum, or 4 where the ReLU gives 0."""
     for row in range(result.shape[0]):
         for column in range(result.shape[1]):
             a, b = source[2 * row, 2 * column], source[2 * row, 2 * column + 1]

@@ -21,10 +21,8 @@ from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.mask_loss import mask_attention_loss
 from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.settings import MaskLossSettings
-from isaac_maskppo.training.a3c.loss import a3c_loss
 from isaac_maskppo.training.a3c.network import AtariNetwork
-from isaac_maskppo.training.a3c.settings import A3cSettings
-from isaac_maskppo.training.a3c.shared import SharedState
+from isaac_maskppo.training.a3c.update import A3cSettings, SharedState, a3c_loss
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Mapping, NamedTuple, Sequence, get_args
 
-from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.training.config.hydra_files import check_top_level, read_files
+from isaac_maskppo.contracts.errors import UserError, shortened, suggestion, warn
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, EXAMPLE, PREFIX, describe_object
 from isaac_maskppo.training.config.inheritance import TO_PLAY, inherit, undo_recipe_randomisation
-from isaac_maskppo.training.config.objects import edit_objects
 from isaac_maskppo.training.config.overrides import Overrides, read_overrides
-from isaac_maskppo.training.config.registry import known_choice, task_defaults
+from isaac_maskppo.training.config.registry import check_top_level, known_choice, read_files, task_defaults
 from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.tree import Tree, leaves, put
+from isaac_maskppo.utils.yaml_file import parse_yaml, read_named
 
 NETWORKS = get_args(TrainingSettings.model_fields["network"].annotation)
 DEFAULT_TASK = "PandaGraspDumbbell"
@@ -24,7 +26,7 @@ class Config(NamedTuple):
 
 
 def compose(arguments: Sequence[str], saved: Config | None = None, inherited: Sequence[str] = TO_PLAY) -> Config:
-    """With `saved`, the keys under `inherited` keep their saved values, except where `arguments` change them."""
+    """Builds a command's settings. Those under `inherited` keep their `saved` values, unless `arguments` set them."""
     overrides = read_overrides(arguments)
     earlier = {group: known_choice(group, name) for group, name in saved.choices.items()} if saved else {}
     groups = [group for group, name in overrides.choices.items() if name != earlier.get(group)]
@@ -67,7 +69,7 @@ def _add_to_setup(values: Tree, path: Sequence[str], value: object) -> None:
 
 
 def _from_files(chosen: Mapping[str, str], overrides: Overrides, lenient: bool = False) -> Config:
-    """The task decides the groups that are not `chosen`. If `lenient`, a key that their files lack is added."""
+    """Reads the groups' files. The task decides those not `chosen`. If `lenient`, a key that they lack is added."""
     task = chosen.get("task", DEFAULT_TASK)
     defaults = task_defaults(task)
     learners = defaults["_learners_"]
@@ -90,3 +92,50 @@ def _from_files(chosen: Mapping[str, str], overrides: Overrides, lenient: bool =
             raise UserError(f"task={task} has no setting {key}. Leave it out, or choose another task.")
         put(values, key, text)
     return Config(values, {"task": task, "train": train, "recipe": recipe})
+
+
+def edit_objects(task: Tree, file: str | None, edits: Sequence[str], resumed: bool) -> None:
+    """Adds, changes or removes a scene's objects: first from `objects=FILE.yaml`, then from the command line.
+
+    Paths become absolute, so that a checkpoint finds its meshes from any folder.
+    """
+    _make_absolute(task)
+    if not isinstance(task.get("objects"), dict):
+        if task.get("pool") and (file or edits):
+            raise UserError(f"task={task.get('name')} draws its objects from task.pool=FOLDER. Put yours there.")
+        if file or edits:
+            raise UserError(f"task={task.get('name')} has no list of objects to change. Leave them out.")
+        return
+    changes: list[tuple[str, object, Path]] = []
+    if file:
+        path = user_path(file)
+        named = read_named(path, "objects", EXAMPLE)
+        changes += [(name, fields, path.parent) for name, fields in named.items()]
+    for edit in edits:
+        key, _, text = edit.partition("=")
+        name, _, field = key.lstrip("+~")[len(PREFIX) :].partition(".")
+        value = None if key.startswith("~") else text if field == "mesh" else parse_yaml(text, shortened(edit))
+        changes.append((name, {field: value} if field else value, Path()))
+    for name, fields, folder in changes:
+        if fields is None:
+            _remove(task["objects"], name, resumed)
+        else:
+            describe_object(task["objects"], name, fields, folder)
+
+
+def _make_absolute(task: Tree) -> None:
+    if str(task.get("pool")).casefold() in BUILT_IN_POOLS:
+        task["pool"] = task["pool"].casefold()
+    for section, key in ((task, "pool"), (task, "target_picture"), (task.get("robot"), "urdf")):
+        if isinstance(section, dict) and section.get(key) and section[key] not in BUILT_IN_POOLS:
+            section[key] = str(user_path(str(section[key])).absolute())
+
+
+def _remove(objects: Tree, name: str, resumed: bool) -> None:
+    """Removes an object. A missing one is no error on resuming, since the same command has removed it already."""
+    if objects.pop(name, None) is None:
+        complaint = f"There is no object {shortened(name)} to remove.{suggestion(name, objects)}"
+        if not resumed:
+            raise UserError(complaint)
+        if name not in task_defaults("PandaGraspDumbbell")["objects"]:
+            warn(complaint)

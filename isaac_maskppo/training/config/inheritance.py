@@ -91,7 +91,7 @@ def inherit(values: Tree, unchosen: Tree, saved: Tree, keys: Sequence[str], type
 
 
 def undo_recipe_randomisation(values: Tree, task: str, typed: Sequence[str]) -> None:
-    """For playing: what a recipe randomises is for training."""
+    """Restores the task's own randomisation for playing, since a recipe's is for training."""
     for key, value in leaves({"task": task_defaults(task)}).items():
         if is_under(key, ["task.randomize"]) and not is_under(key, typed):
             put(values, key, value)
@@ -113,12 +113,12 @@ def code_arguments(values: Tree, task: str) -> list[str]:
 
 
 def as_argument(key: str, value: object) -> str:
-    """For a shell."""
+    """Writes a setting as `key=value`, quoted for a shell."""
     return shlex.quote(f"{key}={_as_typed(value, is_inside=False)}")
 
 
 def _as_typed(value: object, is_inside: bool = True) -> str:
-    """In Hydra's grammar, where a key has no quotes."""
+    """Writes a value in Hydra's grammar, where a key has no quotes."""
     if isinstance(value, list):
         return f"[{','.join(map(_as_typed, value))}]"
     if isinstance(value, dict):
@@ -128,5 +128,5 @@ def _as_typed(value: object, is_inside: bool = True) -> str:
 
 
 def _is_imported(key: str, value: object) -> bool:
-    """An id's module is imported only for what it registers, so one that is loaded already runs nothing new."""
+    """Whether an id's module is loaded already, so that naming it runs no new code."""
     return key == "task.id" and str(value).partition(":")[0] in sys.modules

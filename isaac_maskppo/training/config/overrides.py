@@ -97,7 +97,7 @@ def _check_value(key: str, value: str) -> None:
 
 
 def _check_keys_differ(key: str, value: str) -> None:
-    """Hydra would keep the last of `{a:1,a:2}`."""
+    """Refuses a repeated key, as in `{a:1,a:2}`, of which Hydra would keep the last."""
     opened: list[set[str] | None] = [None]  # the keys so far in each bracket. None for a list
     unquoted = re.sub(r"""(['"])(?:\\.|(?!\1).)*\1|\\.|\$\{[^{}]*\}""", "", value)
     for mark, name in re.findall(r"([][{},])(?:\s*([^][{},:]+?)\s*:)?", unquoted):

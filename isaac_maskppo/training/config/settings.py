@@ -48,7 +48,7 @@ class FilmSettings(Settings):
 
 
 class TrainingSettings(SetupSettings, FilmSettings, ObservationOptions):
-    """Those of `maskppo train`, which a checkpoint keeps. A learner fills in what they leave to the machine."""
+    """The settings of `maskppo train`, which a checkpoint keeps. A learner fills in what they leave to the machine."""
 
     model_config = ConfigDict(frozen=False)
 

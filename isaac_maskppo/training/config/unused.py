@@ -67,7 +67,7 @@ NEEDS = (
 
 
 def warn_of_unused(config: Config, command: str, used: Collection[str]) -> None:
-    """`used` has the command's top-level keys."""
+    """Warns of each typed key that will do nothing. `used` has the command's top-level keys."""
     for key in config.typed:
         if key.partition(".")[0] not in used or (is_under(key, ["task.reward"]) and "train" not in used):
             warn(f"{command} does not use {key}, so it has no effect.")
@@ -76,7 +76,7 @@ def warn_of_unused(config: Config, command: str, used: Collection[str]) -> None:
 
 
 def _advice_on(key: str, values: Tree) -> str | None:
-    """A task's class may know more of its own keys, through `unused_settings`."""
+    """Says why a key has no effect, or returns None. A task's class may add reasons through `unused_settings`."""
     for need in NEEDS:
         if is_under(key, need.keys) and not need.holds(values):
             return need.advice

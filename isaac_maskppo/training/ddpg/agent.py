@@ -19,7 +19,7 @@ def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 class DdpgAgent(nn.Module):
-    """Also its own `Policy`."""
+    """An actor and a critic with their targets. It is also its own `Policy`."""
 
     def __init__(self, state_size: int, action_size: int, hidden: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class DdpgAgent(nn.Module):
         return self.critic(torch.cat([states, actions], -1))[..., 0]
 
     def next_value(self, states: Tensor) -> Tensor:
-        """What its own critic, and the state-wise ones, bootstrap from."""
+        """Returns the target networks' value, from which its own critic and the state-wise ones bootstrap."""
         return self.target_critic(torch.cat([states, self.target_actor(states)], -1))[..., 0]
 
     @torch.no_grad()
@@ -50,7 +50,7 @@ class DdpgAgent(nn.Module):
 
 
 def load_policy(checkpoint: Checkpoint, device: torch.device) -> DdpgAgent:
-    """It stays on the CPU, where so small a network is quickest."""
+    """Loads a DDPG agent. It stays on the CPU, where so small a network is quickest."""
     state = checkpoint.state
     agent = DdpgAgent(state["observation_shape"][0], state["actions"], checkpoint.config["train"]["hidden"])
     agent.load_state_dict(state["model"])

@@ -138,7 +138,7 @@ class DdpgLearner:
         run.update(self._step, metrics, returns)
 
     def _explore(self, state: torch.Tensor) -> torch.Tensor:
-        """Noise around the actor's choice is not enough: critics would know nothing of the alternatives."""
+        """Chooses a noisy or a uniform action. With noise alone, critics would know nothing of the alternatives."""
         if torch.rand(()) < self._settings.uniform_share:
             return 2 * torch.rand(1, self._agent.action_size) - 1
         action = self._agent.act(state).action

@@ -16,7 +16,7 @@ LEAST_ODDS = 0.5  # in the log, beyond the members' spread, for an effect to be 
 
 
 class ActionEffect(nn.Module):
-    """Actions are given less the agent's own, whose effect is exactly zero."""
+    """An ensemble that predicts how a change to the agent's action moves its odds. No change has no effect."""
 
     scale: Tensor
 

@@ -61,7 +61,7 @@ def _first_layer(branch: nn.Module, result: BranchOutput) -> Tensor:
 
 
 def play_through(task: Branchable, network: MaskedActorCritic) -> tuple[list[Turn], dict[str, Tensor], Tensor]:
-    """New episodes, undisturbed: their turns, their events (steps, N) and their final rewards."""
+    """Plays new episodes undisturbed, and returns their turns, their events (steps, N) and their final rewards."""
     obs, state, turns = task.reset()["obs"], None, []
     with task.replaying(), task.watch_events() as events:
         for time in range(task.max_episode_length):
@@ -91,7 +91,7 @@ def play_from(
 
 
 def collect(task: Branchable, network: MaskedActorCritic, rounds: int, gamma: float, seed: int) -> Experience:
-    """Episodes on training layouts, and branches off them, so that critics meet what the agent avoids."""
+    """Plays episodes on training layouts, and branches off them, so that critics meet what the agent avoids."""
     generator, last = torch.Generator().manual_seed(seed), task.max_episode_length - 1
     parts: list[dict[str, Tensor]] = []
 
@@ -119,7 +119,7 @@ def collect(task: Branchable, network: MaskedActorCritic, rounds: int, gamma: fl
 
 
 def _stray(own: Tensor, generator: torch.Generator) -> Tensor:
-    """Half are anywhere; half are a plain move along one axis, as a user would propose."""
+    """Draws other actions: half anywhere, and half a plain move along one axis, as a user would propose."""
     anywhere = 2 * torch.rand(own.shape, generator=generator) - 1
     axis = nn.functional.one_hot(anywhere.abs().argmax(1), own.shape[1])
     return torch.where(torch.rand(len(own), 1, generator=generator) < 0.5, anywhere, axis * anywhere.sign())

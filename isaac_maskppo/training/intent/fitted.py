@@ -88,7 +88,7 @@ class FittedCritics:
         return q, self.effect.applied(probability, states, change)
 
     def explain(self, grouping: str, reading: Reading, action: Tensor | None = None) -> Explanation:
-        """Of the reading's first row; by default, of the agent's own action."""
+        """Explains an action, by default the agent's own, in the reading's first row."""
         own, state = reading.action[0], self.inputs(reading.features[0])
         if action is None:
             return self.groupings[grouping].explain(state, 0 * own, float(self.values(reading.features)[0]))
@@ -104,7 +104,7 @@ class FittedCritics:
         return float(self.effect.sureness(self.inputs(reading.features[:1]), action - reading.action[:1]))
 
     def contrast(self, grouping: str, reading: Reading, action: Tensor, name: str = "") -> Contrast:
-        """It is stated only if the ensemble is sure of its sign."""
+        """Contrasts an action with the agent's own. It is stated only if the ensemble is sure of its sign."""
         knows_size = grouping != OUTCOME  # `effect` moves the odds equally far for every action that it is sure of
         found = contrast(self.explain(grouping, reading), self.explain(grouping, reading, action), knows_size)
         leaning = self.leaning(reading, action)

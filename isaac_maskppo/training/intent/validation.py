@@ -32,7 +32,7 @@ def calibration_error(chances: np.ndarray, outcomes: np.ndarray) -> float:
 def check_calibration(
     task: Branchable, network: MaskedActorCritic, critics: FittedCritics, episodes: int, seed: int
 ) -> Tree:
-    """The chance of the first outcome, success, at every step of undisturbed episodes."""
+    """Compares the predicted chance of success with the outcome, at every step of undisturbed episodes."""
     task.begin_evaluation(seed, episodes)
     obs, rounds = task.reset()["obs"], []
     for _ in range(-(-episodes // task.num_envs)):

@@ -39,12 +39,12 @@ class Checkpoint:
 
     @property
     def trained_by_rl_games(self) -> bool:
-        """By its own PPO, which records no settings."""
+        """Whether rl-games' own PPO wrote it, which records no settings."""
         return bool(self.state.get(TRAINED_BY_RL_GAMES))
 
     @property
     def knows_its_task(self) -> bool:
-        """False for one of rl-games' without its run's files. The task in its `choices` is then a stand-in."""
+        """Whether its task is recorded. One of rl-games' without its run's files has a stand-in in `choices`."""
         return "task" in self.config or not self.trained_by_rl_games
 
     def check_task_is_known(self, typed: Collection[str]) -> None:
@@ -64,14 +64,14 @@ class Checkpoint:
         return file.getvalue()
 
     def anonymous(self) -> Checkpoint:
-        """For handing on: without the folders, the wandb account and the free-form settings of whoever trained it."""
+        """Returns a copy to hand on, without the folders, wandb account and free-form settings of its trainer."""
         config = {key: value for key, value in self.config.items() if not key.startswith("wandb_")}
         config.update(run_dir=None, checkpoint=None)
         return replace(self, config=_without_withheld(public_settings(config)))
 
     @contextmanager
     def expecting_fit(self) -> Iterator[None]:
-        """Surrounds the loading of `state` into a network."""
+        """Turns a failure to load `state` into a network into a UserError that says which overrides to drop."""
         try:
             yield
         except (KeyError, RuntimeError, ValueError) as error:
@@ -82,7 +82,7 @@ class Checkpoint:
 
 
 def _without_withheld(section: Tree, prefix: str = "") -> Tree:
-    """Their defaults then apply, where a stand-in would be taken for a value."""
+    """Drops the withheld settings, so that their defaults apply. A stand-in would be taken for a value."""
     kept: Tree = {}
     for key, value in section.items():
         if isinstance(value, dict):
@@ -106,7 +106,7 @@ class _Skipped:
 
 @contextmanager
 def _numpy_scalars_skipped() -> Iterator[None]:
-    """rl-games saves its best reward as one. We have no use for it, and so need not let a file call into numpy."""
+    """Lets torch pass over numpy scalars, such as rl-games' best reward, so a file need not call into numpy."""
     names = "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype", "_codecs.encode"
     users = list(torch.serialization.get_safe_globals())
     torch.serialization.add_safe_globals(

@@ -1,20 +1,23 @@
-"""Chooses and locks a run's folder. A new run never overwrites an old one."""
+"""Chooses and locks a run's folder, and lets a restarted job find its own. A new run never overwrites an old one."""
 
 from __future__ import annotations
 
 import hashlib
 import itertools
+import os
 import shlex
 import shutil
+import socket
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, Sequence
 
+import psutil
 from filelock import FileLock, Timeout
 
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
-from isaac_maskppo.utils.files import replacing, unwritable, user_path, writable_folder, write_bytes
+from isaac_maskppo.utils.files import replacing, unwritable, user_path, writable_folder, write_bytes, write_text
 from isaac_maskppo.utils.ledger import locked_ledger
 
 DEFAULT_PARENT = Path("runs")
@@ -24,6 +27,7 @@ CONFIG, BEST = "config.yaml", "nn/best.pth"
 WRITTEN = (CONFIG, BEST, "metrics.jsonl", "eval.json", "report.*", "videos/episode_[0-3].gif")
 TRAIN = "train"  # in the ledger
 SECONDS_TO_WAIT = 10  # for a process that is saving as it stops
+MARK = ".launch"
 
 
 class RunLocks:
@@ -72,7 +76,7 @@ class RunFolder:
             raise UserError(f"Another process has just saved {self.last}. Repeat this command once it has stopped.")
 
     def write(self, name: str, contents: bytes) -> None:
-        """Training must not stop for a file that is in its way, so one that it did not write is set aside."""
+        """Writes one of the run's files. Training must not stop, so another's file in its way is set aside."""
         with locked_ledger(self.path) as ledger:
             if ledger.writer_of(name) != TRAIN:
                 self.set_aside([name])
@@ -80,7 +84,7 @@ class RunFolder:
                 write_bytes(self.path / name, contents)
 
     def set_aside(self, names: Iterable[str]) -> None:
-        """Moves those files into a new folder inside the run's."""
+        """Moves the files `names` into a new `earlier` folder inside the run's, with a warning."""
         if present := [name for name in names if (self.path / name).is_file()]:
             kept = unused_folder(self.path / "earlier")
             for name in present:
@@ -88,7 +92,7 @@ class RunFolder:
             warn(f"{', '.join(present)} may hold your edits, which training does not use. Moved to {kept}.")
 
     def inherit(self, step: int) -> None:
-        """A new branch of a run takes along its curve, and its best checkpoint unless that came later."""
+        """Copies the parent run's curve into a new branch, and its best checkpoint unless that came after `step`."""
         if self._origin and (self._origin / self.metrics.name).is_file():
             with replacing(self.metrics) as partial:
                 shutil.copyfile(self._origin / self.metrics.name, partial)
@@ -115,7 +119,7 @@ class RunFolder:
 
 
 def home_of(checkpoint: Checkpoint) -> Path | None:
-    """The run folder, if this is the checkpoint that goes on there."""
+    """Returns the run folder whose `nn/last.pth` this checkpoint is, or None for any other file."""
     file = checkpoint.path.resolve()
     return file.parent.parent if file.parts[-2:] == ("nn", "last.pth") else None
 
@@ -131,7 +135,7 @@ def default_folder(name: str) -> Path:
 
 
 def readable(best: Path) -> Checkpoint | None:
-    """A damaged best checkpoint must not stand in the way of resuming from a sound last one."""
+    """Reads the best checkpoint, or returns None: a damaged one must not prevent resuming from the last."""
     try:
         return read_checkpoint(best) if best.exists() else None
     except UserError:
@@ -151,3 +155,29 @@ def unused_folder(wanted: Path) -> Path:
         except OSError as error:
             raise unwritable(path, error) from None
     raise AssertionError
+
+
+def mark_launch(folder: Path, arguments: Sequence[str]) -> None:
+    """Notes this launch in the folder, since torchrun and Slurm restart a job by repeating its command."""
+    if launches := _launches(arguments):
+        write_text(folder / MARK, "\n".join(launches.values()))
+
+
+def own_run(folders: Iterable[Path], arguments: Sequence[str]) -> Path | None:
+    """Finds the folder that this very command began, under this torchrun or before Slurm requeued this job."""
+    launches = _launches(arguments)
+    if not os.environ.get("SLURM_RESTART_COUNT"):
+        launches.pop("slurm", None)  # one job may run the same command twice
+    for folder in folders if launches else ():
+        if (folder / MARK).is_file() and set((folder / MARK).read_text().split()) & set(launches.values()):
+            return folder
+    return None
+
+
+def _launches(arguments: Sequence[str]) -> dict[str, str]:
+    found: dict[str, object] = {}
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # that is often just "none", so the process stands for the launch
+        found["torchrun"] = socket.gethostname(), os.getppid(), psutil.Process(os.getppid()).create_time()
+    if "SLURM_JOB_ID" in os.environ:
+        found["slurm"] = os.environ["SLURM_JOB_ID"]
+    return {name: hashlib.sha256(ascii((launch, [*arguments])).encode()).hexdigest() for name, launch in found.items()}

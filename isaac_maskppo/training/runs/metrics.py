@@ -1,20 +1,25 @@
-"""A run's curves, as `metrics.jsonl` and for TensorBoard."""
+"""A run's curves: in `metrics.jsonl`, for TensorBoard, and mirrored to Weights & Biases."""
 
 from __future__ import annotations
 
 import json
 import time
-from contextlib import suppress
+import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
+from isaac_maskppo.contracts.errors import warn
+from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.utils.files import unwritable, writable_folder, write_atomically
+from isaac_maskppo.utils.tree import leaves
 
 MOST_POINTS = 2000  # of a curve that is drawn
+SECONDS_TO_CONNECT = 30
 
 
 def each_row(path: Path) -> Iterator[dict[str, float]]:
@@ -22,14 +27,14 @@ def each_row(path: Path) -> Iterator[dict[str, float]]:
 
 
 def _whole_lines(path: Path) -> Iterator[bytes]:
-    """Leaves out a row that a crash cut short."""
+    """Yields a file's lines, except a row that a crash cut short."""
     if path.exists():
         with path.open("rb") as file:
             yield from (line for line in file if not line.startswith(b'{"step"') or _as_row(line))
 
 
 def _as_row(line: bytes) -> dict[str, float]:
-    """Empty for any other line, such as a note that the user added."""
+    """Parses a row of metrics. Any other line, such as a note that the user added, gives an empty row."""
     with suppress(ValueError, LookupError, TypeError):
         row = json.loads(line)
         if isinstance(row["step"], (int, float)):
@@ -42,7 +47,7 @@ def read_metrics(path: Path) -> list[dict[str, float]]:
 
 
 def read_thinned(path: Path, until_step: float = float("inf")) -> list[dict[str, float]]:
-    """Evenly spaced rows and the last, in memory that does not grow with the run."""
+    """Reads evenly spaced rows and the last, in memory that does not grow with the run."""
     kept: list[dict[str, float]] = []
     spacing, last = 1, None
     for number, last in enumerate(row for row in each_row(path) if row["step"] <= until_step):
@@ -54,7 +59,7 @@ def read_thinned(path: Path, until_step: float = float("inf")) -> list[dict[str,
 
 
 class MetricsLog:
-    """Writes as it is called. TensorBoard's own writer has a thread, which a full disk kills and then waits for."""
+    """Logs to the file and to TensorBoard at once. TensorBoard's own writer has a thread that hangs on a full disk."""
 
     def __init__(self, path: Path, step: int) -> None:
         """Drops whatever was logged after `step`, since training goes on from there."""
@@ -89,3 +94,60 @@ class MetricsLog:
             self._board.flush()
         except OSError as error:
             raise unwritable(self._events, error) from None
+
+
+class WandbLog:
+    """Mirrors a run to Weights & Biases. Whatever goes wrong there, training goes on."""
+
+    def __init__(self, cfg: TrainingSettings, folder: Path, continued: bool) -> None:
+        """Notes the run's id in `cfg`, from where checkpoints hand it to a resumed run."""
+        self._run, self._warned, self._step = None, False, 0
+        if not (continued and cfg.wandb_id):
+            cfg.wandb_id = uuid.uuid4().hex[:12]
+        with self._forgiving():
+            import wandb
+
+            self._wandb = wandb
+            self._run = run = wandb.init(
+                id=cfg.wandb_id,
+                resume="allow",
+                name=cfg.wandb_name or folder.name,
+                project=cfg.wandb_project,
+                entity=cfg.wandb_entity or None,
+                group=cfg.wandb_group or None,
+                tags=cfg.wandb_tags,
+                dir=str(folder),
+                settings=wandb.Settings(init_timeout=SECONDS_TO_CONNECT, console="off"),
+            )
+            run.config.update(cfg.model_dump(), allow_val_change=True)
+            run.define_metric("*", step_metric="step")  # wandb's own counter cannot go back to a checkpoint's step
+            if cfg.wandb_logcode_dir:
+                run.log_code(cfg.wandb_logcode_dir)
+
+    def metrics(self, step: int, metrics: Mapping[str, Any]) -> None:
+        self._step = step
+        with self._forgiving():
+            if self._run:
+                self._run.log({"step": step, **metrics})
+
+    def video(self, path: Path, key: str = "masks/training") -> None:
+        with self._forgiving():
+            if self._run:
+                self.metrics(self._step, {key: self._wandb.Video(str(path), format="gif")})
+
+    def evaluation(self, summary: Mapping[str, Any]) -> None:
+        self.metrics(summary["step"], {f"eval/{key}": value for key, value in leaves(summary).items()})
+
+    def close(self) -> None:
+        with self._forgiving():
+            if self._run:
+                self._run.finish()
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._warned:
+                warn(f"wandb failed ({error}). Training goes on, and logs to its folder.")
+            self._warned = True

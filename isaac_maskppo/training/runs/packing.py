@@ -24,7 +24,7 @@ SourcesOf = Callable[[str, Tree], Sequence[Path]]  # an object's name and fields
 
 
 def packed(checkpoint: Checkpoint, task: Tree, sources_of: SourcesOf) -> tuple[Checkpoint, int]:
-    """With `task` as its own, and the files that this names, less their metadata. Also returns their number."""
+    """Returns the checkpoint with `task` and the files that this names, less their metadata, and their number."""
     task = copy.deepcopy(task)
     pooled = pool_objects(Path(task["pool"])) if task.get("pool") not in (None, *BUILT_IN_POOLS) else {}
     meshes = {name: item for name, item in (pooled or task.get("objects") or {}).items() if item.get("mesh")}

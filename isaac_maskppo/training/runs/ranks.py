@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import Stopped, UserError
-from isaac_maskppo.training.runs.run import STOP_SIGNALS
+from isaac_maskppo.utils.files import STOP_SIGNALS
 
 T = TypeVar("T")
 TIME_TO_MEET = timedelta(minutes=10)
@@ -34,11 +34,11 @@ class Ranks(NamedTuple):
         return cls(*(int(os.environ.get(name, default)) for name, default in names.items()))
 
     def seed(self, seed: int, step: int = 0) -> int:
-        """Not `seed + rank`: runs with neighbouring seeds would then share most of their layouts."""
+        """Returns this rank's seed. With `seed + rank`, runs with neighbouring seeds would share most layouts."""
         return int(np.random.SeedSequence([seed, self.own, step]).generate_state(1)[0]) if self.own else seed
 
     def device(self, name: str) -> str:
-        """Any GPU means this rank's own, as in IsaacGymEnvs."""
+        """Returns this rank's own GPU for any setting that names a GPU, as IsaacGymEnvs does."""
         if self.total == 1 or name.lower() == "cpu" or not torch.cuda.is_available():
             return name
         if self.local >= torch.cuda.device_count():
@@ -50,7 +50,7 @@ class Ranks(NamedTuple):
         return f"cuda:{self.local}"
 
     def from_first(self, work: Callable[[], T]) -> T:
-        """Only rank 0 does the `work`, so only its machine needs the files. Its refusal ends every rank."""
+        """Runs `work` on rank 0, whose machine alone needs the files, and shares the result. A refusal ends all."""
         results: list[Any] = [None]
         try:
             if not self.own:
@@ -130,7 +130,7 @@ def _fresh_store(ranks: Ranks) -> dist.Store:
 
 
 class Follower:
-    """In place of a `Run` on every rank but the first. It writes nothing, and stops only when they all agree to."""
+    """Stands in for a `Run` on every rank but the first. It writes nothing, and stops only when all agree to."""
 
     on_step = None
 

@@ -7,6 +7,7 @@ import signal
 import statistics
 import time
 from collections import deque
+from contextlib import ExitStack, closing
 from typing import Callable, Mapping, Optional, Protocol, Sequence
 
 import yaml
@@ -21,9 +22,9 @@ from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.folder import BEST, CONFIG, RunFolder, readable
 from isaac_maskppo.training.runs.metrics import MetricsLog
 from isaac_maskppo.training.runs.progress import Progress
+from isaac_maskppo.utils.files import handling_signals
 from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # A resumed run that changes one of these is no longer the training that its latest scores came from.
 SHAPES_TRAINING = ("task", "train", "mask_loss", "seed", "num_envs")
 OF_THE_MACHINE = ("task.sim.backend", "task.sim.num_threads", "task.sim.use_gpu_pipeline")
@@ -31,8 +32,10 @@ StepWatcher = Callable[[object, Optional[Maps], Grid], None]  # given the task, 
 
 
 class Learner(Protocol):
-    """Its constructor takes the configuration and the checkpoint to resume, if any. It fills in what the
-    configuration leaves to the machine, and refuses what cannot work, before anything is written."""
+    """An algorithm behind `maskppo train`. Its constructor takes the settings and any checkpoint to resume.
+
+    It fills in what the settings leave to the machine, and refuses what cannot work, before anything is written.
+    """
 
     algorithm: str
     score: Score
@@ -67,31 +70,30 @@ class Run:
         self._best = -math.inf
         self._best_episodes = 0  # that the best score is a mean of
         self.signal: int | None = None
-        self._open: list[Progress | MetricsLog] = []
+        self._open = ExitStack()
 
     def start(self, state: Callable[[], Tree]) -> None:
-        """`state` gives what the learner needs to go on from the latest update."""
+        """Saves the first checkpoint and opens the logs. `state` gives what the learner needs to go on."""
         self._state, self._started = state, time.monotonic()
-        self._handlers = {number: signal.signal(number, self._ask_to_stop) for number in STOP_SIGNALS}
+        self._open.enter_context(handling_signals(self._ask_to_stop))
         self.save()  # before any other file, so that a folder with a run in it can always be resumed
         self.folder.inherit(self.step)
         if best := readable(self.folder.best):
             self._best = best.progress["score"]
             self._best_episodes = len(best.progress.get("recent", ()))
         self.folder.write(CONFIG, yaml.safe_dump(self.cfg.model_dump(), sort_keys=False, allow_unicode=True).encode())
-        self._log = MetricsLog(self.folder.metrics, self.step)
-        self._progress = Progress(self.step, self.cfg.last_step, self.cfg.recipe)
-        self._open = [self._progress, self._log]
+        self._log = self._open.enter_context(closing(MetricsLog(self.folder.metrics, self.step)))
+        self._progress = self._open.enter_context(closing(Progress(self.step, self.cfg.last_step, self.cfg.recipe)))
         self._updated = time.monotonic()
 
     def begin_stage(self, name: str, last_step: int) -> None:
-        """Stages go at different speeds, so each has its own progress and estimate."""
+        """Starts a new progress bar and estimate, since the stages of a run go at different speeds."""
         self._progress.close()
         print(f"{name}, until step {last_step:,}.", flush=True)
-        self._progress = self._open[0] = Progress(self.step, last_step, self.cfg.recipe)
+        self._progress = self._open.enter_context(closing(Progress(self.step, last_step, self.cfg.recipe)))
 
     def update(self, step: int, metrics: Mapping[str, float], episode_scores: Sequence[float], shown: str = "") -> None:
-        """`shown` replaces the score in the progress line. Raises `Stopped`, after saving, if the user asked."""
+        """Logs an update, and saves if due. `shown` replaces the score on screen. Raises `Stopped` if asked to."""
         now, score = time.monotonic(), self._learner.score
         row = {"seconds": self._seconds(), "steps_per_second": (step - self.step) / (now - self._updated), **metrics}
         self.step, self._updated = step, now
@@ -115,7 +117,7 @@ class Run:
             self.save()
 
     def stop_after_update(self, number: int) -> None:
-        """For a signal that reached another rank."""
+        """Stops after this update, for a signal that reached another rank."""
         self.signal = number
 
     def stop_if_asked(self) -> None:
@@ -138,10 +140,7 @@ class Run:
         self._saved = time.monotonic()
 
     def close(self) -> None:
-        for number, handler in getattr(self, "_handlers", {}).items():
-            signal.signal(number, handler)
-        while self._open:
-            self._open.pop().close()
+        self._open.close()
 
     def _checkpoint(self) -> Checkpoint:
         progress = {

@@ -34,7 +34,7 @@ class CachedFile(NamedTuple):
 
 
 def unpacked(checkpoint: Checkpoint) -> Checkpoint:
-    """Its files, or those that its run has kept, go into the cache, and its configuration names them there."""
+    """Puts a checkpoint's packed files, or those that its run kept, into the cache, and points its settings there."""
     config, state = copy.deepcopy(checkpoint.config), dict(checkpoint.state)
     task = config.get("task", {})
     if "packed" in state:
@@ -73,7 +73,7 @@ def check_unpacked(task: Tree, checkpoint: Checkpoint) -> None:
 
 
 def _files(task: Tree) -> Iterator[tuple[Tree, str, str]]:
-    """Each setting that names a file which can be packed: its section, its key there, and its full name."""
+    """Yields each setting that names a file which can be packed: its section, its key there, and its full name."""
     for key in ("pool", "target_picture"):
         if task.get(key) not in (None, *BUILT_IN_POOLS):
             yield task, key, f"task.{key}"

@@ -9,10 +9,9 @@ from typing import Sequence
 import numpy as np
 
 from isaac_maskppo.contracts.errors import UserError, shortened, warn
-from isaac_maskppo.sim.importer.decomposition import MOST_HULLS
 from isaac_maskppo.sim.importer.descriptions import DESCRIPTIONS, pool_objects
-from isaac_maskppo.sim.importer.objects import Imported, Request, import_object
-from isaac_maskppo.sim.importer.preparing import prepare
+from isaac_maskppo.sim.importer.meshes import MOST_HULLS
+from isaac_maskppo.sim.importer.objects import Imported, Request, import_object, prepare
 from isaac_maskppo.sim.props import Prop, read_prop
 from isaac_maskppo.tasks.grasp.layouts import DROP_GAP
 from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, LOWEST_GRASPED, START_HEIGHT

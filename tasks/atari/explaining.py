@@ -1,4 +1,4 @@
-"""Counterfactual edits: a patch is pasted into a game's frames."""
+"""What explanations need of Atari: a remark on each step, and counterfactual edits that paste a patch into frames."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Observation
-from isaac_maskppo.contracts.task import Edit, EditRequest
+from isaac_maskppo.contracts.task import Edit, EditRequest, Remark
 from isaac_maskppo.vision.pasting import Patch
 
 if TYPE_CHECKING:
@@ -22,8 +24,33 @@ DEFAULT_STEP = 200
 DEFAULT_BOX, DEFAULT_PLACE = [56, 57, 104, 75], [56, 130]
 
 
+class AtariCommentary:
+    kind = "games"
+    objects: tuple[str, ...] = ()
+
+    def __init__(self, task: Atari) -> None:
+        self._task = task
+        self.introduction = f"An agent plays {task.rom.replace('_', ' ').title()}. Say which way it moves the joystick."
+        self._names = [action.name for action in task.consoles[0].actions]
+        self.choices = list(dict.fromkeys(map(_direction, self._names)))
+
+    def target_name(self, env: int) -> None:
+        """A game has none."""
+
+    def remark(self, env: int, output: PolicyOutput, grid: Grid) -> Remark:
+        name = self._names[int(output.action[env])]
+        arrow = ("RIGHT" in name) - ("LEFT" in name), ("DOWN" in name) - ("UP" in name)
+        return Remark(
+            f"The agent plays {name}, with a score of {self._task.consoles[env].score:g}.", arrow, 0, _direction(name)
+        )
+
+
+def _direction(action: str) -> str:
+    return "-".join(way for way in ("up", "down", "left", "right") if way.upper() in action) or "no move"
+
+
 def pasting(task: Atari, request: EditRequest) -> Edit:
-    """The patch is `image`, or else `box` of the game's first frame. Only the picture changes, not the game."""
+    """Makes the edit that pastes `image`, or else `box` of the first frame, into the picture but not the game."""
     if request.kind != "paste":
         raise UserError(f"edit.kind={request.kind} is for grasping. Here, use paste.")
     limit = task.step_limit
