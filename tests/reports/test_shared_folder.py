@@ -37,7 +37,8 @@ def random_command(dice, recordings):
     """Its arguments, and the name of the file that it reads, if any."""
     out = dice.choice(["data", "link", "data/../data", Path("data").absolute()])
     arrays = f"episode_{dice.randrange(3)}.npz"
-    anything = dice.choice([arrays, "explain.json", "index.html", "episode_1.png", "shortcuts.json", "forecast.json"])
+    results = [f"{command}.json" for command in ("explain", "shortcuts", "forecast", "audit", "eval")]
+    anything = dice.choice([arrays, "index.html", "episode_1.png", "config.yaml", *results])
     read = dice.choice(recordings)
     recording = f"recording={dice.choice(['data', 'link'])}/{read}"
     return dice.choice(
@@ -47,6 +48,8 @@ def random_command(dice, recordings):
             (["explain", *TOY, *BRIEF, f"episodes={dice.randint(1, 2)}", f"out={out}"], None),
             (["explain", POLICY, *BRIEF, recording, f"episodes={dice.randint(1, 2)}", f"out={out}"], read),
             (["forecast", POLICY, recording, "factors=[grey]", f"out={out}"], read),
+            (["audit", *TOY, "episodes=2", "methods=[centre]", "checks=[deletion]", f"out={out}"], None),
+            (["train", "task=Outage", "max_steps=30", "episodes=1", "resume=true", f"run_dir={out}"], None),
             (["shortcuts", *TOY, "episodes=2", "factors=[grey]", f"out={out}"], None),
         ]
     )

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -14,13 +16,18 @@ import torch
 
 pytest.importorskip("isaaclab")
 
+from isaaclab.app import validate_launch
+from isaaclab.utils.io import dump_yaml
 from isaaclab_rl.rl_games import RlGamesVecEnvWrapper
 from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
+from isaaclab_tasks.utils import parse_env_cfg
 
 import isaac_maskppo
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.sources.environments.isaac_lab import make_isaac_lab
+from isaac_maskppo.sources.environments.isaac_lab_runs import as_trained, differences
 from isaac_maskppo.tasks.grasp import conformance
+from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.vision.disturbances import DISTURBANCES
 
 CARTPOLE = "Isaac-Cartpole-Camera-Direct"
@@ -78,6 +85,39 @@ def test_its_own_entry_point_trains_our_task(library, pattern, tmp_path):
         assert (
             json.loads((tmp_path / "out/explain.json").read_text())["provenance"]["task"] == "Isaac-PandaGraspDumbbell"
         )
+    else:
+        assert open_checkpoint(checkpoint).knows_its_task
+
+
+def recorded_settings(folder, *overrides):
+    """The `params/env.yaml` that Isaac Lab's trainer writes for the cartpole with those overrides."""
+    cfg = parse_env_cfg(CARTPOLE, overrides=list(overrides))
+    validate_launch(cfg)
+    dump_yaml(str(folder / "params/env.yaml"), cfg)
+    return folder / "params/env.yaml"
+
+
+def test_a_run_is_replayed_with_its_own_renderer_and_settings_unless_others_are_typed(tmp_path):
+    file = recorded_settings(tmp_path, "renderer=isaacsim_rtx", "env.action_scale=7.0", *SMALL)
+    cfg = as_trained(CARTPOLE, [], file)
+    assert type(cfg.scene.tiled_camera.renderer_cfg).__name__ == "IsaacRtxRendererCfg"
+    assert (cfg.scene.tiled_camera.width, cfg.action_scale, differences(cfg, file)) == (64, 7, [])
+    cfg = as_trained(CARTPOLE, ["renderer=newton_renderer", "env.action_scale=9.0"], file)
+    assert type(cfg.scene.tiled_camera.renderer_cfg).__name__ == "NewtonWarpRendererCfg"
+    assert (cfg.scene.tiled_camera.width, cfg.action_scale) == (64, 9) and "env.action_scale" in differences(cfg, file)
+
+
+@pytest.mark.skipif(find_spec("isaacsim") is not None, reason="Isaac Sim would start")
+def test_a_run_that_needs_isaac_sim_is_not_played_on_another_renderer(tmp_path):
+    with pytest.raises(UserError, match="needs Isaac Sim"):
+        make_isaac_lab(CARTPOLE, 1, trained=recorded_settings(tmp_path, "renderer=isaacsim_rtx"))
+
+
+def test_no_code_is_imported_on_the_word_of_a_runs_file(tmp_path):
+    file = recorded_settings(tmp_path)
+    file.write_text(re.sub(r"func: \S+", "func: their_module:spawn", file.read_text(), count=1))
+    with pytest.raises(UserError, match="their_module:spawn"):
+        as_trained(CARTPOLE, [], file)
 
 
 def test_the_registered_task_plays_as_ours_does():
