@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
             if not isinstance(policy, NetworkPolicy) or not isinstance(opened.task, Branchable):
                 raise UserError("critics are for a grasping checkpoint on its task. Leave them out.")
             file = critics_file(user_path(settings.critics))
-            settings.critics = str(file)  # the rest of its folder is no input
+            settings = settings.model_copy(update={"critics": str(file)})  # the rest of its folder is no input
             critics = FittedCritics.load(file, policy.network)
             intent = partial(critics.for_page, policy.network, opened.task.alternatives_with(settings.alternative))
         run_explain(opened, settings, settings.needed_out, against, intent)

@@ -130,8 +130,8 @@ def _of_grasper(settings: IntentSettings, subject: Subject, checkpoint: Checkpoi
         files = ["intent.json", *([] if critics else ["critics.pth"]), *figure_files(*stems.values())]
         page_files = explanation_files(settings.episode or range(shown), settings.video)
         patterns = ["critics.pth", *FIGURES, *EPISODE_FILES]
-        settings.critics = settings.critics and str(critics_file(user_path(settings.critics)))  # not its whole folder
-        writer = Writer("intent", settings.overwrite, settings)
+        read_from = settings.critics and critics_file(user_path(settings.critics))  # the rest of its folder is no input
+        writer = Writer("intent", settings.overwrite, settings.model_copy(update={"critics": read_from}))
         with output_folder(settings.out, [*page_files, *files], writer, patterns) as out:
             checks: Tree = {"simulator": task.backend}
             if critics is None:

@@ -37,8 +37,11 @@ class Unread:
 class RunLoader(Loader):
     """Isaac Lab tags its tuples and other objects. Only the tuples are built."""
 
+    def construct_tuple(self, node: yaml.SequenceNode) -> tuple[object, ...]:
+        return tuple(self.construct_sequence(node))
 
-RunLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: tuple(loader.construct_sequence(node)))
+
+RunLoader.add_constructor("tag:yaml.org,2002:python/tuple", RunLoader.construct_tuple)
 RunLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, tag, node: Unread())
 
 
