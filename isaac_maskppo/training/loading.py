@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,6 @@ from isaac_maskppo.assets import ASSET_ROOT, NOVEL, SHIPPED
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.sources.environments.isaac_lab_runs import ENVIRONMENT, read_run_file, run_file, task_of_run
-from isaac_maskppo.tasks import GRASP_TASKS
 from isaac_maskppo.training.a3c import network as a3c
 from isaac_maskppo.training.a3c.network import from_released, is_released
 from isaac_maskppo.training.config.compose import compose
@@ -25,7 +25,9 @@ from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.tree import Tree, is_under, leaves, put
 
-OF_ONE_LAUNCH = ("seed", "physics_engine", "env.numEnvs", "sim")  # of a task's settings
+# Of what a run's files say, only these are taken. Another task or key could name code to import.
+GRASP_TASK, TASK_SETTING = re.compile(r"PandaGrasp\w+"), re.compile(r"[+~]*(task\.[a-z]|objects=)")
+NOT_TAKEN = ("_target_", "seed", "physics_engine", "env.numEnvs", "sim")  # all but the first belong to one launch
 
 
 def open_checkpoint(name: str | Path) -> Checkpoint:
@@ -62,20 +64,21 @@ def _with_its_runs_task(checkpoint: Checkpoint) -> Checkpoint:
 
 def _task_of_isaac_lab(path: Path) -> Tree | None:
     name, file = (task_of_run(path) or "").partition("Isaac-")[2], run_file(path, ENVIRONMENT)
-    if name not in GRASP_TASKS or file is None:
+    if not GRASP_TASK.fullmatch(name) or file is None:
         return None
     overrides = read_run_file(file).get("overrides")
-    return compose([f"task={name}", *map(str, overrides if isinstance(overrides, list) else [])]).values["task"]
+    typed = filter(TASK_SETTING.match, map(str, overrides if isinstance(overrides, list) else []))
+    return compose([f"task={name}", *typed]).values["task"]
 
 
 def _task_of_isaacgymenvs(path: Path) -> Tree | None:
     file = run_file(path, "config.yaml")
     saved = read_run_file(file).get("task") if file else None
-    if not isinstance(saved, dict) or saved.get("name") not in GRASP_TASKS:
+    if not isinstance(saved, dict) or not GRASP_TASK.fullmatch(str(saved.get("name"))):
         return None
     task: Tree = compose([f"task={saved['name']}"]).values["task"]
     for key, value in leaves(saved, whole=["objects"]).items():
-        if not is_under(key, OF_ONE_LAUNCH):
+        if not is_under(key, NOT_TAKEN):
             put(task, key, value)
     return task
 

@@ -59,7 +59,9 @@ def test_the_documented_rl_games_yaml_trains_and_plays_there_and_here(tmp_path, 
 @pytest.mark.parametrize("launcher", ["IsaacGymEnvs", "Isaac Lab"])
 def test_an_rl_games_checkpoint_plays_the_task_in_its_runs_files(launcher, tmp_path, refused):
     files = {"run.json": '{"library": "rl_games", "task": "Isaac-PandaGraspWrap"}'}
-    files["params/env.yaml"] = "overrides: [task.sensors.size=64]\nsize: !!python/tuple [1, 2]"
+    files["params/env.yaml"] = (
+        "overrides: [task.sensors.size=64, 'task=their_module:Theirs']\nsize: !!python/tuple [1, 2]"
+    )
     if launcher == "IsaacGymEnvs":
         files = {"config.yaml": "task: {name: PandaGraspWrap, seed: '${..seed}', sensors: {size: 64}}"}
     for name in ("params", "nn"):
