@@ -93,7 +93,7 @@ class ObservationOptions(Settings):
 
     @field_validator("channels", mode="before")
     @classmethod
-    def _any_spelling(cls, value: object) -> object:
+    def _channels_in_any_spelling(cls, value: object) -> object:
         if isinstance(value, Mapping):
             return {camera: _spelled(word) for camera, word in value.items()}
         return None if value is None else _spelled(value)
