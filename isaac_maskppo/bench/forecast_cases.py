@@ -78,7 +78,7 @@ def played(folder: Path, name: str) -> dict[str, float]:
             subject.train(folder / f"{name}.zip")
         loaded, settings = _loaded(folder, name)
         with Inspection.opened(loaded, settings, subject.episodes) as opened, tempfile.TemporaryDirectory() as scratch:
-            episodes = collect(opened.task, Player(opened.agent), STRETCHES, settings.seed, Path(scratch))
+            episodes = collect(opened.playable, Player(opened.agent), STRETCHES, settings.seed, Path(scratch))
             write_npz(folder / f"{name}.npz", episodes)
             write_json(file, _scores(opened, subject.episodes))
     scores: dict[str, float] = json.loads(file.read_bytes())

@@ -49,6 +49,7 @@ class Store(NamedTuple):
     is_footage: bool = False  # whether it holds plain pictures, as opposed to arrays that may be observations
     fps: float = 0.0  # zero where it states none
     instructions: Sequence[str] = ()  # the task in words, for each episode
+    joints: Sequence[str] = ()  # the names of the action's numbers
     faults: Sequence[str] = ()  # what a reader must know of it
     uneven: Sequence[str] = ()  # arrays that are no columns, since they lack a row for some frame
 

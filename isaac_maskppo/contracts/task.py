@@ -216,10 +216,10 @@ class Pausing(Protocol):
 
 
 @runtime_checkable
-class Recorded(Protocol):
-    """Its observations do not depend on the actions, so it has no score."""
+class Rendering(Protocol):
+    """A task that can skip drawing its pictures, which on some simulators is most of the work."""
 
-    source: str
+    def without_rendering(self) -> ContextManager[None]: ...
 
 
 class Snapshot(Protocol):
@@ -299,10 +299,10 @@ class Planning(Task, Protocol):
     def exact_q(self, allocation: Sequence[int], gamma: float) -> list[float]: ...
 
 
-def step_seconds_of(task: Task) -> float:
+def step_seconds_of(task: object) -> float:
     return getattr(task, "step_seconds", USUAL_STEP_SECONDS)
 
 
-def instruction_of(task: Task) -> str:
+def instruction_of(task: object) -> str:
     """The task in words, for a policy that reads. Most have none."""
     return getattr(task, "instruction", "")

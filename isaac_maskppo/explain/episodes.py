@@ -12,7 +12,7 @@ from isaac_maskppo.contracts.agent import Chunked, is_sealed
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Recorded, Result, step_seconds_of
+from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Result, step_seconds_of
 from isaac_maskppo.explain.camera import requested_edit
 from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
@@ -23,6 +23,7 @@ from isaac_maskppo.explain.setup import SetupRecord
 from isaac_maskppo.explain.subject import Provenance, Subject
 from isaac_maskppo.explain.trials import Trials
 from isaac_maskppo.sources.environments.task import EnvironmentTask
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.validation import MAX_EPISODES, one_or_many
@@ -112,7 +113,7 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
     edit = requested_edit(inspection, options.edit.request) if options.edit.request else None
     numbers = sorted(set(options.episode or range(count)))
     plan = EpisodePlan(numbers, among, methods, options.slow_frames, edit and edit.apply, intent, skipped)
-    if isinstance(task, Recorded):
+    if isinstance(task, Recording):
         notes = [f"The agent watches {without_private_paths(task.source)}, and its actions change nothing in it."]
         if (total := inspection.subject.budget.evaluated) > len(numbers):
             notes.append(f"These are {len(numbers)} of its {total:,} episodes. `episode` names others.")
@@ -149,7 +150,7 @@ def explain_episodes(
     task = inspection.task
     names = [method.name for method in plan.methods]
     held_out = f"{counted(len(plan.numbers), 'held-out episode')} on {task.backend}"
-    print(f"Explaining {task.source if isinstance(task, Recorded) else held_out} with {', '.join(names)}.", flush=True)
+    print(f"Explaining {task.source if isinstance(task, Recording) else held_out} with {', '.join(names)}.", flush=True)
     episodes = record_episodes(inspection, plan, scratch)
     played = [PolicyEpisodes(inspection.subject.name, episodes)]
     provenance = inspection.provenance
@@ -185,7 +186,7 @@ def _find(inspection: Inspection, plan: EpisodePlan, outcome: str, count: int) -
     found: list[int] = []
     settled = 0  # all before this one have ended
     for number, record in episodes_of(
-        inspection.task, Player(inspection.agent), plan.among, inspection.seed, None, plan.edit
+        inspection.playable, Player(inspection.agent), plan.among, inspection.seed, None, plan.edit
     ):
         records[number] = record
         while settled in records and len(found) < count:

@@ -1,9 +1,9 @@
-"""Plays exactly the episodes asked for, on any task, with any policy."""
+"""Plays exactly the episodes asked for on any task, or shows those of a recording, with any policy."""
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
+from contextlib import closing, nullcontext
+from typing import Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Maps, Policy, PolicyOutput
 from isaac_maskppo.contracts.observation import Memory, Observation, Record
-from isaac_maskppo.contracts.task import Branchable, Budget, Intervention, Pausing, Recorded, Result, Task
+from isaac_maskppo.contracts.task import Branchable, Budget, Intervention, Pausing, Rendering, Result, Task
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.player import Player
 
 EVALUATION_SEED = 42  # at the end of training, whatever the run's own seed, so that runs can be compared
@@ -54,18 +55,12 @@ def episodes_of(
     # Laying out episodes that nobody will play would take a good part of a short comparison's time.
     last_round = task.replaying if episodes <= task.num_envs and isinstance(task, Branchable) else nullcontext
     # Elsewhere every environment moves at every step, and may be a robot, so the policy chooses for all of them.
-    ignores_idle_rows = isinstance(task, (Pausing, Recorded))
+    ignores_idle_rows = isinstance(task, Pausing)
     while episode.min() < episodes:
         counted = (episode < episodes) & ~waiting
         if player and ignores_idle_rows:  # one long game should not cost a hundred
             player.playing = None if counted.all() else counted.nonzero().flatten()
-        obs = edit(obs, time) if edit else obs
-        state = player.state if player else None
-        output = policy.act(obs)
-        if watch:
-            masks = player.masks if player else {}
-            shown = player.shown if player else {}
-            watch(Moment(obs, output, episode.where(counted, -1), time.clone(), state, masks, shown))
+        output = _act(policy, obs, episode.where(counted, -1), time.clone(), watch, edit)
         with last_round():
             result, reward, done, info = task.step(output.action)
         obs = result["obs"]
@@ -90,13 +85,38 @@ def play(
     task: Task, policy: Policy, episodes: int, seed: int, watch: Watcher | None = None, edit: Intervention | None = None
 ) -> list[Result]:
     """One result for each episode, in order."""
-    is_unseen = getattr(policy, "is_blind", False) and not (
-        watch or edit
-    )  # on some simulators, drawing is the most work
-    with getattr(task, "without_rendering", nullcontext)() if is_unseen else nullcontext():
+    is_unseen = getattr(policy, "is_blind", False) and not watch and not edit
+    with task.without_rendering() if is_unseen and isinstance(task, Rendering) else nullcontext():
         ended = episodes_of(task, policy, episodes, seed, watch, edit)
         records = dict(tqdm(ended, total=episodes, unit=" episodes", disable=None, delay=5, leave=False))
     return [records[number] for number in range(episodes)]
+
+
+def show(
+    recording: Recording, policy: Policy, numbers: Iterable[int], watch: Watcher | None, edit: Intervention | None
+) -> list[Result]:
+    """Shows `policy` those episodes of a recording. `watch` sees them numbered from 0, and none has a score."""
+    results: list[Result] = []
+    for place, number in enumerate(numbers):
+        policy.reset()
+        with closing(recording.episode(number)) as rows:
+            for row in rows:
+                _act(policy, row.obs, torch.tensor([place]), torch.tensor([row.step]), watch, edit)
+        results.append({"score": 0.0, "outcome": "recorded"})
+    return results
+
+
+def _act(
+    policy: Policy, obs: Observation, episode: Tensor, time: Tensor, watch: Watcher | None, edit: Intervention | None
+) -> PolicyOutput:
+    """Lets `edit` change the observation, the policy choose, and `watch` see all that."""
+    obs = edit(obs, time) if edit else obs
+    player = policy if isinstance(policy, Player) else None
+    state = player.state if player else None
+    output = policy.act(obs)
+    if watch:
+        watch(Moment(obs, output, episode, time, state, player.masks if player else {}, player.shown if player else {}))
+    return output
 
 
 def budget_of(task: object) -> Budget:

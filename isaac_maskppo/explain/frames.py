@@ -14,11 +14,12 @@ from isaac_maskppo.contracts.agent import Chunked, Maps, steps_into_chunk
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Recorded, Remark, Result, Sight, Watchable
+from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Remark, Result, Sight, Watchable
 from isaac_maskppo.explain.evaluation import Moment, Watcher, episodes_of, numbered_from
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.sources.environments.actions import as_played
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.files import unwritable
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.random_numbers import seeded
@@ -128,7 +129,7 @@ def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) ->
 
 def _played(inspection: Inspection, plan: EpisodePlan, watch: Watcher) -> Iterator[tuple[int, Result]]:
     """Of a recording, only the episodes that are wanted."""
-    if not isinstance(inspection.task, Recorded):
+    if not isinstance(inspection.task, Recording):
         yield from episodes_of(inspection.task, Player(inspection.agent), plan.among, inspection.seed, watch, plan.edit)
         return
     for number in plan.numbers:
@@ -157,7 +158,8 @@ def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[M
             for branch, values in zip(BRANCHES, found):
                 if values is not None:
                     maps[MapKey(method.name, branch, camera)] = values[0].float().cpu().numpy()
-    action = as_played(output.action[env].cpu().numpy(), task.action_space)
+    action = output.action[env].cpu().numpy()
+    action = action if isinstance(task, Recording) else as_played(action, task.action_space)
     remark = task.commentary.remark(env, output, probes[0].grid) if isinstance(task, Narrated) else _plain(action)
     if into_chunk:
         planned = f"It planned that {counted(into_chunk, 'step')} ago, and this picture did not decide it."

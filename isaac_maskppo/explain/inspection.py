@@ -21,7 +21,7 @@ from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Camera, Conversion, Memory, Observation, named, observation_rows
 from isaac_maskppo.contracts.task import Intervention, Numbered, Result, Task, instruction_of
 from isaac_maskppo.explain.doubts import Recorded, takes_bytes, without_idle_doubts
-from isaac_maskppo.explain.evaluation import Moment, Watcher, play
+from isaac_maskppo.explain.evaluation import Moment, Watcher, play, show
 from isaac_maskppo.explain.maps.cache import MapCache
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.options import PlayOptions
@@ -35,7 +35,7 @@ from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.sources.environments.wrappers import known_of, what_is_kept
 from isaac_maskppo.sources.recordings.fitting import inputs_in
-from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.random_numbers import seeded
 from isaac_maskppo.vision.disturbances import DISTURBANCES
@@ -49,7 +49,7 @@ ACTION_FRAMES = 16  # that the kind of action is read from
 class Inspection:
     """A policy as an agent on a task that is built, with the `Setup` that describes them."""
 
-    def __init__(self, subject: Subject, task: Task, seed: int = 0) -> None:
+    def __init__(self, subject: Subject, task: Task | Recording, seed: int = 0) -> None:
         """Resets `task` and tries the policy on it, but never steps it. It plays the held-out episodes of `seed`."""
         self.subject, self.task, self.seed = subject, task, seed
         told, space = subject.told, task.observation_space
@@ -80,7 +80,8 @@ class Inspection:
         if told.outputs and reader.origin != "user":
             raise UserError("This policy's library says what its outputs are. Leave out outputs.")
         self._unknown_ranges = self._ranges_in_doubt(inputs, recorded)
-        action = read_action(told.actions, self._actions, self.steady_agent.respond(example, None).action, [])
+        joints = task.joints if isinstance(task, Recording) else ()
+        action = read_action(told.actions, self._actions, self.steady_agent.respond(example, None).action, [], joints)
         self.setup = Setup(self._with_doubts(inputs), Outputs.of(reader), action, self._success())
 
     @classmethod
@@ -89,8 +90,18 @@ class Inspection:
         cls, subject: Subject, options: PlayOptions, episodes: int, steps: int | None = None
     ) -> Iterator[Inspection]:
         """Builds the subject's task, with episodes short enough to watch. It restores the caller's random numbers."""
-        with seeded(options.seed), subject.built_task(options, episodes, steps or subject.budget.watched_steps) as task:
-            yield cls(subject, task, options.seed)
+        with seeded(options.seed):
+            if isinstance(subject.env, UnopenedRecording):
+                yield cls(subject, Recording(subject.env, options.game_steps or steps), options.seed)
+                return
+            with subject.built_task(options, episodes, steps or subject.budget.watched_steps) as task:
+                yield cls(subject, task, options.seed)
+
+    @property
+    def playable(self) -> Task:
+        """The task, for an analysis that has refused recordings."""
+        assert not isinstance(self.task, Recording)
+        return self.task
 
     def beside(self, other: Subject) -> Inspection:
         """Opens another policy on the same task and episodes, with what the user has said of this one."""
@@ -116,7 +127,7 @@ class Inspection:
             if action.origin == "assumed":
                 frames = footage.frames[:: max(1, len(footage.frames) // ACTION_FRAMES)]
                 actions = torch.cat([self.steady_agent.respond(obs, None).action for obs in frames])
-                action = read_action(self.subject.told.actions, self._actions, actions, frames)
+                action = read_action(self.subject.told.actions, self._actions, actions, frames, action.joints)
         self.setup = replace(self.setup, inputs=inputs, action=action)
         vars(self).pop("grids", None)
         if factors is not None:
@@ -125,9 +136,11 @@ class Inspection:
     def _first_frames(self) -> tuple[Observation, Sequence[Recorded]]:
         """Two first observations, since one could hide that a policy takes no batch, and a recording's first steps."""
         task = self.task
+        if isinstance(task, Recording):
+            recorded = task.beginnings()
+            return observation_rows(recorded[0][0][0], [0, 0]), recorded
         task.begin_evaluation(0, task.num_envs)
-        example = observation_rows(task.reset()["obs"], [0, task.num_envs - 1])
-        return example, task.beginnings() if isinstance(task, Recording) else []
+        return observation_rows(task.reset()["obs"], [0, task.num_envs - 1]), []
 
     def _ranges_in_doubt(self, inputs: dict[str, Reading], recorded: Sequence[Recorded]) -> list[str]:
         """The pictures of bytes in a recording, unless something shows that the policy takes bytes."""
@@ -161,7 +174,7 @@ class Inspection:
             return None
         space = self.task.observation_space
         layers = self.task.layers if isinstance(self.task, EnvironmentTask) else ()
-        return Played(inputs_in(space, self.setup.pictures), getattr(self.task, "native_space", space), layers)
+        return Played(inputs_in(space, self.setup.pictures), layers)
 
     @property
     def provenance(self) -> Provenance:
@@ -231,6 +244,8 @@ class Inspection:
         """
         later = int(np.random.SeedSequence([self.seed, first]).generate_state(1)[0]) if first else self.seed
         with seeded(later), ExitStack() as stack:
+            if isinstance(self.task, Recording):
+                return show(self.task, policy or Player(self.agent), range(first, first + episodes), watch, edit)
             seed = later
             if isinstance(self.task, Numbered):
                 stack.callback(setattr, self.task, "first_episode", 0)

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Callable, Iterator, Mapping, NamedTuple, Optional, Sequence, TypedDict
 
-from gymnasium import spaces
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
@@ -20,12 +19,12 @@ from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.policies.formats import digest_of_weights, format_of, open_policy, stored_policy
-from isaac_maskppo.sources.environments.opening import TaskFactory, name_of, open_task
+from isaac_maskppo.sources.environments.opening import name_of, open_task
 from isaac_maskppo.sources.environments.task import Segmentation
 from isaac_maskppo.sources.environments.wrappers import Layer, kept_as_they_are
 from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.sources.recordings.folders import PICTURES
-from isaac_maskppo.sources.recordings.recording import Recording, budget_of_store
+from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.sources.recordings.stores import open_store
 from isaac_maskppo.utils.files import digest_of
 from isaac_maskppo.utils.privacy import without_private_paths
@@ -61,7 +60,6 @@ class Played(NamedTuple):
     """What a policy is given in its environment. A recording is made to look the same."""
 
     inputs: Mapping[str, Input]
-    native_space: spaces.Space
     layers: Sequence[Layer]  # of its wrappers
 
 
@@ -70,7 +68,7 @@ class Subject:
     """What is to be inspected. Each analysis wants its own number of environments, so `env` is not built yet."""
 
     policy: object  # anything that a `PolicyFormat` knows
-    env: object = None  # anything that `open_task` takes
+    env: object = None  # anything that `open_task` takes, or an `UnopenedRecording`
     told: SetupOptions = field(default_factory=SetupOptions)
     segmentation: Segmentation | None = None
     departures: Record | None = None  # from the task's default settings. None where we know of no defaults
@@ -119,17 +117,13 @@ class Subject:
             guess = one.camera.kind if one.camera and store.is_footage else None
             stated[name] = one.read_as(name, self.told.of_input(name).channels or guess)
 
-        def build(num_envs: int, steps: int | None) -> Task:
-            fixed: Mapping[str, Tensor] = {}
-            if "target" in stated:
-                fixed = {"target": target(stated["target"].shape[0] or TARGET_SIDE)} if target else self.own_pictures()
-            recording = Recording(store, stated, steps, fixed, self.told.fit, like.layers if like else ())
-            if like:
-                recording.native_space = like.native_space
-            return recording
+        def fixed() -> Mapping[str, Tensor]:
+            if "target" not in stated:
+                return {}
+            return {"target": target(stated["target"].shape[0] or TARGET_SIDE)} if target else self.own_pictures()
 
-        factory = TaskFactory(path.name, budget_of_store(store), build)
-        return replace(self, env=factory, recording=path, stated=stated, segmentation=None, departures=None)
+        unopened = UnopenedRecording(store, stated, fixed, self.told.fit, like.layers if like else ())
+        return replace(self, env=unopened, recording=path, stated=stated, segmentation=None, departures=None)
 
     def _shapes_told(self, store: Store) -> Mapping[str, Input]:
         """The recording's own inputs, if the user says that the policy takes a picture of another shape."""
@@ -164,7 +158,7 @@ class Subject:
 
     @property
     def task_name(self) -> str:
-        return name_of(self.env)
+        return self.recording.name if self.recording else name_of(self.env)
 
     @property
     def budget(self) -> Budget:
@@ -177,7 +171,7 @@ class Subject:
                 raise UserError(f"The recording has {counted(distinct, 'episode')}. Lower episodes.")
             raise UserError(f"Only {distinct} of this task's episodes differ, and more would repeat. Lower episodes.")
 
-    def provenance(self, task: Task, seed: int) -> Provenance:
+    def provenance(self, task: Task | Recording, seed: int) -> Provenance:
         """How a result that was played on `task` from `seed` was made."""
         return {
             "version": VERSION,

@@ -6,6 +6,7 @@ import collections
 import math
 import zlib
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Callable, ContextManager, NamedTuple, Optional, Sequence, TypeVar
 
@@ -247,7 +248,7 @@ class Trials:
         # Only a tap can be in some rows alone. One that both conditions have stays in all.
         setting = changed.setting
         if isinstance(setting, Tap) and control.setting is nullcontext:
-            setting = setting._replace(rows=rows.tolist())
+            setting = replace(setting, rows=rows.tolist())
         return Condition("", lambda: _TwoPolicies(policies, chosen), lambda: edit, setting)
 
 

@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.setup_options import Role
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.policies.outputs import OutputReader
 from isaac_maskppo.sources.recordings.fitting import Input
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.nesting import nested
 
 STATE_NAMES = ("state", "states", "hidden", "hidden_state", "h", "hx", "memory", "carry", "rnn_state", "lstm_state")
@@ -141,7 +142,7 @@ class PolicyFormat(ABC):
         """Inputs that the policy always had, and that a recording may lack."""
         return {}
 
-    def prepared(self, policy: object, task: Task, actions: spaces.Space | None) -> object:
+    def prepared(self, policy: object, task: Task | Recording, actions: spaces.Space | None) -> object:
         """Readies `task` for the policy before its first reset. Returns the policy, or another to adapt instead."""
         return policy
 

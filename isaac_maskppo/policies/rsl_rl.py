@@ -18,6 +18,7 @@ from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector
 from isaac_maskppo.sources.environments.isaac_lab_runs import read_run_file, run_file
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.arrays import torch_type
 from isaac_maskppo.utils.importing import check_version, require
 
@@ -110,7 +111,7 @@ class RslRlFormat(PolicyFormat):
     def weights(self, policy: object) -> nn.Module | None:
         return None if isinstance(policy, RslRlRun) else _models_of(policy)
 
-    def prepared(self, policy: object, task: Task, actions: spaces.Space | None) -> object:
+    def prepared(self, policy: object, task: Task | Recording, actions: spaces.Space | None) -> object:
         if isinstance(task, IsaacLabVector) and descends_from(policy, "rsl_rl.runners"):
             task.action_limit = getattr(vars(policy)["env"], "clip_actions", None) or task.action_limit
         models = policy.models(task.observation_space, actions) if isinstance(policy, RslRlRun) else _models_of(policy)

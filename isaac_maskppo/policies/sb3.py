@@ -30,6 +30,7 @@ from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.importing import import_module
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Sb3Format(PolicyFormat):
         space = vars(policy)["observation_space"]
         return inputs_in(space, cameras_of(space))
 
-    def prepared(self, policy: object, task: Task, actions: spaces.Space | None) -> object:
+    def prepared(self, policy: object, task: Task | Recording, actions: spaces.Space | None) -> object:
         if descends_from(policy, "sb3_contrib.common.maskable") and isinstance(task, EnvironmentTask):
             task.reset()  # before which an environment may have no masks
             task.give_action_masks()

@@ -118,7 +118,7 @@ def _picture(condition: str, frame: QuizFrame) -> list[str]:
 
 def _demonstration(inspection: Inspection) -> str:
     """Random play, which shows the task and teaches nothing about the agent."""
-    task, seed = inspection.task, inspection.seed + 1
+    task, seed = inspection.playable, inspection.seed + 1
     assert isinstance(task, Scripted) and isinstance(task, Watchable)
     with EpisodeRecorder(task, 1) as recorder, tempfile.TemporaryDirectory() as folder:
         play(task, task.scripted_policy("random", seed), 1, seed, recorder)

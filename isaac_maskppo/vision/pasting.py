@@ -70,6 +70,7 @@ def _as_seen_by(camera: Camera, image: Image.Image) -> tuple[Tensor, Tensor]:
     """An RGBA picture in the camera's channels and range, (3 or 1, h, w), and its opacity, (h, w)."""
     if camera.kind == "depth" or camera.centred or not math.isfinite(camera.high - camera.low):
         raise UserError(f"“{camera.name}” has no fixed range of light to draw edit.image in. Use edit.box instead.")
-    shades = torch.tensor(np.atleast_3d(image.convert("RGB" if camera.in_colour else "L"))).permute(2, 0, 1) / 255
+    pixels = np.array(image.convert("RGB" if camera.in_colour else "L"))
+    shades = torch.tensor(np.atleast_3d(pixels)).permute(2, 0, 1) / 255
     shades = shades.flip(0) if camera.kind == "bgr" else shades
     return camera.low + (camera.high - camera.low) * shades, torch.tensor(np.array(image.getchannel("A"))) / 255

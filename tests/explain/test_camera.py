@@ -157,7 +157,7 @@ def test_a_tap_changes_only_the_chosen_environments_and_is_told_the_step():
 
         condition = RawCamera.of(inspection).condition("blank", blank)
         for rows in ([True, False], [False, True]):
-            seen = first_episode(inspection, condition._replace(setting=condition.setting._replace(rows=rows)))
+            seen = first_episode(inspection, condition._replace(setting=replace(condition.setting, rows=rows)))
             assert torch.equal(seen, usual) == rows[1]
         assert times[:6] == [0, 0, 1, 1, 2, 2]
 

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from helpers import maskppo, read_json
 from PIL import Image
 from toy_envs import Patch
@@ -12,7 +13,7 @@ from isaac_maskppo import Inspector
 from isaac_maskppo.contracts.observation import Camera
 from isaac_maskppo.reports.film import write_film
 from isaac_maskppo.sources.recordings.fitting import Input
-from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.sources.recordings.stores import open_store
 
 
@@ -48,8 +49,8 @@ def test_a_recording_is_stacked_and_made_grey_for_a_policy_that_wants_that(tmp_p
         tmp_path / "a.npz",
         frames=np.arange(10, 60, 10, np.uint8)[:, None, None, None].repeat(3, 3) + np.zeros((9, 9, 1), np.uint8),
     )
-    recording = Recording(open_store(tmp_path / "a.npz"), {"image": Input((4, 6, 6))}, None, {})
-    seen = [recording.reset()["obs"], *(recording.step(None)[0]["obs"] for _ in range(4))]
+    recording = Recording(UnopenedRecording(open_store(tmp_path / "a.npz"), {"image": Input((4, 6, 6))}))
+    seen = [row.obs for row in recording.episode(0)]
     assert [Camera("image", (4, 6, 6)).read(obs)[0, :, 0, 0].tolist() for obs in seen[1::3]] == [
         [10, 10, 10, 20],
         [20, 30, 40, 50],
@@ -65,3 +66,19 @@ def test_our_grasper_is_inspected_on_its_gymnasium_environment_and_on_a_video_of
     maskppo("explain", "checkpoint=pretrained-ppo", f"recording={tmp_path}/a.mp4", "methods=mask", f"out={tmp_path}")
     first = np.load(tmp_path / "episode_0.npz")["policy_mask"][0]
     assert mask[tuple(8 * np.array(np.unravel_index(first.argmax(), first.shape)) + 4)] > 0.4
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_an_onnx_files_inputs_find_their_arrays_by_shape(is_flat, tmp_path):
+    class Sums(torch.nn.Module):
+        def forward(self, picture, joints, force):
+            return torch.stack([picture.flatten(1)[:, 5], joints.sum(1), force.sum(1)], 1)
+
+    random = np.random.default_rng(0)
+    log = {"cam": random.random((4, 8, 8, 3), "f"), "q": random.random((4, 3), "f"), "f": random.random((4, 2), "f")}
+    np.savez(tmp_path / "log.npz", **log)
+    example = tuple(torch.tensor(part[:1]).flatten(1 if is_flat else -1) for part in log.values())
+    torch.onnx.export(Sums(), example, str(tmp_path / "p.onnx"), dynamo=False, input_names=["a", "b", "c"])
+    inspector = Inspector(str(tmp_path / "p.onnx"), tmp_path / "log.npz", outputs=["action"])
+    inspector.explain(tmp_path / "out", methods=["centre"], video=None)
+    assert np.allclose(np.load(tmp_path / "out/episode_0.npz")["action"], Sums()(*map(torch.tensor, log.values())))

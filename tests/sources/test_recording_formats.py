@@ -16,7 +16,7 @@ from PIL import Image
 
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.sim.photographs import read_photograph
-from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.sources.recordings.stores import open_store
 from isaac_maskppo.utils.pictures import check_picture_size
 
@@ -106,7 +106,7 @@ def test_a_picture_of_another_size_is_no_frame_of_the_film(tmp_path):
 
 def npz_of(path, **arrays):
     np.savez(path / "a.npz", image=np.zeros((10, 8, 8, 3), np.uint8), **arrays)
-    return Recording(open_store(path / "a.npz"), None, None, {})
+    return Recording(UnopenedRecording(open_store(path / "a.npz"), {}))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from isaac_maskppo.contracts.observation import Camera
 from isaac_maskppo.policies.lerobot.agent import Chunking
 from isaac_maskppo.reports.outputs import Writer, output_tree
 from isaac_maskppo.sources.recordings.fitting import Input
-from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.sources.recordings.stores import open_store
 
 LENGTHS = [3, 5, 2, 4]
@@ -46,7 +46,7 @@ def test_an_npz_keeps_its_state_and_its_episodes(tmp_path):
     assert seen == set(range(14))
     seen.clear()
     inspector.explain(tmp_path / "out", episode=[3], methods=["occlusion"], video=None)
-    assert seen == {10, 11, 12, 13}, "only that episode is played"
+    assert seen == {0, 10, 11, 12, 13}, "only that episode is played, once the first frame has shown the setup"
     heat = np.load(tmp_path / "out/episode_3.npz")["policy_occlusion"]
     assert len(heat) == 4 and np.argmax(heat[1].sum(1)) * SIDE / 16 in np.arange(SPOT[0].start - 3, SPOT[0].stop, 0.5)
     assert inspector.audit(methods=["occlusion"], frames=3)["frames"] == 14
@@ -60,7 +60,7 @@ def test_a_memory_and_a_stack_of_frames_begin_afresh_in_each_episode(tmp_path):
     shades = np.arange(14, dtype=np.uint8)[:, None, None, None] + np.zeros((14, 8, 8, 3), np.uint8)
     store = open_store(saved(tmp_path / "a.npz", camera=shades))
     stack = Input((3, 8, 8), np.dtype(np.uint8), Camera("image", (3, 8, 8), known_channels="grey"))
-    rows = Recording(store, {"image": stack}, None, {}).rows({1: [0, 1, 4], 3: [3]})
+    rows = Recording(UnopenedRecording(store, {"image": stack})).rows({1: [0, 1, 4], 3: [3]})
     assert [row.obs[0, :, 0, 0].tolist() for row in rows] == [[3, 3, 3], [3, 3, 4], [5, 6, 7], [11, 12, 13]]
 
     def counting(obs, state):
@@ -153,7 +153,7 @@ def dataset(tmp_path):
         "features": {
             name: {"dtype": "video"},
             "observation.state": {**vector, "names": ["x", "padding"]},
-            "action": vector,
+            "action": {**vector, "names": {"motors": ["pan", "grip"]}},
         },
     }
     (root / "meta/info.json").write_text(json.dumps(info))
@@ -162,7 +162,7 @@ def dataset(tmp_path):
 
 def test_a_lerobot_dataset_gives_cameras_state_actions_and_text_by_the_policys_names(dataset):
     wanted = {"wrist": Input((24, 32, 3), np.dtype(np.uint8)), "joints": Input((1,))}
-    recording = Recording(open_store(dataset), wanted, None, {})
+    recording = Recording(UnopenedRecording(open_store(dataset), wanted))
     recording.give_instructions()
     rows = list(recording.rows({0: [2], 1: [0, 1], 3: [3]}))
     assert recording.lengths == LENGTHS and [row.obs["joints"].tolist() for row in rows] == [
@@ -172,6 +172,7 @@ def test_a_lerobot_dataset_gives_cameras_state_actions_and_text_by_the_policys_n
         [[13]],
     ]
     assert [round(row.obs["wrist"].float().mean().item() / 16) for row in rows] == [2, 3, 4, 13]
+    assert recording.joints == ["pan", "grip"]
     assert rows[3].action.tolist() == [0.5, 1] and bytes(rows[3].obs["<instruction>"][0, :15]) == b"Pick up cube 3\0"
 
 

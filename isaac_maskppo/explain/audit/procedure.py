@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from isaac_maskppo.contracts.agent import Masked, Weighted, has_ability, has_policy_mask, invert, is_sealed
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.method import Method
-from isaac_maskppo.contracts.task import Editable, Recorded, Segmented
+from isaac_maskppo.contracts.task import Editable, Segmented
 from isaac_maskppo.explain.audit.counterfactual import counterfactual
 from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, DeletionPlan, Fill, deletion, point_at
 from isaac_maskppo.explain.audit.open_loop import open_loop_deletion
@@ -30,6 +30,7 @@ from isaac_maskppo.explain.options import MapOptions, PlayOptions
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.trials import BLOCK, Trials
 from isaac_maskppo.sources.environments.opening import may_be_hardware
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.validation import any_case, one_or_many
 from isaac_maskppo.utils.wording import counted
@@ -92,7 +93,7 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     inspection = trials.inspection
     task = inspection.task
     agent = inspection.steady_agent
-    recorded = isinstance(task, Recorded)
+    recorded = isinstance(task, Recording)
     methods, skipped_methods = choose_methods(options.methods, agent, baselines=True)
     of_policy = [method for method in methods if method.name != "mask" or has_policy_mask(agent)]
     wanted = options.checks or [check for check in CHECKS if check != "seal" or is_sealed(agent)]
@@ -203,7 +204,7 @@ def _impossible(inspection: Inspection, methods: Sequence[Method], wanted: Seque
         reasons["localisation"] = "no segmentation says where the target is"
     if not any(method.name == "mask" for method in methods):
         reasons["inversion"] = "no policy mask is being audited"
-    elif isinstance(task, Recorded):
+    elif isinstance(task, Recording):
         reasons["inversion"] = "a recording has no score"
     elif may_be_hardware(inspection.subject.env, inspection.task):
         reasons["inversion"] = "an altered policy is never played on your own environment: give an id or a function"

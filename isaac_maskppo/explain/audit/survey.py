@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from isaac_maskppo.contracts.agent import Maps, steps_into_chunk
 from isaac_maskppo.contracts.method import Method, Probe
-from isaac_maskppo.contracts.task import Recorded, Result, Segmented
+from isaac_maskppo.contracts.task import Result, Segmented
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.intervals import SHARE, estimate
 from isaac_maskppo.utils.random_numbers import Reservoir
 from isaac_maskppo.utils.tree import Tree
@@ -122,7 +123,7 @@ def survey(trials: Trials, methods: Sequence[Method], episodes: int, slow_frames
             return
         probes = inspection.probes(moment.obs, moment.state)
         groups = moment.episode
-        if isinstance(task, Recorded) and episodes < LEAST_TO_JUDGE:
+        if isinstance(task, Recording) and episodes < LEAST_TO_JUDGE:
             groups = groups + episodes * (moment.time // STRETCH)
         pixels = segmented.segment() if segmented else {}
         covers = {

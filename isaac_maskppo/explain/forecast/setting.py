@@ -46,7 +46,7 @@ def set_up(
     recording = inspection.task
     assert isinstance(recording, Recording)
     names = named_factors(inspection, factors)
-    remembers = has_memory(inspection.steady_agent, recording.reset()["obs"])
+    remembers = has_memory(inspection.steady_agent, recording.first_row().obs)
     most = steps or (REMEMBERED_STEPS if remembers and len(recording.lengths) > 1 else None)
     stretches = stretches_of([min(length, most or length) for length in recording.lengths], episodes or STRETCHES)
     footage = _footage(recording, thinned(stretches, DONORS))

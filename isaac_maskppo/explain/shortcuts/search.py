@@ -200,7 +200,7 @@ def _of_input(name: str, found: dict[str, Comparison], watcher: InputWatcher, in
 
 
 def _first_picture(inspection: Inspection, condition: Condition) -> np.ndarray:
-    task = inspection.task
+    task = inspection.playable
     with seeded(inspection.seed), condition.setting():
         task.begin_evaluation(inspection.seed, 1)
         obs = task.reset()["obs"]

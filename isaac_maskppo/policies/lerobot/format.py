@@ -59,7 +59,7 @@ class LeRobotFormat(PolicyFormat):
     def inputs(self, policy: object) -> Mapping[str, Input]:
         return wanted_by(cast(LeRobotPolicy, policy))
 
-    def prepared(self, policy: object, task: Task, actions: spaces.Space | None) -> object:
+    def prepared(self, policy: object, task: Task | Recording, actions: spaces.Space | None) -> object:
         if isinstance(task, Recording):
             task.give_instructions()
         return policy

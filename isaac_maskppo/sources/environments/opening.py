@@ -24,7 +24,7 @@ Wrapper = Union[str, Mapping[str, object]]  # MODULE:NAME, or that as the `_targ
 
 
 class TaskFactory(NamedTuple):
-    """A task that is not built yet, such as one of a command's settings, or a recording."""
+    """A task that is not built yet, such as one of a command's settings."""
 
     name: str
     budget: Budget
@@ -115,7 +115,7 @@ def open_task(
     )
 
 
-def may_be_hardware(env: object, task: Task) -> bool:
+def may_be_hardware(env: object, task: object) -> bool:
     """Whether `task`, opened from `env`, plays an object of the user's that is not known to be a simulator."""
     if isinstance(task, EnvironmentTask) and task is not env:
         return task.borrowed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence, cast
 
@@ -120,7 +121,8 @@ def layers_during(reset: Callable[[], Observation], environments: Sequence[objec
     return layers[::-1]
 
 
-class Tap(NamedTuple):
+@dataclass(frozen=True)
+class Tap:
     """Changes what the wrapper of `layer` is given, in every environment. Calling it gives the context for that."""
 
     environments: Sequence[object]

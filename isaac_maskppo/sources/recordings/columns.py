@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import math
 from contextlib import closing
 from functools import partial
 from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, Sequence
@@ -44,10 +46,12 @@ class Sources:
         """`wanted` is empty where the policy's inputs are not known. The recording may lack the `optional` ones."""
         self.checks: list[Check] = []
         self._store = store
-        self._wanted = wanted
         self._fit = fit
         self._fitters: dict[str, Fitter] = {}
         columns = matched_columns(store, wanted, [name for name in wanted if name not in optional])
+        # An ONNX file that takes a picture flattened is given it as it is, and flattens it.
+        flat = {name: Input(one.shape) for name, one in columns.items() if _is_flattened(wanted.get(name), one)}
+        self._wanted = {**wanted, **flat}
         if store.uneven and not wanted and not store.nesting:
             self.note(f"These lack a row for some frame, and are left out: {', '.join(store.uneven)}.")
         self.inputs = {name: self._source(name, column) for name, column in columns.items()}
@@ -149,11 +153,29 @@ def matched_columns(store: Store, wanted: Mapping[str, Input], needed: Sequence[
     cameras = [name for name in needed if len(wanted[name].shape) > 1 or len(needed) == 1]
     if len(cameras) == len(pictures) == 1:  # whatever they are called
         names = {**{name: one for name, one in names.items() if one != pictures[0]}, cameras[0]: pictures[0]}
+    free = [name for name in columns if name not in names.values()]
+    fitting = {name: [one for one in free if _fits(wanted[name], columns[one])] for name in needed if name not in names}
+    for name, found in fitting.items():  # by a shape that only one column has, and that no other input takes
+        if len(found) == 1 and sum(found[0] in others for others in fitting.values()) == 1:
+            names[name] = found[0]
     if set(needed) <= names.keys():
         return {name: columns[names[name]] for name in wanted if name in names}
     if list(columns) == [BARE] and store.is_footage:
         raise UserError(f"The policy takes {needed}, and {store.path} is one camera. Give an .npz with each.")
     raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {list(wanted)}. Name them alike.")
+
+
+def _fits(wanted: Input, column: Column) -> bool:
+    """Whether the column has that input's shape, perhaps flattened, or with its channels at the other end."""
+    if wanted.dtype and not is_picture(column.shape):  # an environment's names for its vectors mean something
+        return False
+    return collections.Counter(wanted.shape) == collections.Counter(column.shape) or _is_flattened(wanted, column)
+
+
+def _is_flattened(wanted: Input | None, column: Column) -> bool:
+    if wanted is None or wanted.camera or not is_picture(column.shape):
+        return False
+    return tuple(wanted.shape) == (math.prod(column.shape),)
 
 
 def box(shape: Sequence[int], dtype: np.dtype) -> spaces.Box:

@@ -16,6 +16,7 @@ import numpy as np
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.recording import ACTION, PADDING, Column, Store, Stream, action_among
 from isaac_maskppo.utils.importing import require
+from isaac_maskppo.utils.nesting import leaves_in
 from isaac_maskppo.utils.pictures import MOST_PIXELS, check_picture_size, read_picture
 
 FARTHEST_DECODED = 8  # frames that are decoded and dropped. For one farther on it is quicker to seek
@@ -72,7 +73,13 @@ def open_lerobot_dataset(root: Path) -> Store:
                 columns[name] = Column(first.shape, first.dtype, read)
         instructions = [next(iter(row.get("tasks") or ()), "") for row in rows]
         episodes = [place.frames for place in places]
-        return Store(root, columns, episodes, action_among(columns, root), fps=info["fps"], instructions=instructions)
+        action, joints = action_among(columns, root), _names(features.get(ACTION, {}).get("names"))
+        return Store(root, columns, episodes, action, fps=info["fps"], instructions=instructions, joints=joints)
+
+
+def _names(names: object) -> list[str]:
+    """The names of a feature's numbers, which older datasets list under a key such as `motors`."""
+    return [name for name in leaves_in(names) if isinstance(name, str) and name != PADDING]
 
 
 def _place(root: Path, tables: str, films: str, cameras: Sequence[str], row: Mapping[str, int]) -> Place:

@@ -1,4 +1,4 @@
-"""A recording as a task, whose episodes the agent watches and cannot change."""
+"""`Recording`: episodes that a policy can be shown, and that its actions cannot change."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
-from typing import Collection, Generator, Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, Collection, Generator, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -18,8 +18,7 @@ from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
 from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of, named, replaced
 from isaac_maskppo.contracts.recording import ACTION, INSTRUCTION, Store, as_text_row
 from isaac_maskppo.contracts.setup_options import Fit
-from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Info, Intervention, Result
-from isaac_maskppo.sources.environments.task import ScoredByReturn
+from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Intervention
 from isaac_maskppo.sources.environments.wrappers import Layer
 from isaac_maskppo.sources.recordings.columns import Source, Sources, box
 from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
@@ -42,51 +41,43 @@ class Row(NamedTuple):
     labels: Tensor | None  # (1, H, W): the first camera's segmentation
 
 
-def budget_of_store(store: Store) -> Budget:
-    ends = np.cumsum([min(len(one), USUAL_FRAMES) for one in store.episodes or [range(1)]])
-    shown, audited = (max(1, int((ends <= frames).sum())) for frames in (USUAL_FRAMES, AUDITED_FRAMES))
-    return Budget(
-        evaluated=len(ends),
-        explained=min(shown, MOST_SHOWN),
-        audited=audited,
-        distinct=len(ends),
-        side_by_side=1,
-        watched_steps=None,
-        is_recorded=True,
-    )
+class UnopenedRecording(NamedTuple):
+    """A recording's files, and how they are to be fitted to a policy. No frame is held."""
+
+    store: Store
+    wanted: Mapping[str, Input]  # the policy's inputs, or none if they are not known
+    fixed: Callable[[], Mapping[str, Tensor]] = dict  # gives inputs that the recording may lack
+    fit: Fit | None = None
+    layers: Sequence[Layer] = ()  # of the policy's environment, whose wrappers raw frames pass through
+
+    @property
+    def budget(self) -> Budget:
+        """How many of its episodes a command uses unless it is told."""
+        ends = np.cumsum([min(len(one), USUAL_FRAMES) for one in self.store.episodes or [range(1)]])
+        shown, audited = (max(1, int((ends <= frames).sum())) for frames in (USUAL_FRAMES, AUDITED_FRAMES))
+        return Budget(len(ends), min(shown, MOST_SHOWN), audited, len(ends), watched_steps=None, is_recorded=True)
 
 
-class Recording(ScoredByReturn):
-    """It is read afresh for each episode, and holds one frame at a time."""
+class Recording:
+    """Gives any frames of a recording as a policy's observations. They are read afresh, and one at a time."""
 
-    num_envs = 1
+    num_envs = 1  # the rows of each observation
     backend = "a recording"
-    action_space = spaces.Discrete(1)  # it takes no notice of them
-    _row: Row  # the latest that was played
+    _labels: Tensor | None = None  # of the latest row of `episode`
 
-    def __init__(
-        self,
-        store: Store,
-        wanted: Mapping[str, Input] | None,
-        steps: int | None,
-        fixed: Mapping[str, Tensor],
-        fit: Fit | None = None,
-        layers: Sequence[Layer] = (),
-    ) -> None:
-        """Pictures are fitted to the policy's `wanted` inputs, or else passed through its environment's `layers`.
-
-        `fixed` has inputs that a recording may lack.
-        """
+    def __init__(self, unopened: UnopenedRecording, steps: int | None = None) -> None:
+        """`steps` is the most frames of an episode that are used."""
+        store, wanted, layers, fixed = unopened.store, unopened.wanted, unopened.layers, unopened.fixed()
         self.source = str(store.path)
         self.step_seconds = 1 / store.fps if store.fps else USUAL_STEP_SECONDS
-        self.first_episode = 0
         self.most_steps = steps or USUAL_FRAMES
+        self.joints = store.joints
         self._store = store
         self._limit_is_known = steps is not None
         self._wrappers, doubt = wrappers_for(store, layers) if len(layers) > 1 else (None, None)
         if self._wrappers:
-            wanted = _raw_inputs(self._wrappers.layers[0].space, wanted or {})
-        self._sources = Sources(store, wanted or {}, fixed, fit)
+            wanted = _raw_inputs(self._wrappers.layers[0].space, wanted)
+        self._sources = Sources(store, wanted, fixed, unopened.fit)
         if doubt:
             self._sources.note(doubt)
         self._fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
@@ -103,14 +94,14 @@ class Recording(ScoredByReturn):
             names = " and ".join(type(layer.wrapper).__name__ for layer in self._wrappers.layers[:-1])
             self._sources.checks.append(check(AS_IN_PLAY, "repaired", f"It is passed through {names}."))
         self.native_space = space_like(nesting, boxes) if nesting else self.observation_space
+        if layers:
+            self.native_space = layers[-1].native_space
         # An observation may hold the previous action under such a name.
         self._actions = store.columns[store.action] if store.action and store.action not in boxes else None
         self.has_actions = self._actions is not None
         if self._sources.labels:
             self.segment = self._segment
         self._gives_instructions = False
-        self._episodes = 1
-        self._rows = self._played()
 
     @property
     def checks(self) -> list[Check]:
@@ -179,34 +170,13 @@ class Recording(ScoredByReturn):
         frames = [frame for episode in episodes for frame in self._store.episodes[episode]]
         return np.array([row.flatten() for row in source.read(frames)])
 
-    def begin_evaluation(self, seed: int, episodes: int) -> None:
-        self._episodes = episodes
-
-    def reset(self) -> dict[str, Observation]:
-        self._rows.close()
-        self._rows = self._played()
-        self._row = next(self._rows)
-        return {"obs": self._row.obs}
-
-    def step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Info]:
-        last = self._row
-        self._row = next(self._rows, last)
-        has_ended = self._row is last or self._row.episode != last.episode
-        return {"obs": self._row.obs}, torch.zeros(1), torch.tensor([has_ended]), {}
-
-    def episode_record(self, info: Info, env: int) -> Result:
-        return {"score": 0.0, "outcome": "recorded"}
-
-    def close(self) -> None:
-        self._rows.close()
-
-    def _played(self) -> Generator[Row, None, None]:
-        """One frame past the limit is read, to see whether there is one."""
-        bounds = self._store.episodes or [range(self.most_steps + 1)]
-        episodes = range(len(bounds))[self.first_episode :][: self._episodes]
-        with closing(self.rows({one: range(min(len(bounds[one]), self.most_steps + 1)) for one in episodes})) as rows:
+    def episode(self, number: int) -> Generator[Row, None, None]:
+        """The rows of one episode, as far as `most_steps`. One more is read, to see whether there is one."""
+        length = len(self._store.episodes[number]) if self._store.episodes else self.most_steps + 1
+        with closing(self.rows({number: range(min(length, self.most_steps + 1))})) as rows:
             for row in rows:
                 if row.step < self.most_steps:
+                    self._labels = row.labels
                     yield row
                 else:
                     self._note_the_limit()
@@ -236,7 +206,7 @@ class Recording(ScoredByReturn):
 
     def _segment(self) -> dict[str, Tensor]:
         """A wrapper may have resized the first camera's picture, and its labels follow."""
-        camera, labels = cameras_of(self.observation_space)[0], self._row.labels
+        camera, labels = cameras_of(self.observation_space)[0], self._labels
         assert labels is not None
         return {camera.name: torch.nn.functional.interpolate(labels[None].float(), camera.size)[0] > 0}
 

@@ -46,9 +46,8 @@ class Wrappers:
                 return None
         found, usual = cls(layers), layers[0].first
         other = each(lambda part: torch.from_numpy(_unlike(part.numpy())), usual)
-        with suppress(
-            AttributeError, LookupError, TypeError, ValueError, UserError
-        ):  # one reads more than its observation
+        # A wrapper that reads more than its observation fails on the stand-in.
+        with suppress(AttributeError, LookupError, TypeError, ValueError, UserError):
             if are_alike(found([usual]), layers[-1].first):
                 for found.history in range(1, MOST_HISTORY):
                     if are_alike(found([other, *[usual] * found.history]), found([usual] * found.history)):
@@ -86,8 +85,8 @@ def wrappers_for(store: Store, layers: Sequence[Layer]) -> tuple[Wrappers | None
         place += 1
     if place == len(layers) - 1:
         return None, doubt
-    if found := Wrappers.tried(layers[place:]):
-        return found, doubt
+    if wrappers := Wrappers.tried(layers[place:]):
+        return wrappers, doubt
     names = " and ".join(type(layer.wrapper).__name__ for layer in layers[place:-1])
     if any("obs_rms" in vars(layer.wrapper) for layer in layers[place:-1]) or not _are_bytes(columns[place]):
         raise UserError(
