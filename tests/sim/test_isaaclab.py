@@ -178,15 +178,10 @@ class TestTheStockCartpole:
         assert RslRlVecEnvWrapper(env).step(torch.zeros(4, 1))[0]["policy"].shape == plain.shape
 
     def test_a_runs_actions_are_clipped_as_in_its_training(self, cartpole, tmp_path):
-        class Pushing(torch.nn.Module):
-            path = tmp_path / "policy.pt"
-
-            def forward(self, obs):
-                return 5 + obs["policy"].mean((1, 2, 3))[:, None]
-
+        torch.save(Leaning(), tmp_path / "policy.pt")
         (tmp_path / "params").mkdir()
         (tmp_path / "params/agent.yaml").write_text("clip_actions: 0.25")
-        task = Inspector(Pushing(), cartpole)._opened.task
+        task = Inspector(f"torch:{tmp_path}/policy.pt", cartpole)._opened.task
         seen = []
         with mock.patch.object(
             cartpole, "step", lambda action, step=cartpole.step: seen.append(action) or step(action)
