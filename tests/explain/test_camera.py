@@ -10,6 +10,7 @@ import pytest
 import torch
 from gymnasium import spaces, wrappers
 from PIL import Image
+from signals import Signal
 
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.contracts.observation import named
@@ -199,6 +200,28 @@ def test_a_recording_never_runs_a_users_own_step_and_is_refused_if_it_would_miss
     inspector = Inspector(still, OwnStack(WRAPPED["normalised"](Scene)))
     with pytest.raises(UserError, match="has not been through NormalizeObservation and OwnStack"):
         inspector.forecast(recording=tmp_path / "raw.npz")
+
+
+def test_pictures_in_another_range_are_not_taken_to_be_normalised(tmp_path):
+    np.savez(tmp_path / "unit.npz", image=[Scene().reset(seed=seed)[0] / 255 for seed in range(4)])
+    with pytest.raises(UserError, match="takes uint8 from 0 to 255"):
+        Inspector(still, WRAPPED["normalised"](Scene)).forecast(recording=tmp_path / "unit.npz")
+
+
+def test_where_episodes_do_not_repeat_a_colour_shortcut_behind_a_grey_wrapper_is_found():
+    class Unseeded(Signal):
+        coin = np.random.default_rng(0)
+
+        def toss(self):
+            return bool(self.coin.integers(2))
+
+    def lamp(on):
+        return np.full((16, 16, 3), (250, 0, 0) if on else (0, 0, 250), np.uint8)
+
+    inspector = Inspector(lambda obs: obs[:, 8, 8] > 50, lambda: wrappers.GrayscaleObservation(Unseeded(lamp)))
+    result = inspector.shortcuts(factors=["channel_order", "blur"], episodes=24, num_envs=8)
+    assert not result["paired"] and result["baseline"] == 1
+    assert {name: one["score"] for name, one in result["factors"].items()} == {"channel_order": 0, "blur": 1}
 
 
 def test_colour_footage_is_changed_before_it_is_made_grey_for_the_policy(tmp_path):

@@ -101,8 +101,10 @@ def layers_during(reset: Callable[[], Observation], environments: Sequence[objec
     """Calls `reset`, and finds each form that the observation takes meanwhile, from the rawest to the policy's."""
     chain = next(_chains(environments))
     given: dict[int, Observation] = {}
+    calls = collections.Counter({0: 1})
 
     def note(place: int, obs: object, is_reset: bool) -> object:
+        calls[place] += 1
         with suppress(UserError, ValueError):  # an inner layer need not keep to its space
             given[place] = each(torch.clone, observation_rows(_batch_from(chain[place], obs), [0]))
         return obs
@@ -115,7 +117,9 @@ def layers_during(reset: Callable[[], Observation], environments: Sequence[objec
         above = observation_rows(reset(), [0])
     layers = [Layer(None, space, above)]
     for place in sorted(given):
-        if _names_of(chain[place - 1]) & TRANSFORMS or not are_alike(given[place], above):
+        # One that takes several frames for each that it gives, as a frame skip does, still gives a raw picture.
+        skips_frames = calls[place] > calls[place - 1] > 0 and _space_of(chain[place]) == _space_of(chain[place - 1])
+        if _names_of(chain[place - 1]) & TRANSFORMS or not (skips_frames or are_alike(given[place], above)):
             layers.append(Layer(chain[place - 1], _space_of(chain[place]), given[place]))
         above = given[place]
     return layers[::-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Mapping, Sequence, cast
@@ -13,7 +14,7 @@ from gymnasium import spaces
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Observation, cameras_of, each, named, observation_rows, spaces_by_name
-from isaac_maskppo.contracts.recording import Column, Store
+from isaac_maskppo.contracts.recording import Column, Store, is_picture
 from isaac_maskppo.sources.environments.vector import Sb3VecEnv
 from isaac_maskppo.sources.environments.wrappers import Layer, are_alike, held, is_sb3_vector, is_vector
 from isaac_maskppo.sources.recordings.columns import matched_columns
@@ -110,7 +111,7 @@ def _columns_for(store: Store, layer: Layer) -> Mapping[str, Column] | None:
 def _is_exact(columns: Mapping[str, Column], layer: Layer) -> bool:
     parts = spaces_by_name(layer.space)
     return all(
-        one.shape == parts[name].shape and (one.dtype == np.uint8) == (parts[name].dtype == np.uint8)
+        one.shape == parts[name].shape and (one.dtype != np.uint8 or parts[name].dtype == np.uint8)
         for name, one in columns.items()
     )
 
@@ -131,6 +132,8 @@ def _lean_to_raw(layer: Layer, output: Observation, recorded: Mapping[str, np.nd
         if name not in named(output) or are_alike(named(layer.first)[name], named(output)[name]):
             continue
         running = statistics.get(name) if isinstance(statistics, Mapping) else statistics
+        if running is not None and is_picture(values.shape[1:]) and values.min() >= 0:
+            return math.inf  # a normalised picture has negative values
         if running is not None and (varies := np.asarray(running.var) > LEAST_VARIANCE).any():
             mean, variance, values = running.mean[varies], running.var[varies], values[:, varies]
             leanings.append(np.nanmean(values**2 - (values - mean) ** 2 / variance - np.log(variance)) / 2)
