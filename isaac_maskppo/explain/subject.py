@@ -11,7 +11,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Optional, Sequence, 
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import BARE, Record
+from isaac_maskppo.contracts.observation import BARE, Record, cameras_of
 from isaac_maskppo.contracts.recording import Store, is_picture
 from isaac_maskppo.contracts.setup_options import SetupOptions
 from isaac_maskppo.contracts.task import Budget, Task
@@ -21,8 +21,8 @@ from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.policies.formats import digest_of_weights, format_of, open_policy, stored_policy
 from isaac_maskppo.sources.environments.opening import name_of, open_task
 from isaac_maskppo.sources.environments.task import Segmentation
-from isaac_maskppo.sources.environments.wrappers import Layer, kept_as_they_are
-from isaac_maskppo.sources.recordings.fitting import Input
+from isaac_maskppo.sources.environments.wrappers import Layer, Normaliser, kept_as_they_are, layers_around, normalises
+from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
 from isaac_maskppo.sources.recordings.folders import PICTURES
 from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.sources.recordings.stores import open_store
@@ -77,6 +77,7 @@ class Subject:
     file: Path | None = None  # the policy's
     sha256: str | None = None  # of its file, or else of its weights
     own_pictures: Callable[[], Mapping[str, Tensor]] = dict  # inputs that it always had, and that a recording lacks
+    normaliser: Normaliser | None = None  # that it was trained behind
     recording: Path | None = None  # that it is `watching`
     stated: Mapping[str, Input] = field(default_factory=dict)  # the inputs that the recording is fitted to
     lineage: Lineage | None = None
@@ -95,10 +96,12 @@ class Subject:
             own = policy[0] if isinstance(policy, tuple) and policy else policy
             name = given = getattr(own, "__name__", type(own).__name__)
         kind = format_of(policy)
-        policy = kind.taken(policy)
+        normaliser, policy = kind.normaliser(policy), kind.taken(policy)
         sha256 = digest_of(file) if file else digest_of_weights(policy)
         pictures = partial(kind.own_pictures, policy)
-        return cls(policy, name=name, given=given, file=file, sha256=sha256, own_pictures=pictures)
+        return cls(
+            policy, name=name, given=given, file=file, sha256=sha256, own_pictures=pictures, normaliser=normaliser
+        )
 
     def watching(
         self, path: Path, like: Played | None = None, target: Callable[[int], Tensor] | None = None
@@ -111,6 +114,9 @@ class Subject:
         store = open_store(path)
         kind = format_of(self.policy)
         like = None if kind.names_its_inputs else like
+        if self.normaliser and not like:
+            layers = layers_around(self.normaliser)
+            like = Played(inputs_in(layers[-1].space, cameras_of(layers[-1].space)), layers)
         stated = dict(like.inputs if like else kind.inputs(self.policy) or self._shapes_told(store))
         for name, one in stated.items():
             # An array's frames may show a better guess of its channels to be right. Footage is made to fit the guess.
@@ -146,8 +152,13 @@ class Subject:
             task = open_task(self.env, num_envs, step_limit, self.segmentation, may_copy, self.file)
             if task is not self.env:
                 stack.callback(task.close)
-            for built in getattr(task, "environments", ()):
-                stack.enter_context(kept_as_they_are(built))
+            environments = getattr(task, "environments", ())
+            if self.normaliser and not normalises(environments):
+                raise UserError(
+                    "This model was trained behind VecNormalize, and the environment has none. Give model.get_env(), "
+                    "or model.policy if the environment already scales its observations alike."
+                )
+            stack.enter_context(kept_as_they_are(*environments))
             yield task
 
     @property

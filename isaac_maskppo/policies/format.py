@@ -16,6 +16,7 @@ from isaac_maskppo.contracts.observation import BARE, Camera, Conversion, Observ
 from isaac_maskppo.contracts.setup_options import Role
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.policies.outputs import OutputReader
+from isaac_maskppo.sources.environments.wrappers import Normaliser
 from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.nesting import nested
@@ -132,6 +133,10 @@ class PolicyFormat(ABC):
 
     def inputs(self, policy: object) -> Mapping[str, Input] | None:
         """What the policy takes, where its library says so. A recording is fitted to that."""
+        return None
+
+    def normaliser(self, policy: object) -> Normaliser | None:
+        """The wrapper that scaled its observations in training, if the policy as the user hands it still holds that."""
         return None
 
     def roles(self, policy: object) -> Mapping[str, Role]:

@@ -29,6 +29,7 @@ from isaac_maskppo.policies.outputs import OutputReader
 from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
 from isaac_maskppo.sources.environments.task import EnvironmentTask
+from isaac_maskppo.sources.environments.wrappers import Normaliser
 from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.importing import import_module
@@ -82,6 +83,10 @@ class Sb3Format(PolicyFormat):
     def inputs(self, policy: object) -> Mapping[str, Input]:
         space = vars(policy)["observation_space"]
         return inputs_in(space, cameras_of(space))
+
+    def normaliser(self, policy: object) -> Normaliser | None:
+        wrapper = vars(policy).get("_vec_normalize_env")
+        return wrapper if wrapper is not None and wrapper.norm_obs else None
 
     def prepared(self, policy: object, task: Task | Recording, actions: spaces.Space | None) -> object:
         if descends_from(policy, "sb3_contrib.common.maskable") and isinstance(task, EnvironmentTask):

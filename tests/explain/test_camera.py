@@ -202,6 +202,29 @@ def test_a_recording_never_runs_a_users_own_step_and_is_refused_if_it_would_miss
         inspector.forecast(recording=tmp_path / "raw.npz")
 
 
+def test_a_model_that_was_trained_behind_a_normaliser_never_gets_raw_numbers(tmp_path):
+    def make():
+        space = spaces.Dict(image=spaces.Box(0, 255, (36, 36, 3), np.uint8), q=spaces.Box(0, 1000, (2,)))
+        env = wrappers.ResizeObservation(Scene(), (36, 36))
+        env.action_space = spaces.Box(-1, 1, (1,))
+        return wrappers.TransformObservation(
+            env, lambda obs: {"image": obs, "q": np.float32(400 + 1.0 * obs[0, :2, 0])}, space
+        )
+
+    env = vec.VecNormalize(vec.DummyVecEnv([make]), norm_obs_keys=["q"])
+    model = pytest.importorskip("stable_baselines3").PPO("MultiInputPolicy", env, n_steps=16, batch_size=16, n_epochs=1)
+    model.learn(16)
+    rows = [make().reset(seed=seed)[0] for seed in range(4)]
+    log = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+    right = model.predict(env.normalize_obs(log), deterministic=True)[0]
+    for name, arrays in {"raw": log, "scaled": env.normalize_obs(log)}.items():
+        np.savez(tmp_path / f"{name}.npz", **arrays)
+        Inspector(model, tmp_path / f"{name}.npz").explain(tmp_path / name, methods=["centre"], video=None)
+        assert np.allclose(np.load(tmp_path / name / "episode_0.npz")["action"], right, atol=1e-6)
+    with pytest.raises(UserError, match="trained behind VecNormalize"):
+        Inspector(model, make)
+
+
 def test_pictures_in_another_range_are_not_taken_to_be_normalised(tmp_path):
     np.savez(tmp_path / "unit.npz", image=[Scene().reset(seed=seed)[0] / 255 for seed in range(4)])
     with pytest.raises(UserError, match="takes uint8 from 0 to 255"):

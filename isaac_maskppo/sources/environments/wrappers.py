@@ -7,19 +7,20 @@ import copy
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence, cast
+from typing import Callable, Iterable, Iterator, Mapping, NamedTuple, Protocol, Sequence, cast
 
 import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 from torch import Tensor
 
 from isaac_maskppo.contracts.checks import UNCHANGED, Check, check
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, Known, Observation, cameras_of, each, named, observation_rows
 from isaac_maskppo.contracts.task import Intervention
-from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space, without_tensors
+from isaac_maskppo.utils.arrays import Arrays, as_observation, stacked, usable_space, without_tensors
 from isaac_maskppo.utils.nesting import WHOLE, part_at, with_parts
 
 # By name, since Stable-Baselines3 need not be installed, and Gymnasium moves its own between releases.
@@ -40,6 +41,27 @@ class Layer(NamedTuple):
     def space(self) -> spaces.Space:
         """The flat space of `first`."""
         return usable_space(self.native_space)[0]
+
+
+class Normaliser(Protocol):
+    """Stable-Baselines3's `VecNormalize`."""
+
+    observation_space: spaces.Space
+
+    def normalize_obs(self, obs: Arrays) -> Arrays: ...
+
+
+def layers_around(normaliser: Normaliser) -> list[Layer]:
+    """The layers before and after a normaliser, found without touching its environment."""
+    before, after = _space_of(_inner(normaliser)[0]), normaliser.observation_space
+    raw = cast(Arrays, create_empty_array(before, 1, np.ones))
+    scaled = as_observation(normaliser.normalize_obs(raw), after)
+    return [Layer(normaliser, before, as_observation(raw, before)), Layer(None, after, scaled)]
+
+
+def normalises(envs: Iterable[object]) -> bool:
+    """Whether a wrapper of theirs scales observations by running statistics."""
+    return any("obs_rms" in getattr(one, "__dict__", ()) for chain in _chains(envs) for one in chain)
 
 
 @contextmanager
