@@ -14,7 +14,8 @@ from isaac_maskppo.contracts.observation import Known, Observation
 from isaac_maskppo.contracts.setup_options import ObservationOptions
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.sources.environments.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
-from isaac_maskppo.sources.environments.wrappers import known_of, unstacked_cameras
+from isaac_maskppo.sources.environments.task import known_of
+from isaac_maskppo.sources.environments.wrappers import unstacked_cameras
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space
 from isaac_maskppo.utils.importing import check_version

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from isaac_maskppo.bench.forecast_subjects import SUBJECTS
 from isaac_maskppo.cli.common import AnyPolicySettings, read_command, subject_of
-from isaac_maskppo.explain.collection import collect
+from isaac_maskppo.explain.evaluation import collect
 from isaac_maskppo.explain.forecast.calls import Case
 from isaac_maskppo.explain.forecast.moments import STRETCHES
 from isaac_maskppo.explain.forecast.replay import UNCHANGED, Replayed, replay

@@ -10,8 +10,7 @@ from pydantic import field_validator
 
 from isaac_maskppo.cli.common import AnyPolicySettings, player_or_script, policy_on, read_command
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.explain.collection import collect
-from isaac_maskppo.explain.evaluation import summarise
+from isaac_maskppo.explain.evaluation import collect, summarise
 from isaac_maskppo.reports.outputs import Writer, output_file, output_tree
 from isaac_maskppo.reports.recording_files import LEROBOT_FOLDERS, lerobot_layout, write_lerobot, write_npz
 from isaac_maskppo.utils.importing import require

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import (
     Callable,
+    Collection,
     ContextManager,
     Mapping,
     NamedTuple,
@@ -220,6 +221,14 @@ class Rendering(Protocol):
     """A task that can skip drawing its pictures, which on some simulators is most of the work."""
 
     def without_rendering(self) -> ContextManager[None]: ...
+
+
+@runtime_checkable
+class Pictured(Protocol):
+    """A task with stored pictures, such as one of its target, that no camera takes afresh."""
+
+    @property
+    def fixed_observations(self) -> Collection[str]: ...
 
 
 class Snapshot(Protocol):

@@ -32,8 +32,8 @@ from isaac_maskppo.policies.format import PolicySpaces, Recurrence
 from isaac_maskppo.policies.formats import adapt, format_of
 from isaac_maskppo.policies.outputs import OutputReader
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector
-from isaac_maskppo.sources.environments.task import EnvironmentTask
-from isaac_maskppo.sources.environments.wrappers import known_of, what_is_kept
+from isaac_maskppo.sources.environments.task import EnvironmentTask, environments_of, known_of
+from isaac_maskppo.sources.environments.wrappers import what_is_kept
 from isaac_maskppo.sources.recordings.fitting import inputs_in
 from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.utils.player import Player
@@ -67,7 +67,7 @@ class Inspection:
         reader = OutputReader(self._actions, told.outputs, is_choice, recorded[0][0][1] if recorded else None)
         given = PolicySpaces(
             observation_space=space,
-            native_space=getattr(task, "native_space", space),
+            native_space=task.native_space if isinstance(task, (EnvironmentTask, Recording)) else space,
             cameras=[one.camera for one in inputs.values() if one.camera],
             example=example,
             reader=reader,
@@ -182,7 +182,7 @@ class Inspection:
 
     def checked(self, methods: Sequence[Method] = (), left_out: Collection[str] = ()) -> list[Check]:
         """What was tested of the policy and its task. Gradients count only if a method needs them, or is `left_out`."""
-        checks = [*self._policy_checks, *self.setup.checks(), what_is_kept(getattr(self.task, "environments", ()))]
+        checks = [*self._policy_checks, *self.setup.checks(), what_is_kept(environments_of(self.task))]
         needs = {need for method in (*methods, *(METHODS[name] for name in left_out)) for need in method.needs}
         if isinstance(self.agent, ForeignAgent):
             checks += self.agent.map_checks(needs)

@@ -20,7 +20,7 @@ from isaac_maskppo.explain.evaluation import budget_of
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.policies.formats import digest_of_weights, format_of, open_policy, stored_policy
 from isaac_maskppo.sources.environments.opening import name_of, open_task
-from isaac_maskppo.sources.environments.task import Segmentation
+from isaac_maskppo.sources.environments.task import Segmentation, environments_of
 from isaac_maskppo.sources.environments.wrappers import Layer, Normaliser, kept_as_they_are, layers_around, normalises
 from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
 from isaac_maskppo.sources.recordings.folders import PICTURES
@@ -152,7 +152,7 @@ class Subject:
             task = open_task(self.env, num_envs, step_limit, self.segmentation, may_copy, self.file)
             if task is not self.env:
                 stack.callback(task.close)
-            environments = getattr(task, "environments", ())
+            environments = environments_of(task)
             if self.normaliser and not normalises(environments):
                 raise UserError(
                     "This model was trained behind VecNormalize, and the environment has none. Give model.get_env(), "

@@ -24,7 +24,7 @@ from isaac_maskppo.contracts.recording import (
     lerobot_features,
 )
 from isaac_maskppo.contracts.task import Task, instruction_of, step_seconds_of
-from isaac_maskppo.explain.collection import Collected
+from isaac_maskppo.explain.evaluation import Collected
 from isaac_maskppo.utils.files import write_atomically
 
 LEROBOT_FOLDERS = ("meta", "data", "videos", "images")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Observation, cameras_of, named, replaced
 from isaac_maskppo.contracts.task import FINAL, Info, Task
-from isaac_maskppo.sources.environments.wrappers import known_of
+from isaac_maskppo.sources.environments.task import known_of
 from isaac_maskppo.vision.augmentation import Augmentation
 
 if TYPE_CHECKING:

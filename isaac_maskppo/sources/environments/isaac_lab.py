@@ -23,8 +23,7 @@ from isaac_maskppo.sources.environments.isaac_lab_runs import (
     run_file,
     trained_settings,
 )
-from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, Segmentation, Step
-from isaac_maskppo.sources.environments.vector import InRounds
+from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, InRounds, Segmentation, Step
 from isaac_maskppo.utils.arrays import Arrays, as_observation, without_tensors
 from isaac_maskppo.utils.importing import RUNTIMES, check_version, import_module
 from isaac_maskppo.utils.nesting import WHOLE

@@ -14,8 +14,14 @@ from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.task import Branchable, Budget, Numbered, Task
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector, is_isaac_lab, is_isaac_lab_id, make_isaac_lab
 from isaac_maskppo.sources.environments.isaac_lab_runs import trained_settings
-from isaac_maskppo.sources.environments.task import EnvironmentTask, Segmentation, SeparateEnvironments
-from isaac_maskppo.sources.environments.vector import GymnasiumVector, Sb3VecEnv, Sb3Vector
+from isaac_maskppo.sources.environments.task import (
+    EnvironmentTask,
+    GymnasiumVector,
+    Sb3VecEnv,
+    Sb3Vector,
+    Segmentation,
+    SeparateEnvironments,
+)
 from isaac_maskppo.sources.environments.wrappers import is_sb3_vector
 from isaac_maskppo.utils.importing import import_module, import_name
 

@@ -1,10 +1,10 @@
-"""Gymnasium environments as a task."""
+"""Gymnasium environments as a task: single ones, or a vector of Gymnasium's or Stable-Baselines3's."""
 
 from __future__ import annotations
 
 import statistics
 from abc import ABC, abstractmethod
-from typing import Callable, Dict, Literal, Mapping, NamedTuple, Sequence, Union, cast
+from typing import Callable, Dict, Literal, Mapping, NamedTuple, Protocol, Sequence, Union, cast
 
 import gymnasium
 import numpy as np
@@ -14,10 +14,10 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import ACTION_MASKS, Observation, Record, cameras_of, named
-from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Pausing, Result, Sight
+from isaac_maskppo.contracts.observation import ACTION_MASKS, Known, Observation, Record, cameras_of, named
+from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Pausing, Pictured, Result, Sight
 from isaac_maskppo.sources.environments.actions import Random, Still, resting, unpacked
-from isaac_maskppo.sources.environments.wrappers import Layer, layers_during
+from isaac_maskppo.sources.environments.wrappers import Layer, layers_during, unstacked_cameras
 from isaac_maskppo.utils.arrays import (
     Arrays,
     as_arrays,
@@ -76,6 +76,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
     success_at: Literal["last", "any"] = "last"  # the steps at which `info` may report it
     borrowed = True  # whether the environments are the user's own objects, which are not ours to close
     environments: Sequence[object]  # with their wrappers
+    camera_means: Mapping[str, tuple[float, ...]] = {}  # that it has subtracted from each channel, if that is known
     layers: Sequence[Layer] = ()  # of those wrappers, as found at the first reset
     _own_device: torch.device | None = None  # of the environment's tensors, if it gives any
     _arrays: Arrays  # the latest observations
@@ -265,6 +266,20 @@ class EnvironmentTask(ScoredByReturn, ABC):
         return {name: as_tensor(pixels).bool() for name, pixels in by_camera.items()}
 
 
+def environments_of(task: object) -> Sequence[object]:
+    """The Gymnasium environments that `task` plays, with their wrappers. Our own tasks have none."""
+    return task.environments if isinstance(task, EnvironmentTask) else ()
+
+
+def known_of(task: object) -> Known:
+    """What a task, and the wrappers of its environments, state about its inputs."""
+    return Known(
+        roles=dict.fromkeys(task.fixed_observations if isinstance(task, Pictured) else (), "goal"),
+        unstacked=unstacked_cameras(environments_of(task)),
+        means=task.camera_means if isinstance(task, EnvironmentTask) else {},
+    )
+
+
 class SeparateEnvironments(EnvironmentTask):
     """Single Gymnasium environments, which are stepped one after another."""
 
@@ -318,3 +333,107 @@ class SeparateEnvironments(EnvironmentTask):
             self._final[env] = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), obs)
             self._latest[env] = obs, info.get("final_info") or info  # where a wrapper resets it within the step
         return Step(rewards, terminated, truncated, [self._latest[env][1] for env in range(self.num_envs)])
+
+
+class InRounds(EnvironmentTask, ABC):
+    """A vector environment is seeded as a whole, so each of its environments waits until all have finished.
+
+    One that waits is still stepped, and so still gets the policy's actions. Its rewards do not count.
+    """
+
+    @abstractmethod
+    def _reset_all(self, seed: int) -> None: ...
+
+    def close(self) -> None:
+        """It is the caller's."""
+
+    def _start(self, envs: Sequence[int]) -> None:
+        if self._waiting.all():
+            self._reset_all(self._seed_of(0))
+            self._waiting[:] = False
+
+
+class GymnasiumVector(InRounds):
+    def __init__(
+        self, envs: gymnasium.vector.VectorEnv, seed: int, step_limit: int, segmentation: Segmentation | None
+    ) -> None:
+        single = envs.single_observation_space, envs.single_action_space
+        super().__init__(envs.num_envs, *single, envs.metadata, seed, step_limit, segmentation)
+        self._envs = envs
+        self.environments = [envs]
+
+    def _masks(self) -> object:
+        return self._envs.unwrapped.call("action_masks")  # type: ignore[attr-defined]
+
+    def _reset_all(self, seed: int) -> None:
+        self._arrays, info = self._taken(self._envs.reset(seed=seed))
+        self._infos = self._by_environment(info)
+
+    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
+        self._arrays, rewards, terminated, truncated, info = self._taken(self._envs.step(self._as_action(actions)))
+        self._infos = self._by_environment(info)
+        finals = info.get("final_info", {})  # where it resets within the step. Gymnasium 0.29 has a row for each
+        finals = self._by_environment(finals) if isinstance(finals, Mapping) else finals
+        step = Step(rewards, terminated, truncated, [final or now for final, now in zip(finals, self._infos)])
+        mode = self._envs.metadata.get("autoreset_mode")
+        if getattr(mode, "value", mode) == "Disabled" and (ended := terminated | truncated).any():
+            # It refuses to step one that has ended. Its wrappers need not know: those rows only wait.
+            self._envs.unwrapped.reset(options={"reset_mask": ended})
+        return step
+
+    def _by_environment(self, info: Mapping[str, object]) -> list[Infos]:
+        rows: list[Infos] = [{} for _ in range(self.num_envs)]
+        for key in (key for key in (*SUCCESS_KEYS, self._segmentation) if isinstance(key, str) and key in info):
+            column = info[key]
+            for env in np.flatnonzero(np.asarray(info.get(f"_{key}", np.ones(self.num_envs)))):
+                is_nested = isinstance(column, Mapping)
+                parts = cast(Mapping[str, np.ndarray], column if is_nested else {key: column})
+                row = {name: part[env] for name, part in parts.items() if not name.startswith("_")}
+                rows[env][key] = row if is_nested else row[key]
+        return rows
+
+
+class Sb3VecEnv(Protocol):
+    num_envs: int
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    metadata: Mapping[str, object]
+
+    @property
+    def unwrapped(self) -> object: ...
+
+    def seed(self, seed: int) -> object: ...
+
+    def reset(self) -> Arrays: ...
+
+    def env_method(self, name: str) -> list[object]: ...
+
+    def step(self, actions: object) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
+
+    def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
+
+
+class Sb3Vector(InRounds):
+    def __init__(self, envs: Sb3VecEnv, seed: int, step_limit: int, segmentation: Segmentation | None) -> None:
+        super().__init__(
+            envs.num_envs, envs.observation_space, envs.action_space, envs.metadata, seed, step_limit, segmentation
+        )
+        self._envs = envs
+        self.environments = [envs]
+
+    def _masks(self) -> object:
+        return self._envs.env_method("action_masks")
+
+    def _reset_all(self, seed: int) -> None:
+        self._envs.seed(seed)
+        self._arrays = self._envs.reset()
+        self._infos = getattr(self._envs.unwrapped, "reset_infos", [{}] * self.num_envs)
+
+    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
+        batch = nested(actions, self.action_space)
+        if not isinstance(batch, np.ndarray):  # it takes a list of such actions
+            rows = ({path: part[env] for path, part in actions.items()} for env in range(self.num_envs))
+            batch = [nested(row, self.action_space) for row in rows]
+        self._arrays, rewards, dones, self._infos = self._envs.step(batch)
+        truncated = np.array([bool(info.get("TimeLimit.truncated")) for info in self._infos])
+        return Step(rewards, dones & ~truncated, truncated, self._infos)

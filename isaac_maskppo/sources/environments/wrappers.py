@@ -18,7 +18,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.checks import UNCHANGED, Check, check
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, Known, Observation, cameras_of, each, named, observation_rows
+from isaac_maskppo.contracts.observation import Camera, Observation, cameras_of, each, named, observation_rows
 from isaac_maskppo.contracts.task import Intervention
 from isaac_maskppo.utils.arrays import Arrays, as_observation, stacked, usable_space, without_tensors
 from isaac_maskppo.utils.nesting import WHOLE, part_at, with_parts
@@ -101,15 +101,6 @@ def what_is_kept(envs: Iterable[object]) -> Check:
         return check(UNCHANGED, "holds", "No wrapper was found that would learn from these episodes.")
     detail = f"{' and '.join(normalisers)} learned nothing from these episodes, and scores are not scaled."
     return check(UNCHANGED, "repaired", detail)
-
-
-def known_of(task: object) -> Known:
-    """What a task, and the wrappers of its environments, state about its inputs."""
-    return Known(
-        roles=dict.fromkeys(getattr(task, "fixed_observations", ()), "goal"),
-        unstacked=unstacked_cameras(getattr(task, "environments", ())),
-        means=getattr(task, "camera_means", {}),
-    )
 
 
 def unstacked_cameras(environments: Iterable[object]) -> dict[str, Camera]:

@@ -1,11 +1,13 @@
-"""Turns a recording's frames into what a policy's environment would give it: size, channels, range and stack."""
+"""Finds each of a policy's inputs among a recording's columns, and fits its size, channels, range and stack."""
 
 from __future__ import annotations
 
 import collections
 import math
+from contextlib import closing
 from dataclasses import replace
-from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
+from functools import partial
+from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -13,13 +15,24 @@ from gymnasium import spaces
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, centred, spaces_by_name
+from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
+from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.observation import BARE, Camera, cameras_of, centred, spaces_by_name
+from isaac_maskppo.contracts.recording import (
+    SEGMENTATION,
+    Column,
+    Store,
+    Stream,
+    is_picture,
+    lerobot_features,
+)
 from isaac_maskppo.contracts.setup_options import Channels, Fit
 from isaac_maskppo.utils.arrays import as_tensor, torch_type
+from isaac_maskppo.utils.nesting import leaves_in
 from isaac_maskppo.utils.pictures import check_picture_size
 
 SAME_SHAPE = 0.03  # of the ratio of the sides
+RESHAPED = {"crop": "cropped to their middle", "pad": "padded with black", "stretch": "stretched"}
 
 
 class Input(NamedTuple):
@@ -108,3 +121,180 @@ class Fitter:
         if self.fit == "stretch" or not self.reshapes:
             return np.asarray(picture.resize(size, method))
         return np.asarray((ImageOps.fit if self.fit == "crop" else ImageOps.pad)(picture, size, method))
+
+
+class Source(NamedTuple):
+    """Of one part of the observation."""
+
+    read: Callable[[Sequence[int]], Stream]
+    convert: Callable[[Iterable[np.ndarray]], Iterator[Tensor]]  # frames that follow each other, to batches of one
+    space: spaces.Box  # of what the policy gets
+    stack: int = 1  # the frames in one observation
+    greying: Fitter | None = None  # if the policy takes grey. `convert` then gives colour, (1, stack, H, W, 3) uint8
+
+
+class Sources:
+    def __init__(self, store: Store, wanted: Mapping[str, Input], optional: Collection[str], fit: Fit | None) -> None:
+        """`wanted` is empty where the policy's inputs are not known. The recording may lack the `optional` ones."""
+        self.checks: list[Check] = []
+        self._store = store
+        self._fit = fit
+        self._fitters: dict[str, Fitter] = {}
+        columns = matched_columns(store, wanted, [name for name in wanted if name not in optional])
+        # An ONNX file that takes a picture flattened is given it as it is, and flattens it.
+        flat = {name: Input(one.shape) for name, one in columns.items() if _is_flattened(wanted.get(name), one)}
+        self._wanted = {**wanted, **flat}
+        if store.uneven and not wanted and not store.nesting:
+            self.note(f"These lack a row for some frame, and are left out: {', '.join(store.uneven)}.")
+        self.inputs = {name: self._source(name, column) for name, column in columns.items()}
+        self.labels = self._labels()
+        for fault in store.faults:
+            self.note(fault)
+        if fit and not any(fitter.reshapes for fitter in self._fitters.values()):
+            warn(f"fit has no effect, since the frames of {store.path} have the policy's shape.")
+
+    def note(self, text: str) -> None:
+        warn(f"{self._store.path}: {text}")
+        self.checks.append(check(AS_IN_PLAY, "assumed", text))
+
+    def _source(self, name: str, column: Column) -> Source:
+        if self._store.is_footage:
+            return self._fitted(name, column.read)
+        wanted = self._wanted.get(name, Input(column.shape))
+        camera = wanted.camera
+        needs_scaling = camera and column.dtype == np.uint8 and wanted.dtype != np.uint8
+        if column.shape != tuple(wanted.shape) or needs_scaling:
+            if column.dtype != np.uint8 or len(column.shape) < 2:
+                raise UserError(
+                    f"{name} is {column.dtype} with rows of shape {column.shape}, and the policy takes "
+                    f"{tuple(wanted.shape)}. Give it as the policy takes it, or as uint8 pictures."
+                )
+            return self._fitted(name, partial(_newest_frames, column))
+        dtype = np.dtype(wanted.dtype if camera and wanted.dtype else column.dtype)
+        space = spaces.Box(camera.low, camera.high, column.shape, dtype.type) if camera else box(column.shape, dtype)
+
+        def convert(rows: Iterable[np.ndarray]) -> Iterator[Tensor]:
+            for row in rows:
+                if camera and not (row.dtype == np.uint8 and (camera.low, camera.high) == (0, 255)):
+                    _check_range(row, camera, dtype)
+                yield as_tensor(row.astype(dtype if camera or dtype != np.float64 else np.float32))[None]
+
+        self.checks.append(check(AS_IN_PLAY, "holds" if wanted.dtype else "assumed", f"“{name}” is given as it is."))
+        return Source(column.read, convert, space)
+
+    def _fitted(self, name: str, read: Callable[[Sequence[int]], Stream]) -> Source:
+        with closing(read([0])) as frames:
+            first = next(frames)
+        wanted = self._wanted.get(name)
+        self._fitters[name] = fitter = Fitter(name, wanted, first, self._fit)
+        camera = fitter.camera
+        given = f"“{name}” goes {fitter.change} pixels, with values from {camera.low:g} to {camera.high:g}"
+        if wanted and wanted.dtype:
+            self.checks.append(check(AS_IN_PLAY, "repaired", f"{given}, as the policy takes it."))
+        else:
+            self.checks.append(check(AS_IN_PLAY, "assumed", f"{given}. No environment says what range it takes."))
+        if fitter.reshapes and self._fit:
+            self.checks.append(check(AS_IN_PLAY, "holds", f"Its frames are {RESHAPED[fitter.fit]}, as you said."))
+        elif fitter.reshapes:
+            self.note(
+                f"To go {fitter.change}, its frames are {RESHAPED[fitter.fit]}. If the policy's own were not, set "
+                "fit to stretch or pad."
+            )
+        stack = camera.channels // camera.depth
+        if camera.kind == "grey" and first.ndim == 3 and np.ptp(first, axis=2).any():  # so that colours can be changed
+            shape = (stack, *camera.size, 3)
+            in_colour = Input(shape, first.dtype, Camera(name, shape))
+            greying = Fitter(name, wanted, np.empty(camera.size), None)
+            return Source(read, Fitter(name, in_colour, first, self._fit).observations, fitter.space, stack, greying)
+        return Source(read, fitter.observations, fitter.space, stack)
+
+    def _labels(self) -> Source | None:
+        """The first camera's segmentation."""
+        column = self._store.columns.get(SEGMENTATION)
+        cameras = cameras_of(spaces.Dict([(name, source.space) for name, source in self.inputs.items()]))
+        if SEGMENTATION in self._store.uneven or (column and len(column.shape) != 2):
+            raise UserError(f"The segmentation in {self._store.path} has another shape. Give (frames, height, width).")
+        if column is None or not cameras:
+            return None
+        name, size = cameras[0].name, cameras[0].size
+        fitter = self._fitters.get(name) or Fitter(name, Input(size), np.empty(column.shape), "stretch")
+        return Source(column.read, partial(map, fitter.labels), box(size, np.dtype(np.uint8)))
+
+
+def matched_columns(store: Store, wanted: Mapping[str, Input], needed: Sequence[str]) -> Mapping[str, Column]:
+    """Finds the column of each `wanted` input, or of any if none is. Raises UserError if a `needed` one has none."""
+    if store.nesting and not wanted:
+        return {name: one for name, one in store.columns.items() if name in leaves_in(store.nesting)}
+    no_inputs = {store.action, SEGMENTATION, *store.extras} - wanted.keys()
+    columns = {name: one for name, one in store.columns.items() if name not in no_inputs}
+    if uneven := [name for name in store.uneven if name in needed]:
+        raise UserError(f"{uneven[0]} in {store.path} must have a row for every frame. Save it again.")
+    if "view" in columns and "view" not in wanted and ("grid" in columns or wanted):  # as `explain` writes them
+        columns = {name: one for name, one in columns.items() if name == "view" or name in wanted}
+    if not wanted:
+        return {BARE: next(iter(columns.values()))} if len(columns) == 1 else columns
+    shapes = {name: [side or 0 for side in one.shape] for name, one in wanted.items()}
+    stored = lerobot_features({name: one.shape for name, one in columns.items()})
+    names = {
+        parts[0]: stored[feature][0]
+        for feature, parts in lerobot_features(shapes).items()
+        if len(parts) == len(stored.get(feature, ())) == 1
+    }
+    names.update({name: name for name in wanted if name in columns})
+    pictures = [name for name, one in columns.items() if is_picture(one.shape)]
+    cameras = [name for name in needed if len(wanted[name].shape) > 1 or len(needed) == 1]
+    if len(cameras) == len(pictures) == 1:  # whatever they are called
+        names = {**{name: one for name, one in names.items() if one != pictures[0]}, cameras[0]: pictures[0]}
+    free = [name for name in columns if name not in names.values()]
+    fitting = {name: [one for one in free if _fits(wanted[name], columns[one])] for name in needed if name not in names}
+    for name, found in fitting.items():  # by a shape that only one column has, and that no other input takes
+        if len(found) == 1 and sum(found[0] in others for others in fitting.values()) == 1:
+            names[name] = found[0]
+    if set(needed) <= names.keys():
+        return {name: columns[names[name]] for name in wanted if name in names}
+    if list(columns) == [BARE] and store.is_footage:
+        raise UserError(f"The policy takes {needed}, and {store.path} is one camera. Give an .npz with each.")
+    raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {list(wanted)}. Name them alike.")
+
+
+def _fits(wanted: Input, column: Column) -> bool:
+    """Whether the column has that input's shape, perhaps flattened, or with its channels at the other end."""
+    if wanted.dtype and not is_picture(column.shape):  # an environment's names for its vectors mean something
+        return False
+    return collections.Counter(wanted.shape) == collections.Counter(column.shape) or _is_flattened(wanted, column)
+
+
+def _is_flattened(wanted: Input | None, column: Column) -> bool:
+    if wanted is None or wanted.camera or not is_picture(column.shape):
+        return False
+    return tuple(wanted.shape) == (math.prod(column.shape),)
+
+
+def box(shape: Sequence[int], dtype: np.dtype) -> spaces.Box:
+    if dtype.kind == "u":
+        return spaces.Box(0, np.iinfo(dtype).max, tuple(shape), dtype.type)
+    return spaces.Box(-np.inf, np.inf, tuple(shape), np.float32)
+
+
+def _newest_frames(column: Column, indices: Sequence[int]) -> Stream:
+    """(H, W, 3) uint8."""
+    camera = Camera(BARE, column.shape)
+    with closing(column.read(indices)) as rows:
+        for row in rows:
+            newest = camera.read(as_tensor(row)[None])[0, -camera.depth :]
+            yield newest.expand(3, -1, -1).permute(1, 2, 0).numpy()
+
+
+def _check_range(row: np.ndarray, camera: Camera, dtype: np.dtype) -> None:
+    light = camera.floats({camera.name: as_tensor(row)[None]})[0, -camera.depth :][:3]
+    low, high = float(light.min()), float(light.max())
+    are_fractions = bool((light != light.round()).any())
+    if (
+        low < camera.low
+        or high > camera.high
+        or (are_fractions and (dtype.kind != "f" or high <= 1 < camera.high < np.inf))
+    ):
+        raise UserError(
+            f"The recording's “{camera.name}” goes from {low:g} to {high:g}, and the policy takes {dtype} from "
+            f"{camera.low:g} to {camera.high:g}. Save it so, or as uint8 pictures."
+        )

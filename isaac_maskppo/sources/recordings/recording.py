@@ -20,8 +20,7 @@ from isaac_maskppo.contracts.recording import ACTION, INSTRUCTION, Store, as_tex
 from isaac_maskppo.contracts.setup_options import Fit
 from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Intervention
 from isaac_maskppo.sources.environments.wrappers import Layer
-from isaac_maskppo.sources.recordings.columns import Source, Sources, box
-from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
+from isaac_maskppo.sources.recordings.fitting import Input, Source, Sources, box, inputs_in
 from isaac_maskppo.sources.recordings.wrapping import wrappers_for
 from isaac_maskppo.utils.arrays import as_tensor
 from isaac_maskppo.utils.nesting import space_like

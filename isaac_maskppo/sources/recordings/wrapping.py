@@ -15,10 +15,9 @@ from gymnasium import spaces
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Observation, cameras_of, each, named, observation_rows, spaces_by_name
 from isaac_maskppo.contracts.recording import Column, Store, is_picture
-from isaac_maskppo.sources.environments.vector import Sb3VecEnv
+from isaac_maskppo.sources.environments.task import Sb3VecEnv
 from isaac_maskppo.sources.environments.wrappers import Layer, are_alike, held, is_sb3_vector, is_vector
-from isaac_maskppo.sources.recordings.columns import matched_columns
-from isaac_maskppo.sources.recordings.fitting import inputs_in
+from isaac_maskppo.sources.recordings.fitting import inputs_in, matched_columns
 from isaac_maskppo.utils.arrays import as_observation, stacked
 from isaac_maskppo.utils.nesting import WHOLE, nested
 
