@@ -20,7 +20,7 @@ from isaac_maskppo.explain.forecast.procedure import ForecastOptions, forecast
 from isaac_maskppo.explain.forecast.result import ForecastResult
 from isaac_maskppo.explain.frames import Intent
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.maps.methods import Named, choose_methods, pixel_maps_by
+from isaac_maskppo.explain.maps.methods import EMPTY, Named, choose_methods, pixel_maps_by
 from isaac_maskppo.explain.options import PartOptions, PlayOptions
 from isaac_maskppo.explain.setup import SetupRecord, setup_as_text
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
@@ -129,6 +129,8 @@ class Inspector:
             maps = {probe.camera.name: getattr(pixel_maps_by(method, probe), branch) for probe in probes}
             if all(one is not None for one in maps.values()):
                 found[method.name] = {camera: one.numpy() for camera, one in maps.items()}
+                if not any(one.any() for one in maps.values()):
+                    warn(f"The {method.label} map shows nothing: {EMPTY}.")
             elif methods:
                 raise UserError(f"{method.name} has no {branch} map of this policy. Leave it out of methods.")
         return found

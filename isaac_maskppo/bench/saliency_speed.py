@@ -6,7 +6,7 @@ from functools import partial
 
 from isaac_maskppo.bench.subjects import network_policy
 from isaac_maskppo.contracts.method import Probe
-from isaac_maskppo.explain.audit.timing import median_seconds, time_per_map
+from isaac_maskppo.explain.audit.survey import median_seconds, time_per_map
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.explain.maps.saliency import SPOTS, greydanus

@@ -11,7 +11,7 @@ from isaac_maskppo.cli.common import policy_on
 from isaac_maskppo.contracts.agent import Gridded, Masked
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
-from isaac_maskppo.explain.audit.mask_check import MaskCheck, check_mask
+from isaac_maskppo.explain.audit.deletion import MaskCheck, check_mask
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection

@@ -26,9 +26,7 @@ def audit_figures(inspection: Inspection, episodes: int, checks: Collection[str]
     method = METHODS["mask" if has_policy_mask(inspection.agent) else "gradcam"]
     seen = survey(Trials(inspection, episodes), [method], episodes, 0, "localisation" in checks)
     found = seen.methods[method.name]
-    figures: Figures = {
-        key: {"mean": found[key], "ci95": found["ci95"][key]} for key in SURVEYED if found.get(key) is not None
-    }
+    figures: Figures = {key: found[key] for key in SURVEYED if key in found and found[key]["count"]}
     for key, ranking in (("drop_top20", method), ("drop_random20", METHODS["random"])) if "deletion" in checks else ():
         scores = inspection.scores(episodes, Occluded(inspection, ranking, TOP_FIFTH, fill))
         figures[key] = score_estimate(scores, are_successes(seen.records))

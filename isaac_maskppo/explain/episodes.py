@@ -10,14 +10,14 @@ from pydantic import Field, NonNegativeInt, field_validator
 
 from isaac_maskppo.contracts.agent import Chunked, is_sealed
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
-from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.errors import UserError, suggestion, warn
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Result, step_seconds_of
 from isaac_maskppo.explain.camera import requested_edit
 from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
+from isaac_maskppo.explain.maps.methods import EMPTY, METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions
 from isaac_maskppo.explain.setup import SetupRecord
 from isaac_maskppo.explain.subject import Provenance, Subject
@@ -154,9 +154,15 @@ def explain_episodes(
     episodes = record_episodes(inspection, plan, scratch)
     played = [PolicyEpisodes(inspection.subject.name, episodes)]
     provenance = inspection.provenance
-    result = ExplainResult(methods=names, skipped=dict(plan.skipped), episodes=_listed(episodes))
+    lit = {method for episode in episodes for method, _ in episode.lit}
+    empty = [method for method in plan.methods if method.name not in lit]
+    skipped = {**plan.skipped, **{method.name: EMPTY for method in empty}}
+    result = ExplainResult(methods=[name for name in names if name in lit], skipped=skipped, episodes=_listed(episodes))
     result["setup"], result["checked"] = inspection.setup.as_record(), inspection.checked(plan.methods, plan.skipped)
-    notes = list(plan.notes)
+    of_empty = [f"There is no {method.label} map: {EMPTY}." for method in empty]
+    for note in of_empty:
+        warn(note)
+    notes = [*plan.notes, *of_empty]
     if against:
         other = inspection.beside(against)
         allowed = choose_methods(None, other.agent, baselines=False).methods

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import zlib
 from pathlib import Path
-from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -58,6 +58,8 @@ class Episode:
         self.record: Result = {}
         self.ending: np.ndarray | None = None  # the outside view after the last step, where the task shows one
         self.complete_maps: list[MapKey] = []  # those that every frame has
+        self.lit: set[tuple[str, str]] = set()  # the method and branch of each map that is above zero somewhere
+        self._shown: Collection[tuple[str, str]] | None = None
 
     def append(self, frame: Frame) -> None:
         try:
@@ -66,11 +68,19 @@ class Episode:
         except OSError as error:
             raise unwritable(self._path, error) from None
         self.length, self.complete_maps = self.length + 1, list(frame.maps)
+        self.lit.update((key.method, key.branch) for key, values in frame.maps.items() if values.any())
+
+    def keep_only(self, shown: Collection[tuple[str, str]]) -> None:
+        """Leaves out all maps but those of these methods and branches."""
+        self._shown = shown
+        self.complete_maps = [key for key in self.complete_maps if key[:2] in shown]
 
     def __iter__(self) -> Iterator[Frame]:
         with self._path.open("rb") as file:
             for _ in range(self.length):
-                yield pickle.loads(zlib.decompress(pickle.load(file)))
+                frame: Frame = pickle.loads(zlib.decompress(pickle.load(file)))
+                maps = {key: one for key, one in frame.maps.items() if self._shown is None or key[:2] in self._shown}
+                yield frame._replace(maps=maps)
 
 
 class EpisodePlan(NamedTuple):
@@ -124,6 +134,9 @@ def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) ->
     finally:
         if isinstance(task, Watchable):
             task.on_ending = None
+    lit = {one for episode in episodes.values() for one in episode.lit}
+    for episode in episodes.values():
+        episode.keep_only(lit)  # a map that is zero throughout would pass for one that finds nothing important
     return list(episodes.values())
 
 

@@ -22,8 +22,7 @@ from isaac_maskppo.contracts.observation import Camera, Conversion, Memory, Obse
 from isaac_maskppo.contracts.task import Intervention, Numbered, Result, Task, instruction_of
 from isaac_maskppo.explain.doubts import Recorded, takes_bytes, without_idle_doubts
 from isaac_maskppo.explain.evaluation import Moment, Watcher, play, show
-from isaac_maskppo.explain.maps.cache import MapCache
-from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.maps.methods import METHODS, MapCache
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.setup import Outputs, Setup, Success, read_action
 from isaac_maskppo.explain.subject import Played, Provenance, Subject

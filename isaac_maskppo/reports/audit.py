@@ -1,18 +1,21 @@
-"""An audit as tables, for the terminal and for `audit.html`."""
+"""An audit as tables and figures, for the terminal and for `audit.html`."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
-from typing import Mapping, cast
+from typing import Mapping, Sequence
 
-from isaac_maskppo.explain.audit.deletion import PERCENTS, WORTHWHILE_LEAD, Cut, point_at
-from isaac_maskppo.explain.audit.result import AuditResult
-from isaac_maskppo.reports.audit_curves import CURVES
-from isaac_maskppo.reports.pages import figure_files, save_figure, write_page
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from isaac_maskppo.explain.audit.deletion import MODES, PERCENTS, WORTHWHILE_LEAD, Cut, Mode, point_at
+from isaac_maskppo.explain.audit.result import AuditResult, figure_of
+from isaac_maskppo.reports.pages import figure_files, literal, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 from isaac_maskppo.utils.files import write_json
-from isaac_maskppo.utils.intervals import Estimate
-from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.intervals import Estimate, interval_of, mean_of
 
 POINTING = {
     "pointing": "pointing",
@@ -25,8 +28,12 @@ TERMS = (
     "Pointing is the share of frames in which the map's peak is on the target or one cell from it; strict allows no "
     "such slack. Mass is the share of the map that lies on the target."
 )
+FIGURES = ("deletion", "randomisation", "counterfactual")
 TABLES = ("ranking", "pointing", "maps", "removed", "kept", "seal", "edits")
-FILES = ("audit.html", "audit.json", *figure_files(*CURVES), *table_files(*(f"audit_{stem}" for stem in TABLES)))
+FILES = ("audit.html", "audit.json", *figure_files(*FIGURES), *table_files(*(f"audit_{stem}" for stem in TABLES)))
+# Okabe and Ito's colours, and more markers than those.
+COLOURS = ("#d55e00", "#cc79a7", "#56b4e9", "#0072b2", "#000000", "#009e73", "#888888", "#e69f00")
+MARKERS = "ov<sD^x+P*h"
 
 
 def tables(result: AuditResult) -> list[Table]:
@@ -62,7 +69,8 @@ def write_audit(out: Path, name: str, result: AuditResult, has_shortcuts: bool) 
     With `has_shortcuts`, the page links to `shortcuts.html` beside it.
     """
     write_json(out / "audit.json", result)
-    figures = {key: save_figure(out / key, draw(result)) for key, draw in CURVES.items() if result.get(key)}
+    drawn = zip(FIGURES, (_deletion, _randomisation, _counterfactual))
+    figures = {key: save_figure(out / key, draw(result)) for key, draw in drawn if result.get(key)}
     write_tables(out, tables(result))
     shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
     others = {"described": result["setup"], "checked": result["checked"], "has_shortcuts": has_shortcuts}
@@ -73,12 +81,8 @@ def _skipped(result: AuditResult) -> list[str]:
     return [f"Skipped {result['titles'].get(name, name)}: {reason}." for name, reason in result["skipped"].items()]
 
 
-def _cell(figure: Mapping[str, object] | None, signed: bool = False) -> str:
-    return with_interval(cast(Estimate, figure), signed) if figure else "-"
-
-
-def _figure(method: Tree, key: str) -> str:
-    return _cell({"mean": method.get(key), "ci95": method["ci95"].get(key)})
+def _cell(figure: Estimate | None, signed: bool = False) -> str:
+    return with_interval(figure, signed) if figure else "-"
 
 
 def _ranking(result: AuditResult) -> Table:
@@ -103,19 +107,20 @@ def _ranking(result: AuditResult) -> Table:
 
 
 def _pointing(result: AuditResult) -> Table:
-    methods = result["methods"]
-    columns = {
-        key: title for key, title in POINTING.items() if any(one.get(key) is not None for one in methods.values())
-    }
+    def of_any(key: str) -> float | None:
+        means = (figure_of(result, name, key)["mean"] for name in result["methods"])
+        return next((mean for mean in means if mean is not None), None)
+
+    columns = {key: title for key, title in POINTING.items() if of_any(key) is not None}
     rows = [
-        {"method": result["titles"][name], **{title: _figure(one, key) for key, title in columns.items()}}
-        for name, one in methods.items()
+        {
+            "method": result["titles"][name],
+            **{title: _cell(figure_of(result, name, key)) for key, title in columns.items()},
+        }
+        for name in result["methods"]
     ]
-    first = next(iter(methods.values()))
-    chance = {
-        key: first.get(key.replace("pointing", "pointing_chance").replace("mass", "mass_chance")) for key in columns
-    }
-    rows.append({"method": "chance", **{columns[key]: number(value) for key, value in chance.items()}})
+    by_chance = {title: of_any(re.sub("pointing|mass", r"\g<0>_chance", key)) for key, title in columns.items()}
+    rows.append({"method": "chance", **{title: number(value) for title, value in by_chance.items()}})
     note = f"{TERMS} The first frame is before the agent has centred anything."
     return Table("audit_pointing", "Where the maps point", rows if columns else [], note)
 
@@ -123,17 +128,16 @@ def _pointing(result: AuditResult) -> Table:
 def _maps(result: AuditResult) -> Table:
     rows = []
     for name, one in result["methods"].items():
-        shares = {
-            f"share on {key[len('share_on_') :]}": _figure(one, key) for key in one if key.startswith("share_on_")
-        }
+        keys = ["sparseness", *(key for key in one["ci95"] if key.startswith("share_on_"))]
+        figures = {key.replace("share_on_", "share on "): _cell(figure_of(result, name, key)) for key in keys}
         cost = {"frames": one["frames"].get("sparseness", "-"), "ms per map": f"{1000 * one['seconds_per_map']:.3g}"}
-        rows.append({"method": result["titles"][name], "sparseness": _figure(one, "sparseness"), **shares, **cost})
+        rows.append({"method": result["titles"][name], **figures, **cost})
     note = "Sparseness is Gini's index: 0 for a flat map, near 1 for a single cell. "
     note += f"A pass without any map takes {1000 * result['seconds_per_plain_forward']:.3g} ms."
     return Table("audit_maps", "Their shape and cost", rows, note)
 
 
-def _cuts(result: AuditResult, mode: str) -> Table:
+def _cuts(result: AuditResult, mode: Mode) -> Table:
     what = "removed" if mode == "drop" else "kept"
     tested = {"pixels": result["open_loop"]} if "open_loop" in result else result.get("deletion", {})
     rows = [
@@ -179,7 +183,7 @@ def _edits(result: AuditResult) -> Table:
                 number(edit["policy_mask_on_change"][key]["mean"]) for key in ("without", "with")
             ),
             "action": _cell(edit["after"][0]["action"]),
-            "value": _cell(edit["after"][0].get("value", {})),
+            "value": _cell(edit["after"][0].get("value")),
             result["measure"]: f"{number(edit['score_without']['mean'])} to {number(edit['score_with']['mean'])}",
         }
         for edit in result.get("counterfactual", ())
@@ -189,3 +193,67 @@ def _edits(result: AuditResult) -> Table:
         "Each against the same episodes unedited. The action's column is how far it moves, and the value's by how much."
     )
     return Table("audit_edits", "Counterfactual edits: changes at the step of the edit", rows, note)
+
+
+def _deletion(result: AuditResult) -> Figure:
+    figure = Figure((9, 0.6 + 3 * len(result["deletion"])), layout="constrained")
+    axes = figure.subplots(len(result["deletion"]), 2, squeeze=False, sharey=True)
+    for row, (where, methods) in zip(axes, result["deletion"].items()):
+        for panel, mode, what in zip(row, MODES, ("removed", "kept")):
+            for method, curves in methods.items():
+                _curve(panel, [point["percent"] for point in curves[mode]], curves[mode], _look(result, method))
+            panel.axhline(mean_of(result["undisturbed"]), color="black", linestyle=":", label="undisturbed")
+            better = "lower" if mode == "drop" else "higher"
+            title = f"{'Mask cells' if where == 'cells' else 'Input pixels'} {what} ({better} is better)"
+            panel.set(title=title, xlabel=f"top regions {what} (%)")
+        row[0].set_ylabel(result["measure"])
+    low, high = axes[0, 0].get_ylim()
+    axes[0, 0].set_ylim((-0.02, 1.02) if result["measure"] == "success" else (min(0, low), max(0, high)))
+    figure.legend(*axes[-1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5, fontsize=8)
+    return figure
+
+
+def _randomisation(result: AuditResult) -> Figure:
+    figure = Figure((9, 3.8), layout="constrained")
+    panel = figure.subplots()
+    for method, layers in result["randomisation"].items():
+        _curve(panel, [literal(layer["layer"]) for layer in layers], layers, _look(result, method))
+    panel.set(
+        title="Weights made random, from the output down to this layer", ylabel="rank correlation", ylim=(-1.05, 1.05)
+    )
+    panel.tick_params("x", labelrotation=20, labelsize=8)
+    panel.legend(fontsize=8, ncols=3, loc="lower left")
+    return figure
+
+
+def _counterfactual(result: AuditResult) -> Figure:
+    figure = Figure((9, 2.9), layout="constrained")
+    axes = figure.subplots(1, 4)
+    for panel, name in zip(axes, ("policy_mask", "value_mask", "action", "value")):
+        panel.set_title(f"Change in {name.replace('_', ' ')}", fontsize=10)
+        panel.set_xlabel("steps since the edit")
+        panel.axhline(0, color="black", linewidth=0.5)
+        for edit in result["counterfactual"]:
+            points = [changes[name] for changes in edit["after"] if name in changes]
+            _curve(panel, range(len(points)), points, {"label": literal(edit["edit"]), "marker": "."})
+    figure.legend(*axes[2].get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=8)
+    return figure
+
+
+def _curve(panel: Axes, places: Sequence[int | str], points: Sequence[Estimate], look: Mapping[str, str]) -> None:
+    positions = np.array(places)
+    (line,) = panel.plot(positions, [mean_of(point) for point in points])
+    line.update(dict(look))
+    if points and all(point["ci95"] for point in points):
+        low, high = zip(*map(interval_of, points))
+        if len(points) == 1:
+            panel.vlines(positions, low, high, line.get_color(), alpha=0.4)
+        else:
+            panel.fill_between(positions, low, high, color=line.get_color(), alpha=0.12)
+    panel.grid(alpha=0.3)
+
+
+def _look(result: AuditResult, method: str) -> dict[str, str]:
+    place = list(result["titles"]).index(method)
+    colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
+    return {"label": literal(result["titles"][method]), "color": colour, "marker": marker}

@@ -87,6 +87,13 @@ def test_an_honest_mask_is_supported():
     assert result["randomisation"]["mask"][0]["mean"] == pytest.approx(1)  # the output layer comes after the mask
 
 
+def test_an_environment_that_may_be_a_robot_is_never_played_with_an_altered_mask(monkeypatch):
+    monkeypatch.setattr(NetworkPolicy, "with_policy_mask", lambda *_: pytest.fail("the policy was altered"))
+    task, options = Cues(), AuditOptions(methods=["mask"], checks=["deletion", "inversion"])
+    result = run_checks(Inspection(Subject(NetworkPolicy(Wired([1, 1, 0])), task), task), 100, options, say=str)
+    assert list(result["deletion"]) == ["pixels"] and len(result["skipped"]) == 2 and result["verdict"]["supported"]
+
+
 def test_a_misleading_mask_is_caught_while_other_methods_find_the_cue():
     result = audited([0, 0, 1], ("mask", "greydanus", "integrated_gradients"))
     assert result["undisturbed"]["mean"] == 1 and result["verdict"]["supported"] is False

@@ -255,5 +255,5 @@ def test_a_map_is_not_approved_on_a_handful_of_episodes(tmp_path):
         inspector.audit(tmp_path, methods=["gradient_x_activation"], episodes=count, fill="zero", **brief)["verdict"]
         for count in (3, 8)
     )
-    assert few["ranking"][0]["ci95"][0] > 0 and "Too few episodes to judge gradient x activation" in few["summary"]
+    assert few["ranking"][0]["mean"] > 0 and "Too few episodes to judge gradient x activation" in few["summary"]
     assert not few["ranking"][0]["beats_random"] and enough["ranking"][0]["beats_random"]

@@ -11,7 +11,7 @@ from toy import toy_agent
 
 import isaac_maskppo
 from isaac_maskppo.cli.main import main
-from isaac_maskppo.explain.audit.mask_check import check_mask, judge_mask
+from isaac_maskppo.explain.audit.deletion import check_mask, judge_mask
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.mask_score import ContrastScore

@@ -90,6 +90,20 @@ def test_the_verdict_says_when_keeping_the_top_regions_is_worse_than_keeping_ran
     assert result["verdict"]["outcome"] == "holds" and "worse than keeping random ones" in result["verdict"]["summary"]
 
 
+def test_a_map_that_is_zero_everywhere_is_neither_shown_nor_judged(tmp_path, capsys):
+    """The policy returns only its choice, and goes by a picture's whole brightness, which no small region turns."""
+    env = Signal(lambda on: np.full((40, 40, 3), 200 if on else 30, np.uint8))
+    inspector = Inspector(lambda obs: (obs.mean((1, 2, 3)) > 100).astype(int), env)
+    explained = inspector.explain(tmp_path, methods=["occlusion"], episodes=2)
+    assert explained["methods"] == [] and "policy_occlusion" not in np.load(tmp_path / "episode_0.npz")
+    assert "There is no occlusion map: it is zero everywhere" in (tmp_path / "index.html").read_text()
+    audited = inspector.audit(tmp_path, methods=["occlusion"], episodes=2)
+    assert not audited["verdict"]["ranking"] and "zero everywhere: occlusion" in audited["verdict"]["summary"]
+    capsys.readouterr()
+    inspector.maps(env.observation_space.high[None], "occlusion")
+    assert "zero everywhere" in capsys.readouterr().err
+
+
 SLIPS = 0.1  # the share of wrong answers, by a sampling policy's own noise
 
 

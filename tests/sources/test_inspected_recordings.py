@@ -20,7 +20,7 @@ from isaac_maskppo.sources.recordings.stores import open_store
 @pytest.mark.parametrize("kind", ["video", "folder", "arrays"])
 def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open_page):
     env = Patch()
-    frames, infos = zip(*(env.reset(seed=seed) for seed in range(12)))
+    frames, infos = zip(*(env.reset(seed=seed) for seed in range(30)))  # six stretches, the fewest for a verdict
     large = np.array(frames).repeat(2, 1).repeat(2, 2)
     path = tmp_path / {"video": "my robot.MP4", "folder": "frames", "arrays": "run.npz"}[kind]
     if kind == "video":
@@ -32,12 +32,12 @@ def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open
             Image.fromarray(frame).save(path / f"frame_{number}.PNG")
     else:
         np.savez(path, pictures=large, segmentation=[info["patch"] for info in infos])
-    agent = f"policy={as_onnx(env, tmp_path, batch=8)}", f"recording={path}", "methods=occlusion", "frames=12"
-    maskppo("explain", *agent, f"out={tmp_path}")
+    agent = f"policy={as_onnx(env, tmp_path, batch=8)}", f"recording={path}", "methods=occlusion"
+    maskppo("explain", *agent, "frames=3", f"out={tmp_path}")
     arrays = np.load(tmp_path / "episode_0.npz")
     assert np.abs(arrays["view"].astype(int) - frames).mean() < (8 if kind == "video" else 1e-9)
     assert "its actions change nothing" in open_page(tmp_path / "index.html").inner_text("body")
-    maskppo("audit", *agent, f"out={tmp_path}")
+    maskppo("audit", *agent, "frames=27", f"out={tmp_path}")
     result = read_json(tmp_path / "audit.json")
     assert result["verdict"]["ranking"][0]["beats_random"] and result["undisturbed"] is None
     assert result["methods"]["occlusion"]["pointing"] == (1 if kind == "arrays" else None)

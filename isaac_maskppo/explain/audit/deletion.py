@@ -1,44 +1,50 @@
-"""Deletion and insertion: the agent plays on with part of what it looks at taken away."""
+"""Deletion and insertion: how the agent does with part of what it looks at taken away.
+
+The audit tests each map in play, or on a recording. A short form of the test ends every training run with a mask.
+"""
 
 from __future__ import annotations
 
-import itertools
-from typing import Callable, Iterable, Literal, Mapping, NamedTuple, Sequence
+from typing import Callable, Iterable, Literal, Mapping, NamedTuple, Optional, Sequence, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Chunked, Masked, Response
+from isaac_maskppo.contracts.agent import Agent, Chunked, Masked, Response, has_policy_mask, mean_colour
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of
-from isaac_maskppo.explain.evidence import PairedTest, Scale, play_until_decided, real_drops
+from isaac_maskppo.explain.audit.result import Curves, Point
+from isaac_maskppo.explain.audit.survey import Sample
+from isaac_maskppo.explain.evaluation import is_scored_by_success
+from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE, PairedTest, Scale, play_until_decided, real_drops
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.maps.cache import MapCache
-from isaac_maskppo.explain.maps.methods import METHODS, maps_by
+from isaac_maskppo.explain.maps.methods import METHODS, MapCache, maps_by
 from isaac_maskppo.explain.trials import Condition, Trials
-from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.sources.environments.task import EnvironmentTask
+from isaac_maskppo.utils.intervals import Estimate, score_estimate
 from isaac_maskppo.utils.wording import counted
 from isaac_maskppo.vision.changes import blurred
 
 Fill = Literal["mean", "blur", "zero"]
 PERCENTS = (5, 10, 20, 50)
-MODES = ("drop", "keep")
+Mode = Literal["drop", "keep"]
+MODES: tuple[Mode, ...] = ("drop", "keep")
 WORTHWHILE_LEAD = 0.15  # over random regions, as a share of the undisturbed score
 FILLS: dict[Fill, Callable[[Tensor], Tensor]] = {
-    "mean": lambda images: images.mean((2, 3), keepdim=True),
+    "mean": mean_colour,
     "blur": lambda images: blurred(images, images.shape[2] / 8),
     "zero": torch.zeros_like,
 }
 
 
 class Cut(NamedTuple):
-    mode: str  # the top regions are dropped, or are all that is kept
+    mode: Mode  # the top regions are dropped, or are all that is kept
     percent: int
 
 
-CUTS = [Cut(*one) for one in itertools.product(MODES, PERCENTS)]
+CUTS = [Cut(mode, percent) for mode in MODES for percent in PERCENTS]
 TOP_FIFTH = Cut("drop", 20)  # the one that every method gets
 
 
@@ -48,6 +54,7 @@ class DeletionPlan(NamedTuple):
     fill: Fill
     binary: bool  # whether a score is a success
     undisturbed: np.ndarray  # some episodes' scores
+    shuts_cells: bool  # whether the policy mask itself may be altered, which makes the actions another policy's
 
 
 def surviving(maps: Tensor, mode: str, percent: int) -> Tensor:
@@ -109,8 +116,10 @@ class Occluded:
         return response._replace(state=(*(response.state or ()), *agent.remember(obs, twins)))
 
 
-def deletion(trials: Trials, methods: Sequence[Method], plan: DeletionPlan, say: Callable[[str], None]) -> Tree:
-    """Points as [where][method][mode]. `where` is `cells` of the policy mask, or `pixels` of the input."""
+def deletion(
+    trials: Trials, methods: Sequence[Method], plan: DeletionPlan, say: Callable[[str], None]
+) -> dict[str, dict[str, Curves]]:
+    """Tests each method in play. The results are by `cells` of the policy mask or `pixels` of the input, and method."""
     inspection = trials.inspection
 
     def hampered(where: str, method: Method, cut: Cut) -> Condition:
@@ -142,13 +151,14 @@ def deletion(trials: Trials, methods: Sequence[Method], plan: DeletionPlan, say:
         )
 
     scale = Scale(plan.binary).including(plan.undisturbed)
-    masks = [method for method in methods if method.name == "mask"]
-    result: Tree = {}
+    masks = [method for method in methods if method.name == "mask" and plan.shuts_cells]
+    result = {}
     for where, chosen in (("cells", masks), ("pixels", methods)):
         found = {method.name: tested(where, method) for method in chosen if method.name != "random"}
         if found:
-            curves = {name: {**_curves(one), "outcome": _outcome(one.lead, plan)} for name, one in found.items()}
-            result[where] = {"random": _curves(_random_regions(found.values())), **curves}
+            result[where] = {"random": _curves(_random_regions(found.values()))}
+            for name, one in found.items():
+                result[where][name] = {**_curves(one), "outcome": _outcome(one.lead, plan)}
     return result
 
 
@@ -179,21 +189,124 @@ def _random_regions(found: Iterable[Tested]) -> Tested:
     return Tested(_lead_test(by_cut), by_cut)
 
 
-def _curves(tested: Tested) -> Tree:
-    curves: Tree = {mode: [] for mode in MODES}
+def _curves(tested: Tested) -> Curves:
+    worse = real_drops({cut: test.p for cut, test in tested.by_cut.items() if cut.mode == "keep"})
+    curves: Curves = {
+        "drop": [],
+        "keep": [],
+        "lead_over_random": tested.lead.estimate(),
+        "lead_at_top_fifth": tested.by_cut[TOP_FIFTH].estimate(),
+        "worse_to_keep": sorted(cut.percent for cut in worse),
+    }
     for cut, test in tested.by_cut.items():
         gap = test.reversed().estimate()
         curves[cut.mode].append({"percent": cut.percent, **test.score(test.changed), "minus_random": gap})
-    top_fifth = tested.by_cut[TOP_FIFTH].estimate()
-    worse = real_drops({cut: test.p for cut, test in tested.by_cut.items() if cut.mode == "keep"})
+    return curves
+
+
+def point_at(curves: Curves, cut: Cut) -> Point:
+    """The point of that cut. Its mean is None where the cut was not tried."""
+    untried: Point = {"mean": None, "ci95": None, "count": 0}
+    return next((point for point in curves[cut.mode] if point["percent"] == cut.percent), untried)
+
+
+def open_loop_deletion(
+    samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int
+) -> dict[str, Curves]:
+    """Tests each method on a recording, which has no score, by how far the outputs move without its top regions."""
+    torch.manual_seed(seed)
+    _, groups = np.unique([sample.group for sample in samples], return_inverse=True)
+    moves = {}
+    for method in dict.fromkeys([METHODS["random"], *methods]):
+        by_frame = _moves(samples, method, fill)
+        moves[method.name] = np.array([by_frame[groups == group].mean(0) for group in range(groups.max() + 1)])
+    by_chance = moves["random"]
+    fifth = PERCENTS.index(TOP_FIFTH.percent)
+    result: dict[str, Curves] = {}
+    for name, own in moves.items():
+        lead = PairedTest(own.mean(1), by_chance.mean(1), Scale(binary=False))
+        result[name] = {
+            "drop": [{"percent": percent, **lead.score(column)} for percent, column in zip(PERCENTS, own.T)],
+            "lead_over_random": lead.estimate(),
+            "outcome": lead.outcome(WORTHWHILE_LEAD * by_chance.mean()),
+            "lead_at_top_fifth": PairedTest(own[:, fifth], by_chance[:, fifth], lead.scale).estimate(),
+        }
+    return result
+
+
+def _moves(samples: Sequence[Sample], method: Method, fill: Fill) -> np.ndarray:
+    """(frames, sizes): the length of the change in the outputs."""
+    rows = []
+    for sample in samples:
+        first, maps = sample.probes[0], policy_maps(method, sample.probes)
+        plain = first.respond().scores
+        painted = (painted_over(sample.probes, maps, Cut("drop", percent), fill) for percent in PERCENTS)
+        rows.append([float((first._replace(obs=obs).respond().scores - plain).norm()) for obs in painted])
+    return np.array(rows)
+
+
+EVERYTHING = Cut("drop", 100)
+WORTHWHILE = 1 / 3  # of what the picture is worth to the agent. A mask whose lead is shown to be less is rejected
+
+
+class MaskCheck(TypedDict, total=False):
+    supported: Optional[bool]  # None: undecided
+    text: str
+    episodes: int
+    without_top_fifth: Estimate
+    without_random_fifth: Estimate
+    without_picture: Estimate
+    lead_over_random: Estimate
+
+
+def check_mask(inspection: Inspection, episodes: int) -> MaskCheck:
+    """Plays the same episodes without the policy mask's top fifth of the picture, a random fifth, and all of it."""
+    if not has_policy_mask(inspection.agent):
+        return {"supported": None, "text": "The mask is not tested: only the policy's can change how the agent plays."}
+    if episodes < LEAST_TO_JUDGE:
+        text = f"The policy mask is not tested: that needs {LEAST_TO_JUDGE} episodes or more. Run maskppo audit."
+        return {"supported": None, "text": text}
+    if isinstance(inspection.task, EnvironmentTask) and not Trials(inspection, episodes).are_paired:
+        text = "The policy mask is not tested: a seed does not repeat its episode here. Run maskppo audit."
+        return {"supported": None, "text": text}
+
+    def scores(method: str, cut: Cut) -> np.ndarray:
+        return inspection.scores(episodes, Occluded(inspection, METHODS[method], cut, "mean"))
+
+    top = scores("mask", TOP_FIFTH)
+    chance = scores("random", TOP_FIFTH)
+    blind = scores("random", EVERYTHING)
+    return judge_mask(top, chance, blind, is_scored_by_success(inspection.task))
+
+
+def judge_mask(top: np.ndarray, chance: np.ndarray, blind: np.ndarray, binary: bool) -> MaskCheck:
+    """From each episode's score without the mask's top fifth, without a random fifth, and without the picture."""
+    scale = Scale(binary).including(top, chance, blind)
+    lead = PairedTest(chance, top, scale)
+    sees = PairedTest(chance, blind, scale).shows_drop()
+    worthwhile = chance - WORTHWHILE * (chance - blind)  # the score that a worthwhile mask would leave at most
+    supported: bool | None = None
+    if lead.shows_drop():
+        supported = True
+        verdict = "A short deletion test supports the policy mask"
+    elif sees and PairedTest(worthwhile, top, scale).rules_out(0.0):
+        supported = False
+        verdict = "A short deletion test rejects the policy mask, so do not read it as an explanation"
+    elif sees:
+        verdict = "A short deletion test cannot judge the policy mask, so run maskppo audit"
+    else:
+        verdict = "A short deletion test cannot judge the policy mask, since the picture is not shown to help the agent"
+    measure, form = ("success", ".0%") if binary else ("the score", ".3g")
+    figures = (
+        f"{measure} is {top.mean():{form}} without the mask's top fifth of the picture, {chance.mean():{form}} "
+        f"without a random fifth, and {blind.mean():{form}} without any of it"
+    )
     return {
-        **curves,
-        "lead_over_random": tested.lead.estimate(),
-        "lead_at_top_fifth": top_fifth,
-        "worse_to_keep": sorted(cut.percent for cut in worse),
+        "supported": supported,
+        "text": f"{verdict}. Over {len(top)} episodes, {figures}.",
+        "episodes": len(top),
+        "without_top_fifth": score_estimate(top, binary),
+        "without_random_fifth": score_estimate(chance, binary),
+        "without_picture": score_estimate(blind, binary),
+        "lead_over_random": lead.estimate(),
     }
-
-
-def point_at(curves: Tree, cut: Cut) -> Tree:
-    """Empty where that cut was not tried."""
-    return next((point for point in curves[cut.mode] if point["percent"] == cut.percent), {})

@@ -12,20 +12,16 @@ from isaac_maskppo.contracts.agent import Masked, Weighted, has_ability, has_pol
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Editable, Segmented
-from isaac_maskppo.explain.audit.counterfactual import counterfactual
-from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, DeletionPlan, Fill, deletion, point_at
-from isaac_maskppo.explain.audit.open_loop import open_loop_deletion
-from isaac_maskppo.explain.audit.randomisation import randomisation
-from isaac_maskppo.explain.audit.result import AuditResult
-from isaac_maskppo.explain.audit.seal import blanked_play, changes_outside
-from isaac_maskppo.explain.audit.survey import Survey, survey
-from isaac_maskppo.explain.audit.timing import time_per_map
+from isaac_maskppo.explain.audit.checks import blanked_play, changes_outside, counterfactual, randomisation
+from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, DeletionPlan, Fill, deletion, open_loop_deletion, point_at
+from isaac_maskppo.explain.audit.result import AuditResult, method_figures
+from isaac_maskppo.explain.audit.survey import Survey, survey, time_per_map
 from isaac_maskppo.explain.audit.verdict import judge
 from isaac_maskppo.explain.camera import requested_edit
 from isaac_maskppo.explain.evaluation import are_successes
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
-from isaac_maskppo.explain.maps.methods import METHODS, choose_methods, method_titles
+from isaac_maskppo.explain.maps.methods import EMPTY, METHODS, choose_methods, method_titles
 from isaac_maskppo.explain.options import MapOptions, PlayOptions
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.trials import BLOCK, Trials
@@ -47,6 +43,7 @@ WATCHED_EPISODES = 32  # for the checks that measure, and decide nothing
 WATCHED_FRAMES = 36  # that the slow methods get for those, unless `episodes` or `frames` is given
 EDITED_EPISODES = 16
 SLOW_DELETION_FRAMES = 3  # for each of `frames`
+NOT_ALTERED = "an altered policy is never played on your own environment: give an id or a function"
 
 
 class CheckOptions(PlayOptions):
@@ -83,9 +80,8 @@ def run_checks(
 
     Each condition has exactly `episodes`. With None, each test plays until it is decided.
     """
-    trials = Trials(
-        inspection, episodes or (inspection.subject.budget.audited if inspection.subject.budget.is_recorded else None)
-    )
+    budget = inspection.subject.budget
+    trials = Trials(inspection, episodes or (budget.audited if budget.is_recorded else None))
     return trials.run(partial(_checks, trials, options, say))
 
 
@@ -109,15 +105,15 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     elif "counterfactual" in checks and isinstance(task, Editable):
         edits = [task.edit(one) for one in task.default_edits()]
 
-    usual = (
-        trials.exactly or inspection.subject.budget.audited or inspection.episodes_within(STEPS, BLOCK, MOST_EPISODES)
-    )
+    affordable = trials.exactly or inspection.subject.budget.audited
+    usual = affordable or inspection.episodes_within(STEPS, BLOCK, MOST_EPISODES)
     episodes = trials.exactly or min(usual, WATCHED_EPISODES)
-    say(
-        "maps in the recording" if recorded else f"maps in {counted(episodes, 'undisturbed episode')} on {task.backend}"
-    )
+    played = f"{counted(episodes, 'undisturbed episode')} on {task.backend}"
+    say(f"maps in {'the recording' if recorded else played}")
     sampled = options.slow_frames if options.frames or trials.exactly else WATCHED_FRAMES
     seen = survey(trials, methods, episodes, sampled, "localisation" in checks)
+    of_policy = [method for method in of_policy if method.name not in seen.empty]
+    skipped_methods.update(dict.fromkeys(seen.empty, EMPTY))
     binary = are_successes(seen.records)
     times = time_per_map(methods, seen.samples[0].probes)
     measure = "success" if binary else "score"
@@ -135,7 +131,6 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
         "seconds_per_plain_forward": times["plain"],
         "titles": method_titles(methods),
         "baselines": [method.name for method in (METHODS["random"], *methods) if method.baseline],
-        "methods": {name: {**figures, "seconds_per_map": times[name]} for name, figures in seen.methods.items()},
     }
     if "deletion" in checks:
         result["fill"] = options.fill
@@ -151,8 +146,11 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
             result["skipped"][f"deletion for {labels}"] = "episodes this long need more frames, or slow_deletion=true"
         result["deletion"] = deletion(trials, [one for one in of_policy if one not in too_slow], plan, say)
         for name, curves in result["deletion"].get("cells", {}).items():
-            key, fifth = f"{measure}_drop_{'top' if name == 'mask' else name}20", point_at(curves, TOP_FIFTH)
-            result["methods"]["mask"][key], result["methods"]["mask"]["ci95"][key] = fifth["mean"], fifth["ci95"]
+            seen.methods["mask"][f"{measure}_drop_{'top' if name == 'mask' else name}20"] = point_at(curves, TOP_FIFTH)
+        if not plan.shuts_cells and any(method.name == "mask" for method in of_policy):
+            result["skipped"]["deletion of the mask's cells"] = NOT_ALTERED
+    shown = [name for name in seen.methods if name not in seen.empty]
+    result["methods"] = {name: method_figures(seen.methods[name], times[name]) for name in shown}
     if "inversion" in checks and isinstance(agent, Masked):
         say("inversion")
         result["inversion"] = score_estimate(inspection.scores(episodes, agent.with_policy_mask(invert)), binary)
@@ -162,7 +160,7 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     if "seal" in checks:
         say("the seal")
         blank: Fill = "mean" if options.fill == "blur" else options.fill  # a blurred picture still shows the rest
-        result["seal"] = {"fill": blank, **changes_outside(seen.samples, blank)}
+        result["seal"] = changes_outside(seen.samples, blank)
         if not recorded:
             result["seal"].update(blanked_play(trials, episodes, blank, binary))
     if edits:
@@ -173,7 +171,7 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     inputs = (one.without_doubt("role").without_doubt("channels") for one in inspection.setup.inputs.values())
     result["verdict"] = judge(result, doubts_in_words(inputs))
     result["setup"] = inspection.setup.as_record()
-    result["checked"] = [*inspection.checked(methods, skipped_methods), *trials.checked()]
+    result["checked"] = [*inspection.checked(methods, skipped_methods.keys() - seen.empty), *trials.checked()]
     result["provenance"] = provenance
     return result
 
@@ -194,7 +192,8 @@ def _planned(
         is_enough = affordable >= min(most, LEAST_TO_JUDGE)
         slow_looks = trials.looks(LOOKS, min(most, affordable)) if is_enough else []
     scores = np.array([record["score"] for record in seen.records])
-    return DeletionPlan(looks, slow_looks, options.fill, are_successes(seen.records), scores)
+    shuts_cells = not may_be_hardware(inspection.subject.env, inspection.task)
+    return DeletionPlan(looks, slow_looks, options.fill, are_successes(seen.records), scores, shuts_cells)
 
 
 def _impossible(inspection: Inspection, methods: Sequence[Method], wanted: Sequence[Check]) -> dict[str, str]:
@@ -207,7 +206,7 @@ def _impossible(inspection: Inspection, methods: Sequence[Method], wanted: Seque
     elif isinstance(task, Recording):
         reasons["inversion"] = "a recording has no score"
     elif may_be_hardware(inspection.subject.env, inspection.task):
-        reasons["inversion"] = "an altered policy is never played on your own environment: give an id or a function"
+        reasons["inversion"] = NOT_ALTERED
     if "randomisation" in wanted and not has_ability(inspection.agent, Weighted):
         reasons["randomisation"] = "this policy's weights are out of reach"
     if not isinstance(task, Editable):

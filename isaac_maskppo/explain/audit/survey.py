@@ -1,25 +1,29 @@
-"""Watches undisturbed play: where each method's maps point, and how sparse they are."""
+"""Watches undisturbed play: where each method's maps point, how sparse they are, and what they cost."""
 
 from __future__ import annotations
 
+import statistics
+import time
 from collections import defaultdict
-from typing import Mapping, NamedTuple, Sequence
+from functools import partial
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.agent import Maps, steps_into_chunk
+from isaac_maskppo.contracts.agent import Maps, Masked, steps_into_chunk
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.task import Result, Segmented
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
+from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 from isaac_maskppo.sources.recordings.recording import Recording
-from isaac_maskppo.utils.intervals import SHARE, estimate
+from isaac_maskppo.utils.intervals import SHARE, Estimate, estimate
 from isaac_maskppo.utils.random_numbers import Reservoir
-from isaac_maskppo.utils.tree import Tree
 
 STRETCH = 5  # frames that count as one observation, where a recording has too few episodes to judge by
+SECONDS_TO_TIME, LEAST_ROUNDS, MOST_ROUNDS = 0.5, 3, 300
 
 
 class Sample(NamedTuple):
@@ -29,7 +33,8 @@ class Sample(NamedTuple):
 
 
 class Survey(NamedTuple):
-    methods: dict[str, Tree]
+    methods: dict[str, dict[str, Estimate]]  # the figures of each
+    empty: list[str]  # the methods whose policy map was zero everywhere, in every frame
     records: list[Result]
     samples: list[Sample]  # even over all frames
     frames: int
@@ -69,6 +74,7 @@ class Tally:
     def __init__(self) -> None:
         self._values: dict[str, list[float]] = defaultdict(list)
         self._groups: dict[str, list[int]] = defaultdict(list)
+        self.is_empty = True
 
     def add(
         self, maps: Mapping[str, Maps], covers: Mapping[str, Tensor], groups: Tensor, rows: Tensor, suffix: str
@@ -78,6 +84,7 @@ class Tally:
             found = {camera: one.float().cpu() for camera, both in maps.items() if (one := both[branch]) is not None}
             if found and not suffix:
                 together = torch.cat([one.flatten(1) for one in found.values()], 1)
+                self.is_empty &= bool(prefix) or not together[rows].any()
                 self._note(prefix, shape_of(together), "", groups, rows)
                 if len(found) > 1 and not prefix:
                     shares = {f"share_on_{camera}": one.sum((1, 2)) / together.sum(1) for camera, one in found.items()}
@@ -86,14 +93,11 @@ class Tally:
                 visible = covers[camera].amax((1, 2)) > 0
                 self._note(prefix, localisation(found[camera], covers[camera]), suffix, groups, rows & visible)
 
-    def figures(self) -> Tree:
-        absent = (f"{strict}pointing{when}" for strict in ("", "strict_") for when in ("", "_first_frame"))
-        result: Tree = {**dict.fromkeys(absent), "ci95": {}, "frames": {}}
-        for name, values in self._values.items():
-            is_rate = "pointing" in name and "chance" not in name
-            found = estimate(values, self._groups[name], binary=is_rate, within=SHARE)
-            result[name], result["ci95"][name], result["frames"][name] = found["mean"], found["ci95"], found["count"]
-        return result
+    def figures(self) -> dict[str, Estimate]:
+        return {
+            name: estimate(values, self._groups[name], "pointing" in name and "chance" not in name, SHARE)
+            for name, values in self._values.items()
+        }
 
     def _note(self, prefix: str, figures: Mapping[str, Tensor], suffix: str, groups: Tensor, rows: Tensor) -> None:
         for name, values in figures.items():
@@ -148,4 +152,38 @@ def survey(trials: Trials, methods: Sequence[Method], episodes: int, slow_frames
                 maps, group = by_camera(method, sample.probes), torch.tensor([sample.group])
                 tallies[method].add(maps, sample.covers, group, torch.tensor([True]), suffix)
     figures = {method.name: tally.figures() for method, tally in tallies.items()}
-    return Survey(figures, records, samples[""].items, sum(counts))
+    empty = [one.name for one, tally in tallies.items() if tally.is_empty and figures[one.name] and one.name != "mask"]
+    return Survey(figures, empty, records, samples[""].items, sum(counts))
+
+
+def time_per_map(methods: Sequence[Method], probes: Sequence[Probe]) -> dict[str, float]:
+    """Seconds for all the maps of one frame; and under `plain`, for a pass of the same agent without masks."""
+    first = probes[0]
+    plain = first._replace(agent=first.agent.without_masks()) if isinstance(first.agent, Masked) else first
+
+    def one_pass(probe: Probe) -> object:
+        return probe.respond().scores.cpu()  # which waits for a GPU
+
+    def all_maps(method: Method) -> object:
+        return [maps_by(method, probe) for probe in probes]
+
+    masked = {"mask": partial(one_pass, first)} if any(method.name == "mask" for method in methods) else {}
+    times = median_seconds({"plain": partial(one_pass, plain), **masked})  # in turns, to meet the same noise
+    for method in methods:
+        if method.name not in times:
+            times.update(median_seconds({method.name: partial(all_maps, method)}))
+    return times
+
+
+def median_seconds(jobs: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Takes the jobs in turn."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    deadline = time.perf_counter() + SECONDS_TO_TIME
+    for rounds in range(MOST_ROUNDS):
+        if rounds >= LEAST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for name, job in jobs.items():
+            start = time.perf_counter()
+            job()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(values) for name, values in times.items()}

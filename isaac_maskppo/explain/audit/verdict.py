@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Iterator, List, NamedTuple, cast
+from typing import Iterator, NamedTuple
 
 from isaac_maskppo.contracts.checks import Outcome
-from isaac_maskppo.explain.audit.deletion import PERCENTS, TOP_FIFTH, Cut, point_at
-from isaac_maskppo.explain.audit.result import AuditResult, RankedMethod, Verdict
+from isaac_maskppo.explain.audit.deletion import MODES, PERCENTS, TOP_FIFTH, Cut, point_at
+from isaac_maskppo.explain.audit.result import AuditResult, Point, RankedMethod, Verdict, figure_of
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
+from isaac_maskppo.explain.maps.methods import EMPTY
 from isaac_maskppo.utils.intervals import mean_of
 from isaac_maskppo.utils.wording import counted
 
@@ -68,7 +69,7 @@ def _mask_finding(about: str, check: str, outcome: Outcome, text: str) -> Findin
 def _ranking(result: AuditResult) -> list[RankedMethod]:
     """By the one test that every method gets."""
     tested = result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
-    rows = [
+    rows: list[RankedMethod] = [
         {
             "method": name,
             **one["lead_at_top_fifth"],
@@ -78,7 +79,7 @@ def _ranking(result: AuditResult) -> list[RankedMethod]:
         for name, one in tested.items()
         if name != "random"
     ]
-    return sorted(cast(List[RankedMethod], rows), key=lambda row: -(row["mean"] or 0))
+    return sorted(rows, key=lambda row: -(row["mean"] or 0))
 
 
 def _mask_summary(result: AuditResult, outcome: Outcome) -> str:
@@ -93,6 +94,9 @@ def _mask_summary(result: AuditResult, outcome: Outcome) -> str:
 
 
 def _summary(result: AuditResult, rivals: list[RankedMethod]) -> str:
+    empty = [result["titles"][name] for name, reason in result["skipped"].items() if reason == EMPTY]
+    if not rivals and empty:
+        return f"No verdict, since these maps are zero everywhere: {', '.join(empty)}."
     if not rivals:
         return "No verdict: that needs the deletion check, and a method that is not a baseline."
 
@@ -117,27 +121,30 @@ def _has_a_score(result: AuditResult) -> bool:
 
 
 def _caveat(result: AuditResult) -> str:
-    centre = result["methods"].get("centre", {})
+    usually, at_first = (
+        figure_of(result, "centre", name)["mean"] or 0 for name in ("pointing", "pointing_first_frame")
+    )
     if "open_loop" in result:
         return "A recording cannot show whether a change in the outputs would have mattered to the task."
-    if (centre.get("pointing") or 0) > 0.5:
+    if usually > 0.5:
         return (
-            f"A fixed blob in the centre also points at the target in {centre['pointing']:.0%} of frames, so the first "
-            f"frame is the fair test of pointing. There the blob has {centre['pointing_first_frame'] or 0:.0%}."
+            f"A fixed blob in the centre also points at the target in {usually:.0%} of frames, so the first "
+            f"frame is the fair test of pointing. There the blob has {at_first:.0%}."
         )
     return "Painted-over pictures are new to the agent, which is why every map is set against random regions."
 
 
 def _of_masks(result: AuditResult) -> Iterator[Finding]:
-    mask = result["methods"].get("mask", {})
     for prefix, branch in (("", "policy"), ("value_", "value")):
         about, name = f"{branch}_mask", f"The {branch} mask"
-        if mask.get(f"{prefix}contrast", 1) < FLAT_CONTRAST:
-            dimmest = 1 - mask[f"{prefix}contrast"]
+        contrast = figure_of(result, "mask", f"{prefix}contrast")["mean"]
+        pointing = figure_of(result, "mask", f"{prefix}pointing")
+        if contrast is not None and contrast < FLAT_CONTRAST:
+            dimmest = 1 - contrast
             yield Finding(about, "contrast", False, f"{name} is flat: its dimmest cell is {dimmest:.0%} of its peak.")
-        if (rate := mask.get(f"{prefix}pointing")) is not None:
-            chance = mask[f"{prefix}pointing_chance"]
-            low, high = mask["ci95"][f"{prefix}pointing"] or (0.0, 1.0)
+        if (rate := pointing["mean"]) is not None:
+            chance = mean_of(figure_of(result, "mask", f"{prefix}pointing_chance"))
+            low, high = pointing["ci95"] or (0.0, 1.0)
             outcome: Outcome = (
                 "holds" if low > chance else "fails" if high < chance + WORTHWHILE_POINTING else "undecided"
             )
@@ -156,7 +163,7 @@ def _of_deletion(result: AuditResult) -> Iterator[Finding]:
             continue
         outcome = methods["mask"]["outcome"]
         point = point_at(methods["mask"], TOP_FIFTH)
-        chance = point["mean"] - point["minus_random"]["mean"]  # in the same episodes
+        chance = _by_chance(point)
         fifth = (
             f"without the top fifth, {result['measure']} is {point['mean']:.2f}; without a random fifth, {chance:.2f}"
         )
@@ -176,13 +183,17 @@ def _of_keeping(result: AuditResult) -> Iterator[Finding]:
             if curves.get("outcome") != "holds" or not curves["worse_to_keep"]:
                 continue
             point = point_at(curves, Cut("keep", curves["worse_to_keep"][-1]))
-            by_chance = point["mean"] - point["minus_random"]["mean"]
             about, name = _named(result, method)
             text = (
                 f"But the {name} leaves out something that play needs: keeping only its top {point['percent']}% of "
-                f"{where} is worse than keeping random ones ({point['mean']:.2f} against {by_chance:.2f})."
+                f"{where} is worse than keeping random ones ({point['mean']:.2f} against {_by_chance(point):.2f})."
             )
             yield Finding(about, "deletion", None, text)
+
+
+def _by_chance(point: Point) -> float:
+    """The score with random regions in place of the map's, on the same episodes."""
+    return mean_of(point) - mean_of(point["minus_random"])
 
 
 def _named(result: AuditResult, method: str) -> tuple[str, str]:
@@ -192,7 +203,7 @@ def _named(result: AuditResult, method: str) -> tuple[str, str]:
 
 def _of_randomisation(result: AuditResult) -> Iterator[Finding]:
     for method, layers in result.get("randomisation", {}).items():
-        if layers and layers[-1]["mean"] > STILL_ALIKE:
+        if layers and mean_of(layers[-1]) > STILL_ALIKE:
             about, name = _named(result, method)
             yield Finding(about, "randomisation", False, f"The {name} hardly changes when every weight is random.")
 
@@ -230,8 +241,8 @@ def _of_seal(result: AuditResult) -> Iterator[Finding]:
 
 def _remarks(result: AuditResult) -> Iterator[Finding]:
     """Where the mask loses, or a check says less than it seems to."""
-    methods, titles, mask = result["methods"], result["titles"], result["methods"].get("mask")
-    if not mask:
+    titles = result["titles"]
+    if "mask" not in result["methods"]:
         return
 
     def remark(check: str, text: str) -> Finding:
@@ -244,18 +255,20 @@ def _remarks(result: AuditResult) -> Iterator[Finding]:
         "sparseness": "sparseness",
     }
     for key, label in measures.items():
-        if ahead := [titles[name] for name, other in methods.items() if (other.get(key) or 0) > (mask.get(key) or 1)]:
+        means = {name: figure_of(result, name, key)["mean"] for name in result["methods"]}
+        if ahead := [titles[name] for name, mean in means.items() if (mean or 0) > (means["mask"] or 1)]:
             yield remark("localisation", f"Ahead of the mask in {label}: {', '.join(ahead)}.")
     pixels = result.get("deletion", {}).get("pixels", {})
     whole = {name: curves for name, curves in pixels.items() if len(curves["drop"]) == len(PERCENTS)}
-    for mode, sign, label in (("drop", -1, "deletion"), ("keep", 1, "insertion")) if "mask" in whole else ():
-        merit = {name: sign * sum(point["mean"] for point in curves[mode]) for name, curves in whole.items()}
+    for mode in MODES if "mask" in whole else ():
+        sign, label = (-1, "deletion") if mode == "drop" else (1, "insertion")
+        merit = {name: sign * sum(map(mean_of, curves[mode])) for name, curves in whole.items()}
         better = [name for name in merit if merit[name] > merit["mask"]]
         if ahead := [
             f"{titles[name]} (a baseline)" if name in result["baselines"] else titles[name] for name in better
         ]:
             yield remark("deletion", f"Ahead of the mask in pixel {label}, averaged over sizes: {', '.join(ahead)}.")
-    if blind := [layer["layer"] for layer in result.get("randomisation", {}).get("mask", ()) if layer["mean"] > 0.999]:
+    if blind := [layer["layer"] for layer in result.get("randomisation", {}).get("mask", ()) if mean_of(layer) > 0.999]:
         yield remark(
             "randomisation", f"The mask is computed before {', '.join(blind)}, so it cannot reflect what they do."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from typing import Callable, NamedTuple, Sequence, Union
 
@@ -22,19 +23,24 @@ from isaac_maskppo.contracts.agent import (
 )
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.method import Method, Probe
-from isaac_maskppo.contracts.observation import count_of
+from isaac_maskppo.contracts.observation import count_of, named
 from isaac_maskppo.explain.maps import saliency
 from isaac_maskppo.utils.importing import import_name
 
 Named = Union[str, Method, Callable[[Probe], Union[Maps, Tensor]]]
 METHODS: dict[str, Method] = {}
 OTHER_SPELLINGS = {"center": "centre", "grad_cam": "gradcam", "gradient_activation": "gradient_x_activation"}
+EMPTY = (  # why a map is not shown
+    "it is zero everywhere, in every frame that was tried. A policy that returns only its choice seldom changes that "
+    "for one small region, so return its logits if you can"
+)
 LACKING: dict[type, str] = {
     Masked: "this agent has no masks",
     Attending: "only LeRobot's ACT has attention that can be read",
     Differentiable: "this policy gives no gradients",
     Layered: "this policy has no feature map that gradients reach",
 }
+MOST_MAPS = 20_000  # of 2 kB each
 
 
 def register_method(method: Method) -> None:
@@ -147,3 +153,31 @@ def _checked(method: Method, probe: Probe) -> list[Tensor | None]:
                 )
         maps.append(found)
     return maps
+
+
+class MapCache:
+    """For one agent. With a memory, a frame seldom comes again in the same state, so those maps are not kept."""
+
+    def __init__(self) -> None:
+        self._maps: dict[tuple[object, ...], Maps] = {}
+
+    def maps_by(self, method: Method, probe: Probe) -> Maps:
+        if probe.state is not None or method.baseline:
+            return maps_by(method, probe)
+        if len(self._maps) > MOST_MAPS:
+            self._maps.clear()
+        parts = [part.cpu().numpy() for part in named(probe.obs).values()]
+        digests = [
+            hashlib.sha256(b"".join(part[row].tobytes() for part in parts)) for row in range(count_of(probe.obs))
+        ]
+        keys = [(method, probe.camera.name, probe.policy_only, digest.digest()) for digest in digests]
+        if new := {key: row for row, key in enumerate(keys) if key not in self._maps}:
+            found = maps_by(method, probe.rows(list(new.values())))
+            for row, key in enumerate(new):
+                self._maps[key] = Maps(*(None if maps is None else maps[row] for maps in found))
+        return Maps(*map(_stacked, zip(*(self._maps[key] for key in keys))))
+
+
+def _stacked(rows: tuple[Tensor | None, ...]) -> Tensor | None:
+    maps = [row for row in rows if row is not None]
+    return torch.stack(maps) if maps else None
