@@ -247,6 +247,15 @@ def test_where_episodes_do_not_repeat_a_colour_shortcut_behind_a_grey_wrapper_is
     assert {name: one["score"] for name, one in result["factors"].items()} == {"channel_order": 0, "blur": 1}
 
 
+def test_a_forecast_sees_a_colour_shortcut_behind_a_grey_wrapper(tmp_path):
+    lit = np.random.default_rng(0).random(192) < 0.5
+    frames = np.where(lit[:, None, None, None], (250, 0, 0), (0, 0, 250)) + np.zeros(PICTURE.shape)
+    np.savez(tmp_path / "raw.npz", image=frames.astype(np.uint8), action=lit.astype(int), episode=np.arange(192) // 12)
+    inspector = Inspector(lambda obs: (obs[:, 8, 8] > 35).astype(int), wrappers.GrayscaleObservation(Scene()))
+    factors = inspector.forecast(recording=tmp_path / "raw.npz", factors=["channel_order", "blur"])["factors"]
+    assert {name: one["call"] for name, one in factors.items()} == {"channel_order": "breaks", "blur": "safe"}
+
+
 def test_colour_footage_is_changed_before_it_is_made_grey_for_the_policy(tmp_path):
     for step in range(3):
         Image.new("RGB", (24, 24), (200, 0, 10 * step)).save(tmp_path / f"{step}.png")
