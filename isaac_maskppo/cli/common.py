@@ -18,7 +18,6 @@ from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.policies.formats import stored_policy
-from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sources.environments.isaac_lab_runs import task_of_run, trained_settings
 from isaac_maskppo.sources.environments.opening import TaskFactory
 from isaac_maskppo.training.config.building import build_task, task_class
@@ -35,6 +34,7 @@ from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.unpacking import check_unpacked
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import prepare_torch, resolve_device
+from isaac_maskppo.utils.pictures import read_photograph
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.privacy import public_value
 from isaac_maskppo.utils.validation import SettingsT

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import math
 import warnings
 from pathlib import Path
 from typing import IO, Sequence
 
+import numpy as np
+import torch
 from PIL import Image, ImageOps
+from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.utils.files import user_path
 
 MOST_PIXELS = 80_000_000  # 8K video has 33 million, and a phone's photograph up to 64 million
 
@@ -42,3 +47,20 @@ def read_picture(file: Path | IO[bytes], what: str) -> Image.Image:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read {what}: {reason}. Give a whole JPEG or PNG picture.") from None
+
+
+def read_photograph(name: str, size: int) -> Tensor:
+    """Reads a photograph's middle square as (size, size, 3), upright, and on white where it is transparent."""
+    square = ImageOps.fit(read_upright(name), (size, size), Image.Resampling.LANCZOS)
+    return torch.tensor(np.array(Image.alpha_composite(Image.new("RGBA", square.size, "white"), square))[..., :3])
+
+
+def read_upright(name: str) -> Image.Image:
+    return read_picture(user_path(name), f"task.target_picture={name}").convert("RGBA")
+
+
+def pixels_as_png(image: Image.Image) -> bytes:
+    """Encodes only a picture's pixels, which leaves behind its EXIF data, colour profile and comments."""
+    file = io.BytesIO()
+    Image.fromarray(np.array(image.convert("RGBA"))).save(file, "png")
+    return file.getvalue()

@@ -14,12 +14,12 @@ from torch import Tensor
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.importer.objects import import_object
-from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sim.props import read_prop
 from isaac_maskppo.tasks.grasp import scene
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, ObjectSettings
 from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
+from isaac_maskppo.utils.pictures import read_photograph
 from isaac_maskppo.utils.tree import Tree
 
 

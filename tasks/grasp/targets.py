@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.sim.host import HostCopy, send
-from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sim.scene import Lens
 from isaac_maskppo.tasks.grasp.layouts import TARGET_PICTURE_STREAM, LayoutIds, draw_targets
 from isaac_maskppo.tasks.grasp.objects import SceneObjects
 from isaac_maskppo.tasks.grasp.randomisation import same_colours
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, RandomizeSettings
 from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
+from isaac_maskppo.utils.pictures import read_photograph
 
 
 class Targets:

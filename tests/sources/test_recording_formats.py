@@ -15,10 +15,9 @@ from helpers import maskppo
 from PIL import Image
 
 from isaac_maskppo import Inspector, UserError
-from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.sources.recordings.stores import open_store
-from isaac_maskppo.utils.pictures import check_picture_size
+from isaac_maskppo.utils.pictures import check_picture_size, read_photograph
 
 NEW_YEAR = [datetime.datetime(2026, 12, 31, 23, 59, 58) + datetime.timedelta(seconds=step) for step in range(4)]
 PAST_NOON = [datetime.datetime(2026, 1, 2, hour, 30, 5) for hour in (0, 9, 11, 12, 13)]

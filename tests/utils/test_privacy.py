@@ -26,8 +26,8 @@ from isaac_maskppo.sim.importer.baking import colours_at
 from isaac_maskppo.sim.importer.cache import Conversion
 from isaac_maskppo.sim.importer.meshes import read_pieces
 from isaac_maskppo.sim.importer.stripping import stripped_mesh
-from isaac_maskppo.sim.photographs import read_photograph
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
+from isaac_maskppo.utils.pictures import read_photograph
 from isaac_maskppo.utils.privacy import WITHHELD, public_argument, public_names, public_settings, without_private_paths
 
 USER, HOST, PLACE = "planted_user", "planted_host", "planted_place"

@@ -19,7 +19,7 @@ from PIL import Image
 
 from isaac_maskppo.sim.importer.cache import Conversion
 from isaac_maskppo.sim.importer.meshes import MaterialResolver
-from isaac_maskppo.sim.photographs import pixels_as_png
+from isaac_maskppo.utils.pictures import pixels_as_png
 
 OBJ_KEYWORDS = ("v", "vt", "vn", "f", "usemtl")
 MTL_KEYWORDS = ("newmtl", "kd", "ka", "ks", "ns")

@@ -15,9 +15,9 @@ import yaml
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, DESCRIPTIONS, pool_objects
 from isaac_maskppo.sim.importer.stripping import stripped_mesh
-from isaac_maskppo.sim.photographs import pixels_as_png, read_upright
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.unpacking import MOST_BYTES
+from isaac_maskppo.utils.pictures import pixels_as_png, read_upright
 from isaac_maskppo.utils.tree import Tree
 
 SourcesOf = Callable[[str, Tree], Sequence[Path]]  # an object's name and fields: its mesh, materials and textures
