@@ -19,7 +19,7 @@ from isaac_maskppo.sources.environments.wrappers import unstacked_cameras
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space
 from isaac_maskppo.utils.importing import check_version
-from isaac_maskppo.utils.nesting import WHOLE, with_parts
+from isaac_maskppo.utils.tree import WHOLE, with_parts
 from isaac_maskppo.vision.augmentation import Augmentation, known_factors
 
 if TYPE_CHECKING:

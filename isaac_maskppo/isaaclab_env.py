@@ -19,7 +19,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.isaaclab.scene import empty_scene_cfg, furnish, simulation_cfg
 from isaac_maskppo.sim.isaaclab.simulator import IsaacLabSimulator
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.settings import Placement, SimSettings
+from isaac_maskppo.sim.simulator import Placement, SimSettings
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, STEP_SECONDS
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.config.building import task_section

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.assets.builder import objects, panda
-from isaac_maskppo.sim.urdf_writer import write_urdf
+from isaac_maskppo.sim.urdf import write_urdf
 
 
 def build(folder: Path) -> None:

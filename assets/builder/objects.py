@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from isaac_maskppo.sim.shapes import Solid, ball, box, cylinder, decal, hull, joined
-from isaac_maskppo.sim.urdf_writer import Link
+from isaac_maskppo.sim.urdf import Link, Solid, ball, box, cylinder, decal, hull, joined
 
 # Pen paths on a 2 x 2 grid.
 LETTERS: dict[str, list[list[tuple[float, float]]]] = {

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from isaac_maskppo.sim.shapes import Solid, Vector, ball, box, cylinder, hull
-from isaac_maskppo.sim.urdf import Joint, transform
-from isaac_maskppo.sim.urdf_writer import Link
+from isaac_maskppo.sim.urdf import Joint, Link, Solid, Vector, ball, box, cylinder, hull, transform
 
 RIGHT_ANGLE = math.pi / 2
 

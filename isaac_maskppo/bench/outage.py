@@ -18,7 +18,7 @@ from isaac_maskppo.contracts.task import Planning
 from isaac_maskppo.explain.statewise import StateWiseCritics
 from isaac_maskppo.explain.statewise.alongside import explain_choice
 from isaac_maskppo.reports.tables import text_table
-from isaac_maskppo.tasks.outage.rules import ALLOCATIONS
+from isaac_maskppo.tasks.outage.task import ALLOCATIONS
 from isaac_maskppo.training.config.building import make
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.loading import load_policy

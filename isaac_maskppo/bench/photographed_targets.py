@@ -17,7 +17,7 @@ from PIL import Image
 from isaac_maskppo.bench.subjects import grasping, network_policy
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.reports.tables import with_interval
-from isaac_maskppo.sim.props import Prop
+from isaac_maskppo.sim.scene import Prop
 from isaac_maskppo.utils.intervals import estimate
 
 ENVS, ROUNDS, SEED = 50, 20, 42

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.sim.mujoco.arrays import MujocoArrays
 from isaac_maskppo.sim.mujoco.model import HAND_CAMERA, build_model, geom_labels
+from isaac_maskppo.sim.mujoco.simulator import MujocoArrays
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.settings import Placement, SimSettings
-from isaac_maskppo.sim.simulator import Frame, SimState
+from isaac_maskppo.sim.simulator import Frame, Placement, SimSettings, SimState
 
 
 class PlainSimulator(MujocoArrays):

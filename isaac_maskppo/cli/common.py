@@ -21,17 +21,16 @@ from isaac_maskppo.policies.formats import stored_policy
 from isaac_maskppo.sources.environments.isaac_lab_runs import task_of_run, trained_settings
 from isaac_maskppo.sources.environments.opening import TaskFactory
 from isaac_maskppo.training.config.building import build_task, task_class
-from isaac_maskppo.training.config.compose import Config, compose
+from isaac_maskppo.training.config.compose import Config, compose, warn_of_unused
 from isaac_maskppo.training.config.inheritance import TO_PLAY
 from isaac_maskppo.training.config.overrides import read_overrides
 from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
-from isaac_maskppo.training.config.unused import warn_of_unused
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.inspecting import checkpoint_subject, departures_of
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
-from isaac_maskppo.training.runs.unpacking import check_unpacked
+from isaac_maskppo.training.runs.packing import check_unpacked
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import prepare_torch, resolve_device
 from isaac_maskppo.utils.pictures import read_photograph

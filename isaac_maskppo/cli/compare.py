@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Sequence
 
 from isaac_maskppo.cli.common import PlaySettings, policy_on, read_command, with_task
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.explain.audit.procedure import CheckOptions
 from isaac_maskppo.explain.comparison import audit_figures, summarise_variants
@@ -31,7 +31,6 @@ from isaac_maskppo.utils.files import user_path, write_json
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.privacy import public_names
 from isaac_maskppo.utils.tree import Tree
-from isaac_maskppo.utils.wording import counted
 
 MOST_RUNS, AUDITED_EPISODES = 200, 16  # the second where the task names no number
 

@@ -15,7 +15,7 @@ from isaac_maskppo.cli.common import (
     read_command,
 )
 from isaac_maskppo.contracts.agent import Gridded
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Watchable
 from isaac_maskppo.explain.evaluation import Moment, play, summarise
@@ -27,7 +27,6 @@ from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.utils.files import user_path, write_json
 from isaac_maskppo.utils.privacy import public_value
 from isaac_maskppo.utils.random_numbers import seeded
-from isaac_maskppo.utils.wording import counted
 
 MOST_FAILURES_NAMED = 12
 

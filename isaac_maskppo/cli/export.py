@@ -19,8 +19,7 @@ from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.loading import build_policy, open_checkpoint
 from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
-from isaac_maskppo.training.runs.packing import packed
-from isaac_maskppo.training.runs.unpacking import check_unpacked
+from isaac_maskppo.training.runs.packing import check_unpacked, packed
 from isaac_maskppo.utils.files import digest_of
 from isaac_maskppo.utils.tree import Tree, is_under
 from isaac_maskppo.utils.validation import Settings

@@ -15,7 +15,7 @@ from pydantic import Field, field_validator
 from isaac_maskppo.cli.common import PlaySettings, read_command, subject_of
 from isaac_maskppo.cli.explain import CriticOptions
 from isaac_maskppo.contracts.agent import has_policy_mask
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.task import Branchable, Planning, Teachable
 from isaac_maskppo.explain.episodes import explain_episodes, plan_episodes
 from isaac_maskppo.explain.evaluation import Moment
@@ -44,7 +44,6 @@ from isaac_maskppo.utils.files import user_path, write_json
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.tree import Tree
 from isaac_maskppo.utils.validation import Settings, any_case
-from isaac_maskppo.utils.wording import counted
 
 OWN_GROUPS = "your groups"
 FIGURES = figure_files("intent", "intent_*")

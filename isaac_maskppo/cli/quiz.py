@@ -8,7 +8,7 @@ from typing import Optional, Sequence
 
 from isaac_maskppo.cli.common import PlaySettings, read_command, settings_for, subject_of
 from isaac_maskppo.contracts.agent import has_policy_mask
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.reports.outputs import Writer, output_folder
@@ -18,7 +18,6 @@ from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.overrides import read_overrides
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.validation import Settings
-from isaac_maskppo.utils.wording import counted
 
 GAME_STEPS, EPISODES_FOR_EACH_EXPLAINED = 600, 3
 TITLE = "What will the agent do?"  # a run's name would give its target away

@@ -9,13 +9,12 @@ from typing import Literal, Optional, Sequence
 from pydantic import field_validator
 
 from isaac_maskppo.cli.common import AnyPolicySettings, player_or_script, policy_on, read_command
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.explain.evaluation import collect, summarise
 from isaac_maskppo.reports.outputs import Writer, output_file, output_tree
 from isaac_maskppo.reports.recording_files import LEROBOT_FOLDERS, lerobot_layout, write_lerobot, write_npz
 from isaac_maskppo.utils.importing import require
 from isaac_maskppo.utils.validation import any_case
-from isaac_maskppo.utils.wording import counted
 
 USUAL_EPISODES = 16  # as many as a forecast uses
 

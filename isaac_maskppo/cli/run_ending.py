@@ -9,7 +9,7 @@ import torch
 
 from isaac_maskppo.cli.common import policy_on
 from isaac_maskppo.contracts.agent import Gridded, Masked
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
 from isaac_maskppo.explain.audit.deletion import MaskCheck, check_mask
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
@@ -32,7 +32,6 @@ from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.ledger import Ledger
 from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.validation import Settings
-from isaac_maskppo.utils.wording import counted
 
 EPISODES_SHOWN = 4
 CHECKED_EPISODES = 128  # of each condition of the mask's test

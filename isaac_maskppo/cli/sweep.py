@@ -17,7 +17,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from isaac_maskppo.cli.common import load_config
-from isaac_maskppo.cli.training_config import training_settings
+from isaac_maskppo.cli.train import training_settings
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.training.config.inheritance import TO_RESUME
 from isaac_maskppo.training.config.overrides import TEXT_KEYS, read_overrides

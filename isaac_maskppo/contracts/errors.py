@@ -1,4 +1,4 @@
-"""What the command line shows as a plain message, without a traceback."""
+"""What the command line shows as a plain message, without a traceback, and help with its wording."""
 
 from __future__ import annotations
 
@@ -35,3 +35,8 @@ class Stopped(BaseException):
     def __init__(self, signal_number: int, message: str) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+def counted(count: int, noun: str) -> str:
+    """Puts a count before a noun, as in "1 run" and "2,000 runs". The noun's plural must end in a plain s."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, field_validator
 
 from isaac_maskppo.contracts.agent import Chunked, is_sealed
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
-from isaac_maskppo.contracts.errors import UserError, suggestion, warn
+from isaac_maskppo.contracts.errors import UserError, counted, suggestion, warn
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Result, step_seconds_of
 from isaac_maskppo.explain.camera import requested_edit
@@ -27,7 +27,6 @@ from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.validation import MAX_EPISODES, one_or_many
-from isaac_maskppo.utils.wording import counted
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
 CUT_SHORT_NOTE = (

@@ -23,9 +23,9 @@ from isaac_maskppo.sources.environments.actions import as_played
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.files import unwritable
-from isaac_maskppo.utils.nesting import nested
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.random_numbers import seeded
+from isaac_maskppo.utils.tree import nested
 
 EVALUATION_SEED = 42  # at the end of training, whatever the run's own seed, so that runs can be compared
 RECORDING_STREAM = 1  # a policy may be trained on a recording, so it must not hold the episodes that evaluation plays

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from isaac_maskppo.contracts.agent import Chunked, Maps, steps_into_chunk
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Record
@@ -23,7 +24,6 @@ from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.files import unwritable
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.random_numbers import seeded
-from isaac_maskppo.utils.wording import counted
 
 BRANCHES = ("policy", "value")
 LEAST_SLOW_FRAMES = 12  # of an episode that gets any

@@ -10,7 +10,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Optional, Sequence, 
 
 from torch import Tensor
 
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.observation import BARE, Record, cameras_of
 from isaac_maskppo.contracts.recording import Store, is_picture
 from isaac_maskppo.contracts.setup_options import SetupOptions
@@ -28,7 +28,6 @@ from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecord
 from isaac_maskppo.sources.recordings.stores import open_store
 from isaac_maskppo.utils.files import digest_of
 from isaac_maskppo.utils.privacy import without_private_paths
-from isaac_maskppo.utils.wording import counted
 
 TARGET_SIDE = 128  # pixels, for an ONNX file that takes any size
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import BARE, Observation
-from isaac_maskppo.utils.nesting import part_at
+from isaac_maskppo.utils.tree import part_at
 
 
 class Interface(NamedTuple):

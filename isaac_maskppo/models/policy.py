@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.agent import Layer, Maps, MaskEdit, PolicyOutput, R
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Memory, Observation, named, replaced
 from isaac_maskppo.utils.player import Player
-from isaac_maskppo.utils.scrambling import scramble
+from isaac_maskppo.utils.random_numbers import scramble
 
 from .actor_critic import MaskedActorCritic, NetworkOutput
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 import torch
 from rl_games.algos_torch.models import ModelA2CContinuousLogStd
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.observation import Memory
+from isaac_maskppo.contracts.observation import Memory, observation_rows
 from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.heads import GaussianHead
 from isaac_maskppo.models.mask_loss import mask_attention_loss
@@ -18,7 +18,8 @@ from isaac_maskppo.models.network import NetworkSettings
 from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.sealed import build_network
 from isaac_maskppo.models.settings import MaskLossSettings, Precision
-from isaac_maskppo.plugins.microbatches import microbatches
+
+CPU_MICROBATCH, GPU_MICROBATCH = 96, 3072  # steps. Parts that stay in a CPU's cache keep time per step level
 
 
 class BuilderSettings(NetworkSettings):
@@ -189,3 +190,23 @@ class MaskModel(ModelA2CContinuousLogStd):
             actions = nn.functional.one_hot(chosen, logits.shape[1]).float()
             surprise = -(log_chances * actions).sum(1)
             return {**shared, "neglogpacs": surprise, "values": self.denorm_value(value), "actions": actions}
+
+
+def microbatch_size(device_type: str) -> int:
+    return CPU_MICROBATCH if device_type == "cpu" else GPU_MICROBATCH
+
+
+def microbatches(batch: Mapping[str, Any], sequence: int) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Splits one of rl-games' batches into whole sequences, and yields each part with its share of the whole."""
+    state = batch["rnn_states"][0]  # (1, sequences, features)
+    total = state.shape[1]
+    count = min(total, math.ceil(total * sequence / microbatch_size(state.device.type)))
+    for number in range(count):
+        first, end = total * number // count, total * (number + 1) // count
+        rows = slice(first * sequence, end * sequence)
+        microbatch = {
+            key: observation_rows(value, rows)
+            for key, value in batch.items()
+            if key != "rnn_states" and value is not None
+        }
+        yield (end - first) / total, {**microbatch, "rnn_states": [part[:, first:end] for part in batch["rnn_states"]]}

@@ -19,7 +19,7 @@ from isaac_maskppo.policies.outputs import OutputReader
 from isaac_maskppo.sources.environments.wrappers import Normaliser
 from isaac_maskppo.sources.recordings.fitting import Input
 from isaac_maskppo.sources.recordings.recording import Recording
-from isaac_maskppo.utils.nesting import nested
+from isaac_maskppo.utils.tree import nested
 
 STATE_NAMES = ("state", "states", "hidden", "hidden_state", "h", "hx", "memory", "carry", "rnn_state", "lstm_state")
 

@@ -14,7 +14,7 @@ from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.contracts.setup_options import Origin, Output, setting_line
 from isaac_maskppo.utils.arrays import as_tensor
-from isaac_maskppo.utils.nesting import WHOLE, leaves_of, part_at
+from isaac_maskppo.utils.tree import WHOLE, leaves_of, part_at
 
 MOST_CHOICES = 256  # where no action space says how many there are
 FORBIDDEN = -1e6  # a logit below this masks its action

@@ -28,7 +28,7 @@ from isaac_maskppo.policies.introspection.gradients import Pass, Route, adds_up,
 from isaac_maskppo.policies.introspection.layers import Site, find_site
 from isaac_maskppo.policies.introspection.tracing import Trace, slope
 from isaac_maskppo.policies.outputs import OutputReader
-from isaac_maskppo.utils.scrambling import scramble, weight_of
+from isaac_maskppo.utils.random_numbers import scramble, weight_of
 
 
 class Caller:

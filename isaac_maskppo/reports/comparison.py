@@ -7,13 +7,13 @@ from typing import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.task import Score
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.reports.audit import POINTING
 from isaac_maskppo.reports.pages import figure_files, literal, over_steps, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
 from isaac_maskppo.utils.tree import Tree
-from isaac_maskppo.utils.wording import counted
 
 TERMS = {
     "variant": "is a group of runs that differ only in their seed.",

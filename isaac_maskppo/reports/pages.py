@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from PIL import Image
 
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.utils.files import write_atomically, write_bytes
-from isaac_maskppo.utils.wording import counted
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),

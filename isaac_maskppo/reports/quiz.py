@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Narrated, Scripted, Sight, Watchable
@@ -23,7 +23,6 @@ from isaac_maskppo.reports.overlay import overlay
 from isaac_maskppo.reports.pages import data_uri, picture_uri, write_page
 from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.random_numbers import Reservoir
-from isaac_maskppo.utils.wording import counted
 
 CONDITIONS = {"none": "quiz_a.html", "greydanus": "quiz_b.html", "mask": "quiz_c.html"}  # names that give nothing away
 ACTION_QUESTIONS, TARGET_PICTURES = 10, 3

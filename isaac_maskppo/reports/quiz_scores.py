@@ -7,9 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Mapping, NamedTuple, Sequence, TypedDict, cast
 
-from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.errors import UserError, counted, warn
 from isaac_maskppo.reports.tables import text_table
-from isaac_maskppo.utils.wording import counted
 
 MOST_BYTES = 1_000_000
 MOST_NAMED = 5

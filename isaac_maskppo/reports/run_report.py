@@ -7,13 +7,13 @@ from typing import Mapping, NamedTuple, Sequence
 
 from matplotlib.figure import Figure
 
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.task import Result, Score
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future
 from isaac_maskppo.reports.pages import data_uri, figure_files, over_steps, save_figure, write_page
 from isaac_maskppo.reports.statewise import bar_charts
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
 from isaac_maskppo.utils.tree import Tree
-from isaac_maskppo.utils.wording import counted
 
 FILES = ("report.html", *table_files("report"), *figure_files("report.learning", "report.updates", "report.intent"))
 MASK_CURVES = {

@@ -13,8 +13,7 @@ from isaac_maskppo.utils.importing import how_to_install
 
 if TYPE_CHECKING:
     from isaac_maskppo.sim.scene import Scene
-    from isaac_maskppo.sim.settings import Placement, SimSettings
-    from isaac_maskppo.sim.simulator import Simulator
+    from isaac_maskppo.sim.simulator import Placement, SimSettings, Simulator
 
 
 class Backend(NamedTuple):

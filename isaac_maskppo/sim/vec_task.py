@@ -14,8 +14,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.backends import choose_backend, create_simulator
 from isaac_maskppo.sim.host import FaultFlags, HostCopy, send
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.settings import Placement, SimSettings
-from isaac_maskppo.sim.simulator import Simulator
+from isaac_maskppo.sim.simulator import Placement, SimSettings, Simulator
 from isaac_maskppo.utils.machine import resolve_device
 
 Observations = Dict[str, Dict[str, Tensor]]

@@ -20,7 +20,7 @@ from isaac_maskppo.training.ddpg import agent as ddpg
 from isaac_maskppo.training.ppo import policy as ppo
 from isaac_maskppo.training.ppo.rl_games_checkpoint import from_rl_games, is_from_rl_games
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
-from isaac_maskppo.training.runs.unpacking import unpacked
+from isaac_maskppo.training.runs.packing import unpacked
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.tree import Tree, is_under, leaves, put

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import BARE, Observation, spaces_by_name
-from isaac_maskppo.utils.nesting import WHOLE, leaves_of, part_at
 from isaac_maskppo.utils.pictures import check_picture_size
+from isaac_maskppo.utils.tree import WHOLE, leaves_of, part_at
 
 Arrays = Union[np.ndarray, Mapping[str, np.ndarray]]
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)

@@ -1,19 +1,21 @@
-"""The random numbers that a policy or an environment may draw on, seeded for a while; and even samples."""
+"""Random numbers: seeding those of a policy or an environment for a while, even samples, and random weights."""
 
 from __future__ import annotations
 
 import pickle
 import random
 from contextlib import contextmanager
-from typing import Callable, Generic, Iterator, Mapping, Sequence, TypeVar, Union
+from typing import Callable, Generic, Iterable, Iterator, Mapping, Sequence, TypeVar, Union
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 Generator = Union[torch.Generator, np.random.Generator, np.random.RandomState, random.Random]
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 Item = TypeVar("Item")
+WEIGHTED = (nn.Conv2d, nn.Linear)
 
 
 def global_generators() -> list[Generator]:
@@ -103,3 +105,21 @@ class Reservoir(Generic[Item]):
             self.items.insert(self._slot, item)
         else:
             self.items[self._slot] = item
+
+
+def weight_of(layer: nn.Module) -> Tensor | None:
+    """The weight of a convolution or a linear layer, scripted or not. Returns None for any other module."""
+    is_scripted = isinstance(layer, torch.jit.ScriptModule) and layer.original_name in ("Conv2d", "Linear")
+    is_weighted = is_scripted or isinstance(layer, WEIGHTED)
+    return dict(layer.named_parameters(recurse=False)).get("weight") if is_weighted else None
+
+
+def scramble(layers: Iterable[tuple[str, nn.Module]], seed: int) -> Iterator[str]:
+    """Gives layers random weights of their own size, from the last to the first, and yields each name once done."""
+    generator = torch.Generator().manual_seed(seed)
+    for name, layer in reversed(list(layers)):
+        if (parameter := weight_of(layer)) is not None:
+            weight = parameter.data
+            noise = torch.randn(weight.shape, generator=generator).to(weight.device)
+            weight.copy_(noise * weight.square().mean().sqrt())
+            yield name

@@ -14,7 +14,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.importer.objects import import_object
-from isaac_maskppo.sim.props import read_prop
+from isaac_maskppo.sim.scene import read_prop
 from isaac_maskppo.tasks.grasp import scene
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, ObjectSettings

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, PROCEDURAL
-from isaac_maskppo.sim.props import Prop, PropsByEnv, SwapsProps, read_prop
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
-from isaac_maskppo.sim.scene import Scene
+from isaac_maskppo.sim.scene import Prop, PropsByEnv, Scene, SwapsProps, read_prop
 from isaac_maskppo.sim.simulator import Simulator
 from isaac_maskppo.tasks.grasp.layouts import OBJECT_STREAM, LayoutIds
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool

@@ -12,8 +12,7 @@ from torch import Tensor
 from isaac_maskppo.sim.camera.patterns import draw_colour
 from isaac_maskppo.sim.rotations import quat_about, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.simulator import Simulator
-from isaac_maskppo.sim.variation import Variable, Variation
+from isaac_maskppo.sim.simulator import Simulator, Variable, Variation
 from isaac_maskppo.tasks.grasp.layouts import SAME_COLOUR_STREAM, SPARING_STREAM, VARIATION_STREAM, LayoutIds
 from isaac_maskppo.tasks.grasp.noise import ActionDelay
 from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, RandomizeSettings

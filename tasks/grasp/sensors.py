@@ -7,8 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.sim.simulator import Simulator
-from isaac_maskppo.sim.variation import Variable
+from isaac_maskppo.sim.simulator import Simulator, Variable
 from isaac_maskppo.tasks.grasp.settings import SensorSettings
 from isaac_maskppo.tasks.grasp.views import FARTHEST_DEPTH, Views
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.sim.importer.objects import Request
-from isaac_maskppo.sim.settings import SimSettings
+from isaac_maskppo.sim.simulator import SimSettings
 from isaac_maskppo.utils.validation import MAX_ENVS, Settings
 
 MOST_OBJECTS, POOLED_OBJECTS = 12, 3

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torch import Tensor
 
-from isaac_maskppo.sim.props import PropsByEnv
-from isaac_maskppo.sim.simulator import SimState
-from isaac_maskppo.sim.variation import Variation
+from isaac_maskppo.sim.scene import PropsByEnv
+from isaac_maskppo.sim.simulator import SimState, Variation
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp

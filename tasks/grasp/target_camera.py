@@ -12,10 +12,9 @@ from torch import Tensor
 
 from isaac_maskppo.sim.camera.patterns import draw_colour, draw_pattern
 from isaac_maskppo.sim.camera.renderer import Camera, Part
-from isaac_maskppo.sim.props import Prop
 from isaac_maskppo.sim.rotations import look_at, quat_about, quat_mul
-from isaac_maskppo.sim.scene import BACKGROUND, FIRST_OBJECT, Lens
-from isaac_maskppo.sim.variation import Looks
+from isaac_maskppo.sim.scene import BACKGROUND, FIRST_OBJECT, Lens, Prop
+from isaac_maskppo.sim.simulator import Looks
 from isaac_maskppo.tasks.grasp.randomisation import vary_lights
 from isaac_maskppo.utils.machine import usable_cores
 

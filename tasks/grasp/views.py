@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.sim.camera.renderer import Camera, prop_parts, scene_parts
-from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose, look_at
-from isaac_maskppo.sim.scene import FIRST_OBJECT, Lens, Scene
-from isaac_maskppo.sim.variation import Looks
+from isaac_maskppo.sim.scene import FIRST_OBJECT, Lens, PropsByEnv, Scene
+from isaac_maskppo.sim.simulator import Looks
 from isaac_maskppo.utils.machine import usable_cores
 
 OUTSIDE_LENS = Lens(size=512, fov=42.0)

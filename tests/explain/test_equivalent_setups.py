@@ -17,7 +17,7 @@ from signals import each_part, one_row
 from torch import nn
 
 from isaac_maskppo import Inspector, UserError
-from isaac_maskppo.utils.nesting import leaves_in, leaves_of, part_at
+from isaac_maskppo.utils.tree import leaves_in, leaves_of, part_at
 
 SIDE, STEPS, EPISODES = 20, 4, 16
 LAMP = np.s_[6:14, 6:14]

@@ -17,7 +17,7 @@ from isaac_maskppo import Inspector
 from isaac_maskppo.assets import SHIPPED
 from isaac_maskppo.cli.common import read_command, subject_of
 from isaac_maskppo.cli.shortcuts import ShortcutSettings
-from isaac_maskppo.cli.training_config import load_training_config, training_settings
+from isaac_maskppo.cli.train import load_training_config, training_settings
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for

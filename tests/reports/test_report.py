@@ -7,10 +7,10 @@ import pytest
 import torch
 from helpers import TINY, logged, maskppo, read_json
 
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.reports.run_report import Training, _updates, write_report
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.learner import SUCCESS
-from isaac_maskppo.utils.wording import counted
 
 OUTAGE = ("task=Outage", "train=DDPG", "episodes=1")
 

@@ -8,7 +8,7 @@ import pytest
 
 from isaac_maskppo.sim.importer.cache import cache_folder, cached
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
-from isaac_maskppo.training.runs.unpacking import keep_unpacked, unpacked
+from isaac_maskppo.training.runs.packing import keep_unpacked, unpacked
 
 
 def remove(path):

@@ -17,7 +17,7 @@ from helpers import DOUBLES, ROOT, TINY, launch, maskppo, read_json
 import isaac_maskppo
 from isaac_maskppo import UserError
 from isaac_maskppo.sim.backends import is_installed
-from isaac_maskppo.sim.settings import Placement
+from isaac_maskppo.sim.simulator import Placement
 from isaac_maskppo.tasks.grasp.conformance import CHECKS, NonConformance
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 

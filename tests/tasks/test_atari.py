@@ -14,10 +14,8 @@ import isaac_maskppo
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.evaluation import play
 from isaac_maskppo.reports.overlay import overlay
-from isaac_maskppo.tasks.atari.console import rom_id
-from isaac_maskppo.tasks.atari.frames import Resizer, Standardiser
-from isaac_maskppo.training.a3c.network import AtariNetwork, NetworkSettings
-from isaac_maskppo.training.a3c.pooling import pool_and_relu
+from isaac_maskppo.tasks.atari.console import Resizer, Standardiser, rom_id
+from isaac_maskppo.training.a3c.network import AtariNetwork, NetworkSettings, pool_and_relu
 
 
 def make(game, num_envs=1, *overrides):

@@ -6,7 +6,7 @@ import torch
 from helpers import launch, logged, maskppo, read_json, wait_for
 
 import isaac_maskppo
-from isaac_maskppo.tasks.outage.rules import ALLOCATIONS, PROBABILITIES, allocation_of, exact_q_by_type
+from isaac_maskppo.tasks.outage.task import ALLOCATIONS, PROBABILITIES, allocation_of, exact_q_by_type
 
 
 def saved(run):

@@ -177,7 +177,7 @@ def test_a_diverged_loss_stops_training_and_spares_the_checkpoint(tmp_path):
 def test_a_minibatch_in_uneven_pieces_gives_the_same_update(tmp_path, monkeypatch):
     found = []
     for size in (1000, 12):
-        monkeypatch.setattr("isaac_maskppo.plugins.microbatches.CPU_MICROBATCH", size)
+        monkeypatch.setattr("isaac_maskppo.plugins.rl_games.CPU_MICROBATCH", size)
         recorder, batches = Recorder(), []
         network = {"precision": "fp32", "mask_loss": {"weight": 0.1, "threshold": 1e9}}
         agent = toy_agent(tmp_path, network=network, observer=recorder, max_epochs=1)

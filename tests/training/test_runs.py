@@ -15,7 +15,7 @@ import isaac_maskppo
 from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
 from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.training.loading import open_checkpoint
-from isaac_maskppo.training.runs.progress import Progress
+from isaac_maskppo.training.runs.run import Progress
 
 
 def saved(run, name="last"):

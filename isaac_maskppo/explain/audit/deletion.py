@@ -13,6 +13,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent, Chunked, Masked, Response, has_policy_mask, mean_colour
 from isaac_maskppo.contracts.checks import Outcome
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of
 from isaac_maskppo.explain.audit.result import Curves, Point
@@ -24,7 +25,6 @@ from isaac_maskppo.explain.maps.methods import METHODS, MapCache, maps_by
 from isaac_maskppo.explain.trials import Condition, Trials
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.utils.intervals import Estimate, score_estimate
-from isaac_maskppo.utils.wording import counted
 from isaac_maskppo.vision.changes import blurred
 
 Fill = Literal["mean", "blur", "zero"]

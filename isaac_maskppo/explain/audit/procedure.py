@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from isaac_maskppo.contracts.agent import Masked, Weighted, has_ability, has_policy_mask, invert, is_sealed
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Editable, Segmented
 from isaac_maskppo.explain.audit.checks import blanked_play, changes_outside, counterfactual, randomisation
@@ -29,7 +29,6 @@ from isaac_maskppo.sources.environments.opening import may_be_hardware
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.validation import any_case, one_or_many
-from isaac_maskppo.utils.wording import counted
 from isaac_maskppo.vision.reading import doubts_in_words
 
 Check = Literal["localisation", "deletion", "inversion", "randomisation", "counterfactual", "seal"]

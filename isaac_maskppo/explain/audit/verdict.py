@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Iterator, NamedTuple
 
 from isaac_maskppo.contracts.checks import Outcome
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.audit.deletion import MODES, PERCENTS, TOP_FIFTH, Cut, point_at
 from isaac_maskppo.explain.audit.result import AuditResult, Point, RankedMethod, Verdict, figure_of
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.maps.methods import EMPTY
 from isaac_maskppo.utils.intervals import mean_of
-from isaac_maskppo.utils.wording import counted
 
 FLAT_CONTRAST = 0.25  # the dimmest cell has three quarters of the peak or more
 STILL_ALIKE = 0.8  # rank correlation with every weight random

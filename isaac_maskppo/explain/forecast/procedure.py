@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Agent, Tested
 from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR, Check, Outcome, check
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.explain.forecast.calls import KEPT, call_of, shipped_record, thresholds_for
 from isaac_maskppo.explain.forecast.moments import LEAST_STRETCH, LEAST_STRETCHES
 from isaac_maskppo.explain.forecast.replay import UNCHANGED, Replayed, replay
@@ -24,7 +24,6 @@ from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 from isaac_maskppo.explain.shortcuts.result import Remedy
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.sources.recordings.recording import Recording
-from isaac_maskppo.utils.wording import counted
 
 NO_INFLUENCE = 0.1  # a shift
 UNLIKE = 0.8  # of the gap to another episode's actions. A policy with no part in the recording has 1

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from isaac_maskppo.contracts.checks import Outcome
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.forecast.result import ForecastResult
-from isaac_maskppo.utils.wording import counted
 
 
 def conclude(result: ForecastResult, fail_under: float | None, cameras: set[str]) -> ForecastResult:

@@ -11,7 +11,7 @@ import torch
 from pydantic import Field, field_validator
 
 from isaac_maskppo.contracts.agent import Agent, has_ability
-from isaac_maskppo.contracts.errors import NotFinite, UserError
+from isaac_maskppo.contracts.errors import NotFinite, UserError, counted
 from isaac_maskppo.contracts.task import Varied
 from isaac_maskppo.explain.evidence import FALSE_ALARMS, PairedTest
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
@@ -28,7 +28,6 @@ from isaac_maskppo.utils.intervals import interval_of, score_estimate
 from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.random_numbers import seeded
 from isaac_maskppo.utils.validation import one_or_many
-from isaac_maskppo.utils.wording import counted
 from isaac_maskppo.vision.disturbances import blanking
 
 LOOKS = (16, 24, 32, 48, 64, 96)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Sequence
 
 from isaac_maskppo.contracts.checks import Outcome
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR
 from isaac_maskppo.explain.shortcuts.result import BeforeAfter, InputUse, ShortcutsResult
-from isaac_maskppo.utils.wording import counted
 
 MOST_NAMED = 6
 MOSTLY = 0.5

@@ -12,12 +12,10 @@ from torch import Tensor
 
 from isaac_maskppo.sim.camera.patterns import SIDE, numbered_pattern
 from isaac_maskppo.sim.camera.rasteriser import Geometry, rasterise
-from isaac_maskppo.sim.props import PropsByEnv
 from isaac_maskppo.sim.rotations import compose
-from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens, Scene
-from isaac_maskppo.sim.simulator import Frame
+from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens, PropsByEnv, Scene
+from isaac_maskppo.sim.simulator import Frame, Looks, Variation
 from isaac_maskppo.sim.urdf import read_urdf
-from isaac_maskppo.sim.variation import Looks, Variation
 from isaac_maskppo.sim.visuals import Visual
 
 

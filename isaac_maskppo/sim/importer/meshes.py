@@ -16,7 +16,7 @@ from scipy.spatial import ConvexHull
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.baking import note_gltf_colours
 from isaac_maskppo.sim.importer.cache import Conversion
-from isaac_maskppo.sim.shapes import Solid, hull
+from isaac_maskppo.sim.urdf import Solid, hull
 
 TEXT_FORMATS = (".obj", ".mtl")
 # What may stand before a texture's name in an MTL file: options with up to three numbers, or with a word.

@@ -17,8 +17,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached, was_converted
 from isaac_maskppo.sim.importer.meshes import convex_pieces, read_pieces, simplified
-from isaac_maskppo.sim.shapes import joined
-from isaac_maskppo.sim.urdf_writer import Link, write_urdf
+from isaac_maskppo.sim.urdf import Link, joined, write_urdf
 from isaac_maskppo.utils.files import MESH_FORMATS, user_path
 from isaac_maskppo.utils.importing import EXTRAS, require
 from isaac_maskppo.utils.machine import usable_cores

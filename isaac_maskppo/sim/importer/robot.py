@@ -15,9 +15,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached
 from isaac_maskppo.sim.importer.meshes import read_pieces, simplified
-from isaac_maskppo.sim.shapes import Solid, primitive
-from isaac_maskppo.sim.urdf import Joint, LinkEntry, Shape, parse_urdf
-from isaac_maskppo.sim.urdf_writer import COLOURS, Link, write_urdf
+from isaac_maskppo.sim.urdf import COLOURS, Joint, Link, LinkEntry, Shape, Solid, parse_urdf, primitive, write_urdf
 from isaac_maskppo.utils.files import user_path
 
 FACES = 400  # of each visual

@@ -12,11 +12,9 @@ from typing import Any, NamedTuple, Sequence
 from isaacgym import gymapi
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.props import Prop, write_prop
-from isaac_maskppo.sim.scene import FIXTURE, ROBOT, Scene
-from isaac_maskppo.sim.settings import Placement, SimSettings, material_friction
+from isaac_maskppo.sim.scene import FIXTURE, ROBOT, Prop, Scene, write_prop
+from isaac_maskppo.sim.simulator import AMBIENT, DIFFUSE, LIGHT, Placement, SimSettings, material_friction
 from isaac_maskppo.sim.urdf import parse_urdf
-from isaac_maskppo.sim.variation import AMBIENT, DIFFUSE, LIGHT
 
 ROBOT_ACTOR = "robot"
 ENV_HALF_WIDTH = 1.0  # m

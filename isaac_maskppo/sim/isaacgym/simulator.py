@@ -9,14 +9,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.sim.isaacgym.scene import ROBOT_ACTOR, SEE_DOCTOR, create_environments, create_sim
 from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.settings import Placement, SimSettings
-from isaac_maskppo.sim.simulator import Frame, SimState
+from isaac_maskppo.sim.simulator import Frame, Placement, SimSettings, SimState
 from isaac_maskppo.sim.urdf import read_urdf
-from isaac_maskppo.utils.wording import counted
 
 try:
     from isaacgym import gymtorch  # compiles itself the first time

@@ -20,7 +20,7 @@ from pxr import Usd
 from isaac_maskppo.sim.camera.rasteriser import SKY
 from isaac_maskppo.sim.isaaclab import usd
 from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Scene
-from isaac_maskppo.sim.settings import FRICTION_IMPEDANCE_RATIO, SimSettings
+from isaac_maskppo.sim.simulator import FRICTION_IMPEDANCE_RATIO, SimSettings
 
 FAR_PLANE = 5.0  # m
 APERTURE = 20.955  # USD's usual. Only its ratio to the focal length counts

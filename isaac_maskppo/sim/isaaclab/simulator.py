@@ -21,8 +21,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.isaaclab.scene import empty_scene_cfg, furnish, simulation_cfg
 from isaac_maskppo.sim.mjwarp.overflows import Overflows
 from isaac_maskppo.sim.scene import BACKGROUND, Scene
-from isaac_maskppo.sim.settings import Placement, SimSettings
-from isaac_maskppo.sim.simulator import Frame, SimState
+from isaac_maskppo.sim.simulator import Frame, Placement, SimSettings, SimState
 
 SEGMENTATION = "semantic_segmentation"
 

@@ -11,7 +11,7 @@ from newton.utils import color_srgb_to_linear
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade, Vt
 from scipy.spatial.transform import Rotation
 
-from isaac_maskppo.sim.settings import CONTACT_IMPEDANCE
+from isaac_maskppo.sim.simulator import CONTACT_IMPEDANCE
 from isaac_maskppo.sim.urdf import Inertial, Joint, LinkEntry, Shape, parse_urdf
 from isaac_maskppo.sim.visuals import Visual, read_visual
 

@@ -8,8 +8,7 @@ import warp as wp
 
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.sim.host import FaultFlags
-from isaac_maskppo.sim.settings import WarpBuffers
-from isaac_maskppo.sim.simulator import diverged
+from isaac_maskppo.sim.simulator import WarpBuffers, diverged
 
 # By name, since Isaac Lab brings an earlier MuJoCo Warp with fewer kinds.
 KINDS = {name: int(kind) for name, kind in mjw.OverflowType.__members__.items() if name not in ("NONE", "ALL")}

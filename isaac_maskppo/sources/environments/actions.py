@@ -14,7 +14,7 @@ from isaac_maskppo.contracts.agent import PolicyOutput
 from isaac_maskppo.contracts.errors import NotFinite, UserError
 from isaac_maskppo.contracts.observation import Observation
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.utils.nesting import WHOLE, leaves_of, part_at
+from isaac_maskppo.utils.tree import WHOLE, leaves_of, part_at
 
 
 def packed(action: object, space: spaces.Space) -> np.ndarray:

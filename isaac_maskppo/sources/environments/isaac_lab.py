@@ -26,7 +26,7 @@ from isaac_maskppo.sources.environments.isaac_lab_runs import (
 from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, InRounds, Segmentation, Step
 from isaac_maskppo.utils.arrays import Arrays, as_observation, without_tensors
 from isaac_maskppo.utils.importing import RUNTIMES, check_version, import_module
-from isaac_maskppo.utils.nesting import WHOLE
+from isaac_maskppo.utils.tree import WHOLE
 
 if TYPE_CHECKING:
     from isaaclab.envs import DirectRLEnv, DirectRLEnvCfg

@@ -28,7 +28,7 @@ from isaac_maskppo.utils.arrays import (
     without_tensors,
 )
 from isaac_maskppo.utils.intervals import score_estimate, wilson_interval
-from isaac_maskppo.utils.nesting import leaves_in, nested
+from isaac_maskppo.utils.tree import leaves_in, nested
 
 Infos = Dict[str, object]
 Segmentation = Union[str, Callable[[Arrays], Arrays]]  # a key of `info`, or a function of a batch of observations

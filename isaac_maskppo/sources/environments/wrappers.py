@@ -21,7 +21,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, Observation, cameras_of, each, named, observation_rows
 from isaac_maskppo.contracts.task import Intervention
 from isaac_maskppo.utils.arrays import Arrays, as_observation, stacked, usable_space, without_tensors
-from isaac_maskppo.utils.nesting import WHOLE, part_at, with_parts
+from isaac_maskppo.utils.tree import WHOLE, part_at, with_parts
 
 # By name, since Stable-Baselines3 need not be installed, and Gymnasium moves its own between releases.
 NORMALISERS = {"VecNormalize", "NormalizeObservation", "NormalizeReward"}

@@ -28,8 +28,8 @@ from isaac_maskppo.contracts.recording import (
 )
 from isaac_maskppo.contracts.setup_options import Channels, Fit
 from isaac_maskppo.utils.arrays import as_tensor, torch_type
-from isaac_maskppo.utils.nesting import leaves_in
 from isaac_maskppo.utils.pictures import check_picture_size
+from isaac_maskppo.utils.tree import leaves_in
 
 SAME_SHAPE = 0.03  # of the ratio of the sides
 RESHAPED = {"crop": "cropped to their middle", "pad": "padded with black", "stretch": "stretched"}

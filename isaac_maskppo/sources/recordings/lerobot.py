@@ -16,8 +16,8 @@ import numpy as np
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.recording import ACTION, PADDING, Column, Store, Stream, action_among
 from isaac_maskppo.utils.importing import require
-from isaac_maskppo.utils.nesting import leaves_in
 from isaac_maskppo.utils.pictures import MOST_PIXELS, check_picture_size, read_picture
+from isaac_maskppo.utils.tree import leaves_in
 
 FARTHEST_DECODED = 8  # frames that are decoded and dropped. For one farther on it is quicker to seek
 ROWS_AT_ONCE = 32

@@ -23,7 +23,7 @@ from isaac_maskppo.sources.environments.wrappers import Layer
 from isaac_maskppo.sources.recordings.fitting import Input, Source, Sources, box, inputs_in
 from isaac_maskppo.sources.recordings.wrapping import wrappers_for
 from isaac_maskppo.utils.arrays import as_tensor
-from isaac_maskppo.utils.nesting import space_like
+from isaac_maskppo.utils.tree import space_like
 
 USUAL_FRAMES = 1000  # of an episode, and of all that are shown unless told
 AUDITED_FRAMES = 4000

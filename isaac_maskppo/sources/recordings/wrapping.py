@@ -19,7 +19,7 @@ from isaac_maskppo.sources.environments.task import Sb3VecEnv
 from isaac_maskppo.sources.environments.wrappers import Layer, are_alike, held, is_sb3_vector, is_vector
 from isaac_maskppo.sources.recordings.fitting import inputs_in, matched_columns
 from isaac_maskppo.utils.arrays import as_observation, stacked
-from isaac_maskppo.utils.nesting import WHOLE, nested
+from isaac_maskppo.utils.tree import WHOLE, nested
 
 LIBRARIES = ("gymnasium.", "stable_baselines3.")
 MOST_HISTORY = 32  # frames that one observation may depend on

@@ -13,7 +13,7 @@ import torch
 from gymnasium import spaces
 
 from isaac_maskppo.contracts.agent import Maps
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.settings import MaskLossSettings
@@ -26,7 +26,6 @@ from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.run import Run, Score
 from isaac_maskppo.utils.machine import check_memory, resolve_device, usable_cores
-from isaac_maskppo.utils.wording import counted
 
 SECONDS_BETWEEN_LOGS = 2
 BYTES_PER_WORKER, BYTES_PER_ROLLOUT_STEP = 200_000_000, 3_000_000

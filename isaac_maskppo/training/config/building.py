@@ -6,10 +6,9 @@ import copy
 from typing import Sequence, cast
 
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.training.config.compose import compose
+from isaac_maskppo.training.config.compose import compose, warn_of_unused
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.config.settings import MAX_STEPS, SetupSettings, shares_to_steps
-from isaac_maskppo.training.config.unused import warn_of_unused
 from isaac_maskppo.utils.tree import Tree
 
 

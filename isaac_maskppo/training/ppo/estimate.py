@@ -8,7 +8,7 @@ import torch
 
 from isaac_maskppo.contracts.observation import Observation, count_of, observation_rows
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
-from isaac_maskppo.plugins.microbatches import microbatch_size
+from isaac_maskppo.plugins.rl_games import microbatch_size
 
 
 def learning_seconds(network: MaskedActorCritic, obs: Observation) -> float:

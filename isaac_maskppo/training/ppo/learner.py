@@ -15,13 +15,13 @@ from rl_games.torch_runner import Runner
 from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Maps
-from isaac_maskppo.contracts.errors import UserError, warn
+from isaac_maskppo.contracts.errors import UserError, counted, warn
 from isaac_maskppo.contracts.observation import spaces_by_name
 from isaac_maskppo.contracts.task import Task, Teachable
 from isaac_maskppo.explain.evaluation import budget_of, is_scored_by_success
 from isaac_maskppo.models.inputs import assign_inputs, check_actions, interface_of
 from isaac_maskppo.models.settings import MaskLossSettings
-from isaac_maskppo.plugins.microbatches import microbatch_size
+from isaac_maskppo.plugins.rl_games import microbatch_size
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.settings import TrainingSettings
@@ -33,12 +33,10 @@ from isaac_maskppo.training.ppo.settings import TeacherSettings, TrainSettings, 
 from isaac_maskppo.training.ppo.teacher_stages import BYTES_PER_KEPT_EPISODE, TeacherStages, teacher_state_of
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
-from isaac_maskppo.training.runs.progress import LONG_RUN_SECONDS, duration
 from isaac_maskppo.training.runs.ranks import Follower, Ranks
-from isaac_maskppo.training.runs.run import Run, Score, StepWatcher
+from isaac_maskppo.training.runs.run import LONG_RUN_SECONDS, Run, Score, StepWatcher, duration
 from isaac_maskppo.utils.machine import check_memory, resolve_device
 from isaac_maskppo.utils.tree import Tree
-from isaac_maskppo.utils.wording import counted
 
 # For the grasping task's observation, of this many numbers.
 USUAL_NUMBERS = 2 * 128 * 128 * 3

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from rl_games.algos_torch.players import PpoPlayerContinuous
 
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.training.runs.checkpoint import read_tensors
-from isaac_maskppo.utils.wording import counted
 
 DEFAULT_GAMES = 1000  # rl-games' is a billion
 

@@ -11,7 +11,7 @@ from rl_games.algos_torch.torch_ext import policy_kl
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import warn
-from isaac_maskppo.plugins.microbatches import microbatches
+from isaac_maskppo.plugins.rl_games import microbatches
 from isaac_maskppo.training.runs.ranks import Ranks
 
 

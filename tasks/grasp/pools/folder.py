@@ -12,7 +12,7 @@ from isaac_maskppo.contracts.errors import UserError, shortened, warn
 from isaac_maskppo.sim.importer.descriptions import DESCRIPTIONS, pool_objects
 from isaac_maskppo.sim.importer.meshes import MOST_HULLS
 from isaac_maskppo.sim.importer.objects import Imported, Request, import_object, prepare
-from isaac_maskppo.sim.props import Prop, read_prop
+from isaac_maskppo.sim.scene import Prop, read_prop
 from isaac_maskppo.tasks.grasp.layouts import DROP_GAP
 from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, LOWEST_GRASPED, START_HEIGHT
 from isaac_maskppo.tasks.grasp.settings import POOLED_OBJECTS, ObjectSettings, object_called

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from isaac_maskppo.assets import ASSET_ROOT
-from isaac_maskppo.sim.props import Prop, read_prop
+from isaac_maskppo.sim.scene import Prop, read_prop
 from isaac_maskppo.tasks.grasp.pools.procedural import ProceduralPool
 
 SCENE = ("dumbbell", "wrap", "tennis_case")

@@ -10,7 +10,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from isaac_maskppo.sim.camera.patterns import colour_name, draw_colour, draw_pattern
-from isaac_maskppo.sim.props import Prop
+from isaac_maskppo.sim.scene import Prop
 from isaac_maskppo.sim.urdf import Inertial
 from isaac_maskppo.tasks.grasp.pools.solids import Piece, block, turned
 

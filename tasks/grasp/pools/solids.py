@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from isaac_maskppo.sim.props import LINK
+from isaac_maskppo.sim.scene import LINK
 from isaac_maskppo.sim.visuals import Texture, Visual
 
 SIDES = 12
