@@ -16,7 +16,8 @@ from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.explain.audit.procedure import AuditOptions, audit
 from isaac_maskppo.explain.audit.result import AuditResult
 from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explain_episodes, plan_episodes
-from isaac_maskppo.explain.forecast.procedure import ForecastOptions, forecast
+from isaac_maskppo.explain.forecast.plan import ForecastOptions
+from isaac_maskppo.explain.forecast.procedure import forecast
 from isaac_maskppo.explain.forecast.result import ForecastResult
 from isaac_maskppo.explain.frames import Intent
 from isaac_maskppo.explain.inspection import Inspection

@@ -23,7 +23,7 @@ BENCHMARKS = {
     "mask_means": "GAME CHECKPOINT ...: Atari agents' mean masks on the same frames",
     "target_swap": "OUT.png CHECKPOINT ...: whether the policy mask follows the target's picture",
     "photographed_targets": "CHECKPOINT POOL PHOTOGRAPHS: success when OpenGL draws the target, on a photograph",
-    "forecast_record": "FOLDER [OUT.json]: forecasts beside the true losses, with each family held out in turn",
+    "forecast_record": "FOLDER [OUT.csv]: forecasts beside the true losses, with each family held out in turn",
     "failures": "CHECKPOINT CRITICS: why a grasper fails, and whether it sees that coming",
 }
 

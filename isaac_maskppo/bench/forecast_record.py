@@ -1,88 +1,112 @@
-"""How often is a forecast right? `maskppo bench forecast_record FOLDER [OUT.json]`
+"""How often is a forecast right? `maskppo bench forecast_record FOLDER [OUT.csv]`
 
-FOLDER holds the authors' three Atari agents and two LeRobot runs (see docs/results.md). It keeps what is played.
-OUT.json is the record that `maskppo forecast` makes its calls by, which ships as explain/forecast/record.json.
+FOLDER holds the authors' three Atari agents (see docs/results.md). It keeps what is trained, recorded and played, so an
+interrupted run goes on from there. OUT.csv is the record that `maskppo forecast` makes its calls by, which ships as
+explain/forecast/record.csv.
 """
 
 from __future__ import annotations
 
-from typing import Sequence
+import json
+import tempfile
+from pathlib import Path
 
 import numpy as np
-from scipy.stats import spearmanr
 
-from isaac_maskppo.bench.forecast_cases import SHIPPED, cases_of
-from isaac_maskppo.bench.forecast_subjects import SUBJECTS, check_files
-from isaac_maskppo.explain.forecast.calls import KEPT, Case, call_of, thresholds_for
-from isaac_maskppo.explain.forecast.result import Tally
+from isaac_maskppo.bench.forecast_subjects import ATARI_FILE, GAMES, SUBJECTS
+from isaac_maskppo.cli.common import AnyPolicySettings, read_command, subject_of
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.explain.evaluation import collect
+from isaac_maskppo.explain.forecast.calls import Case, held_out, sizes_of
+from isaac_maskppo.explain.forecast.plan import ForecastOptions, plan_replay
+from isaac_maskppo.explain.forecast.procedure import forecast
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.shortcuts.factors import build_factors
+from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
+from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.explain.trials import UNDISTURBED, Trials
 from isaac_maskppo.reports.forecast import record_table
 from isaac_maskppo.reports.outputs import Writer, output_file
+from isaac_maskppo.reports.recording_files import write_npz
 from isaac_maskppo.reports.tables import text_table
-from isaac_maskppo.utils.files import user_path, write_json
+from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.utils.files import user_path, write_json, write_text
+from isaac_maskppo.utils.player import Player
+from isaac_maskppo.vision.disturbances import GENERAL
+
+DIGITS = 3
+PIXEL_FRAMES = 32  # of each of the first episodes, on which a change's size in pixels is measured
 
 
 def benchmark(folder: str, out: str | None = None) -> None:
     root = user_path(folder)
-    check_files(root)
-    with output_file(out or root / "record.json", Writer("bench", False)) as draft:
-        cases = [case for name in SUBJECTS for case in cases_of(root, name)]
-        tallies = held_out(cases)
-        write_json(draft, {"held_out": tallies, "cases": cases})
-    print(text_table(record_table(tallies).rows))
-    for family in (*dict.fromkeys(one["family"] for one in cases), None):
-        chosen = best_measure([one for one in cases if one["family"] != family])
-        print(f"{f'Without {family}' if family else 'Over all'}, the best measure is “{chosen}”.")
-    print("With the shipped measure, and only its thresholds from the other families:")
-    print(text_table(record_table(held_out([{**one, "others": {}} for one in cases])).rows))
+    for name in (ATARI_FILE.format(game) for game in GAMES):
+        if not (root / name).exists():
+            raise UserError(f"{root} lacks {name}. docs/results.md says where it comes from.")
+    with output_file(out or root / "record.csv", Writer("bench", False)) as draft:
+        cases = tuple(case for name in SUBJECTS for case in cases_of(root, name))
+        write_text(draft, "".join(",".join(map(str, row)) + "\n" for row in (Case._fields, *cases)))
+    print(text_table(record_table(held_out(cases)).rows))
 
 
-def held_out(cases: Sequence[Case]) -> list[Tally]:
-    """For each family, with the measure and thresholds that suit the others. Then for all of those together."""
-    by_family: dict[str, list[tuple[Case, str]]] = {}
-    for family in dict.fromkeys(one["family"] for one in cases):
-        others = [one for one in cases if one["family"] != family]
-        measure = best_measure(others)
-        thresholds = thresholds_for([_by(one, measure) for one in others], KEPT)
-        own = [_by(one, measure) for one in cases if one["family"] == family]
-        by_family[family] = [(one, call_of(one, thresholds)) for one in own]
-    by_family["all"] = [pair for pairs in by_family.values() for pair in pairs]
-    return [_tally(family, pairs, cases) for family, pairs in by_family.items()]
+def cases_of(folder: Path, name: str) -> list[Case]:
+    """One policy's rows of the record. The forecast is the default one, from other episodes than those scored."""
+    scores = true_scores(folder, name)
+    watching = _loaded(folder, name)[0].watching(record(folder, name))
+    found = forecast(watching, ForecastOptions()).result
+    if found["doubts"]:
+        raise UserError(f"{name} cannot be in the record. {found['verdict']}")
+    pixels = _pixels_moved(watching)
+    policy = SUBJECTS[name].family, name, (watching.sha256 or "")[:12]
+    cases = []
+    for factor in (factor for factor in GENERAL if factor in found["factors"]):
+        figures = scores[factor] / scores[UNDISTURBED.name], *sizes_of(found["factors"][factor]), pixels[factor]
+        cases.append(Case._make([*policy, factor, *(round(figure, DIGITS) for figure in figures)]))
+    return cases
 
 
-def best_measure(cases: Sequence[Case]) -> str:
-    def correlation(measure: str) -> float:
-        return _correlation([_by(one, measure)["shift"] or 0 for one in cases], cases)
-
-    return max([SHIPPED, *cases[0]["others"]], key=correlation)
-
-
-def _by(case: Case, measure: str) -> Case:
-    found = case if measure == SHIPPED else case["others"][measure]
-    return {**case, "shift": found["shift"], "ci95": found["ci95"]}
+def record(folder: Path, name: str) -> Path:
+    """Records some episodes of a policy into `folder`, unless they are there."""
+    file, count = folder / f"{name}.npz", SUBJECTS[name].recorded
+    if not file.exists():
+        subject, settings = _loaded(folder, name)
+        with Inspection.opened(subject, settings, count) as opened, tempfile.TemporaryDirectory() as scratch:
+            write_npz(file, collect(opened.task, Player(opened.agent), count, settings.seed, Path(scratch)))
+    return file
 
 
-def _tally(family: str, pairs: Sequence[tuple[Case, str]], every: Sequence[Case]) -> Tally:
-    def of_the_others(case: Case) -> float:
-        same = [one for one in every if one["factor"] == case["factor"] and one["policy"] != case["policy"]]
-        return float(np.mean([_loss(one) for one in same]))
-
-    cases = [case for case, _ in pairs]
-    are_right = [(call == "safe") == (case["kept"] >= KEPT) for case, call in pairs if call != "unsure"]
-    return {
-        "family": family,
-        "policies": len({one["policy"] for one in cases}),
-        "cases": len(cases),
-        "called": len(are_right),
-        "right": sum(are_right),
-        "correlation": _correlation([one["shift"] or 0 for one in cases], cases),
-        "by_pixels": _correlation([one["pixels"] for one in cases], cases),
-        "by_change": _correlation([of_the_others(one) for one in cases], cases),
-    }
+def true_scores(folder: Path, name: str) -> dict[str, float]:
+    """A policy's mean score `undisturbed` and with each change. It is trained and played unless `folder` has those."""
+    chosen, file = SUBJECTS[name], folder / f"{name}.json"
+    if chosen.train and not (folder / f"{name}.zip").exists():
+        chosen.train(folder / f"{name}.zip")
+    if not file.exists():
+        with Inspection.opened(*_loaded(folder, name), chosen.episodes) as opened:
+            trials, watcher = Trials(opened, chosen.episodes), InputWatcher(opened.task.observation_space, opened.seed)
+            trials.records(UNDISTURBED, chosen.episodes, watcher)
+            opened.observe(watcher.footage)
+            conditions = [UNDISTURBED, *(one.condition for one in build_factors(opened, GENERAL, False)[0].values())]
+            played = {one.name: trials.records(one, chosen.episodes) for one in conditions}
+        write_json(file, {key: float(np.mean([one["score"] for one in records])) for key, records in played.items()})
+    scores: dict[str, float] = json.loads(file.read_bytes())
+    return scores
 
 
-def _loss(case: Case) -> float:
-    return float(np.clip(1 - case["kept"], 0, 1))
+def _pixels_moved(watching: Subject) -> dict[str, float]:
+    """By factor: the mean change of the cameras' pixels, as a share of their range."""
+    with Inspection.opened(watching, ForecastOptions(), 1) as opened:
+        assert isinstance(opened.task, Recording)
+        steps = {episode: range(min(length, PIXEL_FRAMES)) for episode, length in enumerate(opened.task.lengths[:4])}
+        moved = {}
+        for name, factor in plan_replay(opened, ForecastOptions()).factors.items():
+            variant = factor.variant()
+            pairs = [(row.obs, variant(row, row.step)) for row in opened.task.rows(steps)]
+            shown = np.array([[one.shown(obs, 0) for obs in pair] for pair in pairs for one in opened.setup.cameras])
+            moved[name] = float(np.abs(np.diff(shown / 255, axis=1)).mean())
+    return moved
 
 
-def _correlation(forecasts: Sequence[float], cases: Sequence[Case]) -> float:
-    return float(spearmanr(forecasts, [_loss(one) for one in cases])[0])
+def _loaded(folder: Path, name: str) -> tuple[Subject, AnyPolicySettings]:
+    keys = [key.replace("{}", str(folder)) for key in SUBJECTS[name].keys]
+    settings, invocation = read_command("shortcuts", AnyPolicySettings, keys)
+    return subject_of(settings, invocation), settings

@@ -10,7 +10,6 @@ from typing import Callable, NamedTuple, Sequence
 import gymnasium
 import numpy as np
 
-from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sources.environments.opening import make_env
 from isaac_maskppo.utils.machine import prepare_torch
 
@@ -19,11 +18,12 @@ ATARI_FILE = "{}NoFrameskip-v4_Mask-A3C-double+ConvLSTM_best.dat"
 SEED = 0
 
 
-class Subject(NamedTuple):
+class Entry(NamedTuple):
     family: str
     keys: Sequence[str]  # as for `maskppo shortcuts`. {} stands for the benchmark's folder
     episodes: int  # that are played with each change
     train: Callable[[Path], None] | None = None  # given the file to save
+    recorded: int = 16  # episodes, for the forecast
 
 
 def as_pixels(env: gymnasium.Env) -> gymnasium.Env:
@@ -62,26 +62,25 @@ def _train_to_grasp(file: Path) -> None:
     model.learn(30_000).save(file)
 
 
-def _minigrid(name: str, steps: int) -> Subject:
+def _minigrid(name: str, steps: int) -> Entry:
     env = f"minigrid:MiniGrid-{name}-v0"
     keys = [f"policy=sb3:{{}}/{name}.zip", "task=Gym", f"task.id={env}", f"task.wrappers=[{HERE}:as_pixels]"]
-    return Subject("Stable-Baselines3", [*keys, "game_steps=50"], 64, partial(_train_on_minigrid, env, steps))
+    return Entry("Stable-Baselines3", [*keys, "game_steps=50"], 64, partial(_train_on_minigrid, env, steps))
 
 
-def _atari(checkpoint: str) -> Subject:
-    return Subject("Atari", [f"checkpoint={{}}/{checkpoint}", "game_steps=400"], 12)
+def _atari(checkpoint: str) -> Entry:
+    return Entry("Atari", [f"checkpoint={{}}/{checkpoint}", "game_steps=400"], 12, recorded=8)
 
 
 GRASPERS = ("pretrained", *(f"pretrained-{kind}" for kind in ("ppo", "sealed", "robust", "any", "general")))
-LEROBOT_RUNS = ("act", "diffusion")
 GAMES = ("Breakout", "MsPacman", "SpaceInvaders")
 SUBJECTS = {
-    **{name: Subject("our graspers", [f"checkpoint={name}"], 128) for name in GRASPERS},
+    **{name: Entry("our graspers", [f"checkpoint={name}"], 128) for name in GRASPERS},
     **{game: _atari(ATARI_FILE.format(game)) for game in GAMES},
     "Empty-Random-6x6": _minigrid("Empty-Random-6x6", 10_000),
     "Dynamic-Obstacles-Random-6x6": _minigrid("Dynamic-Obstacles-Random-6x6", 30_000),
     "LavaGapS5": _minigrid("LavaGapS5", 30_000),
-    "grasping": Subject(
+    "grasping": Entry(
         "Stable-Baselines3",
         [
             "policy=sb3:{}/grasping.zip",
@@ -93,12 +92,4 @@ SUBJECTS = {
         128,
         _train_to_grasp,
     ),
-    **{run: Subject("LeRobot", [f"policy=lerobot:{{}}/{run}", "task.sensors.size=64"], 128) for run in LEROBOT_RUNS},
 }
-
-
-def check_files(folder: Path) -> None:
-    """Those that the benchmark cannot make."""
-    for name in (*(ATARI_FILE.format(game) for game in GAMES), *LEROBOT_RUNS):
-        if not (folder / name).exists():
-            raise UserError(f"{folder} lacks {name}. docs/results.md says where it comes from.")

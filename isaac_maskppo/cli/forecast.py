@@ -7,7 +7,7 @@ from typing import Optional, Sequence
 
 from isaac_maskppo.cli.common import AnyPolicySettings, read_command, subject_of
 from isaac_maskppo.cli.shortcuts import EXIT_STATUS
-from isaac_maskppo.explain.forecast.procedure import ForecastOptions
+from isaac_maskppo.explain.forecast.plan import ForecastOptions
 from isaac_maskppo.inspector import run_forecast
 
 

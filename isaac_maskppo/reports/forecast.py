@@ -8,8 +8,9 @@ from typing import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from isaac_maskppo.explain.forecast.procedure import Forecast
-from isaac_maskppo.explain.forecast.result import ForecastResult, Shift, Tally
+from isaac_maskppo.explain.forecast.calls import sizes_of
+from isaac_maskppo.explain.forecast.procedure import NO_INFLUENCE, Forecast
+from isaac_maskppo.explain.forecast.result import ForecastResult, InputForecast, Shift, Tally
 from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_page
 from isaac_maskppo.reports.shortcuts import remedy_as_text
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
@@ -22,30 +23,23 @@ MOST_NUMBERS = 16  # of an action, in a caption
 
 
 def tables(result: ForecastResult) -> list[Table]:
-    factors = [
-        {
-            "change": name,
-            "call": one["call"],
-            "shift": _shift(one),
-        }
-        for name, one in result["factors"].items()
-    ]
+    factors = [{"change": name, "call": one["call"], **_figures(one)} for name, one in result["factors"].items()]
     inputs = [
         {
             "input": name,
             "replaced by": "zeros" if one["constant"] else "another frame's",
-            "shift": _shift(one),
-            "used": "no" if one["unused"] else "yes",
+            **_figures(one),
+            "used": _use(one),
         }
         for name, one in result["inputs"].items()
     ]
+    control = "pictures" if result["control"]["registers"] else "inputs"
+    note = (
+        f"A shift of 1 moves the action as far as another episode's {control} do, with each joint on its own scale. "
+        "The peak is that of the worst joint at each episode's worst frame, relative to another episode's pictures."
+    )
     return [
-        Table(
-            TABLES[0],
-            "What moves its action, the most first",
-            factors,
-            "A shift of 1 moves the action as far as it differs between two episodes, at the same stage of each.",
-        ),
+        Table(TABLES[0], "What moves its action, the most first", factors, note),
         Table(TABLES[1], "Its inputs", inputs, "An input that never changes is replaced by zeros."),
         record_table(result["record"]),
     ]
@@ -58,6 +52,7 @@ def record_table(tallies: Sequence[Tally]) -> Table:
             "policies": one["policies"],
             "cases called": f"{one['called']} of {one['cases']}",
             "right": f"{one['right']} of {one['called']}",
+            "wrongly safe": f"{one['wrongly_safe']} of {one['safe']}",
             "correlation": number(one["correlation"]),
             "by pixels": number(one["by_pixels"]),
             "by change": number(one["by_change"]),
@@ -65,7 +60,7 @@ def record_table(tallies: Sequence[Tally]) -> Table:
         for one in tallies
     ]
     note = (
-        "Each family was forecast with a measure and thresholds from the others, and then played. The correlation is "
+        "Each family was forecast with thresholds from the others, and then played. The correlation is "
         "Spearman's, with the share of the score that was lost. The last two columns are baselines: how far the pixels "
         "move, and each change's mean loss over the other policies."
     )
@@ -76,8 +71,8 @@ def record_in_words(result: ForecastResult) -> str:
     total = result["record"][-1]
     return (
         f"This is a forecast: nothing was played. On {total['policies']} simulated policies it made a call on "
-        f"{total['called']} of {total['cases']} cases, and {total['right']} of those were right. No real robot is in "
-        "that record."
+        f"{total['called']} of {total['cases']} cases, and {total['right']} of those were right. "
+        f"Of its {total['safe']} calls of safe, {total['wrongly_safe']} proved wrong. No real robot is in that record."
     )
 
 
@@ -122,8 +117,17 @@ def write_forecast(out: Path, name: str, found: Forecast) -> None:
     write_page(out / "forecast.html", "forecast.html", result["provenance"], name=name, **values)
 
 
-def _shift(one: Shift) -> str:
-    return with_interval({"mean": one["shift"], "ci95": one["ci95"], "count": 0})
+def _figures(one: Shift) -> dict[str, str]:
+    return {
+        "shift": with_interval({"mean": one["shift"], "ci95": one["ci95"], "count": 0}),
+        "peak": with_interval({"mean": one["peak"], "ci95": one["peak_ci95"], "count": 0}),
+    }
+
+
+def _use(one: InputForecast) -> str:
+    if one["needless"]:
+        return "no" if one["unused"] else "slightly"
+    return "yes" if one["tested"] or sizes_of(one)[1] > NO_INFLUENCE else "cannot tell"
 
 
 def _action(action: np.ndarray) -> str:
@@ -135,17 +139,21 @@ def _action(action: np.ndarray) -> str:
 
 def _chart(result: ForecastResult) -> Figure:
     factors = result["factors"]
-    figure = Figure((6, 1.4 + 0.26 * len(factors)), layout="constrained")
+    figure = Figure((7, 1.4 + 0.26 * len(factors)), layout="constrained")
     panel = figure.subplots()
     for place, one in enumerate(factors.values()):
         panel.barh(place, one["shift"] or 0, color=COLOURS[one["call"]])
         if one["ci95"]:
             panel.plot(one["ci95"], [place, place], color="black", linewidth=1)
+    peaks = {place: one["peak_ci95"][1] for place, one in enumerate(factors.values()) if one["peak_ci95"]}
+    reach = 1.15 * max([1.0, *(one["ci95"][1] for one in factors.values() if one["ci95"])])
+    marks = np.minimum(list(peaks.values()), 0.99 * reach)  # one beyond the chart is drawn at its edge
+    panel.plot(marks, list(peaks), "k>", markersize=4, label="the most that its peak may be")
     safe, breaks = result["thresholds"]["safe"], result["thresholds"]["breaks"]
-    panel.axvline(safe, color=COLOURS["safe"], linestyle=":", label="safe: all of the interval is below")
+    panel.axvline(safe, color=COLOURS["safe"], linestyle=":", label="safe: line and peak are below")
     if breaks is not None:
-        panel.axvline(breaks, color=COLOURS["breaks"], linestyle=":", label="breaks: all of it is above")
-    figure.legend(fontsize=9, loc="outside upper center", ncols=2, frameon=False)
+        panel.axvline(breaks, color=COLOURS["breaks"], linestyle=":", label="breaks: the bar is above")
+    figure.legend(fontsize=8, loc="outside upper center", ncols=3, frameon=False)
     panel.set_yticks(range(len(factors)), list(factors))
-    panel.set(xlabel="shift of the action", xlim=(0, None), ylim=(len(factors) - 0.4, -0.6))
+    panel.set(xlabel="shift of the action, with its 95% interval", xlim=(0, reach), ylim=(len(factors) - 0.4, -0.6))
     return figure

@@ -1,62 +1,102 @@
-"""Turns a shift into a call, by what such shifts cost the policies of our benchmark in play."""
+"""Turns a shift into a call, by what such shifts cost the policies of our record in play."""
 
 from __future__ import annotations
 
-import json
+import csv
 import math
+from functools import lru_cache
 from pathlib import Path
-from typing import Dict, List, Optional, Sequence, TypedDict
+from typing import NamedTuple, Sequence
+
+import numpy as np
+from scipy.stats import spearmanr
 
 from isaac_maskppo.explain.forecast.result import Call, Shift, Tally, Thresholds
 
 KEPT = 0.75  # of the score, by a change that is safe
-WRONG_CALL = 4  # right ones make up for it, so a call is made where four in five are right
-RECORD = Path(__file__).with_name("record.json")  # `maskppo bench forecast_record` writes it
+WRONG_SAFE, WRONG_BREAKS = 32, 4  # how many right calls make up for a wrong one
+MOST_SAFE = 0.5  # of what the control does, which turns half of all choices between two actions. Then a quarter turn
+RECORD = Path(__file__).with_name("record.csv")  # `maskppo bench forecast_record` writes it
 
 
-class Case(Shift):
-    """One change, for one policy."""
+class Case(NamedTuple):
+    """One change for one policy, which is a row of the record."""
 
     family: str
     policy: str
+    sha256: str  # the start of the digest of its weights
     factor: str
-    kept: float  # share of its score, in play
-    pixels: float  # how far they move, as a share of their range
-    others: Dict[str, Shift]  # the measures that `shift` was chosen over
+    kept: float  # the share of its score, in play
+    shift: float  # these three are as `sizes_of` gives them
+    low: float
+    high: float
+    pixels: float  # how far the change moves them, as a share of their range
 
 
-class Record(TypedDict):
-    held_out: List[Tally]
-    cases: List[Case]
+@lru_cache(maxsize=1)
+def shipped_record() -> tuple[Case, ...]:
+    _, *rows = csv.reader(RECORD.read_text(encoding="utf-8").splitlines())
+    return tuple(Case._make([*row[:4], *map(float, row[4:])]) for row in rows)
 
 
-def shipped_record() -> Record:
-    record: Record = json.loads(RECORD.read_bytes())
-    return record
+def sizes_of(found: Shift) -> tuple[float, float, float]:
+    """The shift, the least that it may be, and the most that either it or the peak may be."""
+    if found["shift"] is None or not found["ci95"] or not found["peak_ci95"]:
+        return math.inf, 0.0, math.inf
+    return found["shift"], found["ci95"][0], max(found["ci95"][1], found["peak_ci95"][1])
+
+
+def call_of(shift: float, low: float, high: float, thresholds: Thresholds) -> Call:
+    if high <= thresholds["safe"]:
+        return "safe"
+    is_large = thresholds["breaks"] is not None and shift > thresholds["breaks"]
+    return "breaks" if is_large and low > thresholds["safe"] else "unsure"
 
 
 def thresholds_for(cases: Sequence[Case], share: float) -> Thresholds:
     """Those that make the most of these cases, for the question whether that share of the score is kept."""
-    measured = [(one["ci95"], one["kept"] >= share) for one in cases if one["ci95"]]
-    safe = _best_cut(sorted((interval[1], is_kept) for interval, is_kept in measured))
-    breaks = _best_cut(sorted((-interval[0], not is_kept) for interval, is_kept in measured))
-    return {"safe": safe or 0.0, "breaks": None if breaks is None else -breaks}
+    safe = _best_cut([(one.high, one.kept >= share) for one in cases], WRONG_SAFE)
+    breaks = _best_cut([(-one.shift, one.kept < share) for one in cases], WRONG_BREAKS)
+    return {"safe": min(safe or 0.0, MOST_SAFE), "breaks": None if breaks is None else -breaks}
 
 
-def call_of(found: Shift, thresholds: Thresholds) -> Call:
-    if not found["ci95"]:
-        return "unsure"
-    low, high = found["ci95"]
-    is_safe = high <= thresholds["safe"]
-    breaks = high > 0 and low >= (math.inf if thresholds["breaks"] is None else thresholds["breaks"])
-    return "unsure" if is_safe == breaks else "safe" if is_safe else "breaks"
+@lru_cache(maxsize=1)
+def held_out(cases: tuple[Case, ...]) -> tuple[Tally, ...]:
+    """Tallies each family's calls, made with thresholds from the other families. The last tally is of all together."""
+    families = list(dict.fromkeys(one.family for one in cases))
+    thresholds = {name: thresholds_for([one for one in cases if one.family != name], KEPT) for name in families}
+
+    def loss(case: Case) -> float:
+        return float(np.clip(1 - case.kept, 0, 1))
+
+    def loss_of_the_others(case: Case) -> float:
+        return float(np.mean([loss(one) for one in cases if one.factor == case.factor and one.policy != case.policy]))
+
+    def tally(family: str, own: Sequence[Case]) -> Tally:
+        calls = [(call_of(one.shift, one.low, one.high, thresholds[one.family]), one.kept >= KEPT) for one in own]
+        losses = [loss(one) for one in own]
+        return {
+            "family": family,
+            "policies": len({one.policy for one in own}),
+            "cases": len(own),
+            "called": sum(call != "unsure" for call, _ in calls),
+            "right": calls.count(("safe", True)) + calls.count(("breaks", False)),
+            "safe": sum(call == "safe" for call, _ in calls),
+            "wrongly_safe": calls.count(("safe", False)),
+            "correlation": float(spearmanr([one.shift for one in own], losses)[0]),
+            "by_pixels": float(spearmanr([one.pixels for one in own], losses)[0]),
+            "by_change": float(spearmanr([loss_of_the_others(one) for one in own], losses)[0]),
+        }
+
+    return (*(tally(name, [one for one in cases if one.family == name]) for name in families), tally("all", cases))
 
 
-def _best_cut(ordered: Sequence[tuple[float, bool]]) -> Optional[float]:
-    """Calls are made on the first so many, each of which is right or wrong. The cut lies halfway to the next."""
+def _best_cut(calls: Sequence[tuple[float, bool]], wrong_call: int) -> float | None:
+    """The value below which calls gain most. Each has a value, and is right or wrong. A cut lies between two values."""
+    ordered = sorted(calls)
     gain, best, cut = 0, 0, None
     for (value, is_right), (following, _) in zip(ordered, [*ordered[1:], *ordered[-1:]]):
-        gain += 1 if is_right else -WRONG_CALL
+        gain += 1 if is_right else -wrong_call
         if gain > best:
             best, cut = gain, (value + following) / 2
     return cut

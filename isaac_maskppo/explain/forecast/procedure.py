@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
 from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Agent, Tested
 from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR, Check, Outcome, check
 from isaac_maskppo.contracts.errors import UserError, counted
-from isaac_maskppo.explain.forecast.calls import KEPT, call_of, shipped_record, thresholds_for
-from isaac_maskppo.explain.forecast.moments import LEAST_STRETCH, LEAST_STRETCHES
-from isaac_maskppo.explain.forecast.replay import UNCHANGED, Replayed, replay
+from isaac_maskppo.explain.forecast.calls import KEPT, call_of, held_out, shipped_record, sizes_of, thresholds_for
+from isaac_maskppo.explain.forecast.plan import ForecastOptions, Plan, plan_replay
+from isaac_maskppo.explain.forecast.replay import replay
 from isaac_maskppo.explain.forecast.result import Call, FactorForecast, ForecastResult, InputForecast, Thresholds
-from isaac_maskppo.explain.forecast.setting import Setting, set_up, without
-from isaac_maskppo.explain.forecast.shift import Yardstick
-from isaac_maskppo.explain.forecast.verdict import conclude
+from isaac_maskppo.explain.forecast.sampling import LEAST_STRETCH, LEAST_STRETCHES
+from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, Replayed, Yardstick, blanked, swapped
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
-from isaac_maskppo.explain.options import FactorOptions
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 from isaac_maskppo.explain.shortcuts.result import Remedy
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.sources.recordings.recording import Recording
+from isaac_maskppo.vision.disturbances import DELAY
 
-NO_INFLUENCE = 0.1  # a shift
+NO_INFLUENCE = 0.05  # a shift, and a peak
 UNLIKE = 0.8  # of the gap to another episode's actions. A policy with no part in the recording has 1
 OUTCOMES: dict[Call, Outcome] = {"safe": "holds", "breaks": "fails", "unsure": "undecided"}
-
-
-class ForecastOptions(FactorOptions):
-    episodes: Optional[int] = Field(None, ge=1, le=1000)
-    frames: Optional[int] = Field(None, ge=3, le=10_000)
+EXPECTED = {
+    "breaks": "Expect it to break under",
+    "safe": "Expect it to tolerate",
+    "unsure": "The forecast is unsure of",
+}
 
 
 class Example(NamedTuple):
@@ -61,25 +59,22 @@ def forecast(subject: Subject, options: ForecastOptions) -> Forecast:
     with Inspection.opened(subject, options, 1) as opened:
         if reason := isinstance(opened.agent, Tested) and opened.agent.lacks(Agent):
             raise UserError(f"A forecast compares outputs, and this policy's do not repeat: {reason}.")
-        setting = set_up(opened, options.factors, options.episodes, options.frames, options.game_steps)
-        replayed = _replayed(opened, setting)
-        yardstick = Yardstick.of(replayed, opened.agent)
-        examples = {
-            name: _example(opened, setting, replayed, name, int(moves.argmax()))
-            for name in setting.factors
-            if (moves := yardstick.moves(name)).max() > 0
-        }
-        result = _result(opened, setting, yardstick, options.fail_under)
+        plan = plan_replay(opened, options)
+        replayed = _replayed(opened, plan)
+        yardstick = Yardstick(replayed, opened.setup.action.scale)
+        rows = {name: yardstick.largest_move(name) for name in plan.factors}
+        examples = {name: _example(opened, plan, replayed, name, row) for name, row in rows.items() if row is not None}
+        result = _concluded(_result(opened, plan, yardstick, options), options)
         breaking = [name for name, one in result["factors"].items() if one["call"] == "breaks"]
         result["remedy"] = remedy_for(opened, breaking, is_public=True)
         return Forecast(result, examples, remedy_for(opened, breaking))
 
 
-def _replayed(inspection: Inspection, setting: Setting) -> Replayed:
-    """A log gets a line for each tenth, and a terminal a bar."""
+def _replayed(inspection: Inspection, plan: Plan) -> Replayed:
+    """Replays the plan. A log gets a line of progress for each tenth, and a terminal a bar."""
     assert isinstance(inspection.task, Recording)
-    say, frames = progress_printer(), sum(len(one.steps) for one in setting.stretches)
-    say(f"Replaying {counted(frames, 'frame')}, as they are and with {counted(len(setting.changes), 'change')}.")
+    say, frames = progress_printer(), sum(len(one.steps) for one in plan.stretches)
+    say(f"Replaying {counted(frames, 'frame')}, as they are and with {counted(len(plan.variants), 'change')}.")
     with tqdm(total=frames, unit=" frames", disable=None, leave=False) as bar:
 
         def progress(done: int) -> None:
@@ -87,57 +82,66 @@ def _replayed(inspection: Inspection, setting: Setting) -> Replayed:
             if bar.disable and 10 * done // frames > 10 * (done - 1) // frames:
                 say(f"{done:,} of {frames:,} frames")
 
-        return replay(inspection.steady_agent, inspection.task, setting.stretches, setting.changes, progress)
+        return replay(inspection.steady_agent, inspection.task, plan.stretches, plan.variants, plan.vectors, progress)
 
 
-def _result(inspection: Inspection, setting: Setting, yardstick: Yardstick, fail_under: float | None) -> ForecastResult:
-    record = shipped_record()
-    usual, asked = (
-        thresholds_for(record["cases"], share) for share in (KEPT, KEPT if fail_under is None else fail_under)
-    )
+def _result(inspection: Inspection, plan: Plan, yardstick: Yardstick, options: ForecastOptions) -> ForecastResult:
+    usual = thresholds_for(shipped_record(), KEPT)
+    asked = usual if options.fail_under is None else thresholds_for(shipped_record(), options.fail_under)
     likeness = _likeness(yardstick)
-    doubts = _doubts(setting, yardstick, likeness)
+    doubts = _doubts(plan, likeness)
+    swaps = [swapped(name) for name, one in plan.inputs.items() if not one.is_constant]
+    registers = yardstick.registers(CONTROL)
+    repeats_state = not registers and yardstick.repeats_the_state()
+    is_partial = plan.cut_at is not None and options.game_steps is None  # then later steps could hold anything
 
-    def call(name: str, thresholds: Thresholds) -> Call:
-        if doubts:
-            return "unsure"
-        return call_of(yardstick.shift(name), thresholds) if np.isfinite(yardstick.moves(name)).all() else "breaks"
+    def of_factor(name: str) -> FactorForecast:
+        # A delay holds back every input, so its shift is relative to what any of them does.
+        found = yardstick.shift(name, swaps if name == DELAY or not registers else ())
 
-    factors: dict[str, FactorForecast] = {
-        name: {
-            **yardstick.shift(name),
-            "call": call(name, usual),
-            "outcome": OUTCOMES[call(name, asked)],
-            "description": factor.description,
-            "advice": factor.advice,
+        def call(thresholds: Thresholds) -> Call:
+            made = call_of(*sizes_of(found), thresholds) if yardstick.is_finite(name) else "breaks"
+            return "unsure" if doubts or not registers or (is_partial and made == "safe") else made
+
+        return {
+            **found,
+            "call": call(usual),
+            "outcome": OUTCOMES[call(asked)],
+            "description": plan.factors[name].description,
+            "advice": plan.factors[name].advice,
         }
-        for name, factor in setting.factors.items()
-    }
-    inputs = {name: _of_input(name, setting, yardstick) for name in setting.is_constant}
-    result: ForecastResult = {
-        "episodes": len({one.episode for one in setting.stretches}),
-        "stretches": len(setting.stretches),
-        "frames": sum(len(one.steps) for one in setting.stretches),
+
+    def of_input(name: str) -> InputForecast:
+        constant, could_show = plan.inputs[name]
+        found = yardstick.shift(blanked(name) if constant else swapped(name), () if registers else swaps)
+        *_, most = sizes_of(found)
+        *_, most_if_blank = sizes_of(yardstick.shift(blanked(name), () if registers else swaps))
+        tested = could_show and not doubts
+        needless = tested and max(most, most_if_blank) <= usual["safe"]
+        unused = needless and most <= NO_INFLUENCE
+        return {**found, "constant": constant, "tested": tested, "unused": unused, "needless": needless}
+
+    factors = {name: of_factor(name) for name in plan.factors}
+    inputs = {name: of_input(name) for name in plan.inputs}
+    of_control = [] if registers else _of_control(inspection, plan, yardstick, inputs)
+    return {
+        "episodes": len({one.episode for one in plan.stretches}),
+        "stretches": len(plan.stretches),
+        "frames": sum(len(one.steps) for one in plan.stretches),
         "seed": inspection.seed,
-        "factors": {name: factors[name] for name in sorted(factors, key=lambda name: -yardstick.moves(name).mean())},
+        "factors": dict(sorted(factors.items(), key=lambda pair: -sizes_of(pair[1])[0])),
         "inputs": inputs,
         "unused_inputs": [name for name, one in inputs.items() if one["unused"]],
-        "skipped": setting.skipped,
-        "doubts": doubts,
+        "skipped": plan.skipped,
+        "control": {"registers": registers, "repeats_state": repeats_state},
+        "doubts": [*of_control, *doubts],
+        "cut_at": plan.cut_at,
         "thresholds": usual,
-        "record": record["held_out"],
+        "record": [one.copy() for one in held_out(shipped_record())],
         "setup": inspection.setup.as_record(),
         "checked": [*inspection.checked(), likeness],
         "provenance": inspection.provenance,
     }
-    return conclude(result, fail_under, {camera.name for camera in inspection.setup.cameras})
-
-
-def _of_input(name: str, setting: Setting, yardstick: Yardstick) -> InputForecast:
-    found = yardstick.shift(without(name))
-    is_small = found["ci95"] is not None and found["ci95"][1] < NO_INFLUENCE
-    unused = is_small or not yardstick.moves(without(name)).any()
-    return {**found, "constant": setting.is_constant[name], "unused": unused}
 
 
 def _likeness(yardstick: Yardstick) -> Check:
@@ -150,27 +154,81 @@ def _likeness(yardstick: Yardstick) -> Check:
     return check(OWN_BEHAVIOUR, "left out" if gap > UNLIKE else "holds", f"{detail}. The limit is {UNLIKE:.0%}.")
 
 
-def _doubts(setting: Setting, yardstick: Yardstick, likeness: Check) -> list[str]:
+def _doubts(plan: Plan, likeness: Check) -> list[str]:
     doubts = []
-    if len(setting.stretches) < LEAST_STRETCHES:
+    if len(plan.stretches) < LEAST_STRETCHES:
         doubts.append(
             f"The recording is too short: give {LEAST_STRETCHES} episodes, or one of "
             f"{LEAST_STRETCHES * LEAST_STRETCH} frames."
         )
     if likeness["outcome"] == "left out":
         doubts.append("The recording is unlike the policy's own play: give its training data, or record the policy.")
-    if not yardstick.spread.any():
-        doubts.append("The policy acts alike in every episode, so there is nothing to measure a shift by.")
     return doubts
 
 
-def _example(inspection: Inspection, setting: Setting, replayed: Replayed, name: str, row: int) -> Example:
+def _of_control(
+    inspection: Inspection, plan: Plan, yardstick: Yardstick, inputs: dict[str, InputForecast]
+) -> list[str]:
+    """Says why the control does not register: the policy ignores its pictures, or these ones are too alike."""
+    cameras = [camera.name for camera in inspection.setup.cameras]
+    of_pictures = [*(name for name in plan.factors if name != DELAY), *map(blanked, cameras), *map(swapped, cameras)]
+    reacts = any(yardstick.registers(name) for name in of_pictures if name in plan.variants)
+    sources = [name for name in plan.vectors if not inputs[name]["constant"] and yardstick.registers(swapped(name))]
+    state = " and ".join(f"“{name}”" for name in sources)
+    finding = "another episode's pictures hardly move its action"
+    if sources and yardstick.repeats_the_state():
+        return [f"This policy only repeats its joint state, {state}, and hardly uses its camera here: {finding}."]
+    if not reacts and any(inputs[name]["tested"] for name in cameras):
+        return [f"This policy hardly uses its camera{f', and goes by its state, {state}' if state else ''}: {finding}."]
+    return [
+        f"This recording cannot tell what the policy needs of its camera: {finding}. Record episodes that call for "
+        "different actions."
+    ]
+
+
+def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResult:
+    """Adds the outcome and the verdict to a result."""
+    factors = result["factors"]
+    failed = [name for name, one in factors.items() if one["outcome"] == "fails"]
+    is_open = any(one["outcome"] == "undecided" for one in factors.values()) or (options.factors and result["skipped"])
+    outcome: Outcome = "fails" if failed else "undecided" if is_open else "holds"
+    sentences = [*result["doubts"], "No call can be made."] if result["doubts"] else []
+    for call, words in () if sentences else EXPECTED.items():
+        if names := [name for name, one in factors.items() if one["call"] == call]:
+            sentences.append(f"{words} {counted(len(names), 'change')}: {', '.join(names)}.")
+    if result["skipped"]:
+        sentences.append(f"These were not tried: {', '.join(result['skipped'])}.")
+    if result["cut_at"]:
+        sentences.append(f"Only each episode's first {result['cut_at']:,} steps were read; game_steps sets how many.")
+    if options.fail_under is not None:
+        gate = f"fail_under={options.fail_under:g}"
+        of_gate = {
+            "fails": f"It is forecast to fail {gate} under: {', '.join(failed)}.",
+            "undecided": f"It is undecided whether it passes {gate}.",
+            "holds": f"It is forecast to pass {gate}.",
+        }
+        sentences.append(of_gate[outcome])
+    for name, one in result["inputs"].items():
+        constant = ", which never changes in this recording" if one["constant"] else ""
+        if one["unused"]:
+            sentences.append(f"It ignores the input “{name}”{constant}.")
+        elif one["needless"] and result["control"]["registers"]:
+            sentences.append(f"It reacts to the input “{name}”{constant}, but should keep its score without it.")
+    passed = outcome == "holds"
+    return {
+        **result,
+        "verdict": " ".join(sentences),
+        "fail_under": options.fail_under,
+        "outcome": outcome,
+        "passed": passed,
+    }
+
+
+def _example(inspection: Inspection, plan: Plan, replayed: Replayed, name: str, row: int) -> Example:
     assert isinstance(inspection.task, Recording)
     episode, step = int(replayed.episode[row]), int(replayed.step[row])
-    rows = list(inspection.task.rows({episode: range(max(0, step - 1), step + 1)}))
-    variant = setting.changes[name]()
-    changed = [variant(one, time) for time, one in enumerate(rows)]  # a delay needs the one before
-    pictures = {one.name: (one.shown(rows[-1].obs, 0), one.shown(changed[-1], 0)) for one in inspection.grids}
-    return Example(
-        episode, step, pictures, (replayed.answers[UNCHANGED].action[row], replayed.answers[name].action[row])
-    )
+    frames = list(inspection.task.rows({episode: range(max(0, step - 1), step + 1)}))
+    variant = plan.factors[name].variant()
+    changed = [variant(frame, time) for time, frame in enumerate(frames)]  # a delay needs the one before
+    pictures = {one.name: (one.shown(frames[-1].obs, 0), one.shown(changed[-1], 0)) for one in inspection.setup.cameras}
+    return Example(episode, step, pictures, (replayed.actions[UNCHANGED][row], replayed.actions[name][row]))

@@ -1,4 +1,4 @@
-"""Shows a policy a recording's frames as they are, and with each change, and keeps what it answers."""
+"""Shows a policy some frames of a recording as they are, and with each change, and keeps its actions."""
 
 from __future__ import annotations
 
@@ -9,37 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Agent, Chunked, Response
+from isaac_maskppo.contracts.agent import Agent, Chunked
 from isaac_maskppo.contracts.errors import NotFinite
 from isaac_maskppo.contracts.observation import Memory, Observation, named
-from isaac_maskppo.explain.forecast.moments import Stretch, with_those_before
+from isaac_maskppo.explain.forecast.sampling import Stretch, with_those_before
+from isaac_maskppo.explain.forecast.shift import UNCHANGED, Replayed
 from isaac_maskppo.policies.introspection.trial_frames import batch_of
 from isaac_maskppo.sources.recordings.recording import Recording, Row
 
-UNCHANGED = "unchanged"
 NUMBERS_AT_ONCE = 3_000_000  # of observations in a batch, so that large pictures go a few at a time
-Changes = Mapping[str, Callable[[], Callable[[Row, int], Observation]]]
+Variant = Callable[[Row, int], Observation]  # of a frame. It also gets the number of steps since a gap
 
 
-class Answers(NamedTuple):
-    """A row for each frame. They are NaN where the policy's were not finite."""
-
-    action: np.ndarray  # (M, A)
-    scores: np.ndarray  # (M, K)
-    value: np.ndarray  # (M,): NaN without one
-
-
-class Replayed(NamedTuple):
-    stretch: np.ndarray  # (M,): its number
-    episode: np.ndarray  # (M,)
-    step: np.ndarray  # (M,)
-    recorded: np.ndarray | None  # (M, A): the recording's own actions
-    answers: dict[str, Answers]  # by change, and `UNCHANGED`
-
-
-def has_memory(agent: Agent, example: Observation) -> bool:
-    """Of more than a few frames, so that an episode must be replayed from its start."""
-    return not isinstance(agent, Chunked) and agent.respond(example, None).state is not None
+class Answer(NamedTuple):
+    action: np.ndarray  # (A,)
+    chunk: np.ndarray  # (steps * A,): all that a policy with chunks would play of its plan. Empty for any other
 
 
 @torch.no_grad()
@@ -47,64 +31,85 @@ def replay(
     agent: Agent,
     recording: Recording,
     stretches: Sequence[Stretch],
-    changes: Changes,
+    variants: Mapping[str, Variant],
+    vectors: Sequence[str],
     progress: Callable[[int], None] = lambda done: None,
 ) -> Replayed:
-    """`agent` gives every variant of a frame the same random numbers. `progress` gets the frames done."""
+    """Gives `agent` every variant of every step in `stretches`, and calls `progress` with the steps done.
+
+    The agent must draw the same random numbers for each variant. `vectors` names the inputs that make up the state.
+    """
     stretch_of = {(one.episode, step): number for number, one in enumerate(stretches) for step in one.steps}
     before = agent.history if isinstance(agent, Chunked) else 1  # one more than it needs, for a delay
-    edits = {UNCHANGED: None, **{name: make() for name, make in changes.items()}}
+    every: dict[str, Variant] = {UNCHANGED: lambda row, time: row.obs, **variants}
+    in_order = list(every.values())
     batches: list[_Batch] = []
     last, time = (-1, -1), 0
-    moments, recorded, rows = [], [], []
-    for frame in recording.rows(with_those_before(stretches, before)):
-        episode, step, obs, action = frame.episode, frame.step, frame.obs, frame.action
-        time = time + 1 if (episode, step - 1) == last else 0
-        last = episode, step
+    moments, states, recorded, answers = [], [], [], []
+    for row in recording.rows(with_those_before(stretches, before)):
+        time = time + 1 if (row.episode, row.step - 1) == last else 0
+        last = row.episode, row.step
         if time == 0:
-            size = max(1, NUMBERS_AT_ONCE // sum(part.numel() for part in named(obs).values()))
-            batches = [_Batch(agent, slice(first, first + size)) for first in range(0, len(edits), size)]
-        variants = [edit(frame, time) if edit else obs for edit in edits.values()]
+            size = max(1, NUMBERS_AT_ONCE // sum(part.numel() for part in named(row.obs).values()))
+            batches = [_Batch(agent, in_order[first : first + size]) for first in range(0, len(every), size)]
         if last not in stretch_of:
             for batch in batches:
-                batch.remember(variants)
+                batch.pass_by(row, time)
             continue
-        rows.append([row for batch in batches for row in batch.answer(variants)])
-        moments.append((stretch_of[last], episode, step))
-        recorded.append(action)
-        progress(len(rows))
-    answers = {name: _stacked([row[place] for row in rows], rows[0][0]) for place, name in enumerate(edits)}
-    actions = np.array(recorded).reshape(len(rows), -1) if recording.has_actions else None
-    stretch, episodes, steps = np.array(moments).T
-    return Replayed(stretch, episodes, steps, actions, answers)
+        answers.append([answer for batch in batches for answer in batch.answer(row, time)])
+        moments.append((stretch_of[last], *last))
+        states.append([number for name in vectors for number in named(row.obs)[name].flatten().tolist()])
+        recorded.append(row.action)
+        progress(len(answers))
+    first = answers[0][0]
+    assert first is not None, "an unchanged frame has an answer, or none has"
+    not_finite = Answer(*(np.full(part.shape, math.nan) for part in first))
+    by_variant = {name: [row[place] or not_finite for row in answers] for place, name in enumerate(every)}
+    stretch, episode, step = np.array(moments).T
+    return Replayed(
+        stretch,
+        episode,
+        step,
+        state=np.array(states, float),
+        recorded=np.array(recorded).reshape(len(answers), -1) if recording.has_actions else None,
+        actions={name: np.array([one.action for one in own], float) for name, own in by_variant.items()},
+        chunks={name: np.array([one.chunk for one in own], float) for name, own in by_variant.items()},
+        are_whole=first.action.dtype.kind != "f",
+    )
 
 
 class _Batch:
-    """Some of the variants, with what the agent remembers of each."""
+    """Some variants, with what the agent remembers of each. Their pictures are made only while they are needed."""
 
-    def __init__(self, agent: Agent, rows: slice) -> None:
+    def __init__(self, agent: Agent, variants: Sequence[Variant]) -> None:
         self._agent = agent
-        self._rows = rows
+        self._variants = variants
         self._state: Memory | None = None
 
-    def remember(self, variants: Sequence[Observation]) -> None:
+    def pass_by(self, row: Row, time: int) -> None:
+        """Shows a frame that needs no answer, since a delay or the agent's history may hold on to it."""
+        frames = [variant(row, time) for variant in self._variants]
         if isinstance(self._agent, Chunked):
-            self._state = self._agent.remember(batch_of(variants[self._rows]), self._state)
+            self._state = self._agent.remember(batch_of(frames), self._state)
 
-    def answer(self, variants: Sequence[Observation]) -> list[Answers | None]:
-        own = list(variants[self._rows])
-        is_finite = [True] * len(own)
+    def answer(self, row: Row, time: int) -> list[Answer | None]:
+        """The agent's answer to each variant of the frame, or None where it is not finite."""
+        frames = [variant(row, time) for variant in self._variants]
+        are_finite = [True] * len(frames)
         try:
-            response = self._agent.respond(batch_of(own), self._state)
+            response = self._agent.respond(batch_of(frames), self._state)
         except NotFinite:  # it may divide by a blank picture's deviation
-            is_finite = [self._is_finite(obs) for obs in own]
-            stand_ins = [obs if is_usable else variants[0] for obs, is_usable in zip(own, is_finite)]
+            are_finite = [self._is_finite(obs) for obs in frames]
+            stand_ins = [obs if is_finite else row.obs for obs, is_finite in zip(frames, are_finite)]
             response = self._agent.respond(batch_of(stand_ins), self._state)
+        actions = _as_rows(response.action)
         if isinstance(self._agent, Chunked):
-            self.remember(variants)
+            self._state = self._agent.remember(batch_of(frames), self._state)
+            chunks = _as_rows(response.scores)[:, : self._agent.plays * actions.shape[1]]
         else:
             self._state = response.state
-        return [_row_of(response, row) if is_usable else None for row, is_usable in enumerate(is_finite)]
+            chunks = actions[:, :0]
+        return [Answer(*parts) if is_finite else None for *parts, is_finite in zip(actions, chunks, are_finite)]
 
     def _is_finite(self, obs: Observation) -> bool:
         try:
@@ -114,15 +119,5 @@ class _Batch:
         return True
 
 
-def _row_of(response: Response, row: int) -> Answers:
-    def as_array(part: Tensor) -> np.ndarray:
-        return (part.float() if part.is_floating_point() else part)[row].flatten().cpu().numpy()
-
-    value = math.nan if response.value is None else float(response.value[row])
-    return Answers(as_array(response.action), as_array(response.scores), np.array(value))
-
-
-def _stacked(rows: Sequence[Answers | None], like: Answers | None) -> Answers:
-    assert like is not None, "an unchanged frame has an answer, or none has"
-    unknown = Answers(*(np.full(part.shape, math.nan) for part in like))
-    return Answers(*map(np.stack, zip(*(row or unknown for row in rows))))
+def _as_rows(batch: Tensor) -> np.ndarray:
+    return (batch.double() if batch.is_floating_point() else batch).reshape(len(batch), -1).cpu().numpy()

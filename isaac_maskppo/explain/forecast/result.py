@@ -11,10 +11,12 @@ Call = Literal["safe", "breaks", "unsure"]
 
 
 class Shift(TypedDict):
-    """How far the action moves, as a share of how far it differs between episodes."""
+    """How far the action moves, relative to how far another episode's pictures move it. None if it is not finite."""
 
-    shift: Optional[float]  # None where the outputs are not finite, or it differs by nothing
-    ci95: Optional[List[float]]  # None for a single episode too
+    shift: Optional[float]  # the mean, over frames and joints
+    ci95: Optional[List[float]]  # None for a single stretch too
+    peak: Optional[float]  # at the worst frame of each stretch, for the worst joint
+    peak_ci95: Optional[List[float]]
 
 
 class FactorForecast(Shift):
@@ -25,23 +27,36 @@ class FactorForecast(Shift):
 
 
 class InputForecast(Shift):
+    """Of another frame's in its place, or of zeros if it never changes."""
+
     constant: bool
-    unused: bool
+    tested: bool  # whether these frames could have shown a use of it
+    unused: bool  # the action hardly moves
+    needless: bool  # it may move, but no more than under a change that is safe
+
+
+class Control(TypedDict):
+    """Of another episode's pictures in place of the cameras'. Nothing is safe unless it registers."""
+
+    registers: bool
+    repeats_state: bool  # it does not, and the action follows the state
 
 
 class Thresholds(TypedDict):
-    safe: float  # a shift whose whole interval is at most this
-    breaks: Optional[float]  # and one whose whole interval is at least this. None if the record has no such
+    safe: float  # a change whose shift and peak are at most this, by their whole intervals
+    breaks: Optional[float]  # and a shift above this, whose interval is above `safe`. None if the record has none
 
 
 class Tally(TypedDict):
-    """Of calls on policies whose family had no part in choosing the measure or its thresholds."""
+    """Of calls on policies whose family had no part in choosing the thresholds."""
 
     family: str
     policies: int
     cases: int
     called: int
     right: int
+    safe: int  # calls
+    wrongly_safe: int
     correlation: float  # Spearman's, of the shift with the true loss
     by_pixels: float  # the same for the size of the change in pixels
     by_change: float  # and for each change's mean loss over the other policies
@@ -56,6 +71,8 @@ class ForecastResult(Concluded, total=False):
     inputs: Dict[str, InputForecast]
     unused_inputs: List[str]
     skipped: Dict[str, str]  # why, by factor
+    control: Control
     doubts: List[str]  # any of these makes every call unsure
+    cut_at: Optional[int]  # the steps of each episode that a policy with a memory was shown, if some have more
     thresholds: Thresholds
     record: List[Tally]  # by family, and last of all together

@@ -1,0 +1,169 @@
+"""Plans a replay: which frames, which changes, and whose pictures stand in for the controls and for each input."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Optional, Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from isaac_maskppo.contracts.agent import Chunked
+from isaac_maskppo.contracts.observation import Camera, Observation, named, replaced, spaces_by_name
+from isaac_maskppo.explain.forecast.replay import Variant, replay
+from isaac_maskppo.explain.forecast.sampling import STRETCHES, Stretch, Survey, evenly, stretches_of, with_those_before
+from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, blanked, swapped
+from isaac_maskppo.explain.inspection import Inspection
+from isaac_maskppo.explain.options import FactorOptions
+from isaac_maskppo.explain.shortcuts.factors import Factor, build_factors, named_factors
+from isaac_maskppo.sources.recordings.recording import Recording, Row
+from isaac_maskppo.vision.reading import Footage
+
+USUAL_PIXELS = 400 * 128 * 128  # in all the frames together
+LEAST_FRAMES = 96
+MOST_FRAMES = 400
+SCOUTED = 10  # times as many frames are tried unchanged, to find rare actions where none are recorded
+REMEMBERED_STEPS = 1000  # of an episode, for a policy that must see every one
+MOST_DONORS = 48  # frames
+LEAST_DONORS = 8
+DONOR_BYTES = 50_000_000
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly from 0 to 1, and fall in with no rhythm of a recording
+CELLS = 32  # along a side. Pictures are compared by their cells' means, in which a sensor's noise cancels
+ALIKE = 8  # levels of 255, between two cells that hardly differ
+
+
+class ForecastOptions(FactorOptions):
+    episodes: Optional[int] = Field(None, ge=1, le=1000)
+    frames: Optional[int] = Field(None, ge=3, le=10_000)
+
+
+class Input(NamedTuple):
+    is_constant: bool
+    could_show: bool  # whether the frames that are tried, and what replaces it in them, could show a use of it
+
+
+class Plan(NamedTuple):
+    stretches: list[Stretch]
+    factors: dict[str, Factor]
+    skipped: dict[str, str]  # why, by factor
+    inputs: dict[str, Input]
+    vectors: list[str]  # the inputs that make up the state
+    variants: dict[str, Variant]  # the factors, the control, and each input blanked and swapped
+    cut_at: int | None  # the steps that a policy with a memory is shown of an episode, if some have more
+
+
+def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
+    """Surveys the recording that `inspection` is opened on, and decides what to replay."""
+    recording, agent = inspection.task, inspection.steady_agent
+    assert isinstance(recording, Recording)
+    names = named_factors(inspection, options.factors)
+    example = recording.first_row().obs
+    remembers = not isinstance(agent, Chunked) and agent.respond(example, None).state is not None
+    pictures = [camera.name for camera in inspection.setup.pictures]
+    vectors = [name for name in spaces_by_name(recording.observation_space) if name not in pictures]
+
+    count = options.episodes or STRETCHES
+    survey = Survey(recording, {name: named(example)[name].numel() for name in vectors}, count)
+    limit = options.game_steps or (REMEMBERED_STEPS if remembers else max(recording.lengths))
+    lengths = {episode: min(recording.lengths[episode], limit) for episode in survey.chosen_episodes(count)}
+    stretches = stretches_of(lengths)
+    is_cut = remembers and any(recording.lengths[episode] > limit for episode in lengths)
+
+    donors = Donors(recording, lengths, sum(part.nbytes for part in named(example).values()), inspection.seed)
+    inspection.observe(donors.footage, names)
+    factors, skipped = build_factors(inspection, names, bool(options.factors))
+    if not remembers:
+        pixels = sum(math.prod(camera.size) for camera in inspection.grids)
+        frames = options.frames or min(MOST_FRAMES, max(LEAST_FRAMES, USUAL_PIXELS // pixels))
+        if not recording.has_actions:
+            scouted = survey.thinned(stretches, SCOUTED * frames)
+            survey.add_actions(scouted, replay(agent, recording, scouted, {}, []).actions[UNCHANGED])
+        stretches = survey.thinned(stretches, frames)
+
+    cameras = {camera.name: camera for camera in inspection.setup.cameras}
+    variants = {name: factor.variant() for name, factor in factors.items()}
+    variants[CONTROL] = donors.at_the_same_stage(list(cameras))
+    inputs = {}
+    for name in spaces_by_name(recording.observation_space):
+        values = survey.vectors[name] if name in vectors else donors.values(name)
+        is_constant = all(np.array_equal(values[0], other, equal_nan=True) for other in values)
+        if name in cameras:
+            could_show = donors.differ(cameras[name])
+        elif name in vectors:
+            could_show = not is_constant and survey.covers(name, stretches)
+        else:  # a stored picture is the same in use, so blanking it is a fair test
+            could_show = not is_constant or bool(values[0].any())
+        inputs[name] = Input(is_constant, could_show and not is_cut)
+        variants[blanked(name)] = _blanking(name)
+        if not is_constant:
+            variants[swapped(name)] = donors.at_any_stage(name)
+    return Plan(stretches, factors, skipped, inputs, vectors, variants, limit if is_cut else None)
+
+
+class Donors:
+    """A few frames from every stage of the episodes, whose inputs are put in the place of other frames'."""
+
+    def __init__(self, recording: Recording, lengths: dict[int, int], frame_bytes: int, seed: int) -> None:
+        """`lengths` has the steps in use of each episode to take frames from."""
+        count = int(np.clip(DONOR_BYTES // frame_bytes, LEAST_DONORS, MOST_DONORS))
+        episodes = evenly(list(lengths), count)
+        moments = []
+        for number in range(count):
+            episode = episodes[number % len(episodes)]
+            moments.append(Stretch(episode, [int(number * GOLDEN % 1 * lengths[episode])]))
+        wanted = {(episode, steps[0]) for episode, steps in moments}
+        self._rows: list[Row] = []
+        self._steps: list[tuple[Observation, Observation]] = []
+        before = None
+        for row in recording.rows(with_those_before(moments, 1)):
+            if (row.episode, row.step) in wanted:
+                self._rows.append(row)
+                if before and row.step:
+                    self._steps.append((before.obs, row.obs))
+            before = row
+        self._lengths = lengths
+        self._seed = seed
+
+    @property
+    def footage(self) -> Footage:
+        return Footage([row.obs for row in self._rows], self._steps)
+
+    def values(self, name: str) -> list[np.ndarray]:
+        return [named(row.obs)[name].numpy() for row in self._rows]
+
+    def differ(self, camera: Camera) -> bool:
+        """Whether that camera's pictures differ from each other by more than noise."""
+        pictures = (torch.as_tensor(camera.shown(row.obs, 0)).movedim(2, 0).float() for row in self._rows)
+        cells = torch.stack([torch.nn.functional.adaptive_avg_pool2d(picture, CELLS) for picture in pictures])
+        return bool((cells.amax(0) - cells.amin(0)).max() > ALIKE)
+
+    def at_the_same_stage(self, names: Sequence[str]) -> Variant:
+        """Takes those inputs from about as far along another episode, or from the far half of the only one."""
+        is_alone = len(self._lengths) == 1
+
+        def variant(row: Row, time: int) -> Observation:
+            stage = (self._stage(row) + 0.5 * is_alone) % 1
+            others = [donor for donor in self._rows if is_alone or donor.episode != row.episode]
+            nearest = min(others, key=lambda donor: abs(self._stage(donor) - stage))
+            return replaced(row.obs, {name: named(nearest.obs)[name] for name in names})
+
+        return variant
+
+    def at_any_stage(self, name: str) -> Variant:
+        """Takes that input from a frame that is drawn at random, among those in which it is different."""
+        random = np.random.default_rng(self._seed)
+
+        def variant(row: Row, time: int) -> Observation:
+            own = named(row.obs)[name]
+            parts = (named(self._rows[place].obs)[name] for place in random.permutation(len(self._rows)))
+            return replaced(row.obs, {name: next((part for part in parts if not torch.equal(part, own)), own)})
+
+        return variant
+
+    def _stage(self, row: Row) -> float:
+        return (row.step + 0.5) / self._lengths[row.episode]
+
+
+def _blanking(name: str) -> Variant:
+    return lambda row, time: replaced(row.obs, {name: torch.zeros_like(named(row.obs)[name])})
