@@ -90,6 +90,10 @@ edit:
   to: null
   image: null
 
+false_alarms: 0.1  # this and the next are for monitor
+least_score: null
+monitor: null  # a monitor.pth, for explain
+
 alternative: null  # this and the rest are for intent
 groups: null
 critics: null

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from isaac_maskppo.contracts.method import Method
     from isaac_maskppo.explain.maps.methods import register_method
     from isaac_maskppo.inspector import Inspector
+    from isaac_maskppo.monitor import Monitor
     from isaac_maskppo.sources.environments.checker import check_task
     from isaac_maskppo.training.config.building import make
     from isaac_maskppo.training.config.registry import register_task
@@ -35,6 +36,7 @@ __all__ = [
     "Augment",
     "Inspector",
     "Method",
+    "Monitor",
     "UserError",
     "check_task",
     "load_policy",
@@ -47,6 +49,7 @@ _HOMES = {
     "Augment": "augment",
     "Inspector": "inspector",
     "Method": "contracts.method",
+    "Monitor": "monitor",
     "check_task": "sources.environments.checker",
     "load_policy": "training.loading",
     "make": "training.config.building",

@@ -19,7 +19,7 @@ from isaac_maskppo.explain.episodes import ExplainOptions, ExplainResult, explai
 from isaac_maskppo.explain.forecast.plan import ForecastOptions
 from isaac_maskppo.explain.forecast.procedure import forecast
 from isaac_maskppo.explain.forecast.result import ForecastResult
-from isaac_maskppo.explain.frames import Intent
+from isaac_maskppo.explain.frames import Following, Intent
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import EMPTY, Named, choose_methods, pixel_maps_by
 from isaac_maskppo.explain.options import PartOptions, PlayOptions
@@ -227,13 +227,14 @@ def run_explain(
     out: str | Path | None,
     against: Subject | None = None,
     intent: Intent | None = None,
+    monitor: Following | None = None,
 ) -> ExplainResult:
     """`explain_episodes` of an inspection, written into `out` unless that is None."""
     opened = opened.explaining(options.part)
     writer = Writer("explain", options.overwrite, options, opened.subject.inputs, against and against.inputs)
     if out is not None and options.outcome:  # the search for those episodes is long too
         check_folder(out, explanation_files((), options.video), writer)
-    plan = plan_episodes(opened, options, intent)
+    plan = plan_episodes(opened, options, intent)._replace(monitor=monitor)
     if out is None:
         with tempfile.TemporaryDirectory() as scratch:  # nothing would show the slow methods' maps
             return explain_episodes(opened, plan._replace(slow_frames=0), Path(scratch), against).result

@@ -14,6 +14,7 @@ from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.inspector import load_subject, run_explain
 from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.monitor import Monitor, monitor_file
 from isaac_maskppo.training.intent.fitted import FittedCritics, critics_file
 from isaac_maskppo.utils.files import user_path
 
@@ -26,6 +27,7 @@ class CriticOptions(ExplainOptions):
 class ExplainSettings(AnyPolicySettings, CriticOptions):
     recording: Optional[str]
     against: Optional[str]
+    monitor: Optional[str]
     invert_mask: bool
 
 
@@ -33,13 +35,17 @@ def main(arguments: Sequence[str]) -> None:
     settings, invocation = read_command("explain", ExplainSettings, arguments)
     subject = subject_of(settings, invocation, settings.recording)
     if settings.invert_mask:
-        if settings.critics or settings.methods not in (None, [METHODS["mask"]]):
-            raise UserError("Other methods and critics describe the agent uninverted. Leave them out, or invert_mask.")
+        if settings.critics or settings.monitor or settings.methods not in (None, [METHODS["mask"]]):
+            raise UserError("Other methods, critics and monitors are of the agent uninverted. Leave out invert_mask.")
         subject = replace(inverted(subject), name=f"{subject.name}, with its policy mask inverted")
         settings = settings.model_copy(update={"methods": [METHODS["mask"]]})
     if settings.alternative and not settings.critics:
         warn("alternative has no effect here. Add critics=, from `maskppo intent`.")
     against = load_subject(settings.against, settings.rl_device) if settings.against else None
+    monitor = None
+    if settings.monitor:
+        settings = settings.model_copy(update={"monitor": str(monitor_file(settings.monitor))})  # and not its folder
+        monitor = Monitor.for_subject(str(settings.monitor), subject)
     with Inspection.opened(subject, settings, settings.sizes(subject.budget)[1]) as opened:
         intent = None
         if settings.critics:
@@ -50,4 +56,4 @@ def main(arguments: Sequence[str]) -> None:
             settings = settings.model_copy(update={"critics": str(file)})  # the rest of its folder is no input
             critics = FittedCritics.load(file, policy.network)
             intent = partial(critics.for_page, policy.network, opened.task.alternatives_with(settings.alternative))
-        run_explain(opened, settings, settings.needed_out, against, intent)
+        run_explain(opened, settings, settings.needed_out, against, intent, monitor)

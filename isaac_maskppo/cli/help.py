@@ -18,6 +18,7 @@ COMMANDS = {  # its arguments, and what it does
     "audit": ("checkpoint=FILE | policy=NAME out=DIR", "Tests whether masks and other maps are true"),
     "shortcuts": ("checkpoint=FILE | policy=NAME out=DIR", "Ranks what will break a policy"),
     "forecast": ("checkpoint=FILE | policy=NAME recording=PATH out=DIR", "Says what will break it, from a recording"),
+    "monitor": ("checkpoint=FILE | policy=NAME out=DIR", "Fits and tests a monitor, which warns of failures"),
     "record": ("checkpoint=FILE | policy=NAME out=FILE.npz|DIR", "Writes episodes as an .npz or a LeRobot dataset"),
     "compare": ("RUN ... [out=DIR]", "Tabulates runs' success and audit figures, over seeds"),
     "intent": ("checkpoint=FILE out=DIR", "Says what an agent expects, and why it takes no other action"),
@@ -27,7 +28,7 @@ COMMANDS = {  # its arguments, and what it does
     "isaacgymenvs": ("[its own overrides]", "Runs IsaacGymEnvs' launcher with our tasks and network"),
     "doctor": ("", "Checks the installation and each simulator"),
 }
-ANY_POLICY = ("eval", "explain", "audit", "shortcuts", "forecast", "record")
+ANY_POLICY = ("eval", "explain", "audit", "shortcuts", "forecast", "monitor", "record")
 PLAYING = (*ANY_POLICY, "compare", "intent", "quiz")
 MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("train", *ANY_POLICY, "intent", "quiz", "export", "bench"): {
@@ -55,7 +56,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "inputs.NAME={range:[0,1],shape:[32,32,3]}",
         "channels": "What every frame has: rgb, bgr, rgba, rgbd, grey or depth. null: read from the pictures",
     },
-    ("explain", "audit", "forecast"): {
+    ("explain", "audit", "forecast", "monitor"): {
         "recording": "A video, a folder of frames, an .npz or a LeRobot dataset, in place of a task",
         "fit": "How a recording of another shape is fitted to the policy: crop, pad or stretch. null: crop",
     },
@@ -93,6 +94,11 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "factors": "The changes to try, as in [grey,blur]. null: all",
         "fail_under": "Exit with 0 if every change is shown to keep this share of the score, 2 if one does not, else 3",
     },
+    ("monitor",): {
+        "false_alarms": "The share of successful episodes that may raise the alarm",
+        "least_score": "The score from which an episode is a success. null: as the task reports it",
+    },
+    ("explain",): {"monitor": "A monitor.pth from `maskppo monitor`, to plot its risk"},
     ("intent",): {
         "intent.fit_episodes": "Training episodes to fit the critics on, at 0.4 MB each",
         "intent.check_episodes": "Held-out episodes to check calibration on. 0 skips that",

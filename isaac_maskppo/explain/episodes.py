@@ -102,6 +102,7 @@ class ExplainedEpisodes(NamedTuple):
     titles: dict[str, str]  # by method
     notes: list[str]  # what a reader must know of them
     step_seconds: float
+    threshold: float | None = None  # of a monitor's risk
 
 
 def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Intent | None = None) -> EpisodePlan:
@@ -168,7 +169,7 @@ def explain_episodes(
         # A quick method, which has every frame; and of those, one that the first policy is shown with too.
         shared = min(allowed, key=lambda method: (method.slow, method not in plan.methods))
         (scratch / "other").mkdir()
-        theirs = record_episodes(other, plan._replace(methods=[shared], intent=None), scratch / "other")
+        theirs = record_episodes(other, plan._replace(methods=[shared], intent=None, monitor=None), scratch / "other")
         played.append(PolicyEpisodes(against.name, theirs))
         provenance["against"] = {"policy": without_private_paths(against.given), "sha256": against.sha256}
         result["against"] = _listed(theirs)
@@ -181,7 +182,8 @@ def explain_episodes(
     result["provenance"] = provenance
     if any(episode.record.get("outcome") == CUT_SHORT for one in played for episode in one.episodes):
         notes.append(CUT_SHORT_NOTE)
-    return ExplainedEpisodes(result, played, method_titles(plan.methods), notes, step_seconds_of(task))
+    threshold = plan.monitor.threshold if plan.monitor else None
+    return ExplainedEpisodes(result, played, method_titles(plan.methods), notes, step_seconds_of(task), threshold)
 
 
 def _find(inspection: Inspection, plan: EpisodePlan, outcome: str, count: int) -> tuple[list[int], int]:

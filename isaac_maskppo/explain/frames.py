@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import zlib
 from pathlib import Path
-from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Protocol, Sequence
 
 import numpy as np
 import torch
@@ -30,6 +30,16 @@ LEAST_SLOW_FRAMES = 12  # of an episode that gets any
 Intent = Callable[[Probe, int], Record]  # what the agent expects, given the step's number too
 
 
+class Following(Protocol):
+    """A monitor, beside an agent that is being played."""
+
+    @property
+    def threshold(self) -> float: ...
+
+    def follow(self, moment: Moment) -> torch.Tensor:
+        """The risk, (N,)."""
+
+
 class MapKey(NamedTuple):
     method: str
     branch: str
@@ -44,6 +54,7 @@ class Frame(NamedTuple):
     remark: Remark
     intent: Record | None
     shown: Mapping[str, np.ndarray] = {}  # by camera, bool (H, W): the pixels that a sealed agent read
+    risk: float | None = None  # a monitor's
 
     def windows(self, camera: str) -> np.ndarray:
         """The picture as a sealed agent got it: black but for its windows."""
@@ -93,6 +104,7 @@ class EpisodePlan(NamedTuple):
     skipped: Mapping[str, str] = {}  # why, by method
     notes: Sequence[str] = ()  # for a reader, on how the episodes were chosen
     were_sought: bool = False  # by their numbers or outcomes, in an earlier play
+    monitor: Following | None = None
 
 
 def succeeded(record: Result) -> bool | None:
@@ -110,12 +122,13 @@ def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) ->
     live: dict[int, Episode] = {}
 
     def watch(moment: Moment) -> None:
+        risks = plan.monitor.follow(moment).tolist() if plan.monitor else [None] * len(moment.time)
         live.clear()
         live.update({env: episodes[number] for env, number in enumerate(moment.episode.tolist()) if number in episodes})
         for env, episode in live.items():
             in_budget = episode.length < plays * slow_frames[episode.number]
             methods = [method for method in plan.methods if in_budget or not method.slow]
-            episode.append(_frame(inspection, moment, env, methods, plan.intent))
+            episode.append(_frame(inspection, moment, env, methods, plan.intent)._replace(risk=risks[env]))
 
     def see_ending() -> None:
         assert isinstance(task, Watchable)

@@ -64,7 +64,7 @@ class Inspection:
         inputs = read_inputs(space, footage, told, self._known)
         is_choice = bool(told.actions and told.actions.kind == "choice")
         reader = OutputReader(self._actions, told.outputs, is_choice, recorded[0][0][1] if recorded else None)
-        given = PolicySpaces(
+        self.given = given = PolicySpaces(
             observation_space=space,
             native_space=task.native_space if isinstance(task, (EnvironmentTask, Recording)) else space,
             cameras=[one.camera for one in inputs.values() if one.camera],

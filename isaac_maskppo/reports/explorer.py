@@ -110,6 +110,8 @@ def _arrays(episode: Episode, frame: Frame) -> dict[str, np.ndarray]:
     """Those of any camera but the first end in its name."""
     suffixes = {camera: f"_{camera}" if place else "" for place, camera in enumerate(episode.grids)}
     arrays = {"action": frame.action, "value": np.array(np.nan if frame.value is None else frame.value, np.float32)}
+    if frame.risk is not None:
+        arrays["risk"] = np.array(frame.risk, np.float32)
     for camera, grid in episode.grids.items():
         arrays[f"view{suffixes[camera]}"] = frame.sights[camera].view
         if camera in frame.shown:
@@ -152,6 +154,7 @@ def write_explorer(path: Path, found: ExplainedEpisodes) -> None:
         "palette": PALETTE.tolist(),
         "opacity": OPACITY,
         "stepSeconds": found.step_seconds,
+        "threshold": found.threshold,
         "takes": [_layout(one, found.titles) for one in played],
     }
     shown = (
@@ -215,6 +218,7 @@ def _for_page(frame: Frame) -> Record:
         "value": None if frame.value is None else float(f"{frame.value:.6g}"),
         "maps": {_name(key, list(frame.sights)): _packed(values) for key, values in frame.maps.items()},
         "intent": frame.intent,
+        "risk": frame.risk,
         **frame.remark._asdict(),
     }
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import BARE, Observation, spaces_by_name
 from isaac_maskppo.utils.pictures import check_picture_size
-from isaac_maskppo.utils.tree import WHOLE, leaves_of, part_at
+from isaac_maskppo.utils.tree import WHOLE, Tree, leaves_of, part_at
 
 Arrays = Union[np.ndarray, Mapping[str, np.ndarray]]
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
@@ -27,6 +27,28 @@ def usable_space(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
     if not kept:
         raise UserError(f"The observation is {space}. Wrap the environment to give an array, or a dictionary of them.")
     return space if WHOLE in kept else spaces.Dict(list(kept.items())), [name for name in parts if name not in kept]
+
+
+def space_as_tree(space: spaces.Space) -> Tree:
+    """Describes a space by plain values and tensors, which can be loaded without running code."""
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return {"is_tuple": isinstance(space, spaces.Tuple), "parts": {key: space_as_tree(one) for key, one in parts}}
+    kind = next((kind.__name__ for kind in NUMERIC if isinstance(space, kind)), None)
+    names = [name for name in ("low", "high", "n", "nvec", "start") if kind and hasattr(space, name)]
+    return {"kind": kind, "arguments": {name: as_tensor(getattr(space, name)) for name in names}}
+
+
+def space_of_tree(tree: Tree) -> spaces.Space:
+    """The reverse of `space_as_tree`. A part that is no array becomes a text."""
+    if "parts" in tree:
+        parts = [(key, space_of_tree(one)) for key, one in tree["parts"].items()]
+        return spaces.Tuple([one for _, one in parts]) if tree["is_tuple"] else spaces.Dict(parts)
+    if tree["kind"] == "Box":
+        low, high = (tree["arguments"][end].numpy() for end in ("low", "high"))
+        return spaces.Box(low, high, dtype=low.dtype)
+    arguments = {name: one.tolist() for name, one in tree["arguments"].items()}
+    return next((kind(**arguments) for kind in NUMERIC if kind.__name__ == tree["kind"]), spaces.Text(1))
 
 
 def torch_type(dtype: np.dtype | None) -> torch.dtype:

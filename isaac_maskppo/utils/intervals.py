@@ -92,6 +92,21 @@ def paired_difference(ours: Values, theirs: Values, binary: bool) -> Estimate:
     return {"mean": difference, "ci95": interval, "count": count}
 
 
+def auroc(scores: Values, positive: Values) -> Estimate | None:
+    """The chance that a positive case outscores a negative one, with DeLong's interval. None without two of each."""
+    sample, is_positive = np.asarray(scores, float), np.asarray(positive, bool)
+    wins = (1 + np.sign(sample[is_positive, None] - sample[~is_positive])) / 2
+    if min(wins.shape) < 2:
+        return None
+    variance = sum(wins.mean(axis).var(ddof=1) / wins.shape[1 - axis] for axis in (0, 1))
+    interval = wins.mean() + special.ndtri([0.025, 0.975]) * math.sqrt(variance)
+    return {
+        "mean": float(wins.mean()),
+        "ci95": interval.clip(*SHARE).tolist() if variance else None,
+        "count": len(sample),
+    }
+
+
 def mean_of(found: Estimate | None) -> float:
     """Returns the mean of an estimate that is known to have been measured."""
     assert found is not None and found["mean"] is not None

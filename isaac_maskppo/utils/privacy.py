@@ -21,8 +21,8 @@ WITHHELD = "WITHHELD"
 # Keys, as patterns. The first are handed to the user's own code, so not even their numbers are shown.
 FREE_FORM = ("task.kwargs", "task.kwargs.*", "task.overrides", "task.wrappers.*", "wandb_*")
 PATHS = (
-    "against", "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "objects", "out", "policy",
-    "recording", "run_dir", "task.pool", "task.target", "task.target_picture", "task.robot.urdf",
+    "against", "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "monitor", "objects", "out",
+    "policy", "recording", "run_dir", "task.pool", "task.target", "task.target_picture", "task.robot.urdf",
     "task.trained", "task.objects.*.mesh", "task.objects.*.urdf",
 )  # fmt: skip
 NAMES = (  # of the keys in `task` and `train`. Outside those, every other key has a fixed set of choices

@@ -23,6 +23,7 @@ TINY = {
     "shortcuts": ["episodes=2", "factors=[grey]"],
     "record": ["episodes=2"],
     "forecast": ["factors=[grey]"],
+    "monitor": ["episodes=8", "false_alarms=0.5"],
     "compare": [*ONE, "checks=[localisation]"],
     "quiz": ["episodes=4"],
     "intent": [*ONE, "intent.fit_episodes=2", "intent.check_episodes=0", "intent.branch_states=0"],

@@ -25,6 +25,7 @@ from isaac_maskppo.utils.tree import leaves
 COMMANDS = {
     "train": "training.config.settings.TrainingSettings",
     "bench": "bench.stages.StageSettings",
+    "monitor": "cli.monitor.MonitorSettings",
     "shortcuts": "cli.shortcuts.ShortcutSettings",
     **{
         name: f"cli.{name}.{name.capitalize()}Settings"

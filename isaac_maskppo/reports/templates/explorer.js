@@ -1,6 +1,10 @@
 // The explain page. A take is one agent's episodes, and `own` is the first agent's.
 const slider = byId("step");
 const [own] = takes;
+const CHARTS = [
+  { key: "risk", title: "Risk", id: "risk", meaning: "How unlike the monitor's successful episodes this one is.", marks: "Above the dashed line it raises the alarm", threshold: setup.threshold },
+  { key: "value", title: "Value", id: "curve", meaning: "The reward that the agent expects from each step on.", marks: "Rings mark its largest changes" },
+];
 let timer;
 let newestDrawing = 0;
 
@@ -26,9 +30,9 @@ function showTake(take, step, { outside, views, windows }) {
     const over = stepOf(take, step) < step ? ` (its last step was ${stepOf(take, step)})` : "";
     take.heading.textContent = `${take.name}: ${describe(take.episode)}${over}`;
   }
-  if (take.chart) {
-    take.chart.scales.moveCursor(stepOf(take, step));
-    take.chart.now.textContent = `At step ${stepOf(take, step)} it is ${brief(frame.value)}.`;
+  for (const chart of take.charts) {
+    chart.scales.moveCursor(stepOf(take, step));
+    chart.now.textContent = `At step ${stepOf(take, step)} it is ${brief(frame[chart.key])}.`;
   }
   take.sentence.textContent = frame.sentence;
   if (outside) paint(take.outside, outside);
@@ -99,10 +103,12 @@ function play() {
 }
 
 function drawCharts() {
-  for (const take of takes.filter((take) => take.chart)) {
-    const values = take.episode.frames.map((frame) => frame.value);
-    take.chart.scales = drawValues(take.chart.svg, values, Number(slider.max));
-    take.chart.scales.moveCursor(stepOf(take, Number(slider.value)));
+  for (const take of takes) {
+    for (const chart of take.charts) {
+      const values = take.episode.frames.map((frame) => frame[chart.key]);
+      chart.scales = drawValues(chart.svg, values, Number(slider.max), chart.threshold);
+      chart.scales.moveCursor(stepOf(take, Number(slider.value)));
+    }
   }
 }
 
@@ -176,20 +182,20 @@ function layOut(take) {
 }
 
 // Each agent has a chart of its own, since two agents' values need not be on one scale.
-function layOutChart(take) {
-  if (take.episodes[0].frames[0].value === null) return;
+function layOutChart(take, { key, title, id, meaning, marks, threshold }) {
   const section = add(byId("values"), "section");
-  add(section, "h2", `Value${whose(take)}`);
+  add(section, "h2", title + whose(take));
   const svg = section.appendChild(document.createElementNS("http://www.w3.org/2000/svg", "svg"));
-  const attributes = { id: take === own ? "curve" : "other-curve", class: "curve", role: "img", "aria-label": "Value at each step" };
+  const attributes = { id: take === own ? id : `other-${id}`, class: "curve", role: "img", "aria-label": `${title} at each step` };
   for (const [name, value] of Object.entries(attributes)) svg.setAttribute(name, value);
-  const note = Object.assign(add(section, "p", "The reward that the agent expects from each step on. "), { className: "note" });
-  take.chart = { svg, now: add(note, "span") };
-  note.append(" Rings mark its largest changes; click the chart to go to a step.");
+  const note = Object.assign(add(section, "p", `${meaning} `), { className: "note" });
+  const chart = { key, threshold, svg, now: add(note, "span") };
+  note.append(` ${marks}; click the chart to go to a step.`);
   svg.onclick = (event) => {
-    slider.value = take.chart.scales.stepAt(event.clientX - svg.getBoundingClientRect().left);
+    slider.value = chart.scales.stepAt(event.clientX - svg.getBoundingClientRect().left);
     show();
   };
+  return chart;
 }
 
 function layOutMethods() {
@@ -221,7 +227,9 @@ const hasMasks = takes.some((take) => take.maps.some((map) => map.absolute));
 byId("perFrame").parentElement.hidden = !hasMasks;
 for (const span of document.querySelectorAll(".whose")) span.textContent = whose(own);
 takes.forEach(layOut);
-takes.forEach(layOutChart);
+for (const take of takes) {
+  take.charts = CHARTS.filter(({ key }) => take.episodes[0].frames[0][key] !== null).map((kind) => layOutChart(take, kind));
+}
 layOutMethods();
 listFailures();
 for (const outcome of new Set(own.episodes.map((one) => one.outcome))) byId("outcome").add(new Option(outcome));

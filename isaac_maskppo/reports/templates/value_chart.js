@@ -1,4 +1,4 @@
-// The chart of an agent's value at each step.
+// The chart of an agent's value, or a monitor's risk, at each step.
 const PLOT = { right: 14, top: 22, bottom: 125, labelGap: 8 }; // pixels; `right` is a margin
 const RINGS = 3;
 
@@ -20,7 +20,8 @@ function ticksFor(values) {
 }
 
 // Drawn at the size that it is shown, so that its labels stay readable on a small screen. Returns how to move about in it.
-function drawValues(svg, values, lastStep) {
+// With a threshold, the steps above it are marked, and not the largest changes.
+function drawValues(svg, values, lastStep, threshold = null) {
   const shape = (tag, attributes, text) => {
     const element = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
     for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
@@ -29,7 +30,7 @@ function drawValues(svg, values, lastStep) {
   };
   svg.replaceChildren();
   const known = values.map((value, step) => ({ value, step })).filter(({ value }) => Number.isFinite(value));
-  const ticks = ticksFor(known.length ? known.map(({ value }) => value) : [0]);
+  const ticks = ticksFor(known.length ? known.map(({ value }) => value).concat(threshold ?? []) : [0]);
   const low = ticks[0].level;
   const high = ticks.at(-1).level;
   const y = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * (value - low)) / (high - low);
@@ -46,7 +47,12 @@ function drawValues(svg, values, lastStep) {
   if (known.length === 1) shape("rect", { x: x(known[0].step) - 3, y: y(known[0].value) - 3, width: 6, height: 6, fill: "#0072b2" });
   const cursor = shape("line", { class: "cursor", y1: 8, y2: PLOT.bottom + 5, stroke: "#222" });
 
-  const changes = known.slice(1).map(({ value, step }, before) => ({ step, by: value - known[before].value }));
+  if (threshold !== null) {
+    shape("line", { x1: left, x2: right, y1: y(threshold), y2: y(threshold), stroke: "#d55e00", "stroke-dasharray": "6 4" });
+    const alarms = known.filter(({ value }) => value > threshold);
+    for (const { value, step } of alarms) shape("circle", { class: "alarm", cx: x(step), cy: y(value), r: 4, fill: "#d55e00" });
+  }
+  const changes = threshold !== null ? [] : known.slice(1).map(({ value, step }, before) => ({ step, by: value - known[before].value }));
   const largest = changes.filter(({ by }) => by).sort((a, b) => Math.abs(b.by) - Math.abs(a.by)).slice(0, RINGS);
   const taken = [];
   for (const { step, by } of largest) {

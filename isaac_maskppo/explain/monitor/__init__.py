@@ -1,0 +1,1 @@
+"""Warns, while there is still time, that an episode is going wrong."""
