@@ -102,7 +102,7 @@ class Inspector:
         methods: Sequence[Named] | None = None,
         branch: str = "policy",
         chunk_step: int | None = None,
-        joint: int | None = None,
+        joint: int | str | None = None,
     ) -> dict[str, dict[str, np.ndarray]]:
         """Saliency maps of some observations. A policy with a memory sees each one as an episode's first.
 
@@ -110,7 +110,7 @@ class Inspector:
             obs: A batch of N, in the environment's own layout.
             methods: Names, `Method`s or their functions. By default, all that the policy allows.
             branch: `policy` for the maps of the action, or `value`.
-            chunk_step, joint: Explain only that step of a chunk, or that number of a continuous action. From 0.
+            chunk_step, joint: Explain only that step of a chunk, or that joint, from 0. A joint may be named.
 
         Returns:
             By method and then by camera, floats (N, H, W) at the picture's size.

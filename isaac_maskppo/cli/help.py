@@ -63,7 +63,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("explain", "audit", "intent"): {
         "methods": "Saliency methods, as in [mask,gradcam]. null: all that apply",
         "chunk_step": "Explain only this step of a chunk of actions, from 0. null: all",
-        "joint": "Explain only this number of a continuous action, from 0. null: all",
+        "joint": "Explain only this joint of a continuous action, by its name or its number from 0. null: all",
         "edit.kind": "A counterfactual edit of your own: add, remove, move or paste",
         "edit.step": "When it happens. null: 3 for grasping, 200 for Atari",
         "edit.object": "What is added, removed or moved. null: the target",
@@ -73,11 +73,11 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "edit.image": "A picture to paste instead",
     },
     ("explain", "audit", "intent", "forecast"): {
-        "frames": "How many frames the slow methods get, or a forecast. null: as many as suit the command"
+        "frames": "How many frames the slow methods get, or a forecast. null: as many as suit the command",
+        "episode": "Just these of a recording, as in [3,12-19]. explain also takes their numbers in `maskppo eval`",
     },
     ("explain", "intent"): {
         "video": "mp4, gif or none",
-        "episode": "Show just these, by their numbers in `maskppo eval`, as in [3,17]",
         "outcome": "Show only episodes that failed, succeeded, or ended in one way, such as dropped",
         "critics": "A critics.pth from `maskppo intent`, for what the agent expects",
         "alternative": "The action to contrast with: a name such as left, or numbers such as [20,15,10]",
@@ -152,7 +152,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "objects": "A YAML file of your own objects, for grasping",
         "seed": "Of the episodes, and of every other random number",
         "num_envs": "Environments side by side. null: a number that suits the task and device",
-        "game_steps": "Ends each Atari or Gym episode after this many steps",
+        "game_steps": "Ends each episode of Atari, Gym or a recording after this many steps",
         "sim": "The simulator. auto: Isaac Gym or Isaac Lab if one is installed, else MuJoCo",
         "sim_device": "The simulator's device: cpu or cuda:N. auto: the first GPU if there is one",
         "rl_device": "The policy's device, likewise",

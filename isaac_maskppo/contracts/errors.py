@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import sys
 from typing import Iterable
 
@@ -40,3 +41,10 @@ class Stopped(BaseException):
 def counted(count: int, noun: str) -> str:
     """Puts a count before a noun, as in "1 run" and "2,000 runs". The noun's plural must end in a plain s."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """Lists whole numbers briefly, as in "0 to 3, 7". A long list is cut off."""
+    runs = itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    members = ([number for _, number in run] for _, run in runs)
+    return shortened(", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in members), 300)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import UserError
-from .observation import BARE, LEAST_SIDE
+from .errors import UserError, spans
+from .observation import BARE, LEAST_SIDE, Observation, named
 
 ACTION = "action"
 ACTION_NAMES = r"(data[/.])?((expert|policy|agent)_)?(actions?|acts?|acs?|a)(_taken)?"
@@ -48,10 +48,31 @@ class Store(NamedTuple):
     nesting: object = None  # the observation's dictionaries and lists, with a column's name for each array
     is_footage: bool = False  # whether it holds plain pictures, as opposed to arrays that may be observations
     fps: float = 0.0  # zero where it states none
-    instructions: Sequence[str] = ()  # the task in words, for each episode
+    numbers: Sequence[int] = ()  # by which users know its episodes, if not from 0 on
+    instructions: Sequence[str] = ()  # each of its tasks, in words
+    instructions_at: Callable[[Sequence[int]], Sequence[str]] | None = None  # gives that of each of those frames
     joints: Sequence[str] = ()  # the names of the action's numbers
     faults: Sequence[str] = ()  # what a reader must know of it
     uneven: Sequence[str] = ()  # arrays that are no columns, since they lack a row for some frame
+
+    @property
+    def episode_numbers(self) -> Sequence[int]:
+        return self.numbers or range(len(self.episodes or [None]))
+
+    def places_of(self, numbers: Collection[int]) -> list[int]:
+        """Where those episodes are among `episodes`. Raises UserError if it lacks one."""
+        if lacking := set(numbers) - set(self.episode_numbers):
+            if list(self.episode_numbers) == [0]:
+                raise UserError("This recording is one episode. Leave out episode.")
+            own = spans(self.episode_numbers)
+            raise UserError(f"This recording has episodes {own}, and not {spans(lacking)}. Name some with episode.")
+        return [place for place, number in enumerate(self.episode_numbers) if number in numbers]
+
+    def only(self, numbers: Collection[int]) -> Store:
+        """The same recording with just those episodes."""
+        places = self.places_of(set(numbers))
+        episodes = self.episodes and [self.episodes[place] for place in places]
+        return self._replace(episodes=episodes, numbers=sorted(set(numbers)))
 
 
 def action_among(names: Collection[str], path: Path) -> str | None:
@@ -62,11 +83,12 @@ def action_among(names: Collection[str], path: Path) -> str | None:
     return ACTION if ACTION in found else next(iter(found), None)
 
 
-def as_text_row(text: str) -> Tensor:
-    """Encodes a text as padded bytes, so that it can travel in a batch."""
+def instructed(obs: Observation, text: str) -> Observation:
+    """Adds an instruction to an observation of one row, as padded bytes, so that it can travel in a batch."""
     if len(encoded := text.encode()) > INSTRUCTION_BYTES:
         raise UserError(f"A task's text has {len(encoded):,} bytes. Shorten it to {INSTRUCTION_BYTES:,}.")
-    return torch.frombuffer(bytearray(encoded.ljust(INSTRUCTION_BYTES, b"\0")), dtype=torch.uint8)
+    row = torch.frombuffer(bytearray(encoded.ljust(INSTRUCTION_BYTES, b"\0")), dtype=torch.uint8)
+    return {**named(obs), INSTRUCTION: row[None]}
 
 
 def text_of(row: Tensor) -> str:

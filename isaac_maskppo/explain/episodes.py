@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Dict, List, Literal, NamedTuple, Optional, Sequence, TypedDict, cast
 
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import field_validator
 
 from isaac_maskppo.contracts.agent import Chunked, is_sealed
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
@@ -26,7 +26,7 @@ from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.privacy import without_private_paths
-from isaac_maskppo.utils.validation import MAX_EPISODES, one_or_many
+from isaac_maskppo.utils.validation import MAX_EPISODES
 
 MOST_EPISODES = 500  # a grasp takes half a megabyte of the page
 CUT_SHORT_NOTE = (
@@ -38,10 +38,7 @@ UNPAIRED_NOTE = "A seed does not repeat its episode here, so episodes of one num
 
 class ExplainOptions(MapOptions):
     video: Optional[Literal["mp4", "gif"]] = "mp4"
-    episode: Optional[List[NonNegativeInt]] = Field(None, min_length=1, max_length=MOST_EPISODES)
     outcome: Optional[str] = None
-
-    _many_episodes = field_validator("episode", mode="before")(one_or_many)
 
     @field_validator("video", mode="before")
     @classmethod
@@ -53,15 +50,13 @@ class ExplainOptions(MapOptions):
         """How many episodes are shown at most, and how many they are among."""
         count = len(self.episode) if self.episode else self.episodes or budget.explained
         if count > MOST_EPISODES:
-            raise UserError(f"episodes={count} would make a page too large to open. The limit is {MOST_EPISODES}.")
+            raise UserError(f"{count:,} episodes would make a page too large to open. The limit is {MOST_EPISODES}.")
         if self.episode and (self.outcome or self.episodes):
             raise UserError("episode names the episodes to show. Leave it out, or leave out episodes and outcome.")
-        if budget.is_recorded and (self.outcome or max(count, 1 + max(self.episode or [0])) > budget.evaluated):
+        if budget.is_recorded and (self.outcome or (count > budget.evaluated and not self.episode)):
             if budget.evaluated == 1:
                 raise UserError("This recording is one episode. Leave out episodes, episode and outcome.")
-            raise UserError(
-                f"This recording has episodes 0 to {budget.evaluated - 1:,}, and no outcomes. Name some with episode."
-            )
+            raise UserError(f"This recording has {budget.evaluated:,} episodes, and no outcomes. Use episode.")
         if self.episode and max(self.episode) >= MAX_EPISODES:
             raise UserError(f"Episodes are numbered from 0 to {MAX_EPISODES - 1:,}. Give one of those.")
         if self.episode or self.outcome:
@@ -112,6 +107,9 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
     methods, skipped = choose_methods(options.methods, inspection.agent, baselines=False)
     edit = requested_edit(inspection, options.edit.request) if options.edit.request else None
     numbers = sorted(set(options.episode or range(count)))
+    if isinstance(task, Recording):
+        numbers = numbers if options.episode else list(task.episode_numbers[:count])
+        inspection.subject.only(numbers)  # which refuses any that it lacks
     plan = EpisodePlan(numbers, among, methods, options.slow_frames, edit and edit.apply, intent, skipped)
     if isinstance(task, Recording):
         notes = [f"The agent watches {without_private_paths(task.source)}, and its actions change nothing in it."]

@@ -159,7 +159,8 @@ def _played(inspection: Inspection, plan: EpisodePlan, watch: Watcher) -> Iterat
         yield from episodes_of(inspection.task, Player(inspection.agent), plan.among, inspection.seed, watch, plan.edit)
         return
     for number in plan.numbers:
-        yield number, inspection.play(1, watch=numbered_from(number, watch), edit=plan.edit, first=number)[0]
+        place = inspection.task.episode_numbers.index(number)
+        yield number, inspection.play(1, watch=numbered_from(number, watch), edit=plan.edit, first=place)[0]
 
 
 def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[Method], intent: Intent | None) -> Frame:

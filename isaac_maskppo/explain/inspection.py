@@ -195,7 +195,7 @@ class Inspection:
             raise UserError("chunk_step and joint are for policy=, and a mask is of the whole action. Leave them out.")
         narrowed = copy.copy(self)
         narrowed.agent = agent = copy.copy(self.agent)
-        agent.part = part
+        agent.part = part.among(self.setup.action.joints)
         for of_the_whole in ("steady_agent", "map_cache"):
             vars(narrowed).pop(of_the_whole, None)
         return narrowed

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import List, Literal, Optional
+import re
+from typing import List, Literal, Optional, Union
 
-from pydantic import Field, InstanceOf, field_validator
+from pydantic import Field, InstanceOf, NonNegativeInt, field_validator
 
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Budget, EditRequest
@@ -40,6 +41,25 @@ class FactorOptions(PlayOptions):
     _many_factors = field_validator("factors", mode="before")(one_or_many)
 
 
+class EpisodeOptions(Settings):
+    episode: Optional[List[NonNegativeInt]] = Field(None, min_length=1)
+
+    @field_validator("episode", mode="before")
+    @classmethod
+    def _with_spans(cls, value: object) -> object:
+        """Takes 12-19 for all of those."""
+        given = one_or_many(value)
+        if not isinstance(given, list):
+            return given
+        numbers: list[object] = []
+        for one in given:
+            span = re.fullmatch(r"(\d{1,6})-(\d{1,6})", str(one))
+            if span and int(span[1]) > int(span[2]):
+                raise ValueError(f"give the lower number first, as in {span[2]}-{span[1]}")
+            numbers += range(int(span[1]), int(span[2]) + 1) if span else [one]
+        return numbers
+
+
 class EditOptions(Settings):
     """A change to the scene or the screen, from `step` on."""
 
@@ -60,14 +80,16 @@ class EditOptions(Settings):
 
 class PartOptions(Settings):
     chunk_step: Optional[int] = Field(None, ge=0)
-    joint: Optional[int] = Field(None, ge=0)
+    joint: Union[NonNegativeInt, str, None] = None
 
     @property
     def part(self) -> Part:
+        if isinstance(self.joint, str):
+            return Part(self.chunk_step, name=self.joint)
         return Part(self.chunk_step, self.joint)
 
 
-class MapOptions(PlayOptions, PartOptions):
+class MapOptions(PlayOptions, PartOptions, EpisodeOptions):
     methods: Optional[List[InstanceOf[Method]]] = Field(None, min_length=1)
     frames: Optional[int] = Field(None, ge=3, le=10_000)
     edit: EditOptions = EditOptions()

@@ -130,6 +130,14 @@ class Subject:
         unopened = UnopenedRecording(store, stated, fixed, self.told.fit, like.layers if like else ())
         return replace(self, env=unopened, recording=path, stated=stated, segmentation=None, departures=None)
 
+    def only(self, episodes: Sequence[int] | None) -> Subject:
+        """The same on just those episodes of its recording, or on all if none are named."""
+        if not episodes:
+            return self
+        if not isinstance(self.env, UnopenedRecording):
+            raise UserError("Here, episode chooses among a recording's episodes. Leave it out, or give recording=.")
+        return replace(self, env=self.env._replace(store=self.env.store.only(episodes)))
+
     def _shapes_told(self, store: Store) -> Mapping[str, Input]:
         """The recording's own inputs, if the user says that the policy takes a picture of another shape."""
         columns = {name: one for name, one in store.columns.items() if name not in (store.action, *store.extras)}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from isaac_maskppo.contracts.agent import Agent, Response
 from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, observation_rows
 from isaac_maskppo.policies.introspection.hidden_state import HiddenState
 from isaac_maskppo.utils.random_numbers import Generator, global_generators, seeded
@@ -107,15 +107,27 @@ def _joined(rows: Sequence[Response]) -> Response:
 class Part(NamedTuple):
     step: int | None = None  # None: all
     joint: int | None = None
+    name: str | None = None  # of the joint, if the user gave that. `among` finds its number
 
     @property
     def is_whole(self) -> bool:
-        return self.step is None and self.joint is None
+        return self == Part()
 
     @property
     def in_words(self) -> str:
-        named = [f"{word} {one}" for word, one in (("joint", self.joint), ("step", self.step)) if one is not None]
+        parts = ("joint", self.name or self.joint), ("step", self.step)
+        named = [f"{word} {one}" for word, one in parts if one is not None]
         return f"{' at '.join(named)} of the actions" if named else "all the actions"
+
+    def among(self, joints: Sequence[str]) -> Part:
+        """With the number of the joint that it names, in any case."""
+        if self.name is None:
+            return self
+        found = [number for number, name in enumerate(joints) if name.casefold() == self.name.strip().casefold()]
+        if len(found) != 1:
+            known = f"Give a number from 0, or one of: {', '.join(joints)}." if joints else "Leave it out."
+            raise UserError(f"joint={self.name} names no single joint.{suggestion(self.name, joints)} {known}")
+        return self._replace(joint=found[0])
 
     def of(self, response: Response) -> Response:
         """With only those scores. Its action is as it was."""

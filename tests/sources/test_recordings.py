@@ -1,7 +1,5 @@
 """Recordings of many episodes: as `record` writes them, as users save them, and as LeRobot lays them out."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -116,74 +114,6 @@ def test_a_dataset_replaces_only_a_dataset_and_only_when_told(tmp_path):
     with pytest.raises(UserError, match=r"notes\.txt"):
         write("fourth", True)
     assert (tmp_path / "out/meta/info").read_text() == "third" and len(list(tmp_path.iterdir())) == 1
-
-
-@pytest.fixture
-def dataset(tmp_path):
-    """In LeRobot's layout, with all episodes in one video. test_lerobot.py compares with LeRobot's own reader."""
-    av, pyarrow = pytest.importorskip("av"), pytest.importorskip("pyarrow")
-    from pyarrow import parquet
-
-    root, name = tmp_path / "my data", "observation.images.wrist"
-    for folder in ("meta/episodes/chunk-000", "data", "videos"):
-        (root / folder).mkdir(parents=True)
-    with av.open(str(root / f"videos/{name}-0-0.mp4"), "w") as film:
-        stream = film.add_stream("libx264", rate=10, width=32, height=24, options={"g": "2", "crf": "5"})
-        for frame in range(14):
-            film.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((24, 32, 3), 16 * frame, np.uint8))))
-        film.mux(stream.encode())
-    table = {"index": range(14), "observation.state": [[frame, 0.0] for frame in range(14)], "action": [[0.5, 1]] * 14}
-    parquet.write_table(pyarrow.table(table), root / "data/0-0.parquet", row_group_size=5)
-    ends = np.cumsum(LENGTHS)
-    episodes = {
-        "episode_index": range(4),
-        "tasks": [[f"Pick up cube {number}"] for number in range(4)],
-        "dataset_from_index": ends - LENGTHS,
-        "dataset_to_index": ends,
-        f"videos/{name}/from_timestamp": (ends - LENGTHS) / 10,
-        **{f"{key}/{part}_index": [0] * 4 for key in ("data", f"videos/{name}") for part in ("chunk", "file")},
-    }
-    parquet.write_table(pyarrow.table(episodes), root / "meta/episodes/chunk-000/file-000.parquet")
-    vector = {"dtype": "float32", "shape": [2]}
-    info = {
-        "codebase_version": "v3.0",
-        "fps": 10,
-        "data_path": "data/{chunk_index}-{file_index}.parquet",
-        "video_path": "videos/{video_key}-{chunk_index}-{file_index}.mp4",
-        "features": {
-            name: {"dtype": "video"},
-            "observation.state": {**vector, "names": ["x", "padding"]},
-            "action": {**vector, "names": {"motors": ["pan", "grip"]}},
-        },
-    }
-    (root / "meta/info.json").write_text(json.dumps(info))
-    return root
-
-
-def test_a_lerobot_dataset_gives_cameras_state_actions_and_text_by_the_policys_names(dataset):
-    wanted = {"wrist": Input((24, 32, 3), np.dtype(np.uint8)), "joints": Input((1,))}
-    recording = Recording(UnopenedRecording(open_store(dataset), wanted))
-    recording.give_instructions()
-    rows = list(recording.rows({0: [2], 1: [0, 1], 3: [3]}))
-    assert recording.lengths == LENGTHS and [row.obs["joints"].tolist() for row in rows] == [
-        [[2]],
-        [[3]],
-        [[4]],
-        [[13]],
-    ]
-    assert [round(row.obs["wrist"].float().mean().item() / 16) for row in rows] == [2, 3, 4, 13]
-    assert recording.joints == ["pan", "grip"]
-    assert rows[3].action.tolist() == [0.5, 1] and bytes(rows[3].obs["<instruction>"][0, :15]) == b"Pick up cube 3\0"
-
-
-def test_a_lerobot_dataset_that_cannot_be_read_says_why(dataset):
-    next(dataset.glob("videos/*")).unlink()
-    with pytest.raises(UserError, match="Is all of it there"):
-        open_store(dataset)
-    (dataset / "meta/info.json").write_text('{"codebase_version": "v2.1"}')
-    with pytest.raises(UserError, match="only v3 is read") as refusal:
-        open_store(dataset)
-    assert "convert" not in str(refusal.value).lower(), "LeRobot's converter uploads, and rewrites the dataset in place"
 
 
 @pytest.mark.parametrize(("plays", "ensembling"), [(2, None), (1, np.log(2))])

@@ -65,11 +65,13 @@ class AuditOptions(CheckOptions, MapOptions):
 def audit(subject: Subject, options: AuditOptions) -> AuditResult:
     """Opens `subject`, and tests its policy's maps with the checks of `options`. It prints its progress."""
     say = progress_printer("Measuring ")
+    subject = subject.only(options.episode)
     budget = subject.budget
     subject.check_distinct(options.episodes)
+    episodes = options.episodes or (budget.distinct if options.episode else None)
     steps = GAME_STEPS if budget.distinct and not budget.is_recorded else None
     with Inspection.opened(subject, options, options.episodes or options.num_envs or BLOCK, steps) as opened:
-        return run_checks(opened.explaining(options.part), options.episodes, options, say)
+        return run_checks(opened.explaining(options.part), episodes, options, say)
 
 
 def run_checks(

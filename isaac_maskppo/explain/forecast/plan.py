@@ -15,7 +15,7 @@ from isaac_maskppo.explain.forecast.replay import Variant, replay
 from isaac_maskppo.explain.forecast.sampling import STRETCHES, Stretch, Survey, evenly, stretches_of, with_those_before
 from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, blanked, swapped
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.options import FactorOptions
+from isaac_maskppo.explain.options import EpisodeOptions, FactorOptions
 from isaac_maskppo.explain.shortcuts.factors import Factor, build_factors, named_factors
 from isaac_maskppo.sources.recordings.recording import Recording, Row
 from isaac_maskppo.vision.reading import Footage
@@ -33,7 +33,7 @@ CELLS = 32  # along a side. Pictures are compared by their cells' means, in whic
 ALIKE = 8  # levels of 255, between two cells that hardly differ
 
 
-class ForecastOptions(FactorOptions):
+class ForecastOptions(FactorOptions, EpisodeOptions):
     episodes: Optional[int] = Field(None, ge=1, le=1000)
     frames: Optional[int] = Field(None, ge=3, le=10_000)
 
@@ -63,7 +63,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
     pictures = [camera.name for camera in inspection.setup.pictures]
     vectors = [name for name in spaces_by_name(recording.observation_space) if name not in pictures]
 
-    count = options.episodes or STRETCHES
+    count = options.episodes or (len(recording.lengths) if options.episode else STRETCHES)
     survey = Survey(recording, {name: named(example)[name].numel() for name in vectors}, count)
     limit = options.game_steps or (REMEMBERED_STEPS if remembers else max(recording.lengths))
     lengths = {episode: min(recording.lengths[episode], limit) for episode in survey.chosen_episodes(count)}

@@ -55,6 +55,7 @@ def forecast(subject: Subject, options: ForecastOptions) -> Forecast:
             "A forecast needs a recording: a video, a folder of frames, an .npz or a LeRobot dataset. Give recording=, "
             "make one with `maskppo record`, or play the task itself with `shortcuts`."
         )
+    subject = subject.only(options.episode)
     subject.check_distinct(options.episodes)
     with Inspection.opened(subject, options, 1) as opened:
         if reason := isinstance(opened.agent, Tested) and opened.agent.lacks(Agent):
@@ -231,4 +232,5 @@ def _example(inspection: Inspection, plan: Plan, replayed: Replayed, name: str, 
     variant = plan.factors[name].variant()
     changed = [variant(frame, time) for time, frame in enumerate(frames)]  # a delay needs the one before
     pictures = {one.name: (one.shown(frames[-1].obs, 0), one.shown(changed[-1], 0)) for one in inspection.setup.cameras}
-    return Example(episode, step, pictures, (replayed.actions[UNCHANGED][row], replayed.actions[name][row]))
+    actions = replayed.actions[UNCHANGED][row], replayed.actions[name][row]
+    return Example(inspection.task.episode_numbers[episode], step, pictures, actions)

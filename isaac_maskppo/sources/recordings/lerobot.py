@@ -1,4 +1,7 @@
-"""Reads chosen frames of a LeRobot dataset of format v3. LeRobot's own class would first convert all of it."""
+"""Reads chosen frames of a LeRobot dataset of format v2 or v3, and never writes to it.
+
+LeRobot's own class would first convert all of it. v2 has files for each episode, and v3 has many episodes in a file.
+"""
 
 from __future__ import annotations
 
@@ -9,26 +12,30 @@ import json
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.contracts.recording import ACTION, PADDING, Column, Store, Stream, action_among
+from isaac_maskppo.contracts.errors import UserError, counted, shortened, spans
+from isaac_maskppo.contracts.recording import PADDING, STATE_NAMES, Column, Store, Stream, action_among, is_picture
 from isaac_maskppo.utils.importing import require
 from isaac_maskppo.utils.pictures import MOST_PIXELS, check_picture_size, read_picture
 from isaac_maskppo.utils.tree import leaves_in
 
 FARTHEST_DECODED = 8  # frames that are decoded and dropped. For one farther on it is quicker to seek
-ROWS_AT_ONCE = 32
+ROWS_AT_ONCE, PICTURES_AT_ONCE = 16_384, 32
+READABLE = ("video", "image", "float", "int", "uint", "bool")  # how those features' types begin
+BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+POINTER_BYTES = 200  # git leaves a shorter text in place of each large file that it has not fetched
 
 
 class Place(NamedTuple):
-    """Of an episode."""
+    """Where an episode is stored."""
 
-    frames: range  # in the whole dataset
+    number: int
     table: Path
-    videos: Mapping[str, tuple[Path, float]]  # by camera: a file of many episodes, and the second where it starts
+    rows: range  # of that table
+    videos: Mapping[str, tuple[Path, float]]  # by camera: a file, and the second in it where the episode starts
 
 
 def is_lerobot_dataset(path: Path) -> bool:
@@ -36,45 +43,51 @@ def is_lerobot_dataset(path: Path) -> bool:
 
 
 def open_lerobot_dataset(root: Path) -> Store:
+    """Opens the episodes whose files are all there. Its `faults` name the others."""
     require("pyarrow", "av")
-    from pyarrow import parquet
-
     with _reading(root):
         info = json.loads((root / "meta" / "info.json").read_bytes())
-        if not str(version := info["codebase_version"]).startswith("v3."):
-            raise UserError(
-                f"{root} is a LeRobot dataset of format {version}, and only v3 is read. Give a copy in format v3, or "
-                "one of its videos."
-            )
         features = {
             name: one
             for name, one in info["features"].items()
-            if (name == ACTION or name.startswith("observation.")) and one["dtype"] not in ("string", "language")
+            if name not in BOOKKEEPING and one["dtype"].startswith(READABLE) and not _is_depth(one)
         }
-        videos = [name for name, one in features.items() if one["dtype"] == "video"]
-        rows = []
-        for file in sorted(root.glob("meta/episodes/*/*.parquet")):
-            light = [name for name in parquet.read_schema(file).names if not name.startswith("stats/")]
-            rows += parquet.read_table(file, columns=light).to_pylist()
-        rows.sort(key=lambda row: row["episode_index"])
-        if not rows:
-            raise UserError(f"{root} holds no episodes. Was its recording ended with finalize()?")
-        places = [_place(root, info["data_path"], info["video_path"], videos, row) for row in rows]
+        cameras = [name for name, one in features.items() if one["dtype"] == "video"]
+        version = str(info["codebase_version"])
+        if version.startswith("v2."):
+            listed = _places_in_v2(root, info["data_path"], info.get("video_path"), cameras, info["chunks_size"])
+        elif version.startswith("v3."):
+            listed = _places_in_v3(root, info.get("video_path"), cameras)
+        else:
+            raise UserError(f"{root} is a LeRobot dataset of format {version}. Give one of v2 or v3, or a video of it.")
+        places, faults = _whole(root, sorted(listed, key=lambda place: place.number))
+        ends = list(itertools.accumulate(len(place.rows) for place in places))
+        read = partial(_read, root, places, [0, *ends], info["fps"])
         columns = {}
         for name, one in features.items():
-            if _is_depth(one):
+            if name in cameras and name not in places[0].videos:
                 continue
             check_picture_size(one.get("shape", ()), f"{name} in {root}")
             width = len(one["names"]) - one["names"].count(PADDING) if PADDING in (one.get("names") or ()) else None
-            read = partial(_read, root, places, name, info["fps"], width)
-            with closing(read(places[0].frames[:1])) as stream:  # `info` may have a picture's channels either way
+            with closing(read(name, width, [0])) as stream:  # `info` may have a picture's channels either way
                 first = next(stream)
             if first.size:
-                columns[name] = Column(first.shape, first.dtype, read)
-        instructions = [next(iter(row.get("tasks") or ()), "") for row in rows]
-        episodes = [place.frames for place in places]
-        action, joints = action_among(columns, root), _names(features.get(ACTION, {}).get("names"))
-        return Store(root, columns, episodes, action, fps=info["fps"], instructions=instructions, joints=joints)
+                columns[name] = Column(first.shape, first.dtype, partial(read, name, width))
+        action, tasks = action_among(columns, root), _tasks(root)
+        seen = [name for name, one in columns.items() if is_picture(one.shape) or name.startswith("observation.")]
+        return Store(
+            root,
+            columns,
+            [range(end - len(place.rows), end) for place, end in zip(places, ends)],
+            action,
+            extras=[name for name in columns if name not in (*seen, *STATE_NAMES, action)],
+            fps=info["fps"],
+            numbers=[place.number for place in places],
+            instructions=list(dict.fromkeys(tasks.values())),
+            instructions_at=partial(_instructions, root, tasks, partial(read, "task_index", None)) if tasks else None,
+            joints=_names(features.get(action, {}).get("names")),
+            faults=faults,
+        )
 
 
 def _names(names: object) -> list[str]:
@@ -82,18 +95,76 @@ def _names(names: object) -> list[str]:
     return [name for name in leaves_in(names) if isinstance(name, str) and name != PADDING]
 
 
-def _place(root: Path, tables: str, films: str, cameras: Sequence[str], row: Mapping[str, int]) -> Place:
-    """`tables` and `films` are templates of paths, and `row` is the episode's in `meta/episodes`."""
+def _json_lines(path: Path) -> Iterator[Mapping[str, int]]:
+    return (json.loads(line) for line in path.read_bytes().splitlines() if line.strip())
 
-    def numbers(key: str) -> dict[str, int]:
-        return {part: row[f"{key}/{part}"] for part in ("chunk_index", "file_index")}
 
-    videos = {
-        name: (root / films.format(video_key=name, **numbers(f"videos/{name}")), row[f"videos/{name}/from_timestamp"])
-        for name in cameras
-    }
-    frames = range(row["dataset_from_index"], row["dataset_to_index"])
-    return Place(frames, root / tables.format(**numbers("data")), videos)
+def _places_in_v2(root: Path, tables: str, films: str, cameras: Sequence[str], chunk_size: int) -> Iterator[Place]:
+    """`tables` and `films` are templates of paths."""
+    for episode in _json_lines(root / "meta" / "episodes.jsonl"):
+        number = episode["episode_index"]
+        keys = {"episode_index": number, "episode_chunk": number // chunk_size}
+        videos = {name: (root / films.format(video_key=name, **keys), 0.0) for name in cameras}
+        yield Place(number, root / tables.format(**keys), range(episode["length"]), videos)
+
+
+def _places_in_v3(root: Path, films: str, cameras: Sequence[str]) -> Iterator[Place]:
+    """Every table is searched for its episodes, since a converted dataset's own list of them may be stale."""
+    from pyarrow import parquet
+
+    held = {}
+    for table in filter(_is_there, sorted(root.glob("data/**/*.parquet"))):
+        with parquet.ParquetFile(table) as file:
+            numbers = file.read(["episode_index"])["episode_index"].to_numpy()
+        for number, first, count in zip(*np.unique(numbers, return_index=True, return_counts=True)):
+            held[int(number)] = table, range(first, first + count)
+    for listing in sorted(root.glob("meta/episodes/*/*.parquet")):
+        light = [name for name in parquet.read_schema(listing).names if not name.startswith("stats/")]
+        for episode in parquet.read_table(listing, columns=light).to_pylist():
+            videos = {}
+            for name in cameras:
+                keys = {key: episode[f"videos/{name}/{key}"] for key in ("chunk_index", "file_index")}
+                videos[name] = root / films.format(video_key=name, **keys), episode[f"videos/{name}/from_timestamp"]
+            yield Place(episode["episode_index"], *held.get(episode["episode_index"], (root, range(0))), videos)
+
+
+def _is_there(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > POINTER_BYTES
+
+
+def _whole(root: Path, places: Sequence[Place]) -> tuple[list[Place], list[str]]:
+    """The episodes that have all their files, and what was left out. A camera with no video at all costs no episode."""
+    if not places:
+        raise UserError(f"{root} holds no episodes. Was its recording ended with finalize()?")
+    absent = [name for name in places[0].videos if not any(_is_there(place.videos[name][0]) for place in places)]
+    whole = []
+    for place in places:
+        videos = {name: video for name, video in place.videos.items() if name not in absent}
+        if place.rows and _is_there(place.table) and all(_is_there(file) for file, _ in videos.values()):
+            whole.append(place._replace(videos=videos))
+    if not whole or (absent and not whole[0].videos):
+        raise UserError(f"No episode of the LeRobot dataset {root} has its table and its videos. Is all of it there?")
+    faults = [f"The camera {name} is left out, since none of its videos is there." for name in absent]
+    if lost := {place.number for place in places} - {place.number for place in whole}:
+        faults.append(f"A table or video is missing for {counted(len(lost), 'episode')}, left out: {spans(lost)}.")
+    return whole, faults
+
+
+def _tasks(root: Path) -> dict[int, str]:
+    """The instructions, by their numbers."""
+    from pyarrow import parquet
+
+    table, lines = root / "meta" / "tasks.parquet", root / "meta" / "tasks.jsonl"
+    rows = parquet.read_table(table).to_pylist() if table.is_file() else _json_lines(lines) if lines.is_file() else []
+    # The text is the table's index, which pandas names so if it has no name.
+    return {row["task_index"]: str(row["task"] if "task" in row else row["__index_level_0__"]) for row in rows}
+
+
+def _instructions(
+    root: Path, tasks: Mapping[int, str], read: Callable[[Sequence[int]], Stream], indices: Sequence[int]
+) -> list[str]:
+    with _reading(root):
+        return [tasks[int(row[0])] for row in read(indices)]
 
 
 def _is_depth(feature: Mapping[str, Mapping[str, object]]) -> bool:
@@ -103,31 +174,38 @@ def _is_depth(feature: Mapping[str, Mapping[str, object]]) -> bool:
 
 
 def _read(
-    root: Path, places: Sequence[Place], name: str, fps: float, width: int | None, indices: Sequence[int]
+    root: Path,
+    places: Sequence[Place],
+    starts: Sequence[int],
+    fps: float,
+    name: str,
+    width: int | None,
+    indices: Sequence[int],
 ) -> Stream:
-    starts = [place.frames.start for place in places]
+    """The rows of one feature. `indices` count the frames of `places`, each of which begins at one of `starts`."""
     with _reading(root):
-        if name not in places[0].videos:
-            for table, some in itertools.groupby(indices, lambda at: places[bisect.bisect(starts, at) - 1].table):
-                yield from (_as_array(cell, width) for cell in _cells(table, name, list(some)))
-            return
         for episode, some in itertools.groupby(indices, lambda at: bisect.bisect(starts, at) - 1):
-            video, start = places[episode].videos[name]
-            yield from _frames(video, [start + (index - starts[episode]) / fps for index in some], fps)
+            place = places[episode]
+            rows = [place.rows[index - starts[episode]] for index in some]
+            if name in place.videos:
+                video, start = place.videos[name]
+                times = (float(_as_array(cell, 1)[0]) for cell in _cells(place.table, "timestamp", rows))
+                yield from _frames(video, [start + time for time in times], fps)
+            else:
+                yield from (_as_array(cell, width) for cell in _cells(place.table, name, rows))
 
 
-def _cells(table: Path, name: str, indices: Sequence[int]) -> Iterator[object]:
-    """Only the groups of rows that hold those frames are read, and a few rows at a time, since they may be pictures."""
+def _cells(table: Path, name: str, rows: Sequence[int]) -> Iterator[object]:
+    """Only the groups that hold those rows are read, and of pictures only a few at a time."""
     from pyarrow import parquet
 
     with parquet.ParquetFile(table) as file:
-        stored = file.read(["index"])["index"].to_numpy()
-        rows = np.searchsorted(stored, indices).clip(max=len(stored) - 1)
-        if not np.array_equal(stored[rows], indices):
-            raise ValueError(f"{table.name} lacks frames that the episodes' table lists")
+        if rows[-1] >= file.metadata.num_rows:
+            raise ValueError(f"{table.name} lacks frames that the list of episodes has")
+        has_pictures = file.schema_arrow.field(name).type.num_fields == 2  # its bytes and its path
         ends = np.cumsum([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
-        for group, some in itertools.groupby(rows.tolist(), lambda row: bisect.bisect(ends, row)):
-            batches = file.iter_batches(ROWS_AT_ONCE, [group], [name], use_threads=False)
+        for group, some in itertools.groupby(rows, lambda row: bisect.bisect(ends, row)):
+            batches = file.iter_batches(PICTURES_AT_ONCE if has_pictures else ROWS_AT_ONCE, [group], [name], False)
             first, batch = int(ends[group - 1]) if group else 0, next(batches)
             for row in some:
                 while row >= first + len(batch):

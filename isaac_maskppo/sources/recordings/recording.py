@@ -16,7 +16,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
 from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of, named, replaced
-from isaac_maskppo.contracts.recording import ACTION, INSTRUCTION, Store, as_text_row
+from isaac_maskppo.contracts.recording import ACTION, Store, instructed
 from isaac_maskppo.contracts.setup_options import Fit
 from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Intervention
 from isaac_maskppo.sources.environments.wrappers import Layer
@@ -32,12 +32,13 @@ FIRST_EPISODES, FIRST_FRAMES, FIRST_NUMBERS = 8, 32, 50_000_000  # at most, in i
 
 
 class Row(NamedTuple):
-    episode: int
+    episode: int  # its place in the recording. `episode_numbers` has what users call it
     step: int
     obs: Observation  # a batch of one
     raw: Sequence[Observation]  # the latest frames that it is made from, as they are before any wrapper
     action: np.ndarray | None  # as it was recorded
     labels: Tensor | None  # (1, H, W): the first camera's segmentation
+    instruction: str | None  # in `obs` too, if the policy takes one
 
 
 class UnopenedRecording(NamedTuple):
@@ -70,7 +71,7 @@ class Recording:
         self.source = str(store.path)
         self.step_seconds = 1 / store.fps if store.fps else USUAL_STEP_SECONDS
         self.most_steps = steps or USUAL_FRAMES
-        self.joints = store.joints
+        self.joints, self.episode_numbers, self.instructions = store.joints, store.episode_numbers, store.instructions
         self._store = store
         self._limit_is_known = steps is not None
         self._wrappers, doubt = wrappers_for(store, layers) if len(layers) > 1 else (None, None)
@@ -100,7 +101,7 @@ class Recording:
         self.has_actions = self._actions is not None
         if self._sources.labels:
             self.segment = self._segment
-        self._gives_instructions = False
+        self._instructions_at: Callable[[Sequence[int]], Sequence[str | None]] = lambda frames: [None] * len(frames)
 
     @property
     def checks(self) -> list[Check]:
@@ -116,9 +117,10 @@ class Recording:
             self._note_the_limit()
         return [min(count, self.most_steps)]
 
-    def give_instructions(self) -> None:
-        """From now on, each episode's text is a part of its observations."""
-        self._gives_instructions = bool(self._store.instructions)
+    def give_instructions(self, text: str | None = None) -> None:
+        """From now on, each frame's instruction is a part of its observation. `text` replaces the recording's own."""
+        own = self._store.instructions_at
+        self._instructions_at = own if own and text is None else lambda frames: [text] * len(frames)
 
     def rows(self, steps: Mapping[int, Collection[int]]) -> Generator[Row, None, None]:
         """Those steps of those episodes, in order. Each file is passed through once at most."""
@@ -132,15 +134,16 @@ class Recording:
             streams = [files.enter_context(closing(source.read(indices))) for source in sources]
             column = self._actions
             actions = files.enter_context(closing(column.read(indices))) if column else itertools.repeat(None)
+            texts = iter(self._instructions_at(indices))
             for episode, run in runs:
                 parts = [_converted(source, stream, len(run)) for source, stream in zip(sources, streams)]
                 raw: collections.deque[Observation] = collections.deque(maxlen=history)
-                for step, action, *row in zip(run, actions, *parts):
+                for step, action, text, *row in zip(run, actions, texts, *parts):
                     labels = row.pop() if self._sources.labels else None
                     frame = {**dict(zip(self._sources.inputs, row)), **self._fixed}
                     raw.append(frame[BARE] if self._is_bare else frame)
                     if step in steps[episode]:
-                        yield Row(episode, step, self._observation(episode, raw), list(raw), action, labels)
+                        yield Row(episode, step, self._observation(raw, text), list(raw), action, labels, text)
 
     def first_row(self) -> Row:
         """The first step of the first episode."""
@@ -150,7 +153,8 @@ class Recording:
     def changed(self, row: Row, change: Intervention) -> Observation:
         """The row's observation, had `change` been made to its raw frames."""
         steps = range(row.step + 1 - len(row.raw), row.step + 1)
-        return self._observation(row.episode, [change(raw, torch.tensor([step])) for raw, step in zip(row.raw, steps)])
+        frames = [change(raw, torch.tensor([step])) for raw, step in zip(row.raw, steps)]
+        return self._observation(frames, row.instruction)
 
     def beginnings(self) -> list[list[tuple[Observation, Tensor | None]]]:
         """The first frames of its first episodes, each with any recorded action. Large pictures make them fewer."""
@@ -186,12 +190,10 @@ class Recording:
             frames = "frames of an episode" if len(self._store.episodes or ()) > 1 else "frames"
             self._sources.note(f"Only the first {self.most_steps:,} {frames} are used. game_steps sets how many.")
 
-    def _observation(self, episode: int, raw: Sequence[Observation]) -> Observation:
+    def _observation(self, raw: Sequence[Observation], instruction: str | None) -> Observation:
         frames = [self._greyed(frame) for frame in raw]
         obs = self._wrappers(frames) if self._wrappers else frames[-1]
-        if self._gives_instructions:
-            return {**named(obs), INSTRUCTION: as_text_row(self._store.instructions[episode])[None]}
-        return obs
+        return obs if instruction is None else instructed(obs, instruction)
 
     def _greyed(self, frame: Observation) -> Observation:
         for name, source in self._sources.inputs.items():

@@ -176,7 +176,11 @@ NEEDS = (
     Need(("edit.box", "edit.to", "edit.image"), lambda v: _edits(v, "paste"), "It is for edit.kind=paste"),
     Need(("capture_video_freq", "capture_video_len"), lambda v: v["capture_video"], "Add capture_video=True"),
     Need(WANDB, lambda v: v["wandb_activate"], "Add wandb_activate=True"),
-    Need(("game_steps",), lambda v: "step_limit" in v["task"], "This task's episodes have a fixed length"),
+    Need(
+        ("game_steps",),
+        lambda v: v["recording"] or "step_limit" in v["task"],
+        "Its episodes have a fixed length",
+    ),
     Need(("sim", "sim_device"), lambda v: "sim" in v["task"], "This task brings its own simulator"),
     Need(("pipeline", "graphics_device_id", "task.sim.use_gpu_pipeline"), _drawn_on_gpu, "It is Isaac Gym's"),
     Need(("task.sim.physx", "task.sim.substeps"), lambda v: _backend(v) in ("physx", "isaacgym"), "Add sim=physx"),
