@@ -55,7 +55,7 @@ def random_command(dice, recordings):
     )
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, 7])
 def test_random_commands_in_one_folder_lose_no_input_and_no_other_commands_output(seed):
     dice = random.Random(seed)
     maskppo("record", *TOY, "episodes=2", "out=data/episode_2.npz")
