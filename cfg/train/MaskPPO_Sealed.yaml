@@ -9,4 +9,6 @@ train:
     network:
       windows: 24
       modulation: null  # null: wherever the target's picture changes, so that it has a say in the choice of windows
-      pooling: false  # a soft mask's
+      pooling: false  # this and the next two are a soft mask's
+      moments: false
+      coarse_layers: 0

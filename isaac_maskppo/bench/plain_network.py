@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.models.gated_memory import GatedMemory
-from isaac_maskppo.models.locating_branch import LocatingBranch, rationed
-from isaac_maskppo.models.pooling_branch import PoolingBranch
+from isaac_maskppo.models.locating_branch import LocatingBranch, MomentBranch, PoolingBranch, rationed
 
 
 class PlainNetwork(nn.Module):
@@ -31,7 +30,7 @@ class PlainNetwork(nn.Module):
         if parts.target_modulation:
             scale, shift = parts.target_modulation(context)[..., None, None].chunk(2, 1)
             features = (features * (1 + scale) + shift).relu()
-        features = parts.surround(features).unflatten(0, (-1, steps))
+        features = parts.coarse(parts.surround(features)).unflatten(0, (-1, steps))
         remember = _gated_memory if isinstance(parts.memory, GatedMemory) else _conv_lstm
         keep = 1 - starts.view(-1, steps, 1, 1, 1).float()
         maps = torch.stack(remember(parts.memory.conv, features, keep, state), 1).flatten(0, 1)
@@ -65,6 +64,8 @@ def _extract(blocks: Any, images: Tensor) -> Tensor:
 
 
 def _branch(branch: Any, maps: Tensor, context: Tensor) -> Tensor:
+    if isinstance(branch, MomentBranch):  # it has no plainer form
+        return branch(maps, context).output
     if isinstance(branch, LocatingBranch) and branch.attention and branch.context:
         mask = rationed(branch.attention(maps.flatten(2).transpose(0, 1))).sigmoid().view_as(maps[:, :1])
         masked = branch.features(maps).relu() * mask

@@ -271,6 +271,9 @@ class Teachable(Task, Protocol):
     max_episode_length: int
     dense_weight: float
 
+    def dense_reward(self, actions: Tensor) -> Tensor:
+        """(N,): the part of the next step's reward that these actions would earn by `dense_weight`."""
+
     def hurry(self, retry_failures: bool = False) -> None: ...
 
     def true_value(self) -> nn.Module: ...

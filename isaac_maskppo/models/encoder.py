@@ -63,6 +63,22 @@ class Surround(nn.Module):
         return features
 
 
+class CoarseSurround(nn.Module):
+    """Tells each cell what lies around it, on a grid of half the resolution. That costs a quarter as much."""
+
+    def __init__(self, channels: int, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(layers))
+
+    def forward(self, features: Tensor) -> Tensor:
+        first, *others = self.layers
+        coarse = first(nn.functional.avg_pool2d(features, 2, ceil_mode=True)).relu_()
+        for layer in others:
+            coarse = coarse + layer(coarse).relu_()
+        height, width = features.shape[2:]
+        return features + nn.functional.interpolate(coarse, scale_factor=2.0)[:, :, :height, :width]
+
+
 def edges_of(pictures: Tensor) -> Tensor:
     """(B, 2, H, W), from 0 to 1: where the colour changes across the picture, and down it, but not from what to what.
 

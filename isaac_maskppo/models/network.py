@@ -19,6 +19,7 @@ from isaac_maskppo.models.encoder import (
     FAST_LAYERS,
     PAPER_LAYERS,
     VECTOR_CHANNELS,
+    CoarseSurround,
     ConvBlock,
     Surround,
     VectorEncoder,
@@ -27,11 +28,10 @@ from isaac_maskppo.models.encoder import (
 )
 from isaac_maskppo.models.gated_memory import GatedMemory
 from isaac_maskppo.models.heads import CategoricalHead, GaussianHead
-from isaac_maskppo.models.locating_branch import LocatingBranch
+from isaac_maskppo.models.locating_branch import LocatingBranch, MomentBranch, PoolingBranch
 from isaac_maskppo.models.mask_score import ContrastScore
 from isaac_maskppo.models.masked_branch import MaskedBranch
 from isaac_maskppo.models.matching import ColourMatching
-from isaac_maskppo.models.pooling_branch import PoolingBranch
 from isaac_maskppo.models.resizing import Resizing
 from isaac_maskppo.models.shape_matching import ShapeMatching
 from isaac_maskppo.utils.machine import reads_are_free
@@ -50,10 +50,12 @@ class NetworkSettings(Settings):
     masks: bool = True
     windows: Optional[int] = Field(None, ge=1, le=MOST_WINDOWS)  # that a sealed network reads. None: a soft mask
     surround_layers: int = Field(0, ge=0, le=12)
+    coarse_layers: int = Field(0, ge=0, le=12)
     modulation: bool = False
     matching: bool = False
     shape_matching: bool = False
     pooling: bool = False
+    moments: bool = False
     edges: bool = False  # the first camera is seen only by its edges
     hidden: int = Field(128, ge=1, le=4096)
     initial_sigma: float = Field(0.5, gt=0)
@@ -119,8 +121,8 @@ class CameraNetwork(MaskedActorCritic):
             raise UserError("The network's matching needs network=fast and colour pictures, one of them the target's.")
         if settings.matching and settings.edges:
             raise UserError("The network's matching needs the colours that edges leaves out. Turn one of them off.")
-        if settings.pooling and not fast:
-            raise UserError("The network's pooling needs network=fast. Add that, or turn it off.")
+        if (settings.pooling or settings.moments) and not fast:
+            raise UserError("The network's pooling and moments need network=fast. Add that, or turn them off.")
         self.matching = ColourMatching(depth, local=bool(settings.windows)) if settings.matching else None
         if settings.shape_matching and (settings.windows or not settings.matching):
             raise UserError("The network's shape_matching needs its matching and a soft mask. Turn it off.")
@@ -271,6 +273,8 @@ class GraspNetwork(CameraNetwork):
         """Passes the encoder's features on almost unchanged, so that the first masks lie on what is rare in them."""
         for weight in self.surround.parameters():
             weight.mul_(0.1)
+        for weight in self.coarse.parameters():
+            weight.mul_(0.3)
         memory.pass_inputs_through()
         for attention in (self.policy.attention, self.value.attention):
             if isinstance(attention, ContrastScore):
@@ -278,6 +282,7 @@ class GraspNetwork(CameraNetwork):
 
     def _add_memory(self, settings: NetworkSettings, depth: int) -> None:
         self.surround = Surround(depth, settings.surround_layers)
+        self.coarse = CoarseSurround(depth, settings.coarse_layers) if settings.coarse_layers else nn.Identity()
         self.memory = GatedMemory(depth) if settings.size == "fast" else ConvLSTM(depth, depth)
 
     def _add_branches(self, settings: NetworkSettings, depth: int, actions: int, context: int) -> None:
@@ -286,13 +291,14 @@ class GraspNetwork(CameraNetwork):
 
     def _branch(self, settings: NetworkSettings, depth: int, outputs: int, context: int) -> MaskedBranch:
         if settings.size == "fast":
-            kind = PoolingBranch if settings.pooling else LocatingBranch
+            by_cell = PoolingBranch if settings.pooling else LocatingBranch
+            kind = MomentBranch if settings.moments else by_cell  # moments include what pooling gives
             return kind(depth, self.mask_shape, outputs, settings.masks, settings.hidden, context)
         cells = self.mask_shape[0] * self.mask_shape[1]
         return MaskedBranch(depth, cells, outputs, settings.masks, settings.hidden, context)
 
     def _spread(self, features: Tensor) -> Tensor:
-        return self.surround(features)
+        return self.coarse(self.surround(features))
 
 
 def _camera(key: str, shapes: Mapping[str, Sequence[int]]) -> Camera:

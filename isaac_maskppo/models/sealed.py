@@ -39,6 +39,8 @@ class SealedNetwork(CameraNetwork):
             raise UserError("The network's windows are chosen by its mask. Leave out windows, or masks=false.")
         if settings.pooling:
             raise UserError("The network's pooling is for soft masks: a sealed one always pools. Leave it out.")
+        if settings.moments or settings.coarse_layers:
+            raise UserError("The network's moments and coarse_layers are for soft masks. Use train=MaskPPO_Sealed.")
         super().__init__(settings, shapes, actions, discrete)
         self.register_buffer("powers", position_powers(self.mask_shape), persistent=False)
         with torch.no_grad():

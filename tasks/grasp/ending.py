@@ -24,7 +24,7 @@ def end_episodes(task: PandaGrasp, envs: np.ndarray) -> None:
     with task.moving_only(envs):
         outcome = torch.where(ended, _close_and_lift(task), -1)
     success = (outcome == Outcome.GRASPED).float()
-    task.rew_buf[:] = torch.where(ended, success, task.rew_buf)
+    task.rew_buf += success
     task.extras.update(success=success, outcome=outcome, target=task.targets)
     if task.layout_cache:
         task.layout_cache.note(ended.float(), success)

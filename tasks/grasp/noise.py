@@ -23,6 +23,10 @@ class ActionDelay:
             rows[:, 0] = [random.random() < share for random in layouts.streams(DELAY_STREAM)]
         self.state[env_ids] = send(rows, self.state.device)
 
+    def on_its_way(self) -> Tensor:
+        """(N, 3): the action that was chosen and has not arrived, or zeros."""
+        return self.state[:, :1] * self.state[:, 1:]
+
     def arriving(self, actions: Tensor) -> Tensor:
         late, before = self.state[:, :1], self.state[:, 1:]
         self.state = torch.cat([late, actions], 1)

@@ -16,6 +16,8 @@ from isaac_maskppo.tasks.grasp.scene import SETTLE_SECONDS
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
+MOST_SETTLINGS_KEPT = 1024
+
 
 def lay_out(task: PandaGrasp, envs: np.ndarray, env_ids: Tensor) -> None:
     """`envs` and `env_ids` are the same environments, on the host and on the device."""
@@ -41,7 +43,15 @@ def lay_out(task: PandaGrasp, envs: np.ndarray, env_ids: Tensor) -> None:
 
 
 def _settle(task: PandaGrasp, envs: np.ndarray, env_ids: Tensor, layouts: LayoutIds) -> Tensor:
+    """The objects' poses at rest. Baselines and audits replay the same held-out layouts, so those are kept."""
+    is_repeatable = layouts.held_out and not task.scene.props and not task.randomiser.settings.in_simulator
+    key = layouts.seed, *layouts.numbers
+    if is_repeatable and key in task.settled:
+        return task.settled[key]
     dropped = drop_poses(task.objects.half_sizes(envs)[..., 2], layouts)
     task.place_objects(env_ids, send(dropped, task.device))
     task.arm.hold(SETTLE_SECONDS)
-    return task.sim.get_state().object_pose[env_ids]
+    poses = task.sim.get_state().object_pose[env_ids]
+    if is_repeatable and len(task.settled) < MOST_SETTLINGS_KEPT:
+        task.settled[key] = poses
+    return poses

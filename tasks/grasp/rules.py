@@ -11,8 +11,6 @@ from torch import Tensor
 from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.tasks.grasp.scene import SUCCESS_HEIGHT
 
-DISTANCE_WEIGHT = 5.0  # per m
-YAW_WEIGHT = 0.4  # per rad
 PICKED_UP_RISE = 0.03  # m: a target that rose this much had left its bed
 
 
@@ -30,12 +28,6 @@ def grasp_error(fingertips: Tensor, target_pose: Tensor) -> tuple[Tensor, Tensor
     """
     turn = torch.remainder(heading(target_pose[:, 3:]) - fingertips[:, 3] + math.pi / 2, math.pi) - math.pi / 2
     return target_pose[:, :2] - fingertips[:, :2], turn
-
-
-def progress_potential(fingertips: Tensor, target_pose: Tensor) -> Tensor:
-    """The dense reward is a step's gain in this."""
-    offset, turn = grasp_error(fingertips, target_pose)
-    return -DISTANCE_WEIGHT * offset.norm(dim=1) - YAW_WEIGHT * turn.abs()
 
 
 def judge(heights: Tensor, targets: Tensor, target_rise: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ from isaac_maskppo.tasks.grasp.planner.survey import Grasps, survey
 from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
 from isaac_maskppo.tasks.grasp.randomisation import Randomiser, settings_to_train
 from isaac_maskppo.tasks.grasp.resets import lay_out
-from isaac_maskppo.tasks.grasp.rules import Outcome, progress_potential
+from isaac_maskppo.tasks.grasp.rules import Outcome
 from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings, unused_settings
 from isaac_maskppo.tasks.grasp.snapshot import Snapshot, restore_snapshot, take_snapshot
 from isaac_maskppo.tasks.grasp.targets import Targets
@@ -121,6 +121,7 @@ class PandaGrasp(VecTask):
         self.dense_weight = settings.reward.weight_at(0)
         self.on_ending: Callable[[], None] | None = None  # lets a recorder see what happens inside the last step
         self.on_moved: Callable[[], None] | None = None  # after each step's motion, and before any lift
+        self.settled: dict[tuple[int, ...], Tensor] = {}  # held-out layouts' poses, by their seed and numbers
         self._grasps: Grasps | None = None
         self._replaying = False
         self._rendering = True
@@ -273,6 +274,16 @@ class PandaGrasp(VecTask):
             self._grasps = survey(self)
         return self._grasps
 
+    def dense_reward(self, actions: Tensor) -> Tensor:
+        """(N,): what the next step would pay for these actions, beside any grasp. An action is paid when it is chosen,
+        even if it arrives late."""
+        if not self.dense_weight:
+            return torch.zeros_like(self.rew_buf)
+        grasps, target = self.grasps(), self.target_pose()
+        before = descent.steered(self.arm.goal, self.randomiser.delay.on_its_way(), self.progress_buf)
+        after = descent.steered(before, actions.to(self.device).clamp(-1, 1), self.progress_buf)
+        return self.dense_weight * (grasps.potential(after, target) - grasps.potential(before, target))
+
     def restore(self, snapshot: Snapshot) -> None:
         self._grasps = None
         restore_snapshot(self, snapshot)
@@ -289,8 +300,8 @@ class PandaGrasp(VecTask):
         self.sim.set_state(env_ids, SimState(joints, torch.zeros_like(joints), poses, torch.zeros_like(poses[..., :6])))
 
     def pre_physics_step(self, actions: Tensor) -> None:
+        self.rew_buf[:] = self.dense_reward(actions)
         self._goal = descent.steered(self.arm.goal, self.randomiser.delay.arriving(actions), self.progress_buf + 1)
-        self._potential_before = self._potential()
 
     def simulate(self) -> None:
         if self.steps_taken.max() < self.glide_steps:
@@ -306,7 +317,6 @@ class PandaGrasp(VecTask):
     def post_physics_step(self) -> None:
         if self.on_moved:
             self.on_moved()
-        self.rew_buf[:] = self.dense_weight * (self._potential() - self._potential_before)
         self.reset_buf[:] = self.progress_buf >= self.max_episode_length
         envs = self.finished_envs()
         if len(envs):
@@ -327,9 +337,6 @@ class PandaGrasp(VecTask):
         """What puts the arm at its targets, with the objects at rest where they are now."""
         objects = self.sim.get_state().object_pose
         return lambda: self.place_objects(self.all_envs, objects)
-
-    def _potential(self) -> Tensor | float:
-        return progress_potential(self.arm.fingertips(), self.target_pose()) if self.dense_weight else 0.0
 
     @contextmanager
     def moving_only(self, envs: np.ndarray) -> Iterator[None]:

@@ -92,11 +92,11 @@ def test_a_run_says_what_its_test_found_and_plain_ppo_has_none(tmp_path, capsys)
 
 @pytest.mark.system
 def test_the_quick_recipe_learns_to_grasp_with_its_mask_on_the_dumbbell(tmp_path):
-    """The first steps of a seed on which a linear score learns a hole."""
-    schedules = "task.reward.fade_start_step=29568", "task.reward.fade_end_step=43008", "mask_loss.start_step=21504"
-    constant = "train.params.config.lr_schedule=null", "train.params.config.discount_ramp=null"
-    short = "recipe=quick", "seed=4", "max_steps=7680", "episodes=64", "rl_device=cpu"
-    maskppo("train", *short, *schedules, *constant, f"run_dir={tmp_path}")
+    """The first steps of a seed on which a linear score learned a hole."""
+    short = "recipe=quick", "seed=4", "max_steps=9216", "episodes=64", "rl_device=cpu"
+    maskppo(
+        "train", *short, "mask_loss.start_step=25804", "train.params.config.lr_schedule=null", f"run_dir={tmp_path}"
+    )
     result = read_json(tmp_path / "eval.json")
     assert result["success_rate"] >= 0.5 and result["mask_check"]["supported"] is True
     inspector = isaac_maskppo.Inspector(tmp_path, isaac_maskppo.make(num_envs=32, rl_device="cpu"))

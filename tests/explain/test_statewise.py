@@ -205,7 +205,7 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     pointing = study["mask's peak on the target, in frames that show it"]["successes"]
     assert pointing["count"] == 8 * result["calibration"]["success_rate"] and pointing["mean"] > 0.9
 
-    maskppo("train", *TINY, "max_iterations=1", "task.reward.fade_end_step=0", "run_dir=dense")
+    maskppo("train", *TINY, "max_iterations=1", "train.dense_baseline=false", "run_dir=dense")
     assert "another agent" in refused("explain", "checkpoint=dense", "critics=fit", "out=x", "episodes=1")
     brief = "num_envs=4", "intent.fit_episodes=4", "intent.check_episodes=0", "intent.branch_states=0", "episodes=1"
     maskppo("intent", "checkpoint=dense", *brief, "video=null", "out=refit")

@@ -42,9 +42,9 @@ def test_memory_forgets_at_an_episodes_start(build):
 
 @pytest.mark.parametrize("reference", ["ones", "learned"])
 @pytest.mark.parametrize("discrete", [False, True])
-@pytest.mark.parametrize("size", ["paper", "fast"])
-def test_mask_loss_equals_the_papers_literal_loop(size, discrete, reference):
-    network = small_network(discrete, size=size).double()
+@pytest.mark.parametrize(("size", "moments"), [("paper", False), ("fast", False), ("fast", True)])
+def test_mask_loss_equals_the_papers_literal_loop(size, moments, discrete, reference):
+    network = small_network(discrete, size=size, moments=moments).double()
     obs = {key: torch.rand(3, 32, 32, 3).double() for key in pictures(1)}
     features, context = network.encode(obs)
     hidden, context = network.memory(features[:, None], None)[0][:, 0], context.double()
@@ -94,6 +94,26 @@ def test_grasping_masks_are_16_by_16_and_absent_from_plain_ppo():
     output = NetworkPolicy(GraspNetwork(NetworkSettings(), shapes, 3)).act(pictures(2, 128))
     assert [tuple(part.shape) for part in output] == [(2, 3), (2,), (2, 16, 16), (2, 16, 16)]
     assert NetworkPolicy(small_network(masks=False)).act(pictures(2))[2:] == (None, None)
+
+
+def test_a_branch_of_moments_reads_nothing_outside_its_mask():
+    branch, mask = small_network(size="fast", moments=True).policy, torch.zeros(2, 4, 4)
+    mask[:, 1:3, :2] = 1
+    maps, context = torch.rand(2, 16, 4, 4), torch.zeros(2, 32)
+    same, outside, inside = (
+        branch(one, context, lambda _: mask).output for one in (maps, maps + (1 - mask[:, None]), maps + mask[:, None])
+    )
+    assert same.equal(outside) and not torch.allclose(same, inside, atol=1e-3)
+
+
+@pytest.mark.parametrize("side", [8, 40, 128])
+def test_coarse_layers_show_a_cell_what_lies_far_off_in_a_picture_of_any_size(side):
+    network = GraspNetwork(NetworkSettings(size="fast", coarse_layers=3), {"camera": (side, side, 3)}, 3)
+    picture = torch.rand(1, side, side, 3, requires_grad=True)
+    features, _ = network.encode({"camera": picture})
+    features[:, :, 0, 0].sum().backward()
+    reach = min(side, 60) - 1
+    assert features.shape[2:] == network.mask_shape and picture.grad[0, reach, reach].any()
 
 
 def test_the_target_extractor_runs_once_for_each_distinct_picture():

@@ -10,7 +10,8 @@ from isaac_maskppo import UserError
 from isaac_maskppo.explain.evaluation import evaluate, play
 from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.tasks.grasp.layouts import LayoutIds, drop_poses
-from isaac_maskppo.tasks.grasp.rules import Outcome, judge, progress_potential
+from isaac_maskppo.tasks.grasp.planner.survey import Grasps
+from isaac_maskppo.tasks.grasp.rules import Outcome, judge
 from isaac_maskppo.utils.intervals import mean_interval, wilson_interval
 
 
@@ -118,9 +119,43 @@ def test_outcomes():
 
 
 def test_the_dense_reward_counts_distance_and_yaw_modulo_a_half_turn():
-    yaw = math.pi - 0.5
-    target = torch.tensor([[0.03, 0.04, 0, 0, 0, math.sin(yaw / 2), math.cos(yaw / 2)]])
-    assert progress_potential(torch.zeros(1, 4), target).item() == pytest.approx(-5 * 0.05 - 0.4 * 0.5)
+    grasp = Grasps(shifts=torch.zeros(1, 1), yaws=torch.tensor([[math.pi - 0.5]]), costs=torch.ones(1, 1))
+    target = torch.tensor([[0.03, 0.04, 0, 0, 0, 0, 1]])
+    assert grasp.potential(torch.zeros(1, 4), target).item() == pytest.approx(-5 * 0.05 - 0.4 * 0.5)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_dense_reward_leads_away_from_what_lies_on_the_handle(side):
+    """The dumbbell lies along x under the hand, and the wrap lies across it, a little to one side."""
+    task, across = make(2, overrides=["task.reward.dense_weight=1"]), math.sqrt(0.5)
+    task.reset()
+    poses = [[0, 0, 0.026, 0, 0, 0, 1], [0.02 * side, 0, 0.06, 0, 0, across, across], [0, 0.2, 0.036, 0, 0, 0, 1]]
+    task.place_objects(task.all_envs, torch.tensor([poses] * 2))
+    away, onto = task.dense_reward(torch.tensor([[-side, 0.0, 0.0], [side, 0.0, 0.0]]))
+    assert away > 0.1 and onto < 0
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_a_step_pays_the_dense_reward_that_was_foretold_for_the_action_chosen(delay):
+    task = make(4, overrides=["task.reward.dense_weight=2", f"task.randomize.action_delay={delay}"])
+    task.reset()
+    for _ in range(12):
+        actions = torch.randn(4, 3)
+        foretold = task.dense_reward(actions)
+        _, reward, _, info = task.step(actions)
+        assert foretold.any() and torch.allclose(reward, foretold + info.get("success", 0))
+
+
+def test_held_out_layouts_that_were_kept_play_as_fresh_ones_do():
+    task = make(4)
+    results = []
+    for _ in range(2):
+        results.append((play(task, task.scripted_policy("random"), 8, 3), task.sim.body_poses()))
+    assert task.settled and results[0][0] == results[1][0] and results[0][1].equal(results[1][1])
+    with task.varying("friction", 1.0):
+        task.begin_evaluation(3, 4)
+        task.reset()
+        assert not task.sim.get_state().object_pose.equal(task.settled[3, 0, 1, 2, 3])
 
 
 def test_bad_actions_and_a_diverged_simulation_are_named(tmp_path, monkeypatch):

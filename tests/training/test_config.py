@@ -76,7 +76,9 @@ def test_a_run_from_before_a_key_existed_does_not_take_it_from_todays_recipe(rec
     saved = scheduled(f"recipe={recipe}", "network=paper")
     train = saved.values["train"]
     del saved.values["mask_loss"]["every"], train["hurry"], train["retry_failures"], train["true_critic"]
+    del train["dense_baseline"]
     cfg = scheduled(saved=saved).values
+    assert not cfg["train"]["dense_baseline"]
     assert (cfg["network"], cfg["train"]["params"]["network"]["size"], cfg["mask_loss"]["every"]) == (
         "paper",
         "paper",
@@ -129,3 +131,12 @@ def test_a_task_that_is_registered_again_has_its_new_settings():
 def test_importing_the_package_does_not_import_torch():
     check = "import sys, isaac_maskppo.cli.main; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0
+
+
+def test_a_quick_run_from_before_moments_and_soap_keeps_its_network_and_optimiser():
+    saved = scheduled("recipe=quick")
+    params = saved.values["train"]["params"]
+    del params["network"]["moments"], params["network"]["coarse_layers"], params["config"]["optimiser"]
+    params = scheduled(saved=saved).values["train"]["params"]
+    assert not (params["network"]["moments"] or params["network"]["coarse_layers"])
+    assert params["config"]["optimiser"] == "adam"

@@ -103,7 +103,7 @@ def started(monkeypatch, *arguments):
     return agent, task
 
 
-@pytest.mark.parametrize("arguments", [["task=PandaGraspAny"], ["recipe=long"]])
+@pytest.mark.parametrize("arguments", [["task=PandaGraspAny"], ["recipe=long"], ["recipe=quick"]])
 @pytest.mark.parametrize("backend", ["isaacgym", "mjwarp"])
 def test_an_epoch_never_waits(request, monkeypatch, backend, arguments):
     if backend == "isaacgym":  # our back end is watched, and the double behind it is not

@@ -1,14 +1,17 @@
-"""What `recipe=long` adds to PPO: hurried physics, retried failures and the true critic."""
+"""What the recipes add to PPO: hurried physics, retried failures, the dense baseline and the true critic."""
 
 import pytest
 import torch
-from helpers import logged, maskppo
+from helpers import TINY, logged, maskppo
 
 import isaac_maskppo
+from isaac_maskppo.cli.common import load_config
 from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.tasks.grasp.layouts import stack_height
+from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.description import how_trained
+from isaac_maskppo.training.ppo.learner import PpoLearner
 from isaac_maskppo.training.ppo.rollout import lambda_returns
 
 LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"
@@ -51,6 +54,30 @@ def test_a_layout_comes_back_turned_and_a_failed_one_most_often():
 def test_lambda_returns_stop_at_an_episodes_end():
     rewards, values, discounts = torch.tensor([1.0, 2, 3]), torch.tensor([9.0, 10, 20, 30]), torch.tensor([0.5, 0, 0.5])
     assert lambda_returns(rewards, values, discounts, 0.25).tolist() == [1 + 0.5 * (0.75 * 10 + 0.25 * 2), 2, 18]
+
+
+def test_the_dense_baseline_leaves_no_noise_in_the_advantage_and_nothing_in_the_return():
+    def rollout(*keys):
+        torch.manual_seed(0)
+        agent = PpoLearner(TrainingSettings.picked(load_config([*TINY, *keys]).config.values), None).agent
+        agent.begin()
+        return agent.play_steps_rnn()
+
+    sparse, dense = rollout("task.reward.dense_weight=0"), rollout()
+    torch.testing.assert_close(dense["returns"], sparse["returns"])
+    assert (dense["advantages"] - sparse["advantages"]).abs().mean() > 0.1
+    timid = "train.params.network.initial_sigma=1e-6"  # every action is the mean one
+    sparse, dense = rollout(timid, "task.reward.dense_weight=0"), rollout(timid)
+    torch.testing.assert_close(dense["advantages"], sparse["advantages"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("first", "second"), [("soap", "adam"), ("adam", "soap")])
+def test_a_run_goes_on_with_the_other_optimiser(tmp_path, first, second):
+    for iterations, name in enumerate((first, second), 1):
+        keys = f"train.params.config.optimiser={name}", f"max_iterations={iterations}", "task.sensors.size=32"
+        maskppo("train", *TINY, *keys, f"run_dir={tmp_path}", "resume=true")
+    kept = open_checkpoint(tmp_path).state["optimizer"]["state"][0]
+    assert ("exp_avg" in kept, "squares" in kept) == (second == "adam", second == "soap")
 
 
 def test_it_resumes_exactly_and_scores_only_fair_episodes(tmp_path):

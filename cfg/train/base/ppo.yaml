@@ -4,6 +4,7 @@ num_envs: {cpu: 64, cuda: 256}
 minibatches: 8
 hurry: false  # skip the physics that decides nothing
 retry_failures: false  # with hurry: play the layouts that failed more often
+dense_baseline: false  # judge the dense reward against the mean action's, and keep it out of the value
 true_critic:  # a second critic, for training only, that reads true poses
   enabled: false
   learning_rate: 1.0e-3
@@ -23,10 +24,12 @@ params:  # rl-games' own format
     masks: true
     windows: null  # see train=MaskPPO_Sealed
     surround_layers: 0
+    coarse_layers: 0  # the like, at half the resolution
     modulation: false
     matching: false  # of the target picture's colours
     shape_matching: false  # and of its shape
     pooling: false  # of the features under the mask
+    moments: false  # the branches read how much of each feature is under the mask, and where
     edges: false  # the camera is seen only by its edges
     hidden: 128
     initial_sigma: 0.5
@@ -36,6 +39,7 @@ params:  # rl-games' own format
     least_side: 0  # a smaller picture is enlarged
     most_side: 0  # a larger one is shrunk. 0: none is
   config:
+    optimiser: adam  # or soap
     learning_rate: 2.0e-4
     lr_schedule: null
     gamma: 0.99

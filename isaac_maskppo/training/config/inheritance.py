@@ -36,6 +36,8 @@ FOR_TRAINING_ONLY = ("task.randomize", "task.env.numEnvs")
 SHAPE_OF_WEIGHTS = (
     "network",
     *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers", "matching", "pooling", "edges")),
+    "train.params.network.coarse_layers",
+    "train.params.network.moments",
     "train.params.network.most_side",
     "train.params.network.shape_matching",
 )
@@ -47,6 +49,7 @@ BEFORE_THE_KEY = {
     "task.randomize.spared": 0.0,
     "train.hurry": False,
     "train.retry_failures": False,
+    "train.dense_baseline": False,
     "train.true_critic.enabled": False,
     "train.true_critic.alone_until_step": 0,
     "train.teacher.sigma_after": None,
@@ -57,9 +60,12 @@ BEFORE_THE_KEY = {
     "train.params.network.matching": False,
     "train.params.network.shape_matching": False,
     "train.params.network.pooling": False,
+    "train.params.network.moments": False,
+    "train.params.network.coarse_layers": 0,
     "train.params.network.edges": False,
     "train.params.network.windows": None,
     "train.params.network.most_side": 0,
+    "train.params.config.optimiser": "adam",
 }
 # Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
 UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}

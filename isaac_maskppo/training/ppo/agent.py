@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 import torch
 from rl_games.algos_torch.a2c_continuous import A2CAgent
@@ -16,6 +16,7 @@ from isaac_maskppo.models.sealed import SealedNetwork
 from isaac_maskppo.training.ppo.observer import PlainLogging, TrainingObserver
 from isaac_maskppo.training.ppo.rollout import Rollout
 from isaac_maskppo.training.ppo.settings import ReadTrackingConfig, checked_config
+from isaac_maskppo.training.ppo.soap import Soap
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 from isaac_maskppo.training.ppo.update import Update
 from isaac_maskppo.training.runs.checkpoint import read_tensors
@@ -30,11 +31,14 @@ class MaskPPOAgent(A2CAgent):
     rollout_seconds: float | None = None  # of the one that calibrated a new network
     ranks = Ranks()
     true_critic: TrueCritic | None = None
+    dense_reward: Callable[[Tensor], Tensor] | None = None  # the task's, with `train.dense_baseline`
 
     def __init__(self, base_name: str, params: dict[str, Any]) -> None:
         params["config"] = ReadTrackingConfig(checked_config(params["config"]))
         super().__init__(base_name, params)
         self.masked = self.model.a2c_network
+        if self.config["optimiser"] == "soap":
+            self.optimizer = Soap(self.model.parameters(), self.last_lr, self.weight_decay)
         self.last_mean_rewards = -math.inf
         self.max_frames: int = int(self.max_frames)  # a numpy scalar would reach the checkpoint through the rate
         self._random_states: dict[str, Tensor] = {}
@@ -149,12 +153,15 @@ class MaskPPOAgent(A2CAgent):
         return {**state, "random_state": torch.get_rng_state()}
 
     def set_full_state_weights(self, weights: Mapping[str, Any], set_epoch: bool = True) -> None:
+        stored_adam = "betas" in weights["optimizer"]["param_groups"][0]
+        if stored_adam == isinstance(self.optimizer, Soap):  # one optimiser's state is of no use to the other
+            weights = {**weights, "optimizer": self.optimizer.state_dict()}
         super().set_full_state_weights(weights, set_epoch)
         if not isinstance(self.last_mean_rewards, (int, float)):  # a file of rl-games' own PPO has it in numpy's form
             self.last_mean_rewards = -math.inf
         self._random_states = {key: weights[key] for key in ("random_state", "cuda_random_state") if key in weights}
         for weight, moments in self.optimizer.state.items():  # fused Adam wants them laid out as their weight is
-            moments.update({key: torch.empty_like(weight).copy_(one) for key, one in moments.items() if key != "step"})
+            moments.update({key: torch.empty_like(weight).copy_(one) for key, one in moments.items() if "exp_" in key})
         if self.true_critic and "true_critic" in weights:
             self.true_critic.load_state_dict(weights["true_critic"])
         if self.is_adaptive_lr:

@@ -31,6 +31,8 @@ def how_trained(checkpoint: Checkpoint) -> str | None:
         notes.append("It has had no reinforcement learning.")
     elif train.get("true_critic", {}).get("enabled"):
         notes.append("A critic that reads true poses judged its actions, in training only.")
+    if train.get("dense_baseline") and steps > taught:
+        notes.append("Each action's dense reward was judged against the mean action's, from true poses.")
     return " ".join([f"Trained by {', then '.join(stages)}.", *notes])
 
 

@@ -70,8 +70,11 @@ class PpoLearner(TrainingObserver):
             self._check_memory(sized, teacher, device, USUAL_NUMBERS)
         self._task = task = build_task(cfg.model_copy(update={"seed": self._ranks.seed(cfg.seed)}), envs)
         self._teachable = task if isinstance(task, Teachable) else None
-        if not self._teachable and (teacher or sizes.hurry or critic.enabled):
-            raise UserError("train.hurry, train.teacher and train.true_critic are for grasping. Leave them out.")
+        if not self._teachable and (teacher or sizes.hurry or sizes.dense_baseline or critic.enabled):
+            raise UserError(
+                "train.hurry, train.teacher, train.dense_baseline and train.true_critic are for grasping. "
+                "Leave them out."
+            )
         seen = assign_inputs(params["network"], task.observation_space)
         parts = spaces_by_name(task.observation_space)
         if params["network"].get("modulation", False) is None:
@@ -233,6 +236,8 @@ class PpoLearner(TrainingObserver):
         if not self._ranks.own:
             agent.config.warn_of_unread(cfg.train["params"]["config"])
         agent.ranks = self._ranks
+        if self._sizes.dense_baseline and self._teachable:
+            agent.dense_reward = self._teachable.dense_reward
         if critic.enabled and self._teachable:
             agent.true_critic = TrueCritic(self._teachable.true_value(), critic, device)
         if self._resumed:

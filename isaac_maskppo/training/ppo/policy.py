@@ -48,6 +48,8 @@ def final_gamma(checkpoint: Checkpoint) -> float:
 
 
 def had_dense_reward(checkpoint: Checkpoint) -> bool:
-    """At its last update. Its value is then no chance of success."""
+    """In its value, at its last update. That is then no chance of success."""
+    if checkpoint.config["train"].get("dense_baseline"):  # which keeps it out of the value
+        return False
     reward = checkpoint.config["task"]["reward"]
     return reward["dense_weight"] > 0 and not 0 < reward["fade_end_step"] < checkpoint.step

@@ -28,12 +28,14 @@ class Rollout:
     def __init__(self, agent: A2CAgent) -> None:
         self._agent = agent
         self._records: list[StepRecord] = []
+        self._leads: list[Tensor] = []  # each step's dense reward, less the mean action's
         self.figures: dict[str, Tensor] = {}
 
     @torch.no_grad()
     def play(self, critic: TrueCritic | None) -> dict[str, object]:
         """One horizon in every environment, as the batch that rl-games' `prepare_dataset` takes."""
         agent, stored = self._agent, self._agent.experience_buffer
+        self._leads = []
         for time in range(agent.horizon_length):
             if critic:
                 critic.look()
@@ -42,10 +44,13 @@ class Rollout:
         batch = stored.get_transformed_list(swap_and_flatten01, agent.tensor_list)
         pixel_error = returns - stored.tensor_dict["values"]
         self.figures["info/explained_variance"] = 1 - pixel_error.var() / (returns.var() + 1e-12)
+        advantages = returns - values
+        if self._leads:
+            advantages += agent.rewards_shaper.scale_value * torch.stack(self._leads)
         return {
             **batch,
             "returns": swap_and_flatten01(returns),
-            "advantages": swap_and_flatten01(returns - values).sum(1),
+            "advantages": swap_and_flatten01(advantages).sum(1),
             "rnn_states": [states.permute(1, 2, 0, 3).flatten(1, 2) for states in agent.mb_rnn_states],
         }
 
@@ -72,8 +77,9 @@ class Rollout:
         for key in agent.update_list:
             stored.update_data(key, time, result[key])
 
+        dense = self._set_dense_reward_apart(result["actions"], result["mus"])
         agent.obs, rewards, agent.dones, infos = agent.env_step(result["actions"])
-        shaped = agent.rewards_shaper(rewards)
+        shaped = agent.rewards_shaper(rewards - dense)
         if agent.value_bootstrap and "time_outs" in infos:
             timed_out = agent.cast_obs(infos["time_outs"]).to(shaped)[:, None]
             shaped = shaped + agent.gamma * timed_out * self._final_values(result, infos)
@@ -86,6 +92,18 @@ class Rollout:
         self._records.append(StepRecord(~going_on, returns, lengths, kept_infos))
         if not isinstance(agent.algo_observer, TrainingObserver):  # somebody else's, who may look at the task itself
             agent.algo_observer.process_infos(infos, agent.dones.nonzero())
+
+    def _set_dense_reward_apart(self, actions: Tensor, means: Tensor) -> Tensor | float:
+        """With `train.dense_baseline`, gives the dense reward (N, 1) that is to stay out of the returns.
+
+        It goes straight into the advantage, less what the mean action would have earned. That baseline does not depend
+        on the action drawn, and leaves none of the noise that a critic's errors would.
+        """
+        if self._agent.dense_reward is None:
+            return 0.0
+        earned, usual = (self._agent.dense_reward(one).to(means.device)[:, None] for one in (actions, means))
+        self._leads.append(earned - usual)
+        return earned
 
     def _final_values(self, result: Mapping[str, Tensor], infos: Mapping[str, Tensor]) -> Tensor:
         """(N, 1): of the observations that this step ended in. Where the task gives none, of those before it."""

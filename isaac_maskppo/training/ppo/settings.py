@@ -74,6 +74,7 @@ class PpoSettings(Settings):
     seq_length: int = Field(4, ge=1)
     minibatch_size: Optional[int] = Field(None, ge=2)
     mini_epochs: int = Field(ge=1)
+    optimiser: Literal["adam", "soap"] = "adam"
     learning_rate: float = Field(gt=0)
     lr_schedule: Literal[None, "linear", "adaptive"] = None
     gamma: float = Field(gt=0, le=1)
@@ -130,6 +131,7 @@ class TrainSettings(Settings):
     minibatches: int = Field(ge=1)
     hurry: bool = False
     retry_failures: bool = False
+    dense_baseline: bool = False
     true_critic: Dict[str, object]
     teacher: Optional[Dict[str, Any]] = None
     params: Dict[str, Any]

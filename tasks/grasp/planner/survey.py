@@ -29,6 +29,10 @@ COST_OF_NO_ROOM = 0.4  # if the target would barely fit between the fingers
 COST_OF_A_BLOW, COST_OF_A_WALL = 1.2, 0.6
 COST_OF_LEAVING_THE_MIDDLE = 0.15  # at the farthest shift
 
+# The dense reward's potential.
+DISTANCE_WEIGHT, YAW_WEIGHT, COST_WEIGHT = 5.0, 0.4, 2.0  # per m, per rad, and for a grasp's cost
+POTENTIAL_TEMPERATURE = 0.09  # smooths over neighbouring grasps, and favours those with more good ones around them
+
 
 class Grasps(NamedTuple):
     """Each is (N, K), for K grasps in each environment."""
@@ -40,6 +44,13 @@ class Grasps(NamedTuple):
     def turns_from(self, yaw: Tensor) -> Tensor:
         """(N, K): the shortest turns from the hand's `yaw` (N,). The hand is the same after half a circle."""
         return torch.remainder(self.yaws - yaw[:, None] + math.pi / 2, math.pi) - math.pi / 2
+
+    def potential(self, hand: Tensor, target: Tensor) -> Tensor:
+        """(N,): how near the hand's goal (N, 4) is to any grasp with room, on a target whose pose is (N, 7)."""
+        distances = (places_along(target, self.shifts) - hand[:, None, :2]).norm(dim=2)
+        way = DISTANCE_WEIGHT * distances + YAW_WEIGHT * self.turns_from(hand[:, 3]).abs()
+        costs = way + COST_WEIGHT * (self.costs - self.costs.amin(1, keepdim=True))
+        return POTENTIAL_TEMPERATURE * (-costs / POTENTIAL_TEMPERATURE).logsumexp(1)
 
 
 def places_along(target: Tensor, shifts: Tensor) -> Tensor:
