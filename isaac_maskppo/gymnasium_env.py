@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from isaac_maskppo.tasks.grasp.rules import Outcome
+from isaac_maskppo.tasks.grasp.results import Outcome
 from isaac_maskppo.tasks.grasp.scene import STEP_SECONDS
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.config.building import make

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.observation import Memory
-from isaac_maskppo.models.gated_memory import GatedMemory
 from isaac_maskppo.models.locating_branch import LocatingBranch, MomentBranch, PoolingBranch, rationed
+from isaac_maskppo.models.memory import GatedMemory
 
 
 class PlainNetwork(nn.Module):

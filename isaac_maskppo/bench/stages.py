@@ -20,8 +20,7 @@ from isaac_maskppo.bench.timing import take_turns
 from isaac_maskppo.cli.common import load_config, settings_for
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
-from isaac_maskppo.models.precision import has_fast_bf16, uses_bf16
-from isaac_maskppo.models.settings import Precision
+from isaac_maskppo.models.settings import Precision, has_fast_bf16, uses_bf16
 from isaac_maskppo.plugins.rl_games import microbatch_size
 from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.reports.tables import text_table

@@ -86,7 +86,7 @@ def _conforms(backend: str) -> bool:
 def _describe_machine() -> None:
     import torch
 
-    from isaac_maskppo.models.precision import has_fast_bf16
+    from isaac_maskppo.models.settings import has_fast_bf16
     from isaac_maskppo.utils.machine import usable_cores
 
     print(f"Python {platform.python_version()} on {platform.platform()}")

@@ -23,7 +23,7 @@ from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.reports.film import VideoCapture
 from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.training.config.settings import FilmSettings
-from isaac_maskppo.training.ppo.description import how_trained
+from isaac_maskppo.training.ppo.policy import how_trained
 from isaac_maskppo.utils.files import user_path, write_json
 from isaac_maskppo.utils.privacy import public_value
 from isaac_maskppo.utils.random_numbers import seeded

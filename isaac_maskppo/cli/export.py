@@ -17,7 +17,7 @@ from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.loading import build_policy, open_checkpoint
-from isaac_maskppo.training.ppo.description import how_trained
+from isaac_maskppo.training.ppo.policy import how_trained
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.packing import check_unpacked, packed
 from isaac_maskppo.utils.files import digest_of

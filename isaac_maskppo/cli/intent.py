@@ -28,7 +28,7 @@ from isaac_maskppo.explain.statewise.transitions import check_ranges, read_group
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.models.policy import NetworkPolicy
-from isaac_maskppo.models.precision import uses_bf16
+from isaac_maskppo.models.settings import uses_bf16
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
 from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.pages import figure_files, save_figure

@@ -11,12 +11,11 @@ from isaac_maskppo.contracts.agent import MaskEdit
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import BARE, Memory, Observation
 
-from .conv_lstm import ConvLSTM
-from .gated_memory import GatedMemory
 from .heads import CategoricalHead, GaussianHead
 from .interface import Interface
 from .masked_branch import BranchOutput, MaskedBranch
-from .sealed_branch import SealedBranch
+from .memory import ConvLSTM, GatedMemory
+from .seal import SealedBranch
 
 
 class Perception(NamedTuple):

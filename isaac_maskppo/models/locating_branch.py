@@ -7,9 +7,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .gated_memory import mix_channels
 from .mask_score import ContrastScore
 from .masked_branch import BranchOutput, MaskedBranch
+from .memory import mix_channels
 from .moments import LOCATION, location_of, position_powers
 
 CHANNELS, MOMENT_CHANNELS = 8, 16  # under the mask

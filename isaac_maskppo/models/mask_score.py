@@ -8,7 +8,7 @@ from typing import Mapping
 import torch
 from torch import Tensor, nn
 
-from .gated_memory import mix_channels
+from .memory import mix_channels
 
 DIRECTIONS = 8  # with only two, an object may well start out as dark as the background
 GAIN = 8.0  # small weights, multiplied up, learn as fast as the layers after them

@@ -13,7 +13,6 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Camera, Observation, named
 from isaac_maskppo.models.actor_critic import MaskedActorCritic, being_exported
-from isaac_maskppo.models.conv_lstm import ConvLSTM
 from isaac_maskppo.models.encoder import (
     EDGE_CHANNELS,
     FAST_LAYERS,
@@ -26,12 +25,12 @@ from isaac_maskppo.models.encoder import (
     edges_of,
     extractor,
 )
-from isaac_maskppo.models.gated_memory import GatedMemory
 from isaac_maskppo.models.heads import CategoricalHead, GaussianHead
 from isaac_maskppo.models.locating_branch import LocatingBranch, MomentBranch, PoolingBranch
 from isaac_maskppo.models.mask_score import ContrastScore
 from isaac_maskppo.models.masked_branch import MaskedBranch
 from isaac_maskppo.models.matching import ColourMatching
+from isaac_maskppo.models.memory import ConvLSTM, GatedMemory
 from isaac_maskppo.models.resizing import Resizing
 from isaac_maskppo.models.shape_matching import ShapeMatching
 from isaac_maskppo.utils.machine import reads_are_free

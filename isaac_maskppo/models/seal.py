@@ -1,4 +1,4 @@
-"""Chooses a few cells of a feature map. Nothing of the others gets past it."""
+"""A sealed network's parts: the seal that chooses a few cells, their reader, and the branches over them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.agent import MaskEdit
-
-from .mask_score import ContrastScore
+from isaac_maskppo.models.mask_score import ContrastScore
+from isaac_maskppo.models.moments import LOCATION, location_of
 
 REFERENCE_RATE = 0.5  # how far the reference moves towards the latest mean cell
+
+HEADS = 4
+NEARNESS = (0.0, 4.0, 16.0, 64.0)  # how fast each head's attention falls with the squared distance, in half pictures
+SOFTENING = 0.25
+FAINT = 1e-6  # a weight that counts as none
 
 
 class Choice(NamedTuple):
@@ -26,8 +31,11 @@ class Choice(NamedTuple):
 
 
 class Seal(nn.Module):
-    """Each cell is scored against a running mean over training, since its own picture's mean would let every pixel
-    reach the weights of the chosen cells."""
+    """Chooses a few cells of a feature map. Nothing of the others gets past it.
+
+    Each cell is scored against a running mean over training, since its own picture's mean would let every pixel
+    reach the weights of the chosen cells.
+    """
 
     reference: Tensor
     absent: Tensor
@@ -76,3 +84,78 @@ def best_cells(scores: Tensor, count: int) -> Tensor:
 
 def _at(maps: Tensor, cells: Tensor) -> Tensor:
     return maps.transpose(1, 2).gather(1, cells[:, :, None].expand(-1, -1, maps.shape[1])).float()
+
+
+class WindowAttention(nn.Module):
+    """Tells each chosen cell what the others hold, and in which direction they lie."""
+
+    nearness: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.ask = nn.Linear(width, 3 * width)
+        self.mix = nn.Linear(2 * width + 2 * HEADS, width)
+        self.back = nn.Linear(width, width)
+        self.register_buffer("nearness", torch.tensor(NEARNESS)[:, None, None], persistent=False)
+
+    def forward(self, cells: Tensor, places: Tensor, log_weights: Tensor) -> Tensor:
+        """`cells` (B, K, width) lie at `places` (B, K, 2). One with no weight is not attended to."""
+        normed = nn.functional.layer_norm(cells, cells.shape[2:])
+        queries, keys, values = self.ask(normed).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4).unbind()
+        distances = (places[:, :, None] - places[:, None]).square().sum(3)
+        prior = log_weights[:, None, None] - self.nearness * distances[:, None]
+        shares = (queries @ keys.transpose(2, 3) / queries.shape[3] + prior).softmax(3)  # (B, heads, K, K)
+        heard = (shares @ values).transpose(1, 2).flatten(2)
+        directions = 8 * (shares @ places[:, None] - places[:, None]).transpose(1, 2).flatten(2)
+        return cells + self.back(self.mix(torch.cat([normed, heard, directions], 2)).relu())
+
+
+class WindowReader(nn.Module):
+    """Gives each chosen cell its place, absolute and from the mask's centre. Then they attend to each other."""
+
+    def __init__(self, channels: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(channels + 4 + LOCATION, width)
+        self.layers = nn.ModuleList(WindowAttention(width) for _ in range(layers))
+
+    def forward(self, features: Tensor, powers: Tensor, weights: Tensor) -> Tensor:
+        """(B, K, width), from `features` (B, K, C), their `position_powers` (B, K, 6) and `weights` (B, K)."""
+        places = powers[:, :, 1:3]
+        means = pooled(powers[:, :, 1:], weights)[:, None]
+        whole = location_of(means).expand(-1, places.shape[1], -1) / 2
+        cells = self.embed(torch.cat([features, 2 * places, 4 * (places - means[:, :, :2]), whole], 2)).relu()
+        log_weights = softened_log(weights)
+        for layer in self.layers:
+            cells = layer(cells, places, log_weights)
+        return cells * (weights > 0)[:, :, None]
+
+
+def softened_log(weights: Tensor) -> Tensor:
+    """A prior for attention. At the mask's own sharpness, the clutter around its peak could not be heard."""
+    return (SOFTENING * weights.clamp(min=FAINT).log()).masked_fill(weights == 0, -1e4)
+
+
+def pooled(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean of `values` (B, K, C) under `weights` (B, K), and zero where there are none."""
+    return (weights[:, None] @ values)[:, 0] / (weights.sum(1, keepdim=True) + FAINT)
+
+
+class SealedBranch(nn.Module):
+    """It weighs the chosen cells again for its own purpose, and reads what lies under those weights, and where."""
+
+    def __init__(self, width: int, remembered: int, outputs: int, hidden: int, context: int) -> None:
+        super().__init__()
+        self.attention = nn.Linear(width, 1, bias=False)
+        self.linear = nn.Linear(width + 2 * LOCATION + remembered + context, hidden)
+        self.output_layer = nn.Linear(hidden, outputs)
+
+    def forward(self, cells: Tensor, powers: Tensor, weights: Tensor, beside: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The output (B, outputs), its own weights (B, K), which are at most 1, and its first layer (B, hidden).
+
+        `cells` is (B, K, width), `powers` their `position_powers`, and `beside` the memory and the context.
+        """
+        logits = self.attention(cells)[:, :, 0] + 2 * softened_log(weights)
+        own = (logits - logits.amax(1, keepdim=True)).exp() * (weights > 0)
+        places = [location_of(pooled(powers[:, :, 1:], one)) for one in (weights, own)]
+        hidden = self.linear(torch.cat([pooled(cells, own), *places, beside], 1))
+        return self.output_layer(nn.functional.leaky_relu(hidden)), own, hidden

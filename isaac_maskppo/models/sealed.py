@@ -12,13 +12,11 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Memory, Observation
 from isaac_maskppo.models.actor_critic import NetworkOutput, Perception
 from isaac_maskppo.models.encoder import Layer
-from isaac_maskppo.models.gated_memory import GatedMemory
 from isaac_maskppo.models.masked_branch import BranchOutput
+from isaac_maskppo.models.memory import GatedMemory
 from isaac_maskppo.models.moments import LOCATION, location_of, position_powers
 from isaac_maskppo.models.network import CameraNetwork, GraspNetwork, NetworkSettings
-from isaac_maskppo.models.seal import Seal
-from isaac_maskppo.models.sealed_branch import SealedBranch
-from isaac_maskppo.models.window_reader import WindowReader, pooled
+from isaac_maskppo.models.seal import Seal, SealedBranch, WindowReader, pooled
 
 WIDENING = 2  # a chosen cell is read with this many times the encoder's channels
 MEMORY_CHANNELS = 32

@@ -15,9 +15,8 @@ from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.heads import GaussianHead
 from isaac_maskppo.models.mask_loss import mask_attention_loss
 from isaac_maskppo.models.network import NetworkSettings
-from isaac_maskppo.models.precision import uses_bf16
 from isaac_maskppo.models.sealed import build_network
-from isaac_maskppo.models.settings import MaskLossSettings, Precision
+from isaac_maskppo.models.settings import MaskLossSettings, Precision, uses_bf16
 
 CPU_MICROBATCH, GPU_MICROBATCH = 96, 3072  # steps. Parts that stay in a CPU's cache keep time per step level
 

@@ -1,4 +1,4 @@
-"""Steers the Panda's fingertips by damped least squares, with the hand pointing down."""
+"""The hand's way down, and the damped least squares that steer the Panda's fingertips along it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,18 @@ from torch import Tensor
 from isaac_maskppo.sim.rotations import heading, quat_conjugate, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Simulator
-from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, FINGERTIP_OFFSET, SERVO_LAG, START_HEIGHT
+from isaac_maskppo.tasks.grasp.scene import (
+    EPISODE_STEPS,
+    FINGER_OPEN,
+    FINGERTIP_OFFSET,
+    GRASP_HEIGHT,
+    MAX_MOVE,
+    MAX_TURN,
+    MAX_YAW,
+    SERVO_LAG,
+    START_HEIGHT,
+    TRAY_HALF_WIDTH,
+)
 
 ARM_JOINTS = 7
 # Puts the fingertips at their start, over the tray's centre, with the hand facing along x.
@@ -99,3 +110,25 @@ class Arm:
         gram = (jacobian[:, :, None] * jacobian[:, None]).sum(3) + DAMPING**2 * torch.eye(6, device=goal.device)
         weights = torch.linalg.solve_ex(gram, error[:, :, None]).result
         return angles + posture + (jacobian * weights).sum(1)
+
+
+def steered(goal: Tensor, actions: Tensor, steps: Tensor) -> Tensor:
+    """The goal for step `steps` (N,), after an action in the hand's frame."""
+    x, y, _, yaw = goal.unbind(1)
+    forward, left = MAX_MOVE * actions[:, 0], MAX_MOVE * actions[:, 1]
+    x, y = x + yaw.cos() * forward - yaw.sin() * left, y + yaw.sin() * forward + yaw.cos() * left
+    return within_reach(x, y, yaw + MAX_TURN * actions[:, 2], steps)
+
+
+def within_reach(x: Tensor, y: Tensor, yaw: Tensor, steps: Tensor) -> Tensor:
+    """The goal after this many steps of the descent."""
+    edge = TRAY_HALF_WIDTH
+    height = START_HEIGHT + steps / EPISODE_STEPS * (GRASP_HEIGHT - START_HEIGHT)
+    yaw = yaw.clamp(-MAX_YAW, MAX_YAW)
+    return torch.stack([x.clamp(-edge, edge), y.clamp(-edge, edge), height, yaw], 1)
+
+
+def steps_above(height: float) -> int:
+    """How many steps end with the fingertips above this height (m)."""
+    descent = (START_HEIGHT - GRASP_HEIGHT) / EPISODE_STEPS
+    return math.floor((START_HEIGHT - height) / descent)

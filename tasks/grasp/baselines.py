@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.tasks.grasp.planner.clearance import ClearancePlanner
-from isaac_maskppo.tasks.grasp.rules import grasp_error
+from isaac_maskppo.tasks.grasp.results import grasp_error
 from isaac_maskppo.tasks.grasp.scene import MAX_MOVE, MAX_TURN
 
 if TYPE_CHECKING:

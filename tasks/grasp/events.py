@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.tasks.grasp.rules import Outcome, grasp_error
+from isaac_maskppo.tasks.grasp.results import Outcome, grasp_error
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp

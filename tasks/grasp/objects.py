@@ -14,8 +14,7 @@ from isaac_maskppo.sim.scene import Prop, PropsByEnv, Scene, SwapsProps, read_pr
 from isaac_maskppo.sim.simulator import Simulator
 from isaac_maskppo.tasks.grasp.layouts import OBJECT_STREAM, LayoutIds
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
-from isaac_maskppo.tasks.grasp.pools.mixed import MixedPool
-from isaac_maskppo.tasks.grasp.pools.procedural import ProceduralPool
+from isaac_maskppo.tasks.grasp.pools.procedural import MixedPool, ProceduralPool
 from isaac_maskppo.tasks.grasp.settings import POOLED_OBJECTS, GraspSettings
 from isaac_maskppo.tasks.grasp.views import Views
 from isaac_maskppo.utils.files import user_path

@@ -1,4 +1,4 @@
-"""Draws an episode's colours, light, camera pose, friction and masses. Like its layout, they follow from its number."""
+"""`task.randomize`: each episode's looks and physics, noise in its camera, and actions that arrive a step late."""
 
 from __future__ import annotations
 
@@ -10,11 +10,18 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.sim.camera.patterns import draw_colour
+from isaac_maskppo.sim.host import send
 from isaac_maskppo.sim.rotations import quat_about, quat_mul, quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Simulator, Variable, Variation
-from isaac_maskppo.tasks.grasp.layouts import SAME_COLOUR_STREAM, SPARING_STREAM, VARIATION_STREAM, LayoutIds
-from isaac_maskppo.tasks.grasp.noise import ActionDelay
+from isaac_maskppo.tasks.grasp.layouts import (
+    DELAY_STREAM,
+    NOISE_STREAM,
+    SAME_COLOUR_STREAM,
+    SPARING_STREAM,
+    VARIATION_STREAM,
+    LayoutIds,
+)
 from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, RandomizeSettings
 
 # Either way, at full strength.
@@ -22,6 +29,8 @@ LIGHT_TILT, LIGHT_FACTOR = math.radians(45), 1.5
 CAMERA_SHIFT, CAMERA_TURN = 0.005, math.radians(3)  # m, along and about each axis
 FRICTION_FACTOR, MASS_FACTOR = 1.5, 2.0
 PATTERNS, PATTERN_REPEATS = 4096, (1.5, 12.0)  # the second in a metre
+
+NOISE = 15.0  # grey levels: the most that an episode's standard deviation is, at full strength
 
 
 class Randomiser:
@@ -118,3 +127,34 @@ def vary_lights(lights: Tensor, tilts: Tensor, levels: Tensor) -> None:
 def _turned(angles: Tensor) -> Tensor:
     x, y, z = (quat_about(axis, angles[:, axis]) for axis in range(3))
     return quat_mul(z, quat_mul(y, x))
+
+
+class ActionDelay:
+    def __init__(self, num_envs: int, device: torch.device) -> None:
+        self.state = torch.zeros(num_envs, 4, device=device)  # whether it is late, and the action on its way
+
+    def begin(self, env_ids: Tensor, share: float, layouts: LayoutIds) -> None:
+        """`share` of episodes are late. Those stand still in their first step."""
+        rows = np.zeros((len(layouts.numbers), 4), np.float32)
+        if share:
+            rows[:, 0] = [random.random() < share for random in layouts.streams(DELAY_STREAM)]
+        self.state[env_ids] = send(rows, self.state.device)
+
+    def on_its_way(self) -> Tensor:
+        """(N, 3): the action that was chosen and has not arrived, or zeros."""
+        return self.state[:, :1] * self.state[:, 1:]
+
+    def arriving(self, actions: Tensor) -> Tensor:
+        late, before = self.state[:, :1], self.state[:, 1:]
+        self.state = torch.cat([late, actions], 1)
+        return torch.where(late.bool(), before, actions)
+
+
+def with_noise(pictures: Tensor, strength: float, layouts: LayoutIds, steps: np.ndarray) -> Tensor:
+    """It follows from the layout and the step, so not from the number of environments."""
+    noise = np.empty(pictures.shape, np.float32)
+    for field, episode, step in zip(noise, layouts.keys(NOISE_STREAM), steps.tolist()):
+        level = strength * NOISE * np.random.default_rng(episode).random()
+        moment = np.random.default_rng([*episode.generate_state(2), step])
+        field[:] = level * moment.standard_normal(field.shape, np.float32)
+    return (pictures + send(noise, pictures.device)).round().clamp(0, 255).byte()

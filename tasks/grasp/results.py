@@ -1,16 +1,48 @@
-"""What an evaluation of grasping reports."""
+"""How a grasp is judged, and what an evaluation of grasping reports."""
 
 from __future__ import annotations
 
+import math
+from enum import IntEnum
 from typing import Any, Mapping, Sequence
+
+import torch
+from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Result
-from isaac_maskppo.tasks.grasp.rules import Outcome
+from isaac_maskppo.sim.rotations import heading
+from isaac_maskppo.tasks.grasp.scene import SUCCESS_HEIGHT
 from isaac_maskppo.utils.intervals import wilson_interval
+
+PICKED_UP_RISE = 0.03  # m: a target that rose this much had left its bed
 
 COVERED = 0.1  # a target counts as covered when this much of it is hidden in the first frame
 MOST_NAMED = 12  # targets in a line. The JSON has them all
+
+
+class Outcome(IntEnum):
+    GRASPED = 0
+    WRONG_OBJECT = 1
+    DROPPED = 2
+    MISSED = 3
+
+
+def grasp_error(fingertips: Tensor, target_pose: Tensor) -> tuple[Tensor, Tensor]:
+    """Offset (N, 2) from the fingertips to the handle, seen from above, and the turn (N,) that lines them up.
+
+    The handle looks the same from both ends, so the turn is within a quarter circle.
+    """
+    turn = torch.remainder(heading(target_pose[:, 3:]) - fingertips[:, 3] + math.pi / 2, math.pi) - math.pi / 2
+    return target_pose[:, :2] - fingertips[:, :2], turn
+
+
+def judge(heights: Tensor, targets: Tensor, target_rise: Tensor) -> Tensor:
+    """The `Outcome` (N,), from the objects' final heights (N, O) and the most that the target rose in the lift."""
+    lifted = heights > SUCCESS_HEIGHT
+    outcome = torch.where(target_rise > PICKED_UP_RISE, int(Outcome.DROPPED), int(Outcome.MISSED))
+    outcome = torch.where(lifted.any(1), int(Outcome.WRONG_OBJECT), outcome)
+    return torch.where(lifted.gather(1, targets[:, None])[:, 0], int(Outcome.GRASPED), outcome)
 
 
 def record(outcome: Outcome, hidden_share: float, target: str) -> Result:

@@ -21,20 +21,18 @@ from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.scene import FIRST_OBJECT
 from isaac_maskppo.sim.simulator import SimState, diverged
 from isaac_maskppo.sim.vec_task import VecTask
-from isaac_maskppo.tasks.grasp import conformance, descent, edits, events, results, scene, sensors
-from isaac_maskppo.tasks.grasp.arm import Arm
+from isaac_maskppo.tasks.grasp import conformance, edits, events, results, scene, sensors
+from isaac_maskppo.tasks.grasp.arm import Arm, steered, steps_above, within_reach
 from isaac_maskppo.tasks.grasp.baselines import BASELINES
 from isaac_maskppo.tasks.grasp.commentary import GraspCommentary
-from isaac_maskppo.tasks.grasp.ending import end_episodes
+from isaac_maskppo.tasks.grasp.episodes import end_episodes, lay_out
 from isaac_maskppo.tasks.grasp.layout_cache import LayoutCache
 from isaac_maskppo.tasks.grasp.layouts import LayoutIds, LayoutSchedule, stack_height
-from isaac_maskppo.tasks.grasp.noise import with_noise
 from isaac_maskppo.tasks.grasp.objects import SceneObjects, draw_props, open_pool
+from isaac_maskppo.tasks.grasp.planner.odds import TrueValue
 from isaac_maskppo.tasks.grasp.planner.survey import Grasps, survey
-from isaac_maskppo.tasks.grasp.planner.true_value import TrueValue
-from isaac_maskppo.tasks.grasp.randomisation import Randomiser, settings_to_train
-from isaac_maskppo.tasks.grasp.resets import lay_out
-from isaac_maskppo.tasks.grasp.rules import Outcome
+from isaac_maskppo.tasks.grasp.randomisation import Randomiser, settings_to_train, with_noise
+from isaac_maskppo.tasks.grasp.results import Outcome
 from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings, unused_settings
 from isaac_maskppo.tasks.grasp.snapshot import Snapshot, restore_snapshot, take_snapshot
 from isaac_maskppo.tasks.grasp.targets import Targets
@@ -159,7 +157,7 @@ class PandaGrasp(VecTask):
         if retry_failures and self.scene.props:
             raise UserError("train.retry_failures does not work with a pool of objects. Leave it out.")
         if not self.layout_cache:
-            self.glide_steps = descent.steps_above(self._stack_height)
+            self.glide_steps = steps_above(self._stack_height)
             self.layout_cache = LayoutCache(self.num_envs, self.scene.object_count, self.device)
             if self._saved_cache:
                 self.layout_cache.load_state_dict(self._saved_cache)
@@ -246,7 +244,7 @@ class PandaGrasp(VecTask):
         """Puts the hand where it would be after `step` steps, at x, y and yaw (N, 3). Only a teacher's practice may."""
         self.progress_buf[:] = step
         x, y, yaw = hands.unbind(1)
-        self.arm.jump(descent.within_reach(x, y, yaw, self.progress_buf), self._placing_the_arm())
+        self.arm.jump(within_reach(x, y, yaw, self.progress_buf), self._placing_the_arm())
 
     def set_train_info(self, env_frames: int, *args: Any, **kwargs: Any) -> None:
         self.dense_weight = self.settings.reward.weight_at(env_frames)
@@ -280,8 +278,8 @@ class PandaGrasp(VecTask):
         if not self.dense_weight:
             return torch.zeros_like(self.rew_buf)
         grasps, target = self.grasps(), self.target_pose()
-        before = descent.steered(self.arm.goal, self.randomiser.delay.on_its_way(), self.progress_buf)
-        after = descent.steered(before, actions.to(self.device).clamp(-1, 1), self.progress_buf)
+        before = steered(self.arm.goal, self.randomiser.delay.on_its_way(), self.progress_buf)
+        after = steered(before, actions.to(self.device).clamp(-1, 1), self.progress_buf)
         return self.dense_weight * (grasps.potential(after, target) - grasps.potential(before, target))
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -301,7 +299,7 @@ class PandaGrasp(VecTask):
 
     def pre_physics_step(self, actions: Tensor) -> None:
         self.rew_buf[:] = self.dense_reward(actions)
-        self._goal = descent.steered(self.arm.goal, self.randomiser.delay.arriving(actions), self.progress_buf + 1)
+        self._goal = steered(self.arm.goal, self.randomiser.delay.arriving(actions), self.progress_buf + 1)
 
     def simulate(self) -> None:
         if self.steps_taken.max() < self.glide_steps:

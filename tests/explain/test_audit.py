@@ -13,9 +13,9 @@ from isaac_maskppo.explain.audit.survey import localisation, shape_of
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
-from isaac_maskppo.models.conv_lstm import ConvLSTM
 from isaac_maskppo.models.heads import CategoricalHead
 from isaac_maskppo.models.masked_branch import MaskedBranch
+from isaac_maskppo.models.memory import ConvLSTM
 from isaac_maskppo.models.policy import NetworkPolicy
 
 CELLS = 8

@@ -3,9 +3,8 @@ import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 from torch.utils.flop_counter import FlopCounterMode
 
-from isaac_maskppo.models.conv_lstm import ConvLSTM
-from isaac_maskppo.models.gated_memory import GatedMemory
 from isaac_maskppo.models.mask_loss import mask_attention_loss
+from isaac_maskppo.models.memory import ConvLSTM, GatedMemory
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings, distinct_rows
 from isaac_maskppo.models.policy import NetworkPolicy
 

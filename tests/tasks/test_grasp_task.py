@@ -11,7 +11,7 @@ from isaac_maskppo.explain.evaluation import evaluate, play
 from isaac_maskppo.sim.rotations import heading
 from isaac_maskppo.tasks.grasp.layouts import LayoutIds, drop_poses
 from isaac_maskppo.tasks.grasp.planner.survey import Grasps
-from isaac_maskppo.tasks.grasp.rules import Outcome, judge
+from isaac_maskppo.tasks.grasp.results import Outcome, judge
 from isaac_maskppo.utils.intervals import mean_interval, wilson_interval
 
 

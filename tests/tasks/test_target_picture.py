@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.models.encoder import edges_of
 from isaac_maskppo.models.matching import ColourMatching
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings, distinct_rows
-from isaac_maskppo.training.ppo.pointing import PointingHead, cell_shares
+from isaac_maskppo.training.ppo.lessons import PointingHead, cell_shares
 
 
 def make(*overrides, num_envs=2):

@@ -7,11 +7,10 @@ from helpers import logged, maskppo
 
 import isaac_maskppo
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
-from isaac_maskppo.tasks.grasp.pools.mixed import SCENE, MixedPool
-from isaac_maskppo.tasks.grasp.pools.procedural import draw_prop
+from isaac_maskppo.tasks.grasp.pools.procedural import SCENE, MixedPool, draw_prop
 from isaac_maskppo.training.loading import open_checkpoint
-from isaac_maskppo.training.ppo.description import how_trained
-from isaac_maskppo.training.ppo.shape_lesson import ShapeLesson, true_shapes
+from isaac_maskppo.training.ppo.lessons import ShapeLesson, true_shapes
+from isaac_maskppo.training.ppo.policy import how_trained
 
 
 def network_of(side):

@@ -10,8 +10,8 @@ from isaac_maskppo.explain.evaluation import evaluate
 from isaac_maskppo.tasks.grasp.layouts import stack_height
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.loading import open_checkpoint
-from isaac_maskppo.training.ppo.description import how_trained
 from isaac_maskppo.training.ppo.learner import PpoLearner
+from isaac_maskppo.training.ppo.policy import how_trained
 from isaac_maskppo.training.ppo.rollout import lambda_returns
 
 LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"

@@ -15,8 +15,7 @@ from gymnasium import spaces
 from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.task import Task
-from isaac_maskppo.models.precision import uses_bf16
-from isaac_maskppo.models.settings import MaskLossSettings
+from isaac_maskppo.models.settings import MaskLossSettings, uses_bf16
 from isaac_maskppo.training.a3c.network import AtariNetwork
 from isaac_maskppo.training.a3c.update import A3cSettings, SharedState
 from isaac_maskppo.training.a3c.worker import WorkerReport, work

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import BARE, Observation, named
 from isaac_maskppo.models.actor_critic import MaskedActorCritic, being_exported
-from isaac_maskppo.models.conv_lstm import ConvLSTM
 from isaac_maskppo.models.heads import CategoricalHead
 from isaac_maskppo.models.interface import Interface
 from isaac_maskppo.models.masked_branch import MaskedBranch
+from isaac_maskppo.models.memory import ConvLSTM
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.utils.validation import Settings

@@ -19,8 +19,7 @@ from isaac_maskppo.contracts.observation import Memory
 from isaac_maskppo.contracts.task import Sight, Watchable
 from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.mask_loss import mask_attention_loss
-from isaac_maskppo.models.precision import uses_bf16
-from isaac_maskppo.models.settings import MaskLossSettings
+from isaac_maskppo.models.settings import MaskLossSettings, uses_bf16
 from isaac_maskppo.training.a3c.network import AtariNetwork
 from isaac_maskppo.training.a3c.update import A3cSettings, SharedState, a3c_loss
 from isaac_maskppo.training.augmenting import TrainingSteps

@@ -26,12 +26,12 @@ from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
-from isaac_maskppo.training.ppo.estimate import learning_seconds
+from isaac_maskppo.training.ppo.imitation import BYTES_PER_KEPT_EPISODE, TeacherStages, teacher_state_of
 from isaac_maskppo.training.ppo.observer import TrainingObserver, fair_scores
 from isaac_maskppo.training.ppo.registration import FlatActions, register
 from isaac_maskppo.training.ppo.settings import TeacherSettings, TrainSettings, TrueCriticSettings, checked_config
-from isaac_maskppo.training.ppo.teacher_stages import BYTES_PER_KEPT_EPISODE, TeacherStages, teacher_state_of
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
+from isaac_maskppo.training.ppo.update import learning_seconds
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.ranks import Follower, Ranks
 from isaac_maskppo.training.runs.run import LONG_RUN_SECONDS, Run, Score, StepWatcher, duration

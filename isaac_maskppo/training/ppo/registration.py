@@ -1,4 +1,4 @@
-"""Registers our network, model, algorithm, player and environment with rl-games."""
+"""Our environment and player in rl-games' forms, and their registration with the network, model and algorithm."""
 
 from __future__ import annotations
 
@@ -6,20 +6,25 @@ import math
 from typing import Any, Mapping
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from rl_games.algos_torch import model_builder
+from rl_games.algos_torch.players import PpoPlayerContinuous
 from rl_games.common import env_configurations, vecenv
 from rl_games.common.ivecenv import IVecEnv
 from rl_games.torch_runner import Runner
 from torch import Tensor
 
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.observation import Observation, Record
 from isaac_maskppo.contracts.task import Info, Resumable, Task
 from isaac_maskppo.plugins.rl_games import MaskModel, MaskNetworkBuilder
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import make
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
-from isaac_maskppo.training.ppo.player import MaskPlayer
+from isaac_maskppo.training.runs.checkpoint import read_tensors
+
+DEFAULT_GAMES = 1000  # rl-games' is a billion
 
 
 class RlGamesEnv(IVecEnv):
@@ -111,3 +116,39 @@ def _as_boxes(space: spaces.Space) -> spaces.Space:
     if isinstance(space, (spaces.MultiDiscrete, spaces.MultiBinary)):
         return spaces.Box(-math.inf, math.inf, space.shape)
     return space
+
+
+class MaskPlayer(PpoPlayerContinuous):
+    """rl-games' player, made safe to load with and fair in what it counts."""
+
+    def __init__(self, params: dict[str, Any]) -> None:
+        config = params["config"]
+        config.setdefault("device_name", config.get("device", "cuda"))
+        config.setdefault("normalize_input", False)
+        config["player"] = {"use_vecenv": True, "games_num": DEFAULT_GAMES, **config.get("player", {})}
+        super().__init__(params)
+        self.episode_rewards: list[float] = []
+
+    def restore(self, fn: str) -> None:
+        checkpoint = read_tensors(fn)
+        self.model.load_state_dict(checkpoint["model"])
+
+    def run(self) -> None:
+        """Each environment owes its share of the games. Taking the first to end would favour short ones."""
+        obs = self.env_reset(self.env)
+        count = self.get_batch_size(obs, 1)
+        self.init_rnn()
+        owed = (self.games_num - torch.arange(count) + count - 1) // count
+        totals = torch.zeros(count)
+        self.episode_rewards = []
+        while owed.any():
+            obs, reward, done, _ = self.env_step(self.env, self.get_action(obs, self.is_deterministic))
+            done = done.bool()
+            totals += reward
+            finished = done & (owed > 0)
+            self.episode_rewards += totals[finished].tolist()
+            owed -= finished.long()
+            totals[done] = 0
+            for state in self.states:
+                state[:, done] = 0
+        print(f"av reward: {sum(self.episode_rewards) / self.games_num:.4f} over {counted(self.games_num, 'game')}")

@@ -1,7 +1,8 @@
-"""PPO's loss and gradient step. Nothing here reads a value back from the device, so it can be compiled whole."""
+"""PPO's loss and gradient step. `Update` reads no value back from the device, so it can be compiled whole."""
 
 from __future__ import annotations
 
+import time
 from functools import cached_property
 from typing import Callable, Mapping, NamedTuple, Sequence
 
@@ -11,7 +12,9 @@ from rl_games.algos_torch.torch_ext import policy_kl
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import warn
-from isaac_maskppo.plugins.rl_games import microbatches
+from isaac_maskppo.contracts.observation import Observation, count_of, observation_rows
+from isaac_maskppo.models.actor_critic import MaskedActorCritic
+from isaac_maskppo.plugins.rl_games import microbatch_size, microbatches
 from isaac_maskppo.training.runs.ranks import Ranks
 
 
@@ -111,3 +114,17 @@ class Update:
                 warn(f"The update does not compile ({reason}), so it runs uncompiled. compile=false skips the attempt.")
                 self._compiled = None
         return through(self.loss)
+
+
+def learning_seconds(network: MaskedActorCritic, obs: Observation) -> float:
+    """For each frame of `obs`, one pass forward and back. The weights and their gradients stay as they are."""
+    weights = list(network.parameters())
+    batch = observation_rows(obs, slice(microbatch_size(weights[0].device.type)))
+    seconds = []
+    for _ in range(2):  # the first also chooses kernels
+        start = time.monotonic()
+        output = network(batch)
+        total = output.policy.output.sum() + output.value.output.sum()
+        torch.autograd.grad(total, weights, materialize_grads=True)[0].cpu()  # which waits for a GPU
+        seconds.append(time.monotonic() - start)
+    return min(seconds) / count_of(batch)

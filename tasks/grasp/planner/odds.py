@@ -1,6 +1,8 @@
-"""A grasp's chance of success, learned from how the objects lie around the fingers."""
+"""Learned from how the objects lie around the fingers: a grasp's chance of success, and the true critic's value."""
 
 from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +11,10 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.urdf import read_urdf
-from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, TRAY_HALF_WIDTH
+from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, FINGER_OPEN, TRAY_HALF_WIDTH
+
+if TYPE_CHECKING:
+    from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 # Points of the hand, forward and left of its axis (m): the middle, each open finger, and each end of the palm.
 PROBES = ((0.0, 0.0), (0.0, FINGER_OPEN + 0.01), (0.0, -FINGER_OPEN - 0.01), (0.0, 0.1), (0.0, -0.1))
@@ -94,3 +99,27 @@ def rod_half_lengths(scene: Scene) -> list[float]:
 def _squashed(metres: Tensor) -> Tensor:
     """Keeps millimetres visible nearby, and far things bounded."""
     return 3 * (metres / (2 * SCALE)).tanh()
+
+
+class TrueValue(nn.Module):
+    """The return to expect, from true poses. It judges actions in training, and is no part of the agent."""
+
+    def __init__(self, task: PandaGrasp) -> None:
+        super().__init__()
+        self._task = task
+        self.odds = SuccessModel(torch.tensor(rod_half_lengths(task.scene)), task.candidates, more_inputs=EPISODE_STEPS)
+
+    def observe(self) -> Tensor:
+        """(N, 7 * O + 5): the objects' poses, the target, the hand's x, y and yaw, and the step."""
+        task = self._task
+        objects, goal = task.sim.body_poses()[:, task.scene.first_object_body :].flatten(1), task.arm.goal
+        return torch.cat([objects, task.targets[:, None], goal[:, :2], goal[:, 3:], task.progress_buf[:, None]], 1)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """(B,). In training each state is seen in a mirror half of the time."""
+        mirrors = torch.ones_like(states[:, :2])
+        if self.training:
+            mirrors[:, 1] = torch.randint_like(states[:, 0], 2) * 2 - 1
+        scene = self.odds.features(states[:, :-5].unflatten(1, (-1, 7)), states[:, -5], states[:, None, -4:-1], mirrors)
+        steps_done = states[:, -1:] > torch.arange(EPISODE_STEPS, device=states.device)
+        return self.odds.layers(torch.cat([scene[:, 0], FLAG * steps_done / 2], 1))[:, 0]

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
+from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.sim.camera.patterns import colour_name, draw_colour, draw_pattern
-from isaac_maskppo.sim.scene import Prop
+from isaac_maskppo.sim.scene import Prop, read_prop
 from isaac_maskppo.sim.urdf import Inertial
 from isaac_maskppo.tasks.grasp.pools.solids import Piece, block, turned
 
@@ -21,6 +22,9 @@ DENSITIES = 150, 1000  # kg/m^3: from an empty carton to a full bottle
 MASSES = 0.015, 0.6  # kg
 STANDING = Rotation.from_euler("y", -90, degrees=True).as_matrix()
 UPSIDE_DOWN = Rotation.from_euler("y", 90, degrees=True).as_matrix()
+
+SCENE = ("dumbbell", "wrap", "tennis_case")
+SCENE_SHARE = 0.3
 
 
 class ProceduralPool:
@@ -123,3 +127,15 @@ KINDS: dict[str, Callable[[Random], list[Piece]]] = {
     "tool": _tool,
     "cup": _cup,
 }
+
+
+class MixedPool:
+    """The procedural pool, with the dumbbell scene's objects in some of the trays."""
+
+    def __init__(self) -> None:
+        self._others = ProceduralPool()
+        self._scene = tuple(read_prop(name, ASSET_ROOT / "urdf" / name / f"{name}.urdf") for name in SCENE)
+        self.most_hulls = max(self._others.most_hulls, *(len(prop.hulls) for prop in self._scene))
+
+    def draw(self, random: np.random.Generator, count: int) -> tuple[Prop, ...]:
+        return self._scene[:count] if random.random() < SCENE_SHARE else self._others.draw(random, count)

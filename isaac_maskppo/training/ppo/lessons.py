@@ -1,5 +1,7 @@
-"""A lesson beside imitation: `ShapeMatching`'s readers are told the true shapes of all objects. It is privileged help,
-but never says which one in the tray is the target."""
+"""Lessons beside imitation, which are privileged help: which cells hold the target, and every object's true shape.
+
+The second never says which object in the tray is the target.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +18,29 @@ CLOSE_ENOUGH = 0.3  # of a trait, whose spread over objects is about 1
 BATCH, EPISODES_PER_UPDATE = 32, 6
 EARLY_STEPS = 4  # the choice is made in these, while whole objects are in view
 RATE_FACTOR = 2.0  # over imitation's
+
+
+class PointingHead(nn.Module):
+    """It reads the memory, as the branches do, so it shapes what they are given. It is not a mask, no mask's weights
+    get its gradient, and it is no part of the agent."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.cells = nn.Linear(channels, 1)
+        nn.init.zeros_(self.cells.weight)
+
+    def forward(self, maps: Tensor, shares: Tensor) -> Tensor:
+        """The loss, from the memory (B, C, h, w) and the target's share of each cell (B, h, w)."""
+        logits = 4 * self.cells(maps.flatten(2).transpose(1, 2).float())[..., 0]
+        wanted = shares.flatten(1) / shares.flatten(1).sum(1, keepdim=True).clamp(min=1e-6)  # zero if out of sight
+        return nn.functional.kl_div(logits.log_softmax(1), wanted, reduction="batchmean")
+
+
+def cell_shares(pixels: Tensor, grid: Grid) -> Tensor:
+    """(N, h, w), from the target's pixels (N, H, W)."""
+    shift = round(grid.offset - (grid.stride - 1) / 2)
+    aligned = torch.roll(pixels.float(), (-shift, -shift), (1, 2))
+    return nn.functional.adaptive_avg_pool2d(aligned, grid.shape)
 
 
 class ShapeLesson:

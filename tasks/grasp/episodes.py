@@ -1,4 +1,4 @@
-"""Before the first step: an episode's objects, target and looks are drawn, and the objects settle."""
+"""An episode's two ends: the objects are drawn and settle before it, and the fingers close and lift after it."""
 
 from __future__ import annotations
 
@@ -9,14 +9,17 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.sim.host import send
-from isaac_maskppo.tasks.grasp.descent import steps_above
+from isaac_maskppo.tasks.grasp import scene
+from isaac_maskppo.tasks.grasp.arm import steps_above
 from isaac_maskppo.tasks.grasp.layouts import LayoutIds, drop_poses
-from isaac_maskppo.tasks.grasp.scene import SETTLE_SECONDS
+from isaac_maskppo.tasks.grasp.results import Outcome, judge
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 MOST_SETTLINGS_KEPT = 1024
+
+LIFT_STAGES = 4  # the target's height is read after each, to tell a drop from a miss
 
 
 def lay_out(task: PandaGrasp, envs: np.ndarray, env_ids: Tensor) -> None:
@@ -50,8 +53,39 @@ def _settle(task: PandaGrasp, envs: np.ndarray, env_ids: Tensor, layouts: Layout
         return task.settled[key]
     dropped = drop_poses(task.objects.half_sizes(envs)[..., 2], layouts)
     task.place_objects(env_ids, send(dropped, task.device))
-    task.arm.hold(SETTLE_SECONDS)
+    task.arm.hold(scene.SETTLE_SECONDS)
     poses = task.sim.get_state().object_pose[env_ids]
     if is_repeatable and len(task.settled) < MOST_SETTLINGS_KEPT:
         task.settled[key] = poses
     return poses
+
+
+def end_episodes(task: PandaGrasp, envs: np.ndarray) -> None:
+    """Gives these environments their reward, and fills `extras`."""
+    ended = task.reset_buf.bool()
+    with task.moving_only(envs):
+        outcome = torch.where(ended, _close_and_lift(task), -1)
+    success = (outcome == Outcome.GRASPED).float()
+    task.rew_buf += success
+    task.extras.update(success=success, outcome=outcome, target=task.targets)
+    if task.layout_cache:
+        task.layout_cache.note(ended.float(), success)
+        task.extras["retried"] = send(task.layout_cache.retried(task.schedule.current), task.device)
+    if task.schedule.held_out:
+        task.extras["hidden_share"] = task.hidden_share.clone()
+
+
+def _close_and_lift(task: PandaGrasp) -> Tensor:
+    """The `Outcome` (N,)."""
+    arm, look = task.arm, task.on_ending or (lambda: None)
+    arm.move(arm.goal, 0.0, scene.CLOSE_SECONDS)
+    bed = peak = task.target_pose()[:, 2]
+    for stage in range(1, LIFT_STAGES + 1):
+        look()
+        goal = arm.goal.clone()
+        goal[:, 2] = scene.GRASP_HEIGHT + (scene.LIFT_HEIGHT - scene.GRASP_HEIGHT) * stage / LIFT_STAGES
+        arm.move(goal, 0.0, scene.LIFT_SECONDS / LIFT_STAGES)
+        peak = torch.maximum(peak, task.target_pose()[:, 2])
+    arm.hold(scene.HOLD_SECONDS)
+    look()
+    return judge(task.sim.body_poses()[:, task.scene.first_object_body :, 2], task.targets, peak - bed)
