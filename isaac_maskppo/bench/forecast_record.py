@@ -71,7 +71,7 @@ def record(folder: Path, name: str) -> Path:
     if not file.exists():
         subject, settings = _loaded(folder, name)
         with Inspection.opened(subject, settings, count) as opened, tempfile.TemporaryDirectory() as scratch:
-            write_npz(file, collect(opened.task, Player(opened.agent), count, settings.seed, Path(scratch)))
+            write_npz(file, collect(opened.playable, Player(opened.agent), count, settings.seed, Path(scratch)))
     return file
 
 

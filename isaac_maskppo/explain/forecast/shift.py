@@ -134,7 +134,7 @@ class Yardstick:
         # Stretches are about equally long, so a turn by one of them keeps each frame at its stage.
         turns = np.linspace(0, len(own), max(2, len(self._stretches)), endpoint=False)[1:].round().astype(int)
         by_chance = np.mean([gap(np.roll(recorded, turn, 0)) for turn in turns])
-        return float(_ratio(np.array(gap(recorded)), by_chance))
+        return float(_ratio(np.array(gap(recorded)), np.array(by_chance)))
 
     def _as_joints(self, actions: np.ndarray) -> np.ndarray:
         if not self._are_choices:
