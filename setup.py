@@ -38,7 +38,7 @@ setup(
     package_data={
         "isaac_maskppo.assets": ["urdf/*/*", "policies/*.pth"],
         "isaac_maskppo.cfg": ["*.yaml", "*/*.yaml", "*/*/*.yaml", "*/*/*/*.yaml"],
-        "isaac_maskppo.explain.forecast": ["record.csv"],
+        "isaac_maskppo.explain.forecast": ["*.csv"],
         "isaac_maskppo.reports": ["templates/*"],
     },
     entry_points={

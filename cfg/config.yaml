@@ -59,8 +59,9 @@ overwrite: false  # replace files that the command did not write
 format: null  # of what `record` writes. null: by the name of `out`
 recording: null  # a video, a folder of frames, an .npz or a LeRobot dataset, in place of a task
 fit: null  # for one of another shape. null: crop
-inputs: null  # this and the next four set parts of the setup. null: it is worked out, and printed
+inputs: null  # this and the next five set parts of the setup. null: it is worked out, and printed
 channels: null
+surface: null
 outputs: null
 actions: null
 success: null
@@ -79,6 +80,7 @@ outcome: null
 against: null
 factors: null
 fail_under: null
+minutes: null
 trained_on: null  # null: as the checkpoint says
 answers: null
 edit:

@@ -21,6 +21,7 @@ from isaac_maskppo.tasks import GRASP_TASKS
 
 if TYPE_CHECKING:
     from isaac_maskppo.augment import Augment
+    from isaac_maskppo.contracts.factor import Factor
     from isaac_maskppo.contracts.method import Method
     from isaac_maskppo.explain.maps.methods import register_method
     from isaac_maskppo.inspector import Inspector
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "Augment",
+    "Factor",
     "Inspector",
     "Method",
     "Monitor",
@@ -47,6 +49,7 @@ __all__ = [
 ]
 _HOMES = {
     "Augment": "augment",
+    "Factor": "contracts.factor",
     "Inspector": "inspector",
     "Method": "contracts.method",
     "Monitor": "monitor",

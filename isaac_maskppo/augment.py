@@ -33,27 +33,28 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
     Args:
         env: A Gymnasium environment, an Isaac Lab one, or a task from `make`. Wrap it last, for training only.
-        factors: Names such as `["hue", "blur"]`.
-        channels, inputs: As for `Inspector`, where the first observation does not show what an input is. Only cameras
-            are changed, and never a stored picture or class numbers.
+        factors: Names such as `["hue", "surface"]`, and your own `Factor`s or their functions.
+        channels, inputs, surface: As for `Inspector`, where the first observations do not show those. Only cameras are
+            changed, and never a stored picture or class numbers.
     """
 
     def __new__(
-        cls, env: object = None, factors: Sequence[str] = (), channels: object = None, inputs: object = None
+        cls, env: object = None, factors: Sequence[object] = (), channels: object = None, **told: object
     ) -> Augment:
         if not isinstance(env, Task):
             return super().__new__(cls)
-        return cast(
-            Augment, AugmentedTask(env, factors, ObservationOptions.parse({"channels": channels, "inputs": inputs}))
-        )
+        return cast(Augment, AugmentedTask(env, factors, ObservationOptions.parse({"channels": channels, **told})))
 
     def __init__(
         self,
         env: gymnasium.Env,
-        factors: Sequence[str],
+        factors: Sequence[object],
         channels: str | Mapping[str, str] | None = None,
+        *,
         inputs: Mapping[str, str | Mapping[str, object]] | None = None,
+        surface: object = None,
     ) -> None:
+        told = {"channels": channels, "inputs": inputs, "surface": surface}
         self._is_batched = is_isaac_lab(env)
         is_vector = getattr(getattr(env, "unwrapped", None), "num_envs", 1) > 1 and not self._is_batched
         if is_vector or isinstance(env, gymnasium.vector.VectorEnv) or not isinstance(env, gymnasium.Env):
@@ -63,10 +64,10 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             )
         if self._is_batched:
             check_version("isaaclab")
-        gymnasium.utils.RecordConstructorArgs.__init__(self, factors=factors, channels=channels, inputs=inputs)
+        gymnasium.utils.RecordConstructorArgs.__init__(self, factors=factors, **told)
         super().__init__(env)
         self._factors = _checked(factors)
-        self._told = ObservationOptions.parse({"channels": channels, "inputs": inputs})
+        self._told = ObservationOptions.parse(told)
         self._space = None if self._is_batched else usable_space(env.observation_space)[0]
         self._augmentation = None if self._space is None else self._made_for(self._space)
         self._has_ended = False  # so that a step without a reset shows that the environment resets itself
@@ -120,7 +121,7 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 class AugmentedTask(TrainingSteps):
     """What `Augment` gives for a task, which is no Gymnasium environment."""
 
-    def __init__(self, task: Task, factors: Sequence[str], told: ObservationOptions) -> None:
+    def __init__(self, task: Task, factors: Sequence[object], told: ObservationOptions) -> None:
         augmentation = Augmentation(
             _checked(factors), task.observation_space, torch.initial_seed(), told, known_of(task)
         )
@@ -142,7 +143,7 @@ class AugmentedTask(TrainingSteps):
         return getattr(object.__getattribute__(self, "_task"), name)
 
 
-def _checked(factors: Sequence[str]) -> list[str]:
+def _checked(factors: object) -> list[object]:
     if not factors:
         raise UserError('Augment needs a factor, as in Augment(env, ["hue", "blur"]).')
-    return known_factors([factors] if isinstance(factors, str) else factors)
+    return known_factors(factors if isinstance(factors, (list, tuple)) else [factors])

@@ -27,12 +27,14 @@ from isaac_maskppo.explain.setup import SetupRecord, setup_as_text
 from isaac_maskppo.explain.shortcuts.result import ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import ShortcutOptions, find_shortcuts
 from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.overview import InspectOptions, run_inspect
 from isaac_maskppo.policies.formats import is_policy_name
 from isaac_maskppo.reports import audit as audit_report
 from isaac_maskppo.reports import forecast as forecast_report
 from isaac_maskppo.reports import shortcuts as shortcuts_report
 from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, write_explanation
 from isaac_maskppo.reports.outputs import Writer, check_folder, output_folder
+from isaac_maskppo.reports.overview import InspectResult
 from isaac_maskppo.reports.tables import notable
 from isaac_maskppo.sources.environments.task import Segmentation
 from isaac_maskppo.sources.recordings.stores import is_recording
@@ -58,6 +60,8 @@ class Inspector:
         outputs: What the policy returns, in order: `action`, `logits`, `spread`, `value`, `memory` or `other`.
         actions: `choice`, `delta` or `absolute`, or a dictionary of `kind`, `joints` and `scale`.
         success: Whether the environment's `is_success` is read at the `last` step (the default) or at `any`.
+        surface: Where the table or background is, if it is not found well: a picture that is white there, or a function
+            from frames (N, 3, H, W) to booleans (N, H, W). Or a dictionary of those, by camera.
 
     Attributes:
         setup: What each input and output was taken to be. Print it to read it.
@@ -79,8 +83,9 @@ class Inspector:
         outputs: Sequence[str] | Mapping[str, str] | None = None,
         actions: str | Mapping[str, object] | None = None,
         success: str | None = None,
+        surface: object = None,
     ) -> None:
-        keys = {"inputs": inputs, "outputs": outputs, "actions": actions, "success": success}
+        keys = {"inputs": inputs, "outputs": outputs, "actions": actions, "success": success, "surface": surface}
         told = SetupOptions.parse({**keys, "channels": channels, "fit": fit})
         subject = replace(load_subject(policy), env=env, segmentation=segmentation, told=told)
         self._recording = str(env) if is_recording(env) else None
@@ -95,6 +100,19 @@ class Inspector:
         with Inspection.opened(first, PlayOptions(), 1) as self._opened:  # so that a mismatch shows now
             self.cameras = [camera.name for camera in self._opened.grids]
             self.setup = self._opened.setup
+
+    def inspect(self, out: str | Path, recording: str | Path | None = None, **keys: object) -> InspectResult:
+        """Says on one page what the policy looks at, whether that map is true, what breaks it, and what to do next.
+
+        Args:
+            out: The folder for `index.html`, and for the detailed pages that it links to.
+            recording: A video, folder of frames, `.npz` or LeRobot dataset to watch in place of the environment.
+            **keys: Those of `maskppo inspect`, such as `minutes`, `factors` and `seed`.
+
+        Returns:
+            What `inspect.json` holds: the four `answers`, and the result of each analysis.
+        """
+        return run_inspect(self._on(recording, keys), InspectOptions.parse(keys), out)
 
     def maps(
         self,
@@ -186,19 +204,21 @@ class Inspector:
         return run_shortcuts(self._on(None, keys), ShortcutOptions.parse(_for_output(out, keys)), out, other)
 
     def forecast(
-        self, out: str | Path | None = None, recording: str | Path | None = None, **keys: object
+        self, out: str | Path | None = None, recording: str | Path | None = None, against: object = None, **keys: object
     ) -> ForecastResult:
         """Says what will break the policy, by how far each change moves its actions on a recording.
 
         Args:
             out: The folder for `forecast.html`, and its chart and tables. None writes nothing.
             recording: A video, folder of frames, `.npz` or LeRobot dataset, if the inspector was given an environment.
+            against: This policy before it was trained on, to compare each call with.
             **keys: Those of `maskppo forecast`, such as `factors`, `frames` and `fail_under`.
 
         Returns:
             What `forecast.json` holds. Each of its `factors` has a `call`: `safe`, `breaks` or `unsure`.
         """
-        return run_forecast(self._on(recording, keys), ForecastOptions.parse(_for_output(out, keys)), out)
+        other = None if against is None else load_subject(against)
+        return run_forecast(self._on(recording, keys), ForecastOptions.parse(_for_output(out, keys)), out, other)
 
     def _on(self, recording: str | Path | None, keys: dict[str, object]) -> Subject:
         """The subject of one analysis. It takes the keys of the setup out of `keys`."""
@@ -249,12 +269,12 @@ def run_explain(
 def run_audit(subject: Subject, options: AuditOptions, out: str | Path | None) -> AuditResult:
     """`audit`, printed, and written into `out` unless that is None."""
     with _draft(out, audit_report.FILES, "audit", options, subject) as folder:
-        result = audit(subject, options)
+        found = audit(subject, options)
         if out and folder:
             has_shortcuts = (user_path(out) / "shortcuts.html").is_file()
-            audit_report.write_audit(folder, subject.name, result, has_shortcuts)
-    _print_report("audit", out, result["setup"], audit_report.audit_as_text(result))
-    return result
+            audit_report.write_audit(folder, subject.name, found, has_shortcuts)
+    _print_report("audit", out, found.result["setup"], audit_report.audit_as_text(found.result))
+    return found.result
 
 
 def run_shortcuts(
@@ -269,10 +289,14 @@ def run_shortcuts(
     return found.result
 
 
-def run_forecast(subject: Subject, options: ForecastOptions, out: str | Path | None) -> ForecastResult:
+def run_forecast(
+    subject: Subject, options: ForecastOptions, out: str | Path | None, against: Subject | None = None
+) -> ForecastResult:
     """`forecast`, printed, and written into `out` unless that is None."""
-    with _draft(out, forecast_report.FILES, "forecast", options, subject) as folder:
-        found = forecast(subject, options)
+    with _draft(out, forecast_report.FILES, "forecast", options, subject, against) as folder:
+        if against and subject.recording:
+            against = subject.beside(against).watching(subject.recording)
+        found = forecast(subject, options, against)
         if folder:
             forecast_report.write_forecast(folder, subject.name, found)
     _print_report("forecast", out, found.result["setup"], forecast_report.forecast_as_text(found))

@@ -17,6 +17,7 @@ BENCHMARKS = {
     "mask_means": "GAME CHECKPOINT ...: Atari agents' mean masks on the same frames",
     "target_swap": "OUT.png CHECKPOINT ...: whether the policy mask follows the target's picture",
     "photographed_targets": "CHECKPOINT POOL PHOTOGRAPHS: success when OpenGL draws the target, on a photograph",
+    "scene_changes": "FOLDER [NAME ...]: edits of the picture against real changes of the scene, for our graspers",
     "forecast_record": "FOLDER [OUT.csv]: forecasts beside the true losses, with each family held out in turn",
     "monitor": "checkpoint=FILE | policy=NAME factors=[...]: a monitor beside its baselines, in changed scenes",
     "failures": "CHECKPOINT CRITICS: why a grasper fails, and whether it sees that coming",

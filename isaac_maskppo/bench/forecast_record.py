@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import tempfile
 from pathlib import Path
+from typing import Sequence
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from isaac_maskppo.explain.forecast.calls import Case, held_out, sizes_of
 from isaac_maskppo.explain.forecast.plan import ForecastOptions, plan_replay
 from isaac_maskppo.explain.forecast.procedure import forecast
 from isaac_maskppo.explain.inspection import Inspection
-from isaac_maskppo.explain.shortcuts.factors import build_factors
+from isaac_maskppo.explain.shortcuts.factors import build_factors, named_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.trials import UNDISTURBED, Trials
@@ -32,8 +33,10 @@ from isaac_maskppo.reports.tables import text_table
 from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.files import user_path, write_json, write_text
 from isaac_maskppo.utils.player import Player
-from isaac_maskppo.vision.disturbances import GENERAL
+from isaac_maskppo.vision.disturbances import DELAY, OF_THE_PICTURE
 
+FACTORS = [*OF_THE_PICTURE, DELAY]
+OPTIONS = ForecastOptions(factors=list(FACTORS))
 DIGITS = 3
 PIXEL_FRAMES = 32  # of each of the first episodes, on which a change's size in pixels is measured
 
@@ -43,23 +46,27 @@ def benchmark(folder: str, out: str | None = None) -> None:
     for name in (ATARI_FILE.format(game) for game in GAMES):
         if not (root / name).exists():
             raise UserError(f"{root} lacks {name}. docs/results.md says where it comes from.")
-    with output_file(out or root / "record.csv", Writer("bench", False)) as draft:
-        cases = tuple(case for name in SUBJECTS for case in cases_of(root, name))
-        write_text(draft, "".join(",".join(map(str, row)) + "\n" for row in (Case._fields, *cases)))
+    cases = tuple(case for name in SUBJECTS for case in cases_of(root, name))
+    write_record(out or root / "record.csv", cases)
     print(text_table(record_table(held_out(cases)).rows))
+
+
+def write_record(file: str | Path, cases: Sequence[Case]) -> None:
+    with output_file(file, Writer("bench", False)) as draft:
+        write_text(draft, "".join(",".join(map(str, row)) + "\n" for row in (Case._fields, *cases)))
 
 
 def cases_of(folder: Path, name: str) -> list[Case]:
     """One policy's rows of the record. The forecast is the default one, from other episodes than those scored."""
     scores = true_scores(folder, name)
-    watching = _loaded(folder, name)[0].watching(record(folder, name))
-    found = forecast(watching, ForecastOptions()).result
+    watching = loaded(folder, name)[0].watching(record(folder, name))
+    found = forecast(watching, OPTIONS).result
     if found["doubts"]:
         raise UserError(f"{name} cannot be in the record. {found['verdict']}")
-    pixels = _pixels_moved(watching)
+    pixels = pixels_moved(watching, OPTIONS)
     policy = SUBJECTS[name].family, name, (watching.sha256 or "")[:12]
     cases = []
-    for factor in (factor for factor in GENERAL if factor in found["factors"]):
+    for factor in (factor for factor in FACTORS if factor in found["factors"]):
         figures = scores[factor] / scores[UNDISTURBED.name], *sizes_of(found["factors"][factor]), pixels[factor]
         cases.append(Case._make([*policy, factor, *(round(figure, DIGITS) for figure in figures)]))
     return cases
@@ -69,7 +76,7 @@ def record(folder: Path, name: str) -> Path:
     """Records some episodes of a policy into `folder`, unless they are there."""
     file, count = folder / f"{name}.npz", SUBJECTS[name].recorded
     if not file.exists():
-        subject, settings = _loaded(folder, name)
+        subject, settings = loaded(folder, name)
         with Inspection.opened(subject, settings, count) as opened, tempfile.TemporaryDirectory() as scratch:
             write_npz(file, collect(opened.playable, Player(opened.agent), count, settings.seed, Path(scratch)))
     return file
@@ -81,24 +88,25 @@ def true_scores(folder: Path, name: str) -> dict[str, float]:
     if chosen.train and not (folder / f"{name}.zip").exists():
         chosen.train(folder / f"{name}.zip")
     if not file.exists():
-        with Inspection.opened(*_loaded(folder, name), chosen.episodes) as opened:
+        with Inspection.opened(*loaded(folder, name), chosen.episodes) as opened:
             trials, watcher = Trials(opened, chosen.episodes), InputWatcher(opened.task.observation_space, opened.seed)
             trials.records(UNDISTURBED, chosen.episodes, watcher)
             opened.observe(watcher.footage)
-            conditions = [UNDISTURBED, *(one.condition for one in build_factors(opened, GENERAL, False)[0].values())]
+            changes = build_factors(opened, named_factors(opened, FACTORS), False).ready
+            conditions = [UNDISTURBED, *(one.condition for one in changes.values())]
             played = {one.name: trials.records(one, chosen.episodes) for one in conditions}
         write_json(file, {key: float(np.mean([one["score"] for one in records])) for key, records in played.items()})
     scores: dict[str, float] = json.loads(file.read_bytes())
     return scores
 
 
-def _pixels_moved(watching: Subject) -> dict[str, float]:
+def pixels_moved(watching: Subject, options: ForecastOptions) -> dict[str, float]:
     """By factor: the mean change of the cameras' pixels, as a share of their range."""
-    with Inspection.opened(watching, ForecastOptions(), 1) as opened:
+    with Inspection.opened(watching, options, 1) as opened:
         assert isinstance(opened.task, Recording)
         steps = {episode: range(min(length, PIXEL_FRAMES)) for episode, length in enumerate(opened.task.lengths[:4])}
         moved = {}
-        for name, factor in plan_replay(opened, ForecastOptions()).factors.items():
+        for name, factor in plan_replay(opened, options).changes.ready.items():
             variant = factor.variant()
             pairs = [(row.obs, variant(row, row.step)) for row in opened.task.rows(steps)]
             shown = np.array([[one.shown(obs, 0) for obs in pair] for pair in pairs for one in opened.setup.cameras])
@@ -106,7 +114,7 @@ def _pixels_moved(watching: Subject) -> dict[str, float]:
     return moved
 
 
-def _loaded(folder: Path, name: str) -> tuple[Subject, AnyPolicySettings]:
+def loaded(folder: Path, name: str) -> tuple[Subject, AnyPolicySettings]:
     keys = [key.replace("{}", str(folder)) for key in SUBJECTS[name].keys]
     settings, invocation = read_command("shortcuts", AnyPolicySettings, keys)
     return subject_of(settings, invocation), settings

@@ -46,7 +46,7 @@ def benchmark(*arguments: str) -> None:
     episodes, _ = settings.sizes(subject.budget, tested=False)
     with Inspection.opened(subject, settings, episodes, procedure.STEP_LIMIT) as opened:
         both = procedure.fit_monitor(opened, settings, episodes, WithBaseline)
-        factors, _ = build_factors(opened, named_factors(opened, settings.factors), True)
+        factors = build_factors(opened, named_factors(opened, settings.factors), True).ready
         scenes = {}
         for name, condition in {"usual": UNDISTURBED, **{name: one.condition for name, one in factors.items()}}.items():
             with condition.setting():

@@ -14,6 +14,7 @@ from isaac_maskppo.utils.tree import leaves
 COMMANDS = {  # its arguments, and what it does
     "train": ("[task=NAME] [train=NAME] [recipe=NAME]", "Trains or resumes. --multirun seed=1,2,3 sweeps"),
     "eval": ("checkpoint=FILE | policy=NAME [out=FILE.json]", "Scores a policy on held-out episodes"),
+    "inspect": ("checkpoint=FILE | policy=NAME out=DIR", "Start here: what it looks at, and what will break it"),
     "explain": ("checkpoint=FILE | policy=NAME out=DIR", "Writes a page of episodes with their maps"),
     "audit": ("checkpoint=FILE | policy=NAME out=DIR", "Tests whether masks and other maps are true"),
     "shortcuts": ("checkpoint=FILE | policy=NAME out=DIR", "Ranks what will break a policy"),
@@ -28,7 +29,7 @@ COMMANDS = {  # its arguments, and what it does
     "isaacgymenvs": ("[its own overrides]", "Runs IsaacGymEnvs' launcher with our tasks and network"),
     "doctor": ("", "Checks the installation and each simulator"),
 }
-ANY_POLICY = ("eval", "explain", "audit", "shortcuts", "forecast", "monitor", "record")
+ANY_POLICY = ("eval", "inspect", "explain", "audit", "shortcuts", "forecast", "monitor", "record")
 PLAYING = (*ANY_POLICY, "compare", "intent", "quiz")
 MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("train", *ANY_POLICY, "intent", "quiz", "export", "bench"): {
@@ -56,7 +57,8 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "inputs.NAME={range:[0,1],shape:[32,32,3]}",
         "channels": "What every frame has: rgb, bgr, rgba, rgbd, grey or depth. null: read from the pictures",
     },
-    ("explain", "audit", "forecast", "monitor"): {
+    ("inspect",): {"minutes": "About how long to take. What that leaves open is undecided. null: until it is done"},
+    ("inspect", "explain", "audit", "forecast", "monitor"): {
         "recording": "A video, a folder of frames, an .npz or a LeRobot dataset, in place of a task",
         "fit": "How a recording of another shape is fitted to the policy: crop, pad or stretch. null: crop",
     },
@@ -74,6 +76,8 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     },
     ("explain", "audit", "intent", "forecast"): {
         "frames": "How many frames the slow methods get, or a forecast. null: as many as suit the command",
+    },
+    ("inspect", "explain", "audit", "intent", "forecast"): {
         "episode": "Just these of a recording, as in [3,12-19]. explain also takes their numbers in `maskppo eval`",
     },
     ("explain", "intent"): {
@@ -82,7 +86,9 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "critics": "A critics.pth from `maskppo intent`, for what the agent expects",
         "alternative": "The action to contrast with: a name such as left, or numbers such as [20,15,10]",
     },
-    ("explain", "shortcuts"): {"against": "Another policy, such as this one before a remedy, on the same episodes"},
+    ("explain", "shortcuts", "forecast"): {
+        "against": "Another policy, such as this one before a remedy, on the same episodes"
+    },
     ("shortcuts",): {"trained_on": "With against: the changes that it was trained on. null: as its checkpoint says"},
     ("eval", "explain"): {"invert_mask": "Play with 1 - the policy mask"},
     ("audit", "compare"): {
@@ -90,8 +96,11 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "fill": "What removed pixels become: mean, blur or zero",
     },
     ("audit",): {"slow_deletion": "Test the slow methods like the others, which takes hours on a CPU"},
-    ("shortcuts", "forecast"): {
-        "factors": "The changes to try, as in [grey,blur]. null: all",
+    ("train", "inspect", "shortcuts", "forecast"): {
+        "surface": "Where the table or background is: a picture that is white there, or MODULE:FUNCTION. null: found",
+    },
+    ("inspect", "shortcuts", "forecast"): {
+        "factors": "The changes to try, as in [grey,surface,MODULE:FUNCTION]. null: all of ours",
         "fail_under": "Exit with 0 if every change is shown to keep this share of the score, 2 if one does not, else 3",
     },
     ("monitor",): {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -106,6 +107,9 @@ def conclude(
         rows = read_thinned(folder.metrics)
         write_report(draft, without_private_paths(name), training, learner.score, {**summary, **details}, filmed, rows)
     print(f"Report: {folder.path / 'report.html'}")
+    if isinstance(subject.policy, Gridded):
+        command = shlex.join(["maskppo", "inspect", f"checkpoint={folder.path}", f"out={folder.path / 'inspect'}"])
+        print(f"Next, see what it looks at and what will break it: {command}")
     if wandb:
         wandb.evaluation(summary)
         for film in FILMS[: len(filmed)]:

@@ -48,3 +48,7 @@ def spans(numbers: Iterable[int]) -> str:
     runs = itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
     members = ([number for _, number in run] for _, run in runs)
     return shortened(", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in members), 300)
+
+
+class OutOfTime(Exception):
+    """An analysis has reached the deadline of `inspect`, which reports what is left open as undecided."""

@@ -21,6 +21,7 @@ Record = Dict[str, object]  # as it goes into JSON
 
 BARE = "image"  # the name of an observation that is no dictionary
 ACTION_MASKS = "<action masks>"  # in an observation but not in its space, for an agent that asks for them
+IMAGENET_MEANS, IMAGENET_DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LEAST_SIDE = 5  # pixels
 LEAST_DEPTH_SIDE = 32  # of an array with two axes and no usual range, which could as well be a stack of vectors
 
@@ -64,6 +65,7 @@ class Camera:
     known_channels: Channels | None = None
     centred: bool = False  # whether each channel, from 0 to 1, has had its own mean subtracted, as in Isaac Lab
     means: tuple[float, ...] | None = None  # those of a usual frame, where the environment shows them
+    imagenet: bool = False  # whether its colours, from 0 to 1, have been standardised by ImageNet's statistics
     layout: Layout | None = None  # None: the channels are at the shorter end
     flat: bool = False  # whether the observation holds it as one vector
 
@@ -101,6 +103,11 @@ class Camera:
     @property
     def in_colour(self) -> bool:
         return self.depth > 1
+
+    @property
+    def has_known_light(self) -> bool:
+        """Whether its values can be turned back into light from black to white."""
+        return self.centred or self.imagenet or math.isfinite(self.high - self.low)
 
     def read(self, obs: Observation) -> Tensor:
         """(N, channels, H, W), in the observation's own type and range."""
@@ -154,8 +161,9 @@ class Camera:
         newest = self.floats(observation_rows(obs, slice(env, env + 1)))[0, -self.depth :].cpu()
         newest = newest[:3] if self.in_colour else newest.expand(3, -1, -1)
         newest = self.uncentred(newest[None])[0] if self.centred else newest
+        newest = from_imagenet(newest) if self.imagenet else newest
         newest = newest.flip(0) if self.kind == "bgr" else newest
-        low, high = (0.0, 1.0) if self.centred else self.range_of(newest)
+        low, high = (0.0, 1.0) if self.centred or self.imagenet else self.range_of(newest)
         if self.channels == 3 and high == 255 and max(self.size) < 16:  # a grid of small codes, as in MiniGrid
             high = max(1.0, float(newest.max()))
         return (255 * (newest - low) / (high - low)).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
@@ -178,13 +186,28 @@ class Conversion(NamedTuple):
 
     def apply(self, obs: Observation) -> Observation:
         images, given, taken = self.given.read(obs), self.given, self.taken
-        if (given.low, given.high) != (taken.low, taken.high):
+        if taken.imagenet and not given.imagenet:
+            unit = (images.float() - given.low) / (given.high - given.low)
+            images = to_imagenet(unit.unflatten(1, (-1, 3))).flatten(1, 2)
+        elif (given.low, given.high) != (taken.low, taken.high):
             images = taken.low + (images.float() - given.low) * ((taken.high - taken.low) / (given.high - given.low))
         return replaced(obs, {given.name: taken.laid_out(images, images.dtype)})
 
 
 def _is_seen_to_be_finite(images: Tensor) -> bool:
     return reads_are_free(images.device) and bool(images.isfinite().all())
+
+
+def to_imagenet(frames: Tensor) -> Tensor:
+    """Standardises colours (..., 3, H, W) from 0 to 1, as networks that were pretrained on ImageNet take them."""
+    channels = zip(frames.unbind(-3), IMAGENET_MEANS, IMAGENET_DEVIATIONS)
+    return torch.stack([(channel - mean) / deviation for channel, mean, deviation in channels], -3)
+
+
+def from_imagenet(frames: Tensor) -> Tensor:
+    """The reverse of `to_imagenet`."""
+    channels = zip(frames.unbind(-3), IMAGENET_MEANS, IMAGENET_DEVIATIONS)
+    return torch.stack([channel * deviation + mean for channel, mean, deviation in channels], -3)
 
 
 def centred(images: Tensor) -> Tensor:

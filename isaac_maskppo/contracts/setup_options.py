@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import shlex
-from typing import Collection, Dict, List, Literal, Mapping, Optional, Union, get_args
+from pathlib import Path
+from typing import Callable, Collection, Dict, List, Literal, Mapping, Optional, Union, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
@@ -17,6 +18,7 @@ Layout = Literal["channels_first", "channels_last"]
 Output = Literal["action", "logits", "spread", "value", "memory", "other"]
 ActionKind = Literal["choice", "delta", "absolute"]
 Fit = Literal["crop", "pad", "stretch"]  # for a recorded frame of another shape than the policy's
+Region = Union[str, Path, Callable[..., object]]  # a picture's file, or a function of frames, or its name
 Origin = Literal["user", "library", "evidence", "assumed"]  # where an entry of the setup came from
 
 
@@ -48,9 +50,9 @@ class InputOptions(Settings):
     layout: Optional[Layout] = None
     channels: Optional[Channels] = None
     stack: Optional[PositiveInt] = None  # the frames in one observation
-    range: Optional[List[float]] = Field(None, min_length=2, max_length=2)  # black and white
+    range: Union[List[float], Literal["imagenet"], None] = None  # black and white
 
-    _lower = field_validator("role", "layout", mode="before")(any_case)
+    _lower = field_validator("role", "layout", "range", mode="before")(any_case)
 
     @model_validator(mode="before")
     @classmethod
@@ -64,9 +66,9 @@ class InputOptions(Settings):
 
     @field_validator("range")
     @classmethod
-    def _rising(cls, value: Optional[List[float]]) -> Optional[List[float]]:
-        if value and value[0] >= value[1]:
-            raise ValueError("give black and then white, as in [0,1]")
+    def _rising(cls, value: object) -> object:
+        if isinstance(value, list) and (len(value) != 2 or value[0] >= value[1]):
+            raise ValueError("give black and then white, as in [0,1], or imagenet")
         return value
 
 
@@ -90,6 +92,7 @@ class ObservationOptions(Settings):
 
     inputs: Optional[Dict[str, InputOptions]] = None
     channels: Union[Channels, Dict[str, Channels], None] = None
+    surface: Union[Region, Dict[str, Region], None] = None  # where the table or background is
 
     @field_validator("channels", mode="before")
     @classmethod
@@ -109,8 +112,9 @@ class ObservationOptions(Settings):
         for name in self.inputs or ():
             if name not in inputs:
                 raise UserError(f"inputs names {name}.{suggestion(name, inputs)} The inputs are {list(inputs)}.")
-        if isinstance(self.channels, Mapping) and (unknown := self.channels.keys() - set(cameras)):
-            raise UserError(f"channels names {sorted(unknown)}. The cameras are {list(cameras)}.")
+        for key, by_camera in (("channels", self.channels), ("surface", self.surface)):
+            if isinstance(by_camera, Mapping) and (unknown := by_camera.keys() - set(cameras)):
+                raise UserError(f"{key} names {sorted(unknown)}. The cameras are {list(cameras)}.")
 
 
 class SetupOptions(ObservationOptions):

@@ -28,23 +28,27 @@ from isaac_maskppo.explain.trials import Condition
 from isaac_maskppo.sources.environments.task import EnvironmentTask
 from isaac_maskppo.sources.environments.wrappers import Layer, Tap, are_alike, kept_as_they_are
 from isaac_maskppo.sources.recordings.recording import Recording, Row
-from isaac_maskppo.vision.disturbances import Disturbance
+from isaac_maskppo.utils.random_numbers import Reservoir
+from isaac_maskppo.vision.disturbances import CameraChange, Disturbance, light_of, looks_of
 from isaac_maskppo.vision.pasting import pasting
 from isaac_maskppo.vision.reading import Footage, read_inputs
+from isaac_maskppo.vision.surface import Surface, find_surface
 
 DARK, BRIGHT = (0.0, 0.4), (0.6, 1.0)  # of the range: the shades of two trial pictures
+SAMPLED, SAMPLED_NUMBERS, SAMPLED_EPISODES = 32, 12_000_000, 4  # at most, to learn the surface from
+NONE = torch.empty(0)
 ABOVE_NOISE = 3  # times the difference that the same trial picture makes when it is shown twice
 
 
 class RawCamera(NamedTuple):
     """The rawest pictures in reach from which all of a policy's cameras are made.
 
-    A change is any function of a batch of raw frames and of their steps into the episode. It must keep no state,
-    since it may be called for each environment apart, or more than once for a frame.
+    A change is any function of a batch of raw frames and of their looks, which are numbers that last for an episode.
+    It must keep no state, since it may be called for each environment apart, or more than once for a frame.
     """
 
     cameras: Sequence[Camera]
-    tap: Callable[[Intervention], Tap] | None = None  # in play, if wrappers lie between them and the policy
+    tap: Callable[[CameraChange], Tap] | None = None  # in play, if wrappers lie between them and the policy
     recording: Recording | None = None  # likewise, on a recording
 
     @classmethod
@@ -62,15 +66,51 @@ class RawCamera(NamedTuple):
                         return cls(cameras, tap=partial(Tap, task.environments, layer))
         return cls(observed)
 
-    def condition(self, name: str, change: Intervention) -> Condition:
+    def condition(self, name: str, change: CameraChange) -> Condition:
         """The way to play with `change`. A recording cannot be played, so there use `seen`."""
         if self.recording:
             return Condition(name)
-        return Condition(name, setting=self.tap(change)) if self.tap else Condition(name, edit=lambda: change)
+        if self.tap:
+            return Condition(name, setting=self.tap(change))
+        return Condition(name, edit=partial(_with_looks, change))
 
-    def seen(self, row: Row, change: Intervention) -> Observation:
+    def seen(self, row: Row, change: CameraChange) -> Observation:
         """What the policy would have been given at that row of a recording, with `change`."""
-        return self.recording.changed(row, change) if self.recording else change(row.obs, torch.tensor([row.step]))
+        return self.recording.changed(row, change) if self.recording else change(row.obs, torch.tensor([row.episode]))
+
+    def sample(self, inspection: Inspection) -> list[Observation]:
+        """Some raw observations of one row each, from all through the episodes."""
+        count = min(SAMPLED, max(2, SAMPLED_NUMBERS // sum(math.prod(camera.shape) for camera in self.cameras)))
+        if self.recording:
+            lengths = list(enumerate(self.recording.lengths))[:count]
+            steps = {episode: range(0, length, math.ceil(length * len(lengths) / count)) for episode, length in lengths}
+            return [row.raw[-1] for row in self.recording.rows(steps)]
+        if not self.tap:
+            return list(inspection.footage.frames[:: math.ceil(len(inspection.footage.frames) / count)])
+        kept: Reservoir[Observation] = Reservoir(count, inspection.seed)
+
+        def keep(obs: Observation, looks: torch.Tensor) -> Observation:
+            if kept.wants_next():
+                kept.keep(observation_rows(obs, [len(kept.items) % count_of(obs)]))
+            return obs
+
+        with self.tap(keep)():
+            inspection.play(SAMPLED_EPISODES)
+        return kept.items
+
+    def surfaces(self, inspection: Inspection, seen: Sequence[Observation]) -> dict[str, Surface]:
+        """By camera, for those whose surface can be found in the raw observations `seen`."""
+        cameras = [camera for camera in self.cameras if camera.kind != "depth"]
+        labels = [one.camera for one in inspection.setup.inputs.values() if one.camera and one.role == "labels"]
+        # Whose they are is known only if there is one camera, and they must be as they are beneath the wrappers.
+        labels = [
+            one for one in labels if len(cameras) == 1 and named(seen[0]).get(one.name, NONE).shape[1:] == one.shape
+        ]
+        told = inspection.subject.told.surface
+        found = {
+            one.name: find_surface(one, [light_of(one, obs) for obs in seen], seen, told, labels) for one in cameras
+        }
+        return {name: surface for name, surface in found.items() if surface}
 
     def why_not(self, disturbance: Disturbance) -> str | None:
         """Why it cannot be tried as it would happen at the camera. None if it can."""
@@ -79,9 +119,22 @@ class RawCamera(NamedTuple):
             kinds = " and ".join(sorted({camera.kind for camera in self.cameras}))
             return f"the rawest pictures in reach are {kinds}" if kinds else "no input is a camera"
         for camera in cameras if disturbance.needs != "pixels" else ():
-            if not camera.centred and not math.isfinite(camera.high - camera.low):
-                return f"the rawest “{camera.name}” in reach is normalised, so its black and white are not known"
+            if not camera.has_known_light:
+                unknown = f"the rawest “{camera.name}” in reach is normalised, so its black and white are not known"
+                return f"{unknown} (if you know them, give its range in inputs)"
         return None
+
+
+def _with_looks(change: CameraChange) -> Intervention:
+    """Gives each episode of a play its own look."""
+    episodes = torch.zeros((), dtype=torch.long)
+
+    def intervene(obs: Observation, time: torch.Tensor) -> Observation:
+        nonlocal episodes
+        episodes = episodes + (time == 0)
+        return change(obs, looks_of(torch.arange(len(time)), episodes))
+
+    return intervene
 
 
 def requested_edit(inspection: Inspection, request: EditRequest) -> Edit:
@@ -97,14 +150,14 @@ def requested_edit(inspection: Inspection, request: EditRequest) -> Edit:
     return pasting(next(iter(inspection.setup.cameras or inspection.grids)), request)
 
 
-def _at_reset(task: EnvironmentTask, layer: Layer, change: Intervention) -> Observation:
+def _at_reset(task: EnvironmentTask, layer: Layer, change: CameraChange) -> Observation:
     with kept_as_they_are(*task.environments), Tap(task.environments, layer, change)():
         task.begin_evaluation(0, 1)
         return observation_rows(task.reset()["obs"], [0])
 
 
 def _feeding(
-    observed: Sequence[Camera], space: spaces.Space, first: Observation, see: Callable[[Intervention], Observation]
+    observed: Sequence[Camera], space: spaces.Space, first: Observation, see: Callable[[CameraChange], Observation]
 ) -> list[Camera]:
     """The pictures in `space` that the `observed` cameras are made from, going by what `see` gives under a change.
 
@@ -129,10 +182,10 @@ def _feeding(
     return [one for one in pictures if fed[one]] if set().union(*fed.values()) == set(observed) else []
 
 
-def _showing(pictures: Sequence[Camera], first: Observation, bright: Camera | None) -> Intervention:
+def _showing(pictures: Sequence[Camera], first: Observation, bright: Camera | None) -> CameraChange:
     """Puts dark speckles in the place of each picture, but bright ones in the place of `bright`."""
 
-    def change(obs: Observation, time: torch.Tensor) -> Observation:
+    def change(obs: Observation, looks: torch.Tensor) -> Observation:
         for camera in pictures:
             black, white = camera.range_of(camera.floats(first))
             least, most = BRIGHT if camera is bright else DARK

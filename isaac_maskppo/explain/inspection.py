@@ -15,7 +15,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent, Gridded, Policy, Sampling, has_ability
 from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.errors import NotFinite, UserError, warn
+from isaac_maskppo.contracts.errors import NotFinite, OutOfTime, UserError, warn
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Camera, Conversion, Memory, Observation, named, observation_rows
@@ -37,7 +37,7 @@ from isaac_maskppo.sources.recordings.fitting import inputs_in
 from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.random_numbers import seeded
-from isaac_maskppo.vision.disturbances import DISTURBANCES
+from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES
 from isaac_maskppo.vision.reading import Footage, Reading, read_inputs, require_no_doubt
 
 CELLS = 16  # along a picture's longer side, for an agent with no grid of its own
@@ -50,7 +50,7 @@ class Inspection:
 
     def __init__(self, subject: Subject, task: Task | Recording, seed: int = 0) -> None:
         """Resets `task` and tries the policy on it, but never steps it. It plays the held-out episodes of `seed`."""
-        self.subject, self.task, self.seed = subject, task, seed
+        self.subject, self.task, self.seed, self.deadline = subject, task, seed, subject.deadline
         told, space = subject.told, task.observation_space
         self._actions = None if isinstance(task, Recording) else task.action_space
         if isinstance(task, IsaacLabVector):
@@ -61,6 +61,7 @@ class Inspection:
         self._known = known._replace(roles={**known.roles, **format_of(policy).roles(policy)}, fitted=fitted)
         example, recorded = self._first_frames()
         footage = Footage.of([[obs for obs, _ in episode] for episode in recorded]) if recorded else Footage([example])
+        self.footage = footage  # the most that has been seen
         inputs = read_inputs(space, footage, told, self._known)
         is_choice = bool(told.actions and told.actions.kind == "choice")
         reader = OutputReader(self._actions, told.outputs, is_choice, recorded[0][0][1] if recorded else None)
@@ -104,21 +105,26 @@ class Inspection:
 
     def beside(self, other: Subject) -> Inspection:
         """Opens another policy on the same task and episodes, with what the user has said of this one."""
-        told = self.subject.told
-        is_alike = format_of(other.policy).converts  # a library says itself what its outputs are
-        return Inspection(
-            replace(other, told=told if is_alike else told.model_copy(update={"outputs": None})), self.task, self.seed
-        )
+        return Inspection(self.subject.beside(other), self.task, self.seed)
+
+    @contextmanager
+    def playing_in(self, other: Inspection) -> Iterator[None]:
+        """Inside, it plays the task of `other`."""
+        own, self.task = self.task, other.task
+        try:
+            yield
+        finally:
+            self.task = own
 
     def observe(self, footage: Footage, factors: Collection[str] | None = None) -> None:
         """Completes the setup from more frames than the first. `footage` has frames of one row each.
 
         With the `factors` that are about to be tried, it raises a `UserError` if a doubt could change their result.
         """
+        self.footage = footage
         inputs = self._with_doubts(read_inputs(self.task.observation_space, footage, self.subject.told, self._known))
-        if factors is not None and all(
-            DISTURBANCES[name].needs == "pixels" for name in factors if name in DISTURBANCES
-        ):
+        of_pixels = {DELAY, *(name for name, one in DISTURBANCES.items() if one.needs == "pixels")}
+        if factors is not None and of_pixels.issuperset(factors):
             inputs = {name: one.without_doubt("channels") for name, one in inputs.items()}
         action = self.setup.action
         if has_ability(self.agent, Agent):
@@ -241,6 +247,7 @@ class Inspection:
 
         Each `first` gives other episodes, for a comparison that goes on after that many.
         """
+        self.check_the_time()
         later = int(np.random.SeedSequence([self.seed, first]).generate_state(1)[0]) if first else self.seed
         with seeded(later), ExitStack() as stack:
             if isinstance(self.task, Recording):
@@ -251,6 +258,11 @@ class Inspection:
                 self.task.first_episode = first
                 seed = self.seed
             return play(self.task, policy or Player(self.agent), episodes, seed, watch, edit)
+
+    def check_the_time(self) -> None:
+        """Raises `OutOfTime` after the deadline."""
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
 
     def scores(self, episodes: int, agent: Agent | None = None, edit: Intervention | None = None) -> np.ndarray:
         """(episodes,): those of its own agent, or of another in its place."""

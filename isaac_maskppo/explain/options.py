@@ -8,6 +8,7 @@ from typing import List, Literal, Optional, Union
 
 from pydantic import Field, InstanceOf, NonNegativeInt, field_validator
 
+from isaac_maskppo.contracts.factor import Factor, as_factor
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Budget, EditRequest
 from isaac_maskppo.explain.maps.methods import method_named
@@ -35,10 +36,14 @@ class PlayOptions(Settings):
 class FactorOptions(PlayOptions):
     """Which changes to try, and the share of the score that each must keep."""
 
-    factors: Optional[List[str]] = Field(None, min_length=1)
+    factors: Optional[List[Union[str, InstanceOf[Factor]]]] = Field(None, min_length=1)
     fail_under: Optional[float] = Field(None, ge=0, le=1)
 
-    _many_factors = field_validator("factors", mode="before")(one_or_many)
+    @field_validator("factors", mode="before")
+    @classmethod
+    def _as_factors(cls, value: object) -> object:
+        given = one_or_many(value)
+        return [as_factor(one) for one in given] if isinstance(given, list) else given
 
 
 class EpisodeOptions(Settings):

@@ -183,6 +183,8 @@ def _of_input(reading: Reading) -> str:
 
 
 def _span(camera: Camera) -> str:
+    if camera.imagenet:
+        return "standardised as for ImageNet"
     if camera.centred:
         return "with each channel's mean subtracted"
     return f"from {camera.low:g} to {camera.high:g}" if math.isfinite(camera.high - camera.low) else "of no fixed range"

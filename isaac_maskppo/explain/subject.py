@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -53,6 +54,7 @@ class Lineage(NamedTuple):
     folder: Path  # its run's, or else where one of its name would be
     arguments: Sequence[str]  # that a command needs beside its name, such as for its own code
     fine_tuning: Optional[Sequence[str]]  # those that train it on. None if our trainer cannot
+    duration: str = ""  # of that training, in words
 
 
 class Played(NamedTuple):
@@ -81,6 +83,7 @@ class Subject:
     stated: Mapping[str, Input] = field(default_factory=dict)  # the inputs that the recording is fitted to
     lineage: Lineage | None = None
     typed: Sequence[str] | None = None  # the command's arguments. None in Python
+    deadline: float = math.inf  # by `time.monotonic`, after which no more is played
 
     @classmethod
     def of(cls, policy: object, device: str = "auto") -> Subject:
@@ -101,6 +104,11 @@ class Subject:
         return cls(
             policy, name=name, given=given, file=file, sha256=sha256, own_pictures=pictures, normaliser=normaliser
         )
+
+    def beside(self, other: Subject) -> Subject:
+        """Another policy, with what the user has said of this one. A library says itself what its outputs are."""
+        told = self.told if format_of(other.policy).converts else self.told.model_copy(update={"outputs": None})
+        return replace(other, told=told, env=self.env)
 
     def watching(
         self, path: Path, like: Played | None = None, target: Callable[[int], Tensor] | None = None

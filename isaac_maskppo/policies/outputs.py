@@ -62,10 +62,11 @@ class OutputReader:
         if not self._alike:
             return
         first, *others = (torch.cat(seen).float() for seen in self._alike.values())
-        if isinstance(self.space, spaces.Discrete) and first.shape[1] > 1:
-            is_clear = all(first.argmax(1).equal(one.argmax(1)) for one in others) or not _is_like_a_spread(first)
-        else:
-            is_clear = first.shape[1] > 1 and not _is_like_a_spread(first)
+        choose_alike = isinstance(self.space, spaces.Discrete) and all(
+            first.argmax(1).equal(one.argmax(1)) for one in others
+        )
+        is_least_like = _likeness_to_a_spread(first) < max(1, min(map(_likeness_to_a_spread, others)))
+        is_clear = first.shape[1] > 1 and (choose_alike or is_least_like)  # one number could as well be a value
         if not is_clear:
             one, other, *_ = self._alike
             rival = "value" if first.shape[1] == 1 else "spread"
@@ -293,9 +294,11 @@ def _is_scalar(output: object, count: int) -> bool:
     return getattr(output, "shape", None) in ((count,), (count, 1)) and as_tensor(output).is_floating_point()
 
 
-def _is_like_a_spread(seen: Tensor) -> bool:
-    """Whether an output kept one sign through all the trials, as a deviation does, and its log nearly always."""
-    return bool((seen >= 0).all() or (seen < 0).all())
+def _likeness_to_a_spread(seen: Tensor) -> int:
+    """From 0 to 3, for an output (frames, joints). A spread keeps one sign, and often one value too."""
+    if not ((seen >= 0).all() or (seen < 0).all()):
+        return 0
+    return 1 + int((seen == seen[:1]).all()) + int((seen == seen[:, :1]).all())
 
 
 def _side_by_side(parts: list[Response]) -> Response:

@@ -10,9 +10,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from isaac_maskppo.explain.audit.deletion import MODES, PERCENTS, WORTHWHILE_LEAD, Cut, Mode, point_at
+from isaac_maskppo.explain.audit.deletion import MODES, PERCENTS, TOP_FIFTH, WORTHWHILE_LEAD, Cut, Mode, point_at
+from isaac_maskppo.explain.audit.procedure import Audit, Glimpse
 from isaac_maskppo.explain.audit.result import AuditResult, figure_of
-from isaac_maskppo.reports.pages import figure_files, literal, save_figure, write_page
+from isaac_maskppo.explain.shortcuts.verdict import as_figure
+from isaac_maskppo.reports.overlay import overlay
+from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.intervals import Estimate, interval_of, mean_of
@@ -30,6 +33,7 @@ TERMS = (
 )
 FIGURES = ("deletion", "randomisation", "counterfactual")
 TABLES = ("ranking", "pointing", "maps", "removed", "kept", "seal", "edits")
+VERDICTS = {"holds": ": beats random regions", "fails": ": does not beat random regions", "undecided": ": undecided"}
 FILES = ("audit.html", "audit.json", *figure_files(*FIGURES), *table_files(*(f"audit_{stem}" for stem in TABLES)))
 # Okabe and Ito's colours, and more markers than those.
 COLOURS = ("#d55e00", "#cc79a7", "#56b4e9", "#0072b2", "#000000", "#009e73", "#888888", "#e69f00")
@@ -63,18 +67,46 @@ def audit_as_text(result: AuditResult) -> str:
     )
 
 
-def write_audit(out: Path, name: str, result: AuditResult, has_shortcuts: bool) -> None:
+def write_audit(out: Path, name: str, found: Audit, has_shortcuts: bool) -> None:
     """Writes the JSON, page, figures and tables into the folder `out`. `name` is the policy's.
 
     With `has_shortcuts`, the page links to `shortcuts.html` beside it.
     """
+    result = found.result
     write_json(out / "audit.json", result)
     drawn = zip(FIGURES, (_deletion, _randomisation, _counterfactual))
     figures = {key: save_figure(out / key, draw(result)) for key, draw in drawn if result.get(key)}
     write_tables(out, tables(result))
     shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
-    others = {"described": result["setup"], "checked": result["checked"], "has_shortcuts": has_shortcuts}
-    write_page(out / "audit.html", "audit.html", result["provenance"], name=name, **shown, **others)
+    outcomes = {one["method"]: VERDICTS[one["outcome"]] for one in result["verdict"]["ranking"]}
+    maps = [(_overlaid(one), result["titles"][key] + outcomes.get(key, "")) for key, one in found.glimpses.items()]
+    pictures = {"deletion": deletion_pictures(found), "maps": maps}
+    write_analysis(out / "audit.html", name, result, has_shortcuts=has_shortcuts, **shown, **pictures)
+
+
+def deletion_pictures(found: Audit) -> list[tuple[str, str]]:
+    """For a page: the best map on one frame, and that frame as its test paints it over, each with a caption."""
+    result, method = found.result, found.best
+    if method not in found.glimpses:
+        return []
+    glimpse, tested = found.glimpses[method], result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
+    pictures = [(picture_uri(glimpse.picture), "a frame"), (_overlaid(glimpse), result["titles"][method])]
+    if method not in tested:
+        return pictures
+    for key, picture, words in (
+        (method, glimpse.without_top, "its top"),
+        ("random", glimpse.without_random, "a random"),
+    ):
+        figure = mean_of(point_at(tested[key], TOP_FIFTH))
+        effect = f"{result['measure']} {as_figure(figure, result['measure'])}"
+        effect = f"outputs move {figure:.2g}" if "open_loop" in result else effect
+        pictures.append((picture_uri(picture), f"without {words} fifth: {effect}"))
+    return pictures
+
+
+def _overlaid(glimpse: Glimpse) -> str:
+    values = glimpse.values / (glimpse.values.max() or 1)
+    return picture_uri(overlay(glimpse.picture, values, (0, len(glimpse.picture)), glimpse.grid))
 
 
 def _skipped(result: AuditResult) -> list[str]:

@@ -39,7 +39,7 @@ def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_se
     keys = [key for key in episode.complete_maps if key.method == episode.complete_maps[0].method]
 
     def row(frame: Frame) -> np.ndarray:
-        maps = {map_title(key, titles, len(episode.grids)): _drawn(episode, frame, key) for key in keys}
+        maps = {map_title(key, titles, len(episode.grids)): drawn_map(episode, frame, key) for key in keys}
         camera = next(iter(frame.sights))
         windows = {"all it is shown": frame.windows(camera)} if frame.shown else {}
         return labelled_row({**views_of(frame.sights[camera]), **windows, **maps})
@@ -63,7 +63,7 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
         column[0].set_title(f"step {step}" + ("" if frame.value is None else f", V = {frame.value:.3g}"), fontsize=7)
         pictures = [
             *(sight.backdrop for sight in frame.sights.values()),
-            *(_drawn(episode, frame, key) for key in keys),
+            *(drawn_map(episode, frame, key) for key in keys),
         ]
         for panel, picture in zip(column, pictures):
             panel.imshow(picture)
@@ -120,8 +120,8 @@ def _arrays(episode: Episode, frame: Frame) -> dict[str, np.ndarray]:
     return {**arrays, **{f"{key.branch}_{key.method}{suffixes[key.camera]}": one for key, one in frame.maps.items()}}
 
 
-def _drawn(episode: Episode, frame: Frame, key: MapKey) -> np.ndarray:
-    """A mask keeps its own scale. Other maps have none, and share one between cameras."""
+def drawn_map(episode: Episode, frame: Frame, key: MapKey) -> np.ndarray:
+    """One map over its picture. A mask keeps its own scale. Other maps have none, and share one between cameras."""
     peak = max(one.max() for other, one in frame.maps.items() if other[:2] == key[:2])
     sight, scale = frame.sights[key.camera], 1 if key.method == "mask" else peak or 1
     return overlay(sight.backdrop, frame.maps[key] / scale, sight.rows, episode.grids[key.camera])

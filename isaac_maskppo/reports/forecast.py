@@ -8,22 +8,38 @@ from typing import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.forecast.calls import sizes_of
 from isaac_maskppo.explain.forecast.procedure import NO_INFLUENCE, Forecast
-from isaac_maskppo.explain.forecast.result import ForecastResult, InputForecast, Shift, Tally
-from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_page
-from isaac_maskppo.reports.shortcuts import remedy_as_text
+from isaac_maskppo.explain.forecast.result import CallRecord, ForecastResult, InputForecast, Shift, Tally
+from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
+from isaac_maskppo.reports.shortcuts import ShownChange, remedy_as_text
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.utils.pictures import side_by_side
+from isaac_maskppo.vision.disturbances import OF_THE_SCENE
 
 TABLES = ("forecast_factors", "forecast_inputs", "forecast_record")
 FILES = ("forecast.html", "forecast.json", *figure_files("forecast"), *table_files(*TABLES))
 COLOURS = {"breaks": "#d55e00", "unsure": "#bbbbbb", "safe": "#0072b2"}
-MOST_NUMBERS = 16  # of an action, in a caption
+MOST_NUMBERS = 8  # of an action, in a caption
 
 
 def tables(result: ForecastResult) -> list[Table]:
-    factors = [{"change": name, "call": one["call"], **_figures(one)} for name, one in result["factors"].items()]
+    earlier = result.get("against", {})
+    factors = [
+        {
+            "change": name,
+            "call": one["call"],
+            **({"the other policy's": earlier[name]["call"] if name in earlier else "-"} if earlier else {}),
+            **_figures(one),
+            "safe was right": "never called"
+            if name in OF_THE_SCENE
+            else "{safe_right} of {safe}".format(**one["record"]),
+            "breaks was right": "{breaks_right} of {breaks}".format(**one["record"]),
+        }
+        for name, one in result["factors"].items()
+    ]
     inputs = [
         {
             "input": name,
@@ -36,7 +52,8 @@ def tables(result: ForecastResult) -> list[Table]:
     control = "pictures" if result["control"]["registers"] else "inputs"
     note = (
         f"A shift of 1 moves the action as far as another episode's {control} do, with each joint on its own scale. "
-        "The peak is that of the worst joint at each episode's worst frame, relative to another episode's pictures."
+        "The peak is that of the worst joint at each episode's worst frame, relative to another episode's pictures. "
+        "The last two columns say how often each call was right for that change, on policies whose true loss we know."
     )
     return [
         Table(TABLES[0], "What moves its action, the most first", factors, note),
@@ -85,36 +102,42 @@ def forecast_as_text(found: Forecast) -> str:
 
 def write_forecast(out: Path, name: str, found: Forecast) -> None:
     """Writes the JSON, page, chart and tables into the folder `out`. `name` is the policy's."""
-    result, examples, _ = found
+    result = found.result
     write_json(out / "forecast.json", result)
     write_tables(out, tables(result))
-    shown = [
-        {
-            "name": key,
-            **factor,
-            "episode": one.episode,
-            "step": one.step,
-            "sides": [
-                {
-                    "action": _action(action),
-                    "pictures": {cam: picture_uri(two[side]) for cam, two in one.pictures.items()},
-                }
-                for side, action in enumerate(one.actions)
-            ],
-        }
-        for key, factor in result["factors"].items()
-        if (one := examples.get(key))
-    ]
     values = {
         "result": result,
         "record": record_in_words(result),
         "tables": tables(result),
-        "chart": save_figure(out / "forecast", _chart(result)),
-        "examples": shown,
-        "described": result["setup"],
-        "checked": result["checked"],
+        "pictures": shown_changes(found),
     }
-    write_page(out / "forecast.html", "forecast.html", result["provenance"], name=name, **values)
+    regions = {caption: picture_uri(picture) for caption, picture in found.regions.items()}
+    chart = save_figure(out / "forecast", _chart(result))
+    write_analysis(out / "forecast.html", name, result, chart=chart, regions=regions, **values)
+
+
+def shown_changes(found: Forecast) -> list[ShownChange]:
+    """For a page: the frame at which each change moves the action most. The largest shift comes first."""
+    shown = []
+    for name, one in found.result["factors"].items():
+        if example := found.examples.get(name):
+            before, after = (picture_uri(side_by_side(side)) for side in zip(*example.pictures.values()))
+            caption = f"The call is {one['call']}. {_how_often(one['record']).get(one['call'], '')}"
+            caption += f" At step {example.step} of episode {example.episode}, the action goes from "
+            caption += " to ".join(f"({_action(action)})" for action in example.actions) + "."
+            shown.append(ShownChange(name, one["description"], one["call"] == "breaks", caption, before, after))
+    return shown
+
+
+def _how_often(record: CallRecord) -> dict[str, str]:
+    """By call: how often it has been right for one change."""
+    counts = {"safe": (record["safe_right"], record["safe"]), "breaks": (record["breaks_right"], record["breaks"])}
+    return {
+        call: f"For this change, that was right {right} of {counted(made, 'time')}."
+        if made
+        else "It has no record for this change."
+        for call, (right, made) in counts.items()
+    }
 
 
 def _figures(one: Shift) -> dict[str, str]:
@@ -154,6 +177,6 @@ def _chart(result: ForecastResult) -> Figure:
     if breaks is not None:
         panel.axvline(breaks, color=COLOURS["breaks"], linestyle=":", label="breaks: the bar is above")
     figure.legend(fontsize=8, loc="outside upper center", ncols=3, frameon=False)
-    panel.set_yticks(range(len(factors)), list(factors))
+    panel.set_yticks(range(len(factors)), [literal(name) for name in factors])
     panel.set(xlabel="shift of the action, with its 95% interval", xlim=(0, reach), ylim=(len(factors) - 0.4, -0.6))
     return figure

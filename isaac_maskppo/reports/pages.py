@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import io
+import re
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, cast
 
 import jinja2
 import numpy as np
@@ -38,8 +39,22 @@ def over_steps(panel: Axes) -> None:
 
 
 def write_page(path: Path, template: str, provenance: Mapping[str, object] | None, **values: object) -> None:
-    stream = _templates.get_template(template).stream({**values, "provenance": provenance})
+    stream = _templates.get_template(template).stream(
+        {**values, "first_sentence": first_sentence, "provenance": provenance}
+    )
     write_atomically(path, lambda file: stream.dump(file, "utf-8"))
+
+
+def write_analysis(path: Path, name: str, found: Mapping[str, object], **values: object) -> None:
+    """Writes the template of the same name, which ends with the setup, checks and provenance that were `found`."""
+    provenance = cast(Mapping[str, object], found["provenance"])
+    write_page(path, path.name, provenance, name=name, described=found["setup"], checked=found["checked"], **values)
+
+
+def first_sentence(text: str) -> tuple[str, str]:
+    """Splits a verdict into its headline and the rest."""
+    first, *rest = re.split(r"(?<=\.) (?=[A-Z])", text, maxsplit=1)
+    return first, "".join(rest)
 
 
 def data_uri(contents: bytes, kind: str) -> str:

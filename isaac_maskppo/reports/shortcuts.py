@@ -5,18 +5,31 @@ from __future__ import annotations
 import math
 import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from isaac_maskppo.explain.shortcuts.result import BeforeAfter, Comparison, Remedy, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import Shortcuts
-from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_page
+from isaac_maskppo.explain.shortcuts.verdict import as_figure
+from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
 from isaac_maskppo.utils.files import write_json
 
 TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs", "shortcuts_against")
-FILES = ("shortcuts.html", "shortcuts.json", *figure_files("shortcuts"), *table_files(*TABLES))
+FLAGGED, PLAIN = "#d55e00", "#bbbbbb"
+
+
+class ShownChange(NamedTuple):
+    """One frame without and with a change, for a page."""
+
+    name: str
+    description: str
+    breaks: bool
+    caption: str
+    before: str
+    after: str
 
 
 def tables(result: ShortcutsResult) -> list[Table]:
@@ -24,6 +37,7 @@ def tables(result: ShortcutsResult) -> list[Table]:
     factors = [
         {
             "change": name,
+            "what it is": one["description"],
             measure: number(one["score"]),
             "drop": _drop(one),
             "episodes": one["episodes"],
@@ -33,7 +47,11 @@ def tables(result: ShortcutsResult) -> list[Table]:
         for name, one in result["factors"].items()
     ]
     strengths = [
-        {"factor": name, **{f"drop at {level['strength']:g}": _drop(level) for level in one["strengths"]}}
+        {
+            "factor": name,
+            **{f"drop at {level['strength']:g}": _drop(level) for level in one["strengths"]},
+            "seems to tolerate": one["tolerates"] or "none of these",
+        }
         for name, one in result["factors"].items()
         if "strengths" in one
     ]
@@ -59,7 +77,7 @@ def tables(result: ShortcutsResult) -> list[Table]:
             TABLES[1],
             "By strength",
             strengths,
-            "For the task's own factors that were flagged. 1 is full strength, which may have had more episodes.",
+            "For the flagged changes. The lower strengths had few episodes, so what it tolerates is an estimate.",
         ),
         Table(
             TABLES[2],
@@ -109,29 +127,30 @@ def shortcuts_as_text(found: Shortcuts) -> str:
 
 
 def write_shortcuts(out: Path, name: str, found: Shortcuts) -> None:
-    """Writes the JSON, page, chart and tables into the folder `out`. `name` is the policy's."""
-    result, pictures, _ = found
+    """Writes the JSON, page, charts and tables into the folder `out`. `name` is the policy's."""
+    result = found.result
     write_json(out / "shortcuts.json", result)
     write_tables(out, tables(result))
-    shown = [
-        {
-            "name": key,
-            "picture": picture_uri(pictures[key]),
-            **result["factors"].get(key, {"description": "", "flagged": False}),
-        }
-        for key in ("unchanged", *result["factors"])
-        if key == "unchanged" or not np.array_equal(pictures[key], pictures["unchanged"])
-    ]
-    chart = save_figure(out / "shortcuts", _chart(result))
-    values = {
-        "result": result,
-        "tables": tables(result),
-        "chart": chart,
-        "pictures": shown,
-        "described": result["setup"],
-        "checked": result["checked"],
-    }
-    write_page(out / "shortcuts.html", "shortcuts.html", result["provenance"], name=name, **values)
+    charts = {stem: save_figure(out / stem, figure) for stem, draw in CHARTS.items() if (figure := draw(result))}
+    values = {"result": result, "tables": tables(result), "charts": charts, "pictures": shown_changes(found)}
+    regions = {caption: picture_uri(picture) for caption, picture in found.regions.items()}
+    write_analysis(out / "shortcuts.html", name, result, regions=regions, **values)
+
+
+def shown_changes(found: Shortcuts) -> list[ShownChange]:
+    """For a page: each change that shows in a first frame, with its figures. The most harmful come first."""
+    result, shown = found.result, []
+    for name, one in result["factors"].items():
+        if example := found.examples.get(name):
+            scores = (as_figure(score, result["measure"]) for score in (one["score"] + one["drop"], one["score"]))
+            caption = f"{result['measure'].capitalize()} goes from {' to '.join(scores)}."
+            if one.get("tolerates"):
+                caption += f" It seems to tolerate {one['tolerates']}."
+            if one["flagged"] and example.is_worse:
+                caption += f" This is episode {example.episode}, in which it did worse."
+            pair = picture_uri(example.before), picture_uri(example.after)
+            shown.append(ShownChange(name, one["description"], one["flagged"], caption, *pair))
+    return shown
 
 
 def _drop(one: Comparison) -> str:
@@ -143,7 +162,7 @@ def _chart(result: ShortcutsResult) -> Figure:
     figure = Figure((6, 1.2 + 0.26 * len(factors)), layout="constrained")
     panel = figure.subplots()
     for place, one in enumerate(factors.values()):
-        panel.barh(place, one["drop"], color="#d55e00" if one["flagged"] else "#bbbbbb")
+        panel.barh(place, one["drop"], color=FLAGGED if one["flagged"] else PLAIN)
         panel.plot(one["ci95"], [place, place], color="black", linewidth=1)
     panel.axvline(0, color="black", linewidth=0.5)
     if result["baseline"] > 0:  # so that a small drop looks small
@@ -152,3 +171,46 @@ def _chart(result: ShortcutsResult) -> Figure:
     panel.set_yticks(range(len(factors)), [literal(name) for name in factors])
     panel.set(xlabel=f"drop in {result['measure']} (orange: flagged)", ylim=(len(factors) - 0.4, -0.6))
     return figure
+
+
+def _strengths_chart(result: ShortcutsResult) -> Figure | None:
+    """The score against each flagged change's strength."""
+    graded = {name: one["strengths"] for name, one in result["factors"].items() if "strengths" in one}
+    if not graded:
+        return None
+    columns = min(4, len(graded))
+    rows = math.ceil(len(graded) / columns)
+    figure = Figure((0.6 + 2 * columns, 0.5 + 1.6 * rows), layout="constrained")
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flatten()
+    for panel, (name, levels) in zip(panels, graded.items()):
+        strengths, scores = ([level[key] for level in levels] for key in ("strength", "score"))
+        ends = np.array([level["score"] + level["drop"] - np.array(level["ci95"]) for level in levels])
+        ends = ends.clip(0, 1) if result["measure"] == "success" else ends
+        panel.plot([0, *strengths], [result["baseline"], *scores], "o-", color=FLAGGED, markersize=4)
+        panel.vlines(strengths, *ends.T, color="black", linewidth=0.8)
+        panel.set_title(literal(name), fontsize=10)
+    for panel in panels[len(graded) :]:
+        panel.set_visible(False)
+    figure.supxlabel("strength of the change", fontsize=10)
+    figure.supylabel(result["measure"], fontsize=10)
+    return figure
+
+
+def _against_chart(result: ShortcutsResult) -> Figure | None:
+    """Both policies' scores under each change."""
+    if "against" not in result:
+        return None
+    gains = {"nothing": result["against"]["unchanged"], **result["against"]["factors"]}
+    figure = Figure((6, 1.3 + 0.36 * len(gains)), layout="constrained")
+    panel, places = figure.subplots(), np.arange(len(gains))
+    panel.barh(places - 0.2, [one["before"] for one in gains.values()], 0.4, color=PLAIN, label="before")
+    panel.barh(places + 0.2, [one["after"] for one in gains.values()], 0.4, color="#0072b2", label="after")
+    trained = {"yes": " (trained on)", "a like one": " (trained on its like)"}
+    panel.set_yticks(places, [literal(name) + trained.get(one.get("trained", ""), "") for name, one in gains.items()])
+    panel.set(xlabel=result["measure"], ylim=(len(gains) - 0.4, -0.6))
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+CHARTS = {"shortcuts": _chart, "shortcuts_strengths": _strengths_chart, "shortcuts_against": _against_chart}
+FILES = ("shortcuts.html", "shortcuts.json", *figure_files(*CHARTS), *table_files(*TABLES))

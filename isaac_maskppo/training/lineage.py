@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from contextlib import suppress
 
-from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.explain.subject import Lineage
 from isaac_maskppo.training.config.inheritance import code_arguments
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
@@ -33,7 +33,20 @@ def lineage_of(checkpoint: Checkpoint) -> Lineage:
     with suppress(UserError):  # its task is not registered, and Python's caller has brought an environment
         own_code = [shlex.split(one)[0] for one in code_arguments(checkpoint.config, checkpoint.choices["task"])]
     trained_on = [*checkpoint.config.get("augment", ()), *varied]
-    return Lineage(trained_on, folder if folder.name else folder.absolute(), own_code, _fine_tuning(checkpoint))
+    folder = folder if folder.name else folder.absolute()
+    return Lineage(trained_on, folder, own_code, _fine_tuning(checkpoint), _duration(checkpoint))
+
+
+def _duration(checkpoint: Checkpoint) -> str:
+    """How long fine-tuning takes, going by the checkpoint's own training."""
+    if not checkpoint.step:
+        return ""
+    more, seconds = max(checkpoint.step, LEAST_STEPS), checkpoint.progress.get("seconds")
+    if not seconds:
+        return f"{more:,} more steps"
+    minutes = max(1, round(seconds * more / checkpoint.step / 60))
+    time = counted(minutes, "minute") if minutes < 120 else counted(round(minutes / 60), "hour")
+    return f"{more:,} more steps, or about {time} at the speed of its earlier training"
 
 
 def _fine_tuning(checkpoint: Checkpoint) -> list[str] | None:

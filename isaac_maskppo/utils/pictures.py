@@ -64,3 +64,10 @@ def pixels_as_png(image: Image.Image) -> bytes:
     file = io.BytesIO()
     Image.fromarray(np.array(image.convert("RGBA"))).save(file, "png")
     return file.getvalue()
+
+
+def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins pictures (H, W, 3) uint8 in a row, all at the height of the first."""
+    height = len(pictures[0])
+    sizes = [(max(1, round(one.shape[1] * height / len(one))), height) for one in pictures]
+    return np.concatenate([Image.fromarray(one).resize(size) for one, size in zip(pictures, sizes)], 1)

@@ -4,41 +4,122 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Callable, Literal, NamedTuple, Sequence
+from functools import partial
+from typing import Callable, Literal, Mapping, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.observation import ACTION_MASKS, Camera, Observation, centred, named, replaced
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.factor import Factor
+from isaac_maskppo.contracts.observation import (
+    ACTION_MASKS,
+    Camera,
+    Observation,
+    centred,
+    from_imagenet,
+    named,
+    replaced,
+    to_imagenet,
+)
 from isaac_maskppo.contracts.task import Intervention
-from isaac_maskppo.vision import changes
+from isaac_maskppo.utils.machine import reads_are_free
+from isaac_maskppo.vision import changes, scene
+from isaac_maskppo.vision.scene import Scene
+from isaac_maskppo.vision.surface import Surface
 
+MOST_OVERSHOOT = 8  # of white, in what a user's change returns. More is a picture from 0 to 255
 Change = Callable[[Tensor], Tensor]  # of single frames (N, 3 or 1, H, W), from 0 to 1
+CameraChange = Callable[[Observation, Tensor], Observation]  # also given each row's look, which lasts for its episode
+Step = Callable[[Tensor, Tensor, Scene], Tensor]  # of such frames, with a strength (N,) for each
 
 
 class Disturbance(NamedTuple):
-    description: str
-    steps: Sequence[Callable[[Tensor, Tensor], Tensor]]  # from `changes`, each with a strength of its own
+    in_words: Callable[[float], str]  # at a strength from 0 to 1
+    steps: Sequence[Step]  # each with a strength of its own
     trained: tuple[float, float]  # the strengths that training draws from
-    needs: Literal["colour", "light", "pixels"] = "light"  # depth has only pixels
+    needs: Literal["colour", "light", "surface", "pixels"] = "light"  # depth has only pixels
+    is_graded: bool = True  # whether a lower strength is a milder change
 
     def applies_to(self, camera: Camera) -> bool:
-        return {"colour": camera.in_colour, "light": camera.kind != "depth", "pixels": True}[self.needs]
+        return camera.in_colour if self.needs == "colour" else self.needs == "pixels" or camera.kind != "depth"
 
-    def change(self, frames: Tensor, strengths: Tensor | None = None) -> Tensor:
+    def change(self, frames: Tensor, strengths: Tensor | None = None, seen: Scene | None = None) -> Tensor:
         """`strengths` is (N, len(steps)), and by default 1."""
         strengths = frames.new_ones(len(frames), len(self.steps)) if strengths is None else strengths
+        seen = seen or Scene(torch.zeros(len(frames), dtype=torch.long, device=frames.device))
         for step, strength in zip(self.steps, strengths.unbind(1)):
-            frames = step(frames, strength)
+            frames = step(frames, strength, seen)
         return frames
 
-    def on(self, cameras: Sequence[Camera]) -> Intervention:
-        def intervene(obs: Observation, time: Tensor) -> Observation:
+    def on(
+        self, cameras: Sequence[Camera], strength: float = 1.0, surfaces: Mapping[str, Surface] = {}
+    ) -> CameraChange:
+        """The change of those cameras in an observation. One that needs their `surfaces` must be given them."""
+
+        def of_frames(obs: Observation, looks: Tensor, surface: Surface | None, frames: Tensor) -> Tensor:
+            strengths = frames.new_full((len(frames), len(self.steps)), strength)
+            return self.change(frames, strengths, scene_of(frames, looks.to(frames.device), obs, surface))
+
+        def intervene(obs: Observation, looks: Tensor) -> Observation:
             for camera in filter(self.applies_to, cameras):
-                obs = changed(obs, camera, self.change, self.change if self.needs == "pixels" else None)
+                change = partial(of_frames, obs, looks, surfaces[camera.name] if self.needs == "surface" else None)
+                obs = changed(obs, camera, change, change if self.needs == "pixels" else None)
             return obs
 
         return intervene
+
+
+def scene_of(frames: Tensor, looks: Tensor, obs: Observation, surface: Surface | None) -> Scene:
+    """For a camera's single frames. Those of one stack have their row's look."""
+    looks = looks.repeat_interleave(len(frames) // len(looks))
+    return Scene(looks, surface.in_frames(frames, obs)[:, None], surface.free) if surface else Scene(looks)
+
+
+def looks_of(envs: Tensor, episodes: Tensor | int) -> Tensor:
+    """A look for each of those environments, in that episode of its own. They follow from the seed of the play."""
+    return torch.initial_seed() % scene.LOOKS + envs + 37 * episodes
+
+
+def disturbance_of(factor: str | Factor) -> Disturbance:
+    """One of ours by its name, or one that makes the user's own change."""
+    if isinstance(factor, str):
+        return DISTURBANCES[factor]
+    name, function = factor.name, factor.change
+    if function is None:
+        raise UserError(f"The Factor {name} is another environment, which only `shortcuts` can play. Give it a change.")
+
+    def step(frames: Tensor, strength: Tensor, seen: Scene) -> Tensor:
+        try:
+            result = torch.as_tensor(function(frames.clone(), strength), device=frames.device)
+        except (TypeError, ValueError, RuntimeError, IndexError, AttributeError) as error:
+            raise UserError(
+                f"The change {name} fails on frames {tuple(frames.shape)} and strengths: {error!r}"
+            ) from error
+        if result.shape != frames.shape or not result.is_floating_point():
+            raise UserError(
+                f"The change {name} gives {result.dtype} {tuple(result.shape)}. Return floats {tuple(frames.shape)}."
+            )
+        if reads_are_free(result.device) and not result.abs().max() <= MOST_OVERSHOOT:
+            raise UserError(f"The change {name} gives values up to {result.abs().max():g}. Return them from 0 to 1.")
+        return result.float()
+
+    def in_words(strength: float) -> str:
+        return factor.description if strength == 1 else f"strength {strength:g}"
+
+    return Disturbance(in_words, [step], (0.2, 1))
+
+
+def light_of(camera: Camera, obs: Observation) -> Tensor:
+    """A camera's single frames as a change gets them."""
+    kept: list[Tensor] = []
+
+    def keep(frames: Tensor) -> Tensor:
+        kept.append(frames.clone())
+        return frames
+
+    changed(obs, camera, keep, None)
+    return kept[0]
 
 
 def changed(obs: Observation, camera: Camera, of_light: Change, of_depth: Change | None) -> Observation:
@@ -51,7 +132,7 @@ def changed(obs: Observation, camera: Camera, of_light: Change, of_depth: Change
     else:
         light = _scaled(of_light, light, camera)
     if camera.kind == "rgbd" and of_depth:
-        rest = _scaled(of_depth, rest, replace(camera, low=-math.inf, high=math.inf, centred=False))
+        rest = _scaled(of_depth, rest, replace(camera, low=-math.inf, high=math.inf, centred=False, imagenet=False))
     result = (torch.cat([light, rest], 1) if rest.numel() else light).reshape(images.shape)
     own = camera.read(obs)
     return camera.write(obs, result.where(own.isfinite(), images) if own.is_floating_point() else result)
@@ -61,6 +142,8 @@ def _scaled(change: Change, frames: Tensor, camera: Camera) -> Tensor:
     if camera.centred:  # the change is to what the camera saw. Only known means can say what would saturate
         result = change(camera.uncentred(frames))
         return centred(result.clamp(0, 1) if camera.means else result)
+    if camera.imagenet:
+        return to_imagenet(change(from_imagenet(frames)).clamp(0, 1))
     if (camera.low, camera.high) == (0, 255):  # the usual case, which needs no look at the pictures
         return change(frames * (1 / 255)).clamp_(0, 1).mul_(255)
     low, high = frames.aminmax()  # as `range_of`, without waiting for a GPU
@@ -88,22 +171,92 @@ def blanking(*names: str) -> Intervention:
     return lambda obs, time: replaced(obs, {name: torch.zeros_like(named(obs)[name]) for name in names})
 
 
-DISTURBANCES = {  # in the order that training makes them, which is roughly a camera's
-    "channel_order": Disturbance("BGR for RGB", [changes.channel_order], (1, 1), "colour"),
-    "hue": Disturbance("hues turned by 90°", [changes.hue], (-2, 2), "colour"),
-    "grey": Disturbance("no colour", [changes.grey], (1, 1), "colour"),
-    "brightness": Disturbance("30% darker", [changes.brightness], (-1, 1.5)),
-    "contrast": Disturbance("40% less contrast", [changes.contrast], (-0.5, 1.5)),
-    "corners": Disturbance("corners painted over", [changes.corners], (0.8, 1.4), "pixels"),
-    "shift": Disturbance("moved by 3% of the side", [changes.shift_down, changes.shift_right], (-1.4, 1.4), "pixels"),
-    "blur": Disturbance("blurred by 1% of the side", [changes.blur], (0.3, 1.4), "pixels"),
-    "noise": Disturbance("noise of 4% of the range", [changes.noise], (0.2, 1.5), "pixels"),
-    "jpeg": Disturbance("JPEG of quality 30", [changes.jpeg], (0.3, 1.3)),
+def _of_pixels(*functions: Callable[[Tensor, Tensor], Tensor]) -> list[Step]:
+    """Steps that need to know nothing of the scene."""
+
+    def step(function: Callable[[Tensor, Tensor], Tensor], frames: Tensor, strength: Tensor, seen: Scene) -> Tensor:
+        return function(frames, strength)
+
+    return [partial(step, function) for function in functions]
+
+
+OF_THE_SCENE = {
+    "surface": Disturbance(
+        lambda share: "a patterned table or background" if share == 1 else f"a pattern at {share:.0%} of its contrast",
+        [scene.surface],
+        (0.6, 1),
+        "surface",
+    ),
+    "distractor": Disturbance(
+        lambda share: f"extra objects up to {2 * scene.LARGEST * share:.0%} of the side long",
+        [scene.distractor],
+        (0.5, 1.2),
+        "surface",
+    ),
+    "lighting": Disturbance(
+        lambda share: f"slanted, tinted light with a shadow {scene.SHADOW * share:.0%} deep",
+        [scene.lighting],
+        (0.3, 1.3),
+    ),
+    "viewpoint": Disturbance(
+        lambda share: f"{scene.TURN * share:.3g}° of camera rotation", [scene.viewpoint], (0.2, 1.3), "pixels"
+    ),
 }
+OF_THE_PICTURE = {
+    "channel_order": Disturbance(
+        lambda share: "BGR for RGB", _of_pixels(changes.channel_order), (1, 1), "colour", False
+    ),
+    "hue": Disturbance(lambda share: f"hues turned by {90 * share:.0f}°", _of_pixels(changes.hue), (-2, 2), "colour"),
+    "grey": Disturbance(
+        lambda share: "no colour" if share == 1 else f"{share:.0%} less colour",
+        _of_pixels(changes.grey),
+        (1, 1),
+        "colour",
+    ),
+    "brightness": Disturbance(
+        lambda share: f"{1 - changes.BRIGHTNESS**share:.0%} darker", _of_pixels(changes.brightness), (-1, 1.5)
+    ),
+    "contrast": Disturbance(
+        lambda share: f"{1 - changes.CONTRAST**share:.0%} less contrast", _of_pixels(changes.contrast), (-0.5, 1.5)
+    ),
+    "corners": Disturbance(
+        lambda share: f"corners of {changes.CORNER * share:.0%} painted over",
+        _of_pixels(changes.corners),
+        (0.8, 1.4),
+        "pixels",
+    ),
+    "shift": Disturbance(
+        lambda share: f"moved by {100 * changes.SHIFT * share:g}% of the side",
+        _of_pixels(changes.shift_down, changes.shift_right),
+        (-1.4, 1.4),
+        "pixels",
+    ),
+    "blur": Disturbance(
+        lambda share: f"blurred by {100 * changes.BLUR * share:g}% of the side",
+        _of_pixels(changes.blur),
+        (0.3, 1.4),
+        "pixels",
+    ),
+    "noise": Disturbance(
+        lambda share: f"noise of {changes.NOISE * share:.0%} of the range",
+        _of_pixels(changes.noise),
+        (0.2, 1.5),
+        "pixels",
+    ),
+    "jpeg": Disturbance(
+        lambda share: f"JPEG of quality {100 * (changes.JPEG_QUALITY / 100) ** share:.0f}",
+        _of_pixels(changes.jpeg),
+        (0.3, 1.3),
+    ),
+}
+DISTURBANCES = {**OF_THE_SCENE, **OF_THE_PICTURE}  # in the order that training makes them, which is roughly the light's
 DELAY = "delay"
 GENERAL = (*DISTURBANCES, DELAY)  # the factors that every task has
 # A task's own factors that are much like those.
 ALIKE = {
+    "surface": ("textures", "clutter_colour"),
+    "lighting": ("light", "brightness"),
+    "viewpoint": ("camera", "shift"),
     "grey": ("target_colour", "clutter_colour", "same_colour"),
     "hue": ("target_colour", "clutter_colour", "channel_order"),
     "channel_order": ("target_colour", "clutter_colour", "hue"),
@@ -113,7 +266,3 @@ ALIKE = {
     "noise": ("camera_noise",),
     DELAY: ("action_delay",),
 }
-
-
-def spelled(name: str) -> str:
-    return name.lower().replace("gray", "grey").replace("color", "colour")

@@ -18,6 +18,7 @@ from isaac_maskppo.contracts.observation import (
     Known,
     Observation,
     cameras_of,
+    from_imagenet,
     named,
     spaces_by_name,
 )
@@ -77,13 +78,14 @@ class Reading(NamedTuple):
         camera = self.taken or self.camera
         if camera is None:
             return {"role": self.role}
+        span = [_plain(camera.low), _plain(camera.high)] if math.isfinite(camera.high - camera.low) else None
         return {
             "role": self.role,
             "shape": list(camera.shape),
             "layout": "channels_last" if camera.channels_last else "channels_first",
             "channels": camera.kind,
             "stack": camera.channels // camera.depth,
-            "range": [_plain(camera.low), _plain(camera.high)] if math.isfinite(camera.high - camera.low) else None,
+            "range": "imagenet" if camera.imagenet else span,
         }
 
     def with_doubt(self, entry: str, rival: object) -> Reading:
@@ -296,7 +298,12 @@ def _read_picture(camera: Camera, of_shape: Origin, seen: Footage, said: InputOp
         camera = replace(camera, centred=True)
     origins["range"] = "user" if said.range else "library" if (camera.low, camera.high) == stated else "evidence"
     taken = camera
-    if said.range:
+    if said.range == "imagenet":
+        if camera.kind != "rgb":
+            raise UserError(f"“{name}” is {camera.kind}, and only rgb can be standardised as for ImageNet.")
+        taken = replace(camera, low=-math.inf, high=math.inf, imagenet=True)
+        camera = camera if math.isfinite(camera.high - camera.low) else taken
+    elif said.range:
         taken = replace(camera, low=said.range[0], high=said.range[1])
         is_stated = (camera.low, camera.high) == stated and camera.high in (1, 255)
         camera = camera if is_stated or not _can_have(taken, camera, light) else taken
@@ -398,11 +405,23 @@ def _kind(camera: Camera, raw: Tensor, images: Tensor, depth: int) -> tuple[Chan
     return ("rgb", True) if depth % 3 == 0 else ("grey", depth == 2)
 
 
+def _are_bytes(shades: Tensor) -> bool:
+    """Whether several shades from 0 to 1 are all among a byte's 256, which shows how they were scaled."""
+    levels = 255 * shades
+    are_whole = (levels - levels.round()).abs().max() < 0.01
+    return bool(are_whole and levels.min() > -0.5 and levels.max() < 255.5 and len(levels.round().unique()) > 3)
+
+
 def _with_range(camera: Camera, light: Tensor) -> Camera:
     """Finds black and white. Spaces often state no range, or one that the pictures do not have."""
     low, high = float(light.min()), float(light.max())
     are_whole = bool((light == light.round()).all())
     fits = camera.low <= low and high <= camera.high and math.isfinite(camera.high - camera.low)
+    if camera.kind != "depth" and low < 0 and not fits:
+        if camera.kind == "rgb" and _are_bytes(from_imagenet(light)):
+            return replace(camera, low=-math.inf, high=math.inf, imagenet=True)
+        for half in (one for one in (1.0, 0.5) if _are_bytes((light + one) / (2 * one))):
+            return replace(camera, low=-half, high=half)
     if camera.kind == "depth" or (low < 0 and not fits):
         return replace(camera, low=-math.inf, high=math.inf)
     if low >= 0 and high <= 1 and (not fits or (camera.high > 1 and not are_whole)):

@@ -75,7 +75,7 @@ class Wired(MaskedActorCritic):
 
 def audited(attention, methods=("mask",), checks=("localisation", "deletion", "inversion", "randomisation")):
     options = AuditOptions(methods=methods, checks=checks, frames=6)
-    return run_checks(Inspection(Subject(NetworkPolicy(Wired(attention))), Cues()), 100, options, say=str)
+    return run_checks(Inspection(Subject(NetworkPolicy(Wired(attention))), Cues()), 100, options, say=str).result
 
 
 def test_an_honest_mask_is_supported():
@@ -90,7 +90,7 @@ def test_an_honest_mask_is_supported():
 def test_an_environment_that_may_be_a_robot_is_never_played_with_an_altered_mask(monkeypatch):
     monkeypatch.setattr(NetworkPolicy, "with_policy_mask", lambda *_: pytest.fail("the policy was altered"))
     task, options = Cues(), AuditOptions(methods=["mask"], checks=["deletion", "inversion"])
-    result = run_checks(Inspection(Subject(NetworkPolicy(Wired([1, 1, 0])), task), task), 100, options, say=str)
+    result = run_checks(Inspection(Subject(NetworkPolicy(Wired([1, 1, 0])), task), task), 100, options, say=str).result
     assert list(result["deletion"]) == ["pixels"] and len(result["skipped"]) == 2 and result["verdict"]["supported"]
 
 

@@ -315,6 +315,7 @@ def outcome_of(seed, folder):
     try:
         found, outcome = answers(form, folder), "agrees"
     except UserError as error:
+        print(seed, error)
         found, outcome = answers(form, folder, **true_lines(form, error)), "refused"
     plain = plain_answers(form.goes_by)
     for command, (passed, tolerated) in found.items():

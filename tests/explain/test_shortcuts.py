@@ -23,12 +23,12 @@ def test_a_corner_marker_is_found(tmp_path):
 
 def test_a_background_tint_is_found_and_shown(tmp_path, open_page):
     result, flagged = shortcuts(toy_envs.by_tint, tmp_path)
-    assert flagged == {"grey", "hue", "channel_order"}
+    assert flagged == {"grey", "hue", "channel_order", "surface"}
     page = open_page(tmp_path / "shortcuts.html")
-    assert page.inner_text(".conclusion") == result["verdict"] and page.locator(".pictures .warning").count() == 3
-    assert result["remedy"]["train"] == 'env = isaac_maskppo.Augment(env, ["channel_order", "hue", "grey"])'
+    assert page.inner_text(".conclusion") == result["verdict"] and page.locator(".pictures .warning").count() == 4
+    assert result["remedy"]["train"] == 'env = isaac_maskppo.Augment(env, ["surface", "channel_order", "hue", "grey"])'
     assert result["remedy"]["train"] in page.inner_text("body")
-    assert "hue,0." in (tmp_path / "shortcuts_factors.csv").read_text()
+    assert "hue,hues turned by 90°,0." in (tmp_path / "shortcuts_factors.csv").read_text()
 
 
 def test_a_sound_policy_raises_no_alarm_but_its_ignored_camera_is_named(tmp_path):

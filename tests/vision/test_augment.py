@@ -22,6 +22,7 @@ from isaac_maskppo.training.runs.checkpoint import read_checkpoint
 from isaac_maskppo.vision.augmentation import Augmentation
 from isaac_maskppo.vision.changes import quantised
 from isaac_maskppo.vision.disturbances import DISTURBANCES, GENERAL
+from isaac_maskppo.vision.scene import Scene
 
 PICTURE = Fruit().reset(seed=0)[0]
 PICTURE[:4] = 200  # so that the corners differ from the rest
@@ -39,12 +40,13 @@ def firsts(env, count=40):
 @pytest.mark.parametrize("name", DISTURBANCES)
 def test_each_frame_gets_its_own_strength_and_none_changes_nothing(name):
     one = DISTURBANCES[name]
-    mixed = one.change(FRAMES, torch.tensor([0.0, 1.0, 1.3])[:, None].expand(3, len(one.steps)))
+    seen = Scene(torch.arange(3) * 0, torch.ones_like(FRAMES[:, :1], dtype=bool), torch.ones(8, 8))
+    mixed = one.change(FRAMES, torch.tensor([0.0, 1.0, 1.3])[:, None].expand(3, len(one.steps)), seen)
     assert torch.allclose(mixed[0], FRAMES[0], atol=1e-6) and (mixed[1] - FRAMES[1]).abs().max() > 0.02
     if name == "noise":
         assert (mixed - FRAMES).flatten(1).std(1).tolist() == pytest.approx([0, 0.04, 0.052], abs=0.002)
     else:
-        assert torch.allclose(mixed[1], one.change(FRAMES[:1])[0], atol=1e-5)
+        assert torch.allclose(mixed[1], one.change(FRAMES[:1], None, seen.rows([0]))[0], atol=1e-5)
     assert one.trained[0] <= 1 <= one.trained[1], "training covers what is tested"
 
 
@@ -178,7 +180,7 @@ def test_pictures_with_their_mean_subtracted_change_as_the_cameras_would():
     env = still(centred)
     env.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, centred.shape)
     cameras = Inspector(lambda obs: np.zeros(len(obs), int), env).setup.cameras
-    darker = DISTURBANCES["brightness"].on(cameras)(torch.from_numpy(centred[None]), None)
+    darker = DISTURBANCES["brightness"].on(cameras)(torch.from_numpy(centred[None]), torch.zeros(1).long())
     assert np.allclose(darker[0], 0.7 * centred, atol=1e-5)
 
 

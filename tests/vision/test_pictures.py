@@ -36,7 +36,7 @@ def test_colour_is_changed_and_a_fourth_channel_is_not(fourth):
     inspector = Inspector(sees_red, Signal(with_fourth(FOURTH[fourth])))
     obs = torch.from_numpy(with_fourth(FOURTH[fourth])(True)[None])
     for name in ("grey", "brightness", "jpeg"):
-        changed = DISTURBANCES[name].on(inspector.setup.cameras)(obs, None)
+        changed = DISTURBANCES[name].on(inspector.setup.cameras)(obs, torch.zeros(1).long())
         assert torch.equal(changed[..., 3], obs[..., 3]) and not torch.equal(changed, obs)
     result = inspector.shortcuts(episodes=32, factors=["grey", "brightness"])
     assert result["factors"]["grey"]["flagged"] and result["factors"]["brightness"]["drop"] == 0

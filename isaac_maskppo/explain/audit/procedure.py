@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Callable, List, Literal, Optional, Sequence, get_args
+from typing import Callable, List, Literal, NamedTuple, Optional, Sequence, get_args
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from isaac_maskppo.contracts.agent import Masked, Weighted, has_ability, has_policy_mask, invert, is_sealed
 from isaac_maskppo.contracts.errors import UserError, counted
+from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.contracts.task import Editable, Segmented
 from isaac_maskppo.explain.audit.checks import blanked_play, changes_outside, counterfactual, randomisation
-from isaac_maskppo.explain.audit.deletion import TOP_FIFTH, DeletionPlan, Fill, deletion, open_loop_deletion, point_at
+from isaac_maskppo.explain.audit.deletion import (
+    TOP_FIFTH,
+    DeletionPlan,
+    Fill,
+    deletion,
+    open_loop_deletion,
+    painted_over,
+    point_at,
+    policy_maps,
+)
 from isaac_maskppo.explain.audit.result import AuditResult, method_figures
 from isaac_maskppo.explain.audit.survey import Survey, survey, time_per_map
 from isaac_maskppo.explain.audit.verdict import judge
@@ -62,7 +72,30 @@ class AuditOptions(CheckOptions, MapOptions):
     slow_deletion: bool = False
 
 
-def audit(subject: Subject, options: AuditOptions) -> AuditResult:
+class Glimpse(NamedTuple):
+    """One frame of one camera with a method's map, and as the deletion test paints it over. Pictures are uint8."""
+
+    picture: np.ndarray  # (H, W, 3)
+    values: np.ndarray  # (h, w)
+    grid: Grid
+    without_top: np.ndarray
+    without_random: np.ndarray
+
+
+class Audit(NamedTuple):
+    result: AuditResult
+    glimpses: dict[str, Glimpse]  # by method
+
+    @property
+    def best(self) -> str:
+        """The method that the verdict is of: the policy's mask, or else the most faithful."""
+        ranked = sorted(self.result["verdict"]["ranking"], key=lambda one: not one["beats_random"])
+        names = [*(one["method"] for one in ranked), *self.result["methods"], *self.result["skipped"]]
+        own = [name for name in names if name in self.result["titles"] and name not in self.result["baselines"]]
+        return "mask" if "mask" in self.glimpses else next(iter([*own, *names]))
+
+
+def audit(subject: Subject, options: AuditOptions) -> Audit:
     """Opens `subject`, and tests its policy's maps with the checks of `options`. It prints its progress."""
     say = progress_printer("Measuring ")
     subject = subject.only(options.episode)
@@ -76,7 +109,7 @@ def audit(subject: Subject, options: AuditOptions) -> AuditResult:
 
 def run_checks(
     inspection: Inspection, episodes: int | None, options: AuditOptions, say: Callable[[str], None]
-) -> AuditResult:
+) -> Audit:
     """The audit of an opened `inspection`. `say` is told of each step.
 
     Each condition has exactly `episodes`. With None, each test plays until it is decided.
@@ -86,7 +119,7 @@ def run_checks(
     return trials.run(partial(_checks, trials, options, say))
 
 
-def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -> AuditResult:
+def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -> Audit:
     inspection = trials.inspection
     task = inspection.task
     agent = inspection.steady_agent
@@ -174,7 +207,17 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     result["setup"] = inspection.setup.as_record()
     result["checked"] = [*inspection.checked(methods, skipped_methods.keys() - seen.empty), *trials.checked()]
     result["provenance"] = provenance
-    return result
+    return Audit(result, {method.name: _glimpse(seen, method, options.fill) for method in of_policy})
+
+
+def _glimpse(seen: Survey, method: Method, fill: Fill) -> Glimpse:
+    """Of a sampled frame, in the camera that has most of the map."""
+    probes = seen.samples[0].probes
+    maps = policy_maps(method, probes)
+    probe, values = max(zip(probes, maps), key=lambda pair: float(pair[1].sum()))
+    chance = policy_maps(METHODS["random"], probes)
+    top, other = (probe.camera.shown(painted_over(probes, one, TOP_FIFTH, fill), 0) for one in (maps, chance))
+    return Glimpse(probe.camera.shown(probe.obs, 0), values[0].cpu().numpy(), probe.grid, top, other)
 
 
 def _planned(

@@ -11,12 +11,13 @@ from typing import NamedTuple, Sequence
 import numpy as np
 from scipy.stats import spearmanr
 
-from isaac_maskppo.explain.forecast.result import Call, Shift, Tally, Thresholds
+from isaac_maskppo.explain.forecast.result import Call, CallRecord, Shift, Tally, Thresholds
 
 KEPT = 0.75  # of the score, by a change that is safe
 WRONG_SAFE, WRONG_BREAKS = 32, 4  # how many right calls make up for a wrong one
 MOST_SAFE = 0.5  # of what the control does, which turns half of all choices between two actions. Then a quarter turn
 RECORD = Path(__file__).with_name("record.csv")  # `maskppo bench forecast_record` writes it
+SCENE_RECORD = RECORD.with_name("scene_record.csv")  # and `scene_changes` this. Its losses are of real changes
 
 
 class Case(NamedTuple):
@@ -33,9 +34,9 @@ class Case(NamedTuple):
     pixels: float  # how far the change moves them, as a share of their range
 
 
-@lru_cache(maxsize=1)
-def shipped_record() -> tuple[Case, ...]:
-    _, *rows = csv.reader(RECORD.read_text(encoding="utf-8").splitlines())
+@lru_cache(maxsize=2)
+def shipped_record(file: Path = RECORD) -> tuple[Case, ...]:
+    _, *rows = csv.reader(file.read_text(encoding="utf-8").splitlines())
     return tuple(Case._make([*row[:4], *map(float, row[4:])]) for row in rows)
 
 
@@ -89,6 +90,24 @@ def held_out(cases: tuple[Case, ...]) -> tuple[Tally, ...]:
         }
 
     return (*(tally(name, [one for one in cases if one.family == name]) for name in families), tally("all", cases))
+
+
+@lru_cache(maxsize=None)
+def record_of(factor: str) -> CallRecord:
+    """How often each call was right for one change, with thresholds that its policies had no part in choosing."""
+    fitted = shipped_record()
+    calls = [
+        (call_of(one.shift, one.low, one.high, _thresholds_without(one.family)), one.kept >= KEPT)
+        for one in (*fitted, *shipped_record(SCENE_RECORD))
+        if one.factor == factor
+    ]
+    safe, breaks = ([is_kept for call, is_kept in calls if call == made] for made in ("safe", "breaks"))
+    return {"safe": len(safe), "safe_right": sum(safe), "breaks": len(breaks), "breaks_right": breaks.count(False)}
+
+
+@lru_cache(maxsize=None)
+def _thresholds_without(family: str) -> Thresholds:
+    return thresholds_for([one for one in shipped_record() if one.family != family], KEPT)
 
 
 def _best_cut(calls: Sequence[tuple[float, bool]], wrong_call: int) -> float | None:

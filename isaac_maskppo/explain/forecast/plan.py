@@ -16,7 +16,7 @@ from isaac_maskppo.explain.forecast.sampling import STRETCHES, Stretch, Survey, 
 from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, blanked, swapped
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import EpisodeOptions, FactorOptions
-from isaac_maskppo.explain.shortcuts.factors import Factor, build_factors, named_factors
+from isaac_maskppo.explain.shortcuts.factors import Changes, build_factors, named_factors
 from isaac_maskppo.sources.recordings.recording import Recording, Row
 from isaac_maskppo.vision.reading import Footage
 
@@ -45,8 +45,7 @@ class Input(NamedTuple):
 
 class Plan(NamedTuple):
     stretches: list[Stretch]
-    factors: dict[str, Factor]
-    skipped: dict[str, str]  # why, by factor
+    changes: Changes
     inputs: dict[str, Input]
     vectors: list[str]  # the inputs that make up the state
     variants: dict[str, Variant]  # the factors, the control, and each input blanked and swapped
@@ -72,7 +71,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
 
     donors = Donors(recording, lengths, sum(part.nbytes for part in named(example).values()), inspection.seed)
     inspection.observe(donors.footage, names)
-    factors, skipped = build_factors(inspection, names, bool(options.factors))
+    changes = build_factors(inspection, names, bool(options.factors))
     if not remembers:
         pixels = sum(math.prod(camera.size) for camera in inspection.grids)
         frames = options.frames or min(MOST_FRAMES, max(LEAST_FRAMES, USUAL_PIXELS // pixels))
@@ -82,7 +81,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
         stretches = survey.thinned(stretches, frames)
 
     cameras = {camera.name: camera for camera in inspection.setup.cameras}
-    variants = {name: factor.variant() for name, factor in factors.items()}
+    variants = {key: change.variant() for key, change in changes.ready.items()}
     variants[CONTROL] = donors.at_the_same_stage(list(cameras))
     inputs = {}
     for name in spaces_by_name(recording.observation_space):
@@ -98,7 +97,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
         variants[blanked(name)] = _blanking(name)
         if not is_constant:
             variants[swapped(name)] = donors.at_any_stage(name)
-    return Plan(stretches, factors, skipped, inputs, vectors, variants, limit if is_cut else None)
+    return Plan(stretches, changes, inputs, vectors, variants, limit if is_cut else None)
 
 
 class Donors:

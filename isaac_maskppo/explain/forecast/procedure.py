@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Mapping, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -10,7 +10,15 @@ from tqdm import tqdm
 from isaac_maskppo.contracts.agent import Agent, Tested
 from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR, Check, Outcome, check
 from isaac_maskppo.contracts.errors import UserError, counted
-from isaac_maskppo.explain.forecast.calls import KEPT, call_of, held_out, shipped_record, sizes_of, thresholds_for
+from isaac_maskppo.explain.forecast.calls import (
+    KEPT,
+    call_of,
+    held_out,
+    record_of,
+    shipped_record,
+    sizes_of,
+    thresholds_for,
+)
 from isaac_maskppo.explain.forecast.plan import ForecastOptions, Plan, plan_replay
 from isaac_maskppo.explain.forecast.replay import replay
 from isaac_maskppo.explain.forecast.result import Call, FactorForecast, ForecastResult, InputForecast, Thresholds
@@ -21,7 +29,7 @@ from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 from isaac_maskppo.explain.shortcuts.result import Remedy
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.sources.recordings.recording import Recording
-from isaac_maskppo.vision.disturbances import DELAY
+from isaac_maskppo.vision.disturbances import DELAY, OF_THE_SCENE
 
 NO_INFLUENCE = 0.05  # a shift, and a peak
 UNLIKE = 0.8  # of the gap to another episode's actions. A policy with no part in the recording has 1
@@ -45,11 +53,12 @@ class Example(NamedTuple):
 class Forecast(NamedTuple):
     result: ForecastResult
     examples: dict[str, Example]  # for each factor that moves it at all
+    regions: dict[str, np.ndarray]  # by caption: some frames with the surface marked
     remedy: Remedy | None  # with the paths that the result's leaves out
 
 
-def forecast(subject: Subject, options: ForecastOptions) -> Forecast:
-    """Opens `subject`, which must be watching a recording. It prints its progress."""
+def forecast(subject: Subject, options: ForecastOptions, against: Subject | None = None) -> Forecast:
+    """Opens `subject`, which must be watching a recording, as must `against`. It prints its progress."""
     if not subject.budget.is_recorded:
         raise UserError(
             "A forecast needs a recording: a video, a folder of frames, an .npz or a LeRobot dataset. Give recording=, "
@@ -63,12 +72,21 @@ def forecast(subject: Subject, options: ForecastOptions) -> Forecast:
         plan = plan_replay(opened, options)
         replayed = _replayed(opened, plan)
         yardstick = Yardstick(replayed, opened.setup.action.scale)
-        rows = {name: yardstick.largest_move(name) for name in plan.factors}
-        examples = {name: _example(opened, plan, replayed, name, row) for name, row in rows.items() if row is not None}
-        result = _concluded(_result(opened, plan, yardstick, options), options)
-        breaking = [name for name, one in result["factors"].items() if one["call"] == "breaks"]
+        worst = plan.changes.worst(lambda key: sizes_of(yardstick.shift(key))[0])
+        rows = {key: row for key in worst.values() if (row := yardstick.largest_move(key)) is not None}
+        examples = {
+            name: _example(opened, plan, replayed, key, rows[key]) for name, key in worst.items() if key in rows
+        }
+        result = _result(opened, plan, worst, yardstick, options)
+        if against:
+            earlier = forecast(against, options).result
+            result["against"] = earlier["factors"]
+            result["provenance"]["against"] = {key: earlier["provenance"][key] for key in ("policy", "sha256")}
+        result = _concluded(result, options)
+        broken = [plan.changes.ready[worst[name]] for name, one in result["factors"].items() if one["call"] == "breaks"]
+        breaking = [change.training_name for change in broken if change.training_name]
         result["remedy"] = remedy_for(opened, breaking, is_public=True)
-        return Forecast(result, examples, remedy_for(opened, breaking))
+        return Forecast(result, examples, plan.changes.regions, remedy_for(opened, breaking))
 
 
 def _replayed(inspection: Inspection, plan: Plan) -> Replayed:
@@ -79,6 +97,7 @@ def _replayed(inspection: Inspection, plan: Plan) -> Replayed:
     with tqdm(total=frames, unit=" frames", disable=None, leave=False) as bar:
 
         def progress(done: int) -> None:
+            inspection.check_the_time()
             bar.update()
             if bar.disable and 10 * done // frames > 10 * (done - 1) // frames:
                 say(f"{done:,} of {frames:,} frames")
@@ -86,30 +105,36 @@ def _replayed(inspection: Inspection, plan: Plan) -> Replayed:
         return replay(inspection.steady_agent, inspection.task, plan.stretches, plan.variants, plan.vectors, progress)
 
 
-def _result(inspection: Inspection, plan: Plan, yardstick: Yardstick, options: ForecastOptions) -> ForecastResult:
+def _result(
+    inspection: Inspection, plan: Plan, worst: Mapping[str, str], yardstick: Yardstick, options: ForecastOptions
+) -> ForecastResult:
+    """`worst` names the change that stands for each factor."""
     usual = thresholds_for(shipped_record(), KEPT)
     asked = usual if options.fail_under is None else thresholds_for(shipped_record(), options.fail_under)
     likeness = _likeness(yardstick)
-    doubts = _doubts(plan, likeness)
+    doubts = _doubts(inspection, plan, likeness)
     swaps = [swapped(name) for name, one in plan.inputs.items() if not one.is_constant]
     registers = yardstick.registers(CONTROL)
     repeats_state = not registers and yardstick.repeats_the_state()
     is_partial = plan.cut_at is not None and options.game_steps is None  # then later steps could hold anything
 
     def of_factor(name: str) -> FactorForecast:
+        change = plan.changes.ready[name]
         # A delay holds back every input, so its shift is relative to what any of them does.
         found = yardstick.shift(name, swaps if name == DELAY or not registers else ())
 
         def call(thresholds: Thresholds) -> Call:
             made = call_of(*sizes_of(found), thresholds) if yardstick.is_finite(name) else "breaks"
-            return "unsure" if doubts or not registers or (is_partial and made == "safe") else made
+            is_unproven = is_partial or change.name in OF_THE_SCENE
+            return "unsure" if doubts or not registers or (is_unproven and made == "safe") else made
 
         return {
             **found,
             "call": call(usual),
             "outcome": OUTCOMES[call(asked)],
-            "description": plan.factors[name].description,
-            "advice": plan.factors[name].advice,
+            "description": change.description,
+            "advice": change.advice,
+            "record": record_of(change.name),
         }
 
     def of_input(name: str) -> InputForecast:
@@ -122,7 +147,7 @@ def _result(inspection: Inspection, plan: Plan, yardstick: Yardstick, options: F
         unused = needless and most <= NO_INFLUENCE
         return {**found, "constant": constant, "tested": tested, "unused": unused, "needless": needless}
 
-    factors = {name: of_factor(name) for name in plan.factors}
+    factors = {name: of_factor(key) for name, key in worst.items()}
     inputs = {name: of_input(name) for name in plan.inputs}
     of_control = [] if registers else _of_control(inspection, plan, yardstick, inputs)
     return {
@@ -133,7 +158,7 @@ def _result(inspection: Inspection, plan: Plan, yardstick: Yardstick, options: F
         "factors": dict(sorted(factors.items(), key=lambda pair: -sizes_of(pair[1])[0])),
         "inputs": inputs,
         "unused_inputs": [name for name, one in inputs.items() if one["unused"]],
-        "skipped": plan.skipped,
+        "skipped": plan.changes.skipped,
         "control": {"registers": registers, "repeats_state": repeats_state},
         "doubts": [*of_control, *doubts],
         "cut_at": plan.cut_at,
@@ -155,8 +180,10 @@ def _likeness(yardstick: Yardstick) -> Check:
     return check(OWN_BEHAVIOUR, "left out" if gap > UNLIKE else "holds", f"{detail}. The limit is {UNLIKE:.0%}.")
 
 
-def _doubts(plan: Plan, likeness: Check) -> list[str]:
-    doubts = []
+def _doubts(inspection: Inspection, plan: Plan, likeness: Check) -> list[str]:
+    assert isinstance(inspection.task, Recording)
+    # Where the policy gives the recorded actions, it must be getting the recording as it should.
+    doubts = [] if likeness["outcome"] == "holds" else list(inspection.task.guesses)
     if len(plan.stretches) < LEAST_STRETCHES:
         doubts.append(
             f"The recording is too short: give {LEAST_STRETCHES} episodes, or one of "
@@ -172,7 +199,11 @@ def _of_control(
 ) -> list[str]:
     """Says why the control does not register: the policy ignores its pictures, or these ones are too alike."""
     cameras = [camera.name for camera in inspection.setup.cameras]
-    of_pictures = [*(name for name in plan.factors if name != DELAY), *map(blanked, cameras), *map(swapped, cameras)]
+    of_pictures = [
+        *(name for name in plan.changes.ready if name != DELAY),
+        *map(blanked, cameras),
+        *map(swapped, cameras),
+    ]
     reacts = any(yardstick.registers(name) for name in of_pictures if name in plan.variants)
     sources = [name for name in plan.vectors if not inputs[name]["constant"] and yardstick.registers(swapped(name))]
     state = " and ".join(f"“{name}”" for name in sources)
@@ -191,22 +222,32 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
     """Adds the outcome and the verdict to a result."""
     factors = result["factors"]
     failed = [name for name, one in factors.items() if one["outcome"] == "fails"]
-    is_open = any(one["outcome"] == "undecided" for one in factors.values()) or (options.factors and result["skipped"])
+    # An edit of the scene is never called safe, so by default a gate is of the other changes.
+    uncovered = [] if options.factors else [name for name in factors if name in OF_THE_SCENE]
+    is_open = any(one["outcome"] == "undecided" for name, one in factors.items() if name not in uncovered)
+    is_open |= bool(options.factors and result["skipped"])
     outcome: Outcome = "fails" if failed else "undecided" if is_open else "holds"
     sentences = [*result["doubts"], "No call can be made."] if result["doubts"] else []
     for call, words in () if sentences else EXPECTED.items():
         if names := [name for name, one in factors.items() if one["call"] == call]:
             sentences.append(f"{words} {counted(len(names), 'change')}: {', '.join(names)}.")
+    if "against" in result:
+        sentences.insert(0, _compared(result["against"], factors))
+    if not result["doubts"] and any(one["call"] == "unsure" for one in factors.values()):
+        sentences.append(
+            "To settle an unsure one, make that change on the robot for a few episodes, or use `shortcuts`."
+        )
     if result["skipped"]:
         sentences.append(f"These were not tried: {', '.join(result['skipped'])}.")
     if result["cut_at"]:
         sentences.append(f"Only each episode's first {result['cut_at']:,} steps were read; game_steps sets how many.")
     if options.fail_under is not None:
         gate = f"fail_under={options.fail_under:g}"
+        beside = f", which does not cover {', '.join(uncovered)}" if uncovered else ""
         of_gate = {
             "fails": f"It is forecast to fail {gate} under: {', '.join(failed)}.",
             "undecided": f"It is undecided whether it passes {gate}.",
-            "holds": f"It is forecast to pass {gate}.",
+            "holds": f"It is forecast to pass {gate}{beside}.",
         }
         sentences.append(of_gate[outcome])
     for name, one in result["inputs"].items():
@@ -225,11 +266,18 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
     }
 
 
+def _compared(before: Mapping[str, FactorForecast], after: Mapping[str, FactorForecast]) -> str:
+    """The headline of a comparison with the policy as it was before."""
+    calls = {name: (before[name]["call"], one["call"]) for name, one in after.items() if name in before}
+    changed = [f"{name} went from {old} to {new}" for name, (old, new) in calls.items() if old != new]
+    return f"Against the other policy, {', '.join(changed) or 'no call has changed'}."
+
+
 def _example(inspection: Inspection, plan: Plan, replayed: Replayed, name: str, row: int) -> Example:
     assert isinstance(inspection.task, Recording)
     episode, step = int(replayed.episode[row]), int(replayed.step[row])
     frames = list(inspection.task.rows({episode: range(max(0, step - 1), step + 1)}))
-    variant = plan.factors[name].variant()
+    variant = plan.changes.ready[name].variant()
     changed = [variant(frame, time) for time, frame in enumerate(frames)]  # a delay needs the one before
     pictures = {one.name: (one.shown(frames[-1].obs, 0), one.shown(changed[-1], 0)) for one in inspection.setup.cameras}
     actions = replayed.actions[UNCHANGED][row], replayed.actions[name][row]

@@ -19,11 +19,21 @@ class Shift(TypedDict):
     peak_ci95: Optional[List[float]]
 
 
+class CallRecord(TypedDict):
+    """How many of each call a change has had on policies whose true loss is known, and how many were right."""
+
+    safe: int
+    safe_right: int
+    breaks: int
+    breaks_right: int
+
+
 class FactorForecast(Shift):
     call: Call  # whether three quarters of the score will be kept
     outcome: Outcome  # whether `fail_under` of it will, or without that, the same as `call`
     description: str
     advice: str
+    record: CallRecord
 
 
 class InputForecast(Shift):
@@ -76,3 +86,4 @@ class ForecastResult(Concluded, total=False):
     cut_at: Optional[int]  # the steps of each episode that a policy with a memory was shown, if some have more
     thresholds: Thresholds
     record: List[Tally]  # by family, and last of all together
+    against: Dict[str, FactorForecast]  # another policy's factors, on the same recording

@@ -18,7 +18,7 @@ from isaac_maskppo.vision.disturbances import DELAY, GENERAL
 
 SUFFIX = "-remedied"
 OF_THE_TASK = ("task", "sim", "objects")  # of the typed keys, those that training takes too
-NOT_REPEATED = ("checkpoint", "policy", "against", "trained_on", "factors", "fail_under", "out", "overwrite")
+NOT_REPEATED = ("checkpoint", "policy", "against", "trained_on", "factors", "fail_under", "out", "overwrite", "minutes")
 Shown = Callable[[str], str]  # how an argument, `key=value`, is written
 
 
@@ -29,7 +29,7 @@ def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool =
     shown: Shown = public_argument if is_public else str
     if "channel_order" in factors:  # with it alone, a policy learns a second set of colours and still goes by them
         factors = [*factors, "hue"]
-    names = [name for name in GENERAL if name in factors] + sorted(set(factors) - set(GENERAL))
+    names = _in_order(factors)
     if inspection.subject.lineage and inspection.subject.lineage.fine_tuning is not None:
         return _for_our_run(inspection, names, shown)
     advice = format_of(inspection.subject.policy).advice(names, inspection.setup.cameras)
@@ -41,11 +41,15 @@ def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool =
     return {"factors": list(advice.factors), "how": advice.how, "train": advice.train, "compare": compare}
 
 
+def _in_order(names: Sequence[str]) -> list[str]:
+    return [name for name in GENERAL if name in names] + sorted(set(names) - set(GENERAL))
+
+
 def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy:
     lineage = inspection.subject.lineage
     assert lineage and lineage.fine_tuning is not None
     before, after = inspection.subject.given, _unused(lineage.folder)
-    general = [name for name in GENERAL if name in (*names, *lineage.trained_on)]
+    general = _in_order([name for name in (*names, *lineage.trained_on) if _is_general(name)])
     typed = _by_key(inspection.subject.typed or ())
     task = {**_by_key(lineage.arguments), **{key: one for key, one in typed.items() if _top(key) in OF_THE_TASK}}
     own = _by_key(_own_settings(inspection, names, lineage.trained_on))
@@ -57,17 +61,17 @@ def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
     if inspection.subject.typed is None:  # only Python has the environment that was played
         new, old = (shown(f"checkpoint={one}").partition("=")[2] for one in (after, before))
         compare = f"isaac_maskppo.Inspector({new!r}, env).shortcuts(against={old!r})"
-    how = "fine-tune it into a new folder"
+    how = "fine-tune it into a new folder" + (f", for {lineage.duration}" if lineage.duration else "")
     return {"factors": list(names), "how": how, "train": _command("train", train, shown), "compare": compare}
 
 
 def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Shown) -> Remedy:
     # Trained further, a policy that has stopped exploring never finds the reward in the changed episodes.
-    how = "wrap each environment that it trains in, and train it again, for longer"
+    how = "wrap each environment that it trains in, and train it again, for about three times as long"
     if DELAY in names:
         how += f'. Use "{DELAY}" only if it has a memory, since one without can get worse'
         names = [name for name in names if name != DELAY] or names
-    general = [name for name in names if name in GENERAL]
+    general = [name for name in names if _is_general(name)]
     own = _own_settings(inspection, names, ())
     inputs = f", inputs={json.dumps(told)}" if (told := _inputs(inspection)) else ""
     wrapping = [f"env = isaac_maskppo.Augment(env, {json.dumps(general)}{inputs})"] if general else []
@@ -80,8 +84,13 @@ def _for_another_trainer(inspection: Inspection, names: Sequence[str], shown: Sh
     }
 
 
+def _is_general(name: str) -> bool:
+    """Whether `augment=` takes it: a change of ours that every task has, or the user's own as `MODULE:NAME`."""
+    return name in GENERAL or ":" in name
+
+
 def _own_settings(inspection: Inspection, names: Sequence[str], inherited: Sequence[str]) -> Sequence[str]:
-    task, own = inspection.task, [name for name in names if name not in GENERAL]
+    task, own = inspection.task, [name for name in names if not _is_general(name)]
     if isinstance(task, Remediable):
         return task.training_settings(own, inherited)
     return [task.factors()[name] for name in own] if isinstance(task, Varied) else []
@@ -106,7 +115,7 @@ def _inputs(inspection: Inspection) -> dict[str, dict[str, object]]:
 def _comparing_theirs(inspection: Inspection, names: Sequence[str], shown: Shown) -> str:
     """Only the user knows where the new policy will be."""
     if inspection.subject.typed is None and inspection.subject.budget.is_recorded:
-        return "isaac_maskppo.Inspector(after, recording).forecast()"
+        return "isaac_maskppo.Inspector(after, recording).forecast(against=before)"
     if inspection.subject.typed is None:
         return f"isaac_maskppo.Inspector(after, plain_env).shortcuts(against=before, trained_on={json.dumps(names)})"
     stored = stored_policy(inspection.subject.given)
@@ -120,7 +129,7 @@ def _comparing(inspection: Inspection, new: Sequence[str], told: Sequence[str], 
     repeated = {key: one for key, one in _by_key(inspection.subject.typed or ()).items() if key not in NOT_REPEATED}
     keys = {**_by_key(new), **repeated}.values()
     if inspection.subject.typed and inspection.subject.budget.is_recorded:
-        return _command("forecast", [*keys, f"out={out}"], shown)
+        return _command("forecast", [*keys, f"against={inspection.subject.given}", f"out={out}"], shown)
     return _command("shortcuts", [*keys, f"against={inspection.subject.given}", *told, f"out={out}"], shown)
 
 

@@ -26,7 +26,8 @@ class Comparison(TypedDict, total=False):
     # Only a factor has these.
     description: str
     advice: str
-    strengths: List[Comparison]  # if it is the task's own, and flagged
+    strengths: List[Comparison]  # if it is flagged, and can be milder
+    tolerates: Optional[str]  # then, in words, the strongest of those at which it seems to keep its score
     strength: float  # in each of those
 
 

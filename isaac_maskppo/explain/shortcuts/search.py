@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import math
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Callable, List, NamedTuple, Optional, Sequence
+from typing import Callable, List, Mapping, NamedTuple, Optional, Sequence
 
 import numpy as np
 import torch
 from pydantic import Field, field_validator
 
 from isaac_maskppo.contracts.agent import Agent, has_ability
-from isaac_maskppo.contracts.errors import NotFinite, UserError, counted
-from isaac_maskppo.contracts.task import Varied
+from isaac_maskppo.contracts.errors import NotFinite, OutOfTime, UserError, counted
+from isaac_maskppo.contracts.factor import Factor
 from isaac_maskppo.explain.evidence import FALSE_ALARMS, PairedTest
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.options import FactorOptions
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR, Judge, before_and_after, play_control, scale_of
-from isaac_maskppo.explain.shortcuts.factors import at_strength, build_factors, named_factors
+from isaac_maskppo.explain.shortcuts.factors import Change, build_factors, named_factors, opened_factors
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 from isaac_maskppo.explain.shortcuts.result import Comparison, Control, InputUse, Remedy, ShortcutsResult
-from isaac_maskppo.explain.shortcuts.verdict import conclude
+from isaac_maskppo.explain.shortcuts.verdict import OUT_OF_TIME, conclude
 from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.trials import BLOCK, UNDISTURBED, Condition, Trials
 from isaac_maskppo.utils.intervals import interval_of, score_estimate
+from isaac_maskppo.utils.pictures import side_by_side
 from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.random_numbers import seeded
 from isaac_maskppo.utils.validation import one_or_many
@@ -33,7 +35,7 @@ from isaac_maskppo.vision.disturbances import blanking
 LOOKS = (16, 24, 32, 48, 64, 96)
 MOST_EPISODES = 128  # of a comparison that stays undecided
 GAME_STEPS = 400
-WEAKER = (0.25, 0.5)  # the other strengths, for a factor of the task's that matters at 1
+WEAKER = (0.25, 0.5)  # the other strengths, for a factor that is flagged at 1
 NO_INFLUENCE, SLIGHT_INFLUENCE = 1e-5, 0.05
 
 
@@ -44,9 +46,19 @@ class ShortcutOptions(FactorOptions):
     _many_trained = field_validator("trained_on", mode="before")(one_or_many)
 
 
+class Example(NamedTuple):
+    """An episode's first frame, (H, W, 3) uint8, without and with a change."""
+
+    episode: int
+    before: np.ndarray
+    after: np.ndarray
+    is_worse: bool  # whether the episode then scored less
+
+
 class Shortcuts(NamedTuple):
     result: ShortcutsResult
-    pictures: dict[str, np.ndarray]  # (H, W, 3) uint8: a first frame `unchanged`, and under each factor
+    examples: dict[str, Example]  # by factor
+    regions: dict[str, np.ndarray]  # by caption: some frames with the surface marked
     remedy: Remedy | None  # with the paths that the result's leaves out
 
 
@@ -59,56 +71,74 @@ def find_shortcuts(subject: Subject, options: ShortcutOptions, against: Subject 
             "Shortcuts are found by playing, and a recording cannot be played. Give a task, or use `forecast`."
         )
     subject.check_distinct(options.episodes)
-    side_by_side = options.episodes or options.num_envs or BLOCK
-    with Inspection.opened(subject, options, side_by_side, GAME_STEPS if distinct else None) as opened:
+    num_envs = options.episodes or options.num_envs or BLOCK
+    with Inspection.opened(
+        subject, options, num_envs, GAME_STEPS if distinct else None
+    ) as opened, ExitStack() as stack:
+        others = opened_factors(opened, options, options.factors or (), stack)
         trials = Trials(opened, options.episodes)
         looks = trials.looks(LOOKS, options.episodes or min(MOST_EPISODES, distinct or MOST_EPISODES))
-        return trials.run(partial(_search, trials, looks, options, opened.beside(against) if against else None, say))
+        return trials.run(
+            partial(_search, trials, looks, options, others, opened.beside(against) if against else None, say)
+        )
 
 
 def _search(
-    trials: Trials, looks: list[int], options: ShortcutOptions, against: Inspection | None, say: Callable[[str], None]
+    trials: Trials,
+    looks: list[int],
+    options: ShortcutOptions,
+    others: Mapping[str, Inspection],
+    against: Inspection | None,
+    say: Callable[[str], None],
 ) -> Shortcuts:
     inspection = trials.inspection
     task = inspection.task
     names = named_factors(inspection, options.factors)
-    trained_on = _trained_on(inspection, options)
+    trained_on = _trained_on(inspection, options, names)
     count = counted(looks[0], "held-out episode") if len(looks) == 1 else f"{looks[0]} to {looks[-1]} held-out episodes"
     say(f"Playing {count} on {task.backend}, and again with each change.")
     watcher = InputWatcher(task.observation_space, inspection.seed)
     records = trials.records(UNDISTURBED, looks[0], watcher)
     inspection.observe(watcher.footage, names)
-    factors, skipped = build_factors(inspection, names, bool(options.factors))
+    changes = build_factors(inspection, names, bool(options.factors), others)
     if all(record.get("at_step_limit") and not record["score"] for record in records):
         looks = looks[:1]  # more would show no more
     inputs = list(inspection.setup.inputs)
     of_inputs = [_blank([name]) for name in inputs]
     of_inputs += [_swap([name], watcher, task.num_envs) for name in inputs if watcher.differs_between_episodes(name)]
     wrong_pictures, control = _control(trials, looks, watcher)
-    judge = Judge(trials, looks, scale_of(records, control.changed), len(factors) + len(of_inputs))
+    judge = Judge(trials, looks, scale_of(records, control.changed), len(changes.ready) + len(of_inputs))
     found: dict[str, Comparison] = {}
 
     def compare(name: str, condition: Condition, fail_under: float | None = None) -> None:
         found[name] = one = judge.compare(condition, fail_under)
         say(f"{name}: {one['score']:.2f}, from {one['score'] + one['drop']:.2f}, in {one['episodes']} episodes")
 
-    for name, factor in factors.items():
-        compare(name, factor.condition, options.fail_under)
-        found[name].update({"description": factor.description, "advice": factor.advice})
+    for key, change in list(changes.ready.items()):
+        try:
+            compare(key, change.condition, options.fail_under)
+            found[key].update({"description": change.description, "advice": change.advice})
+        except OutOfTime:
+            if not found:
+                raise
+            changes.skipped[changes.ready.pop(key).name] = OUT_OF_TIME
     for condition in of_inputs:
-        with suppress(NotFinite):  # a policy may divide by a blank picture's deviation
+        with suppress(NotFinite, OutOfTime):  # a policy may divide by a blank picture's deviation
             compare(condition.name, condition)
     judge.flag(found, options.fail_under)
-    if isinstance(task, Varied):
-        for name in (name for name in factors if name in task.factors() and found[name]["flagged"]):
+    worst = changes.worst(lambda key: found[key]["flagged"] - found[key]["kept_at_least"])
+    factors = {name: changes.ready[key] for name, key in worst.items()}
+    found.update({name: found[key] for name, key in worst.items()})
+    for name in (name for name, change in factors.items() if change.is_graded and found[name]["flagged"]):
+        with suppress(OutOfTime):
+            found[name].update(_by_strength(judge, factors[name], found[name]))
             say(f"{name}, at lower strengths")
-            found[name]["strengths"] = _by_strength(judge, task, name, found[name])
+    inspection.deadline = math.inf  # what is left is quick
     episodes = max(one["episodes"] for one in found.values())
     records = trials.records(UNDISTURBED, episodes)
     usual = np.array([record["score"] for record in records])
     by_input = {name: _of_input(name, found, watcher, inspection) for name in inputs}
-    pictures = {name: _first_picture(inspection, one.condition) for name, one in factors.items()}
-    pictures["unchanged"] = _first_picture(inspection, UNDISTURBED)
+    examples = _examples(trials, factors)
     result: ShortcutsResult = {
         "episodes": episodes,
         "paired": trials.are_paired,
@@ -122,7 +152,7 @@ def _search(
         "factors": {name: found[name] for name in sorted(factors, key=lambda name: -found[name]["drop"])},
         "inputs": by_input,
         "unused_inputs": [name for name, one in by_input.items() if one["unused"]],
-        "skipped": skipped,
+        "skipped": changes.skipped,
         "caveat": judge.caveat(found[name] for name in factors),
         "setup": inspection.setup.as_record(),
         "checked": [*inspection.checked(), *trials.checked()],
@@ -135,23 +165,38 @@ def _search(
             "policy": without_private_paths(against.subject.given),
             "sha256": against.subject.sha256,
         }
-    harmful = [name for name, one in result["factors"].items() if one["flagged"] or one["outcome"] == "fails"]
-    result["remedy"] = remedy_for(inspection, harmful, is_public=True)
+    harmful = [factors[name] for name, one in result["factors"].items() if one["flagged"] or one["outcome"] == "fails"]
+    trainable = [change.training_name for change in harmful if change.training_name]
+    result["remedy"] = remedy_for(inspection, trainable, is_public=True)
     result = conclude(result, options.fail_under, options.game_steps is not None, bool(options.factors))
-    return Shortcuts(result, pictures, remedy_for(inspection, harmful))
+    return Shortcuts(result, examples, changes.regions, remedy_for(inspection, trainable))
 
 
-def _trained_on(inspection: Inspection, options: ShortcutOptions) -> Sequence[str] | None:
-    if options.trained_on is None:
-        return inspection.subject.lineage.trained_on if inspection.subject.lineage else None
-    return named_factors(inspection, options.trained_on) if options.trained_on else []
+def _trained_on(
+    inspection: Inspection, options: ShortcutOptions, tried: Mapping[str, str | Factor]
+) -> list[str] | None:
+    """The names of the factors that the policy was trained on. None if that is not known."""
+    lineage = inspection.subject.lineage
+    if options.trained_on is None and not lineage:
+        return None
+    given = options.trained_on if options.trained_on is not None else lineage.trained_on if lineage else ()
+    own = {key: name for name, one in tried.items() if isinstance(one, Factor) for key in (name, one.source)}
+    ours = [name for name in given if name not in own and ":" not in name]
+    checked = list(named_factors(inspection, ours)) if ours and options.trained_on else ours
+    return [*checked, *(own[name] for name in given if name in own)]
 
 
-def _by_strength(judge: Judge, task: Varied, name: str, at_full: Comparison) -> list[Comparison]:
-    found = {strength: judge.measure(at_strength(task, name, strength), judge.looks[0]) for strength in WEAKER}
-    found[1.0] = {"episodes": at_full["episodes"], "score": at_full["score"], "drop": at_full["drop"]}
-    found[1.0]["ci95"] = at_full["ci95"]
-    return [{"strength": strength, **one} for strength, one in found.items()]
+def _by_strength(judge: Judge, change: Change, at_full: Comparison) -> Comparison:
+    """Plays a flagged change at lower strengths, and says up to which one the score seems to be kept."""
+    levels: list[Comparison] = [{"strength": one, **judge.measure(change.at(one), judge.looks[0])} for one in WEAKER]
+    full: Comparison = {"episodes": at_full["episodes"], "score": at_full["score"], "drop": at_full["drop"]}
+    levels.append({"strength": 1.0, **full, "ci95": at_full["ci95"]})
+    tolerated = None
+    for level in levels[:-1]:
+        if level["drop"] > (1 - ALL_CLEAR) * (level["score"] + level["drop"] - judge.scale.floor):
+            break
+        tolerated = change.in_words(level["strength"])
+    return {"strengths": levels, "tolerates": tolerated}
 
 
 def _blank(names: Sequence[str]) -> Condition:
@@ -198,11 +243,28 @@ def _of_input(name: str, found: dict[str, Comparison], watcher: InputWatcher, in
     }
 
 
-def _first_picture(inspection: Inspection, condition: Condition) -> np.ndarray:
-    task = inspection.playable
+def _examples(trials: Trials, factors: Mapping[str, Change]) -> dict[str, Example]:
+    """For each change that shows in a first frame: that of an episode that it cost the most, among the first few."""
+    usual, examples = _first_pictures(trials.inspection, UNDISTURBED), {}
+    for name, change in factors.items():
+        changed = _first_pictures(trials.inspection, change.condition)
+        drops = np.zeros(1)
+        if trials.are_paired:
+            pairs = trials.pairs(UNDISTURBED, change.condition, min(len(usual), len(changed), trials.exactly or BLOCK))
+            drops = pairs.control - pairs.changed
+        episode = int(drops.argmax())
+        if not np.array_equal(usual[episode], changed[episode]):
+            examples[name] = Example(episode, usual[episode], changed[episode], is_worse=bool(drops[episode] > 0))
+    return examples
+
+
+def _first_pictures(inspection: Inspection, condition: Condition) -> list[np.ndarray]:
+    """What each environment begins with, in all the cameras side by side."""
     with seeded(inspection.seed), condition.setting():
-        task.begin_evaluation(inspection.seed, 1)
+        task = inspection.playable
+        task.begin_evaluation(inspection.seed, task.num_envs)
         obs = task.reset()["obs"]
         if edit := condition.edit():
             obs = edit(obs, torch.zeros(task.num_envs, dtype=torch.long))
-    return next(iter(inspection.setup.cameras or inspection.grids)).shown(obs, 0)
+    cameras = inspection.setup.cameras or list(inspection.grids)
+    return [side_by_side([camera.shown(obs, env) for camera in cameras]) for env in range(min(BLOCK, task.num_envs))]

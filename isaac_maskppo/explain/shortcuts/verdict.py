@@ -7,15 +7,16 @@ from typing import Sequence
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.shortcuts.comparison import ALL_CLEAR
-from isaac_maskppo.explain.shortcuts.result import BeforeAfter, InputUse, ShortcutsResult
+from isaac_maskppo.explain.shortcuts.result import BeforeAfter, Gain, InputUse, ShortcutsResult
 
-MOST_NAMED = 6
+MOST_NAMED, MOST_GAINS = 6, 2
 MOSTLY = 0.5
+OUT_OF_TIME = "the time ran out"
 TRAINED_IN_WORDS = {
-    "yes": " that it was trained on",
-    "a like one": " much like those",
-    "no": " that it was not trained on",
-    "unknown": " that it may have been trained on (say which with trained_on)",
+    "yes": "It was trained on {}.",
+    "a like one": "It was trained on changes much like {}.",
+    "no": "It was not trained on {}.",
+    "unknown": "It may have been trained on {}: say which with trained_on.",
 }
 
 
@@ -27,9 +28,11 @@ def conclude(
     failed = [name for name, factor in factors.items() if factor["outcome"] == "fails"]
     open_ones = [name for name, factor in factors.items() if factor["outcome"] == "undecided"]
     doubts = _doubts(result, limit_was_chosen)
-    is_clear = result["control"]["registers"] and not doubts and not (were_named and result["skipped"])
+    is_partial = OUT_OF_TIME in result["skipped"].values() or (were_named and result["skipped"])
+    is_clear = result["control"]["registers"] and not doubts and not is_partial
     outcome: Outcome = "fails" if failed else "holds" if is_clear and not open_ones else "undecided"
-    sentences = [*_of_control(result), _of_factors(result, is_clear), *doubts]
+    gains = _of_gains(result["against"], result) if "against" in result else []
+    sentences = [*gains, *_of_control(result), _of_factors(result, is_clear), *doubts]
     if result["skipped"]:
         sentences.append(f"Nothing is known of the changes that were not tried: {_listed(list(result['skipped']))}.")
     if fail_under is not None:
@@ -51,8 +54,6 @@ def conclude(
             sentences.append(
                 f"It reacts to the input “{name}”{constant}, but keeps its {result['measure']} without it."
             )
-    if "against" in result:
-        sentences += _of_gains(result["against"], result["measure"])
     verdict = " ".join(sentences)
     return {**result, "verdict": verdict, "fail_under": fail_under, "outcome": outcome, "passed": outcome == "holds"}
 
@@ -111,23 +112,39 @@ def _of_factors(result: ShortcutsResult, is_clear: bool) -> str:
     )
 
 
-def _of_gains(against: BeforeAfter, measure: str) -> list[str]:
-    plain, factors = against["unchanged"], against["factors"]
-    low, high = plain["ci95"]
-    sentences = [
-        f"Against the other policy, its plain {measure} goes from {plain['before']:.2f} to {plain['after']:.2f}, "
-        f"a gain of {plain['gain']:+.2f} [{low:+.2f}, {high:+.2f}]."
-    ]
-    for trained, which in TRAINED_IN_WORDS.items():
-        if group := {name: one["ci95"] for name, one in factors.items() if one["trained"] == trained}:
-            better = [name for name, (low, _) in group.items() if low > 0]
-            worse = [name for name, (_, high) in group.items() if high < 0]
-            most = max((-factors[name]["gain"] for name in worse), default=0)  # a sure loss can still be a tiny one
-            loses = f", and loses up to {most:.2g} under {_listed(worse)}" if worse else ""
-            sentences.append(
-                f"Of {counted(len(group), 'change')}{which}, it gains under {_listed(better) or 'none'}{loses}."
-            )
+def _of_gains(against: BeforeAfter, result: ShortcutsResult) -> list[str]:
+    """The headline of a comparison with the policy as it was before: what rose, and what it was trained on."""
+    measure, factors, plain = result["measure"], against["factors"], against["unchanged"]
+
+    def went(one: Gain) -> str:
+        return f"from {as_figure(one['before'], measure)} to {as_figure(one['after'], measure)}"
+
+    better = sorted(
+        (name for name, one in factors.items() if one["ci95"][0] > 0), key=lambda name: -factors[name]["gain"]
+    )
+    sentences = [] if better else [f"Under no change is its {measure} clearly higher than the other policy's."]
+    for name in better[:MOST_GAINS]:
+        now = result["factors"][name]
+        state = "is still there" if now["flagged"] else "is gone" if now["outcome"] == "holds" else "may not be gone"
+        sentences.append(
+            f"Under {name} ({now['description']}), {measure} rose {went(factors[name])}: that shortcut {state}."
+        )
+    if better[MOST_GAINS:]:
+        sentences.append(f"It also rose under {_listed(better[MOST_GAINS:])}.")
+    if worse := [f"{name} ({went(one)})" for name, one in factors.items() if one["ci95"][1] < 0]:
+        sentences.append(f"It fell under {_listed(worse)}.")
+    sentences.append(f"With nothing changed, it went {went(plain)}.")
+    for trained, words in TRAINED_IN_WORDS.items():
+        if names := [
+            name for name, one in factors.items() if one["trained"] == trained and (trained == "yes" or name in better)
+        ]:
+            sentences.append(words.format(_listed(names)))
     return sentences
+
+
+def as_figure(score: float, measure: str) -> str:
+    """A success rate as a percentage, and any other score as a plain number."""
+    return f"{score:.0%}" if measure == "success" else f"{score:.2f}"
 
 
 def _listed(names: Sequence[str]) -> str:

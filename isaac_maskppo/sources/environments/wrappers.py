@@ -18,10 +18,18 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.checks import UNCHANGED, Check, check
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, Observation, cameras_of, each, named, observation_rows
-from isaac_maskppo.contracts.task import Intervention
+from isaac_maskppo.contracts.observation import (
+    Camera,
+    Observation,
+    cameras_of,
+    count_of,
+    each,
+    named,
+    observation_rows,
+)
 from isaac_maskppo.utils.arrays import Arrays, as_observation, stacked, usable_space, without_tensors
 from isaac_maskppo.utils.tree import WHOLE, part_at, with_parts
+from isaac_maskppo.vision.disturbances import CameraChange, looks_of
 
 # By name, since Stable-Baselines3 need not be installed, and Gymnasium moves its own between releases.
 NORMALISERS = {"VecNormalize", "NormalizeObservation", "NormalizeReward"}
@@ -144,7 +152,7 @@ class Tap:
 
     environments: Sequence[object]
     layer: Layer
-    change: Intervention
+    change: CameraChange
     rows: Sequence[bool] | None = None  # the environments to change. None: all
 
     @contextmanager
@@ -163,14 +171,14 @@ class Tap:
             yield
 
     def _changing(self, env: object, rows: slice) -> Callable[[object, bool], object]:
-        time = 0
+        episodes = 0
 
         def handle(obs: object, is_reset: bool) -> object:
-            nonlocal time
-            time = 0 if is_reset else time + 1
+            nonlocal episodes
+            episodes += is_reset
             raw = _batch_from(env, obs)
             usual = named(raw)
-            changed = named(self.change(raw, torch.full((len(next(iter(usual.values()))),), time)))
+            changed = named(self.change(raw, looks_of((rows.start or 0) + torch.arange(count_of(raw)), episodes)))
             parts = {}
             for name in (name for name in usual if changed[name] is not usual[name]):
                 batch = changed[name]

@@ -137,6 +137,7 @@ class Sources:
     def __init__(self, store: Store, wanted: Mapping[str, Input], optional: Collection[str], fit: Fit | None) -> None:
         """`wanted` is empty where the policy's inputs are not known. The recording may lack the `optional` ones."""
         self.checks: list[Check] = []
+        self.guesses: list[str] = []
         self._store = store
         self._fit = fit
         self._fitters: dict[str, Fitter] = {}
@@ -153,7 +154,8 @@ class Sources:
         if fit and not any(fitter.reshapes for fitter in self._fitters.values()):
             warn(f"fit has no effect, since the frames of {store.path} have the policy's shape.")
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, is_guess: bool = False) -> None:
+        self.guesses += [text] if is_guess else []
         warn(f"{self._store.path}: {text}")
         self.checks.append(check(AS_IN_PLAY, "assumed", text))
 
@@ -179,7 +181,7 @@ class Sources:
                     _check_range(row, camera, dtype)
                 yield as_tensor(row.astype(dtype if camera or dtype != np.float64 else np.float32))[None]
 
-        self.checks.append(check(AS_IN_PLAY, "holds" if wanted.dtype else "assumed", f"“{name}” is given as it is."))
+        self.checks.append(check(AS_IN_PLAY, "holds", f"“{name}” is given as it is."))
         return Source(column.read, convert, space)
 
     def _fitted(self, name: str, read: Callable[[Sequence[int]], Stream]) -> Source:
@@ -189,16 +191,14 @@ class Sources:
         self._fitters[name] = fitter = Fitter(name, wanted, first, self._fit)
         camera = fitter.camera
         given = f"“{name}” goes {fitter.change} pixels, with values from {camera.low:g} to {camera.high:g}"
-        if wanted and wanted.dtype:
-            self.checks.append(check(AS_IN_PLAY, "repaired", f"{given}, as the policy takes it."))
-        else:
-            self.checks.append(check(AS_IN_PLAY, "assumed", f"{given}. No environment says what range it takes."))
+        self.checks.append(check(AS_IN_PLAY, "repaired", f"{given}."))
         if fitter.reshapes and self._fit:
             self.checks.append(check(AS_IN_PLAY, "holds", f"Its frames are {RESHAPED[fitter.fit]}, as you said."))
         elif fitter.reshapes:
             self.note(
                 f"To go {fitter.change}, its frames are {RESHAPED[fitter.fit]}. If the policy's own were not, set "
-                "fit to stretch or pad."
+                "fit to stretch or pad, and otherwise to crop.",
+                is_guess=True,
             )
         stack = camera.channels // camera.depth
         if camera.kind == "grey" and first.ndim == 3 and np.ptp(first, axis=2).any():  # so that colours can be changed

@@ -18,12 +18,13 @@ from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
 from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of, named, replaced
 from isaac_maskppo.contracts.recording import ACTION, Store, instructed
 from isaac_maskppo.contracts.setup_options import Fit
-from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget, Intervention
+from isaac_maskppo.contracts.task import USUAL_STEP_SECONDS, Budget
 from isaac_maskppo.sources.environments.wrappers import Layer
 from isaac_maskppo.sources.recordings.fitting import Input, Source, Sources, box, inputs_in
 from isaac_maskppo.sources.recordings.wrapping import wrappers_for
 from isaac_maskppo.utils.arrays import as_tensor
 from isaac_maskppo.utils.tree import space_like
+from isaac_maskppo.vision.disturbances import CameraChange
 
 USUAL_FRAMES = 1000  # of an episode, and of all that are shown unless told
 AUDITED_FRAMES = 4000
@@ -79,7 +80,8 @@ class Recording:
             wanted = _raw_inputs(self._wrappers.layers[0].space, wanted)
         self._sources = Sources(store, wanted, fixed, unopened.fit)
         if doubt:
-            self._sources.note(doubt)
+            self._sources.note(doubt, is_guess=True)
+        self.guesses = self._sources.guesses  # of how it reaches the policy, which could make any result wrong
         self._fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
         boxes = {name: source.space for name, source in self._sources.inputs.items()}
         boxes.update({name: box(part.shape[1:], part.numpy().dtype) for name, part in self._fixed.items()})
@@ -150,11 +152,9 @@ class Recording:
         with closing(self.rows({0: [0]})) as rows:
             return next(rows)
 
-    def changed(self, row: Row, change: Intervention) -> Observation:
+    def changed(self, row: Row, change: CameraChange) -> Observation:
         """The row's observation, had `change` been made to its raw frames."""
-        steps = range(row.step + 1 - len(row.raw), row.step + 1)
-        frames = [change(raw, torch.tensor([step])) for raw, step in zip(row.raw, steps)]
-        return self._observation(frames, row.instruction)
+        return self._observation([change(raw, torch.tensor([row.episode])) for raw in row.raw], row.instruction)
 
     def beginnings(self) -> list[list[tuple[Observation, Tensor | None]]]:
         """The first frames of its first episodes, each with any recorded action. Large pictures make them fewer."""

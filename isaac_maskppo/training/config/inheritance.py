@@ -25,6 +25,7 @@ TO_RESUME = (
     "augment",
     "channels",
     "inputs",
+    "surface",
     "experiment",
     "episodes",
     "precision",
@@ -104,7 +105,7 @@ def undo_recipe_randomisation(values: Tree, task: str, typed: Sequence[str]) -> 
 
 
 def names_code(key: str, value: object) -> bool:
-    if key == "task.id":
+    if key in ("task.id", "augment", "surface"):
         return ":" in str(value)
     if key == "task.wrappers":
         return not isinstance(value, list) or not all(str(one).startswith(TRUSTED_WRAPPERS) for one in value)
@@ -115,6 +116,7 @@ def code_arguments(values: Tree, task: str) -> list[str]:
     """What must be typed again to open a run that has code of its own."""
     ours = {f"task.{key}": value for key, value in task_defaults(task).items()}
     own = {key: one for key, one in leaves(values).items() if names_code(key, one) and one != ours.get(key)}
+    own.pop("augment", None)  # only training runs it, and a remedy names it
     return [as_argument(key, one) for key, one in own.items() if not str(one).startswith("isaac_maskppo.")]
 
 
