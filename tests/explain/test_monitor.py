@@ -12,7 +12,7 @@ from helpers import ROOT, maskppo, read_json
 import isaac_maskppo
 from isaac_maskppo import Monitor, UserError
 from isaac_maskppo.contracts.agent import Response
-from isaac_maskppo.explain.monitor.risk import SUCCEEDED, RiskModel, Track
+from isaac_maskppo.explain.monitor.risk import MARGIN, SUCCEEDED, RiskModel, Track
 from isaac_maskppo.explain.monitor.signals import PLANS, WIDTH, SignalReader
 from isaac_maskppo.policies.foreign_agent import ForeignAgent
 from isaac_maskppo.utils.arrays import space_as_tree, space_of_tree
@@ -128,8 +128,8 @@ def test_the_stated_share_of_new_successes_raises_a_false_alarm():
         return [Track(0, one, {}, SUCCEEDED) for one in signals]
 
     models = [RiskModel.fit(["action"], tracks(18), 0.2, 0.1, seed) for seed in range(150)]
-    share = np.mean([model.risks(track).max() > model.threshold for model in models for track in tracks(10)])
-    assert 0.15 < share < 0.23  # the second highest of 9 is passed by exactly 2 in 10
+    excess = np.array([model.risks(track).max() - model.threshold for model in models for track in tracks(10)])
+    assert 0.17 < np.mean(excess > -MARGIN / 9) < 0.23  # the second highest of 9 is passed by exactly 2 in 10
 
 
 def test_critics_name_the_failure_that_the_signals_point_to():
@@ -256,6 +256,29 @@ def test_on_a_recording_a_covered_or_turned_camera_is_the_test(tmp_path):
     assert (result["episodes"], result["tested"]["false_alarms"]["count"]) == (16, 4) and "untested" in result[
         "verdict"
     ]
+    assert result["faults"]["covered"]["mean"] == result["faults"]["turned"]["mean"] == 1
+
+
+class Cloned(torch.nn.Module):
+    """Untrained, so that no weights need be kept. It takes the real robot's camera, and gives its 26 joints."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.action = torch.nn.Conv2d(3, 8, 8, 8), torch.nn.Linear(8 * 9 * 12, 26)
+
+    def forward(self, obs):
+        return self.action(self.conv(obs["observation.images.cam_high"].permute(0, 3, 1, 2) / 255).relu().flatten(1))
+
+
+@pytest.mark.system
+def test_on_a_real_recording_it_notices_a_covered_or_turned_camera(reference_data, tmp_path):
+    keys = (
+        f"recording={reference_data}/robot/g1_bottle_v30_96x72",
+        "inputs={observation.images.cam_high:{range:[0,255]}}",
+    )
+    maskppo("monitor", f"policy={__name__}:Cloned", *keys, "game_steps=70", f"out={tmp_path}")
+    result = read_json(tmp_path / "monitor.json")
+    assert result["tested"]["false_alarms"]["mean"] <= 0.25  # the last episode's scene has visibly moved
     assert result["faults"]["covered"]["mean"] == result["faults"]["turned"]["mean"] == 1
 
 

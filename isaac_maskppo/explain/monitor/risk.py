@@ -22,9 +22,9 @@ LEAST_EPISODES, MOST_EPISODES, MOST_FRAMES = 3, 256, 1024  # to compare with. Th
 NEIGHBOURS = 5  # episodes
 NEAR, LEAST_SPREAD = 0.05, 0.05  # of a signal's whole spread: what is finer than these counts as the same
 LEAST_REACH = 2.0  # between thumbnails, which are about 7 long: any nearer, and the camera is as it was
-VIEW_RISK = 20  # of a view that is twice as far from the successes' as any of theirs is
+SLACK, VIEW_RISK = 1.2, 40  # the reach over the farthest success's view, and the risk of one at twice the reach
 MEMORY_SECONDS = 0.2  # that the risk is smoothed over
-ROUNDING = 0.01  # added to the threshold, so that an episode which repeats a successful one stays below it
+MARGIN = 10  # over the number of held-out successes, it is added to the threshold: a few say little about the rest
 LEAST_FAILURES = 5  # for critics to learn from
 HEIGHT, PATCH = 96, 8  # pixels, of the pictures that are kept
 
@@ -78,7 +78,7 @@ def check_enough(successes: int, false_alarms: float, found: str) -> int:
 class RiskModel:
     names: list[str]  # of the signals, and then of the cameras' views. Below, "signals" are without those views
     views: np.ndarray  # (cameras, frames, WIDTH): the successes' thumbnails, from any stage
-    reach: np.ndarray  # (cameras,): the farthest that any of those is from the other successes'
+    reach: np.ndarray  # (cameras,): a little beyond the farthest that any of those is from the other successes'
     middle: np.ndarray  # (signals, WIDTH). This and `scale` give each signal a whole variance of 1
     scale: np.ndarray
     stage_steps: int
@@ -104,19 +104,20 @@ class RiskModel:
         successes = [track for track in shuffled if track.outcome == SUCCEEDED]
         needed = check_enough(len(successes), false_alarms, f"{len(successes)} of {len(tracks)} succeeded")
         kept = min(MOST_EPISODES, len(successes) - needed, max(LEAST_EPISODES, len(successes) // 2))
-        model = cls._of(names, successes[:kept], math.exp(-step_seconds / MEMORY_SECONDS))
+        model = cls._of(names, successes[:MOST_EPISODES], kept, math.exp(-step_seconds / MEMORY_SECONDS))
         peaks = sorted(float(model.risks(track).max()) for track in successes[kept:])
-        model.threshold = peaks[math.ceil((len(peaks) + 1) * (1 - false_alarms) - 1e-9) - 1] + ROUNDING
+        model.threshold = peaks[math.ceil((len(peaks) + 1) * (1 - false_alarms) - 1e-9) - 1] + MARGIN / len(peaks)
         failures = [track for track in shuffled if track.outcome != SUCCEEDED]
         if len(failures) >= LEAST_FAILURES:
             model.critics = model._fitted_critics([*successes[kept:], *failures], seed)
         return model
 
     @classmethod
-    def _of(cls, names: list[str], successes: Sequence[Track], memory: float) -> RiskModel:
+    def _of(cls, names: list[str], successes: Sequence[Track], kept: int, memory: float) -> RiskModel:
+        """The views are those of all `successes`, and the signals those of the first `kept`."""
         count = sum(not name.startswith(VIEW) for name in names)
         views, reach = _views_of([track.signals[:, count:] for track in successes])
-        successes = [track._replace(signals=track.signals[:, :count]) for track in successes]
+        successes = [track._replace(signals=track.signals[:, :count]) for track in successes[:kept]]
         frames = np.concatenate([track.signals for track in successes]).astype(float)
         middle, deviation = frames.mean(0), frames.std(0)
         used = np.maximum(1, frames.any(0).sum(1, keepdims=True))
@@ -225,7 +226,7 @@ def _views_of(episodes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     views = np.concatenate([one[np.linspace(0, len(one) - 1, each).round().astype(int)] for one in episodes])
     by_camera, owner = torch.from_numpy(views).transpose(0, 1).contiguous(), torch.arange(len(views)) // each
     distances = torch.cdist(by_camera, by_camera).masked_fill(owner[:, None] == owner, math.inf)
-    return by_camera.numpy(), distances.amin(2).amax(1).clamp(min=LEAST_REACH).numpy()
+    return by_camera.numpy(), (SLACK * distances.amin(2).amax(1)).clamp(min=LEAST_REACH).numpy()
 
 
 def _newness(picture: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:

@@ -185,11 +185,13 @@ def _powers(height: int, width: int, device: torch.device) -> Tensor:
 
 
 def _thumbnail(camera: Camera, obs: Observation) -> Tensor:
-    """(N, WIDTH) at most: the layout of the newest frame, whatever its brightness and contrast."""
+    """(N, WIDTH) at most: the layout of the newest frame whatever its brightness, and the log of its contrast."""
     down, across = (max(1, side // SAMPLES) for side in camera.size)
     frames = camera.read(obs)[:, -camera.depth :, ::down, ::across].float().nan_to_num(0, 0, 0)
-    cells = nn.functional.adaptive_avg_pool2d(frames, math.isqrt(WIDTH // camera.depth)).flatten(1)
-    return nn.functional.layer_norm(cells, cells.shape[1:])
+    cells = nn.functional.adaptive_avg_pool2d(frames, math.isqrt((WIDTH - 1) // camera.depth)).flatten(1)
+    deviation, mean = torch.std_mean(cells, 1, keepdim=True)
+    deviation += 1e-3
+    return torch.cat([(cells - mean) / deviation, 2 * deviation.log()], 1)
 
 
 def _write(signals: np.ndarray, rows: np.ndarray | slice, values: Tensor) -> None:
