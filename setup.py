@@ -11,7 +11,7 @@ EXTRAS = {  # isaac_maskppo/utils/importing.py names their modules
     "atari": ["ale-py>=0.9"],
     # Its rl-games wrapper imports the old gym.
     "isaaclab": ["isaaclab>=3.0,<3.1; python_version >= '3.12'", "rsl-rl-lib>=5.5; python_version >= '3.12'", "gym"],
-    "lerobot": ["lerobot[dataset,training,diffusion]>=0.6,<0.7; python_version >= '3.12'", "av", "pyarrow"],
+    "lerobot": ["lerobot[dataset,training,diffusion,smolvla]>=0.6,<0.8; python_version >= '3.12'", "av", "pyarrow"],
     # Through the last four, trimesh cuts convex pieces, reads text that is not UTF-8, simplifies, and reads COLLADA.
     "meshes": ["joblib>=1.3", "vhacdx>=0.0.8", "charset-normalizer", "fast-simplification>=0.1.7", "pycollada>=0.6"],
     "mjwarp": ["mujoco-warp>=4.2,<5; python_version >= '3.11'"],

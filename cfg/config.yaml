@@ -65,6 +65,7 @@ surface: null
 outputs: null
 actions: null
 success: null
+instruction: null
 
 methods: null  # this and the rest are for explain, audit, shortcuts and quiz. null: all that apply
 checks: null

@@ -62,6 +62,7 @@ class Inspector:
         success: Whether the environment's `is_success` is read at the `last` step (the default) or at `any`.
         surface: Where the table or background is, if it is not found well: a picture that is white there, or a function
             from frames (N, 3, H, W) to booleans (N, H, W). Or a dictionary of those, by camera.
+        instruction: The task in words, for a policy that takes it, in place of the recording's or environment's.
 
     Attributes:
         setup: What each input and output was taken to be. Print it to read it.
@@ -84,9 +85,10 @@ class Inspector:
         actions: str | Mapping[str, object] | None = None,
         success: str | None = None,
         surface: object = None,
+        instruction: str | None = None,
     ) -> None:
         keys = {"inputs": inputs, "outputs": outputs, "actions": actions, "success": success, "surface": surface}
-        told = SetupOptions.parse({**keys, "channels": channels, "fit": fit})
+        told = SetupOptions.parse({**keys, "channels": channels, "fit": fit, "instruction": instruction})
         subject = replace(load_subject(policy), env=env, segmentation=segmentation, told=told)
         self._recording = str(env) if is_recording(env) else None
         if self._recording and segmentation is not None:

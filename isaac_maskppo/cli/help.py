@@ -42,6 +42,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
         "outputs": "What the policy returns, in order, as in [value,logits]: action, logits, spread, value, memory or "
         "other. null: told by their shapes",
         "actions": "choice, delta or absolute. actions.joints=[...] names the joints",
+        "instruction": "The task in words, for a policy such as SmolVLA. null: the recording's or the environment's",
         "success": "Whether an environment's is_success is read at the last step or at any: last or any. null: last",
     },
     (*PLAYING, "export", "bench"): {

@@ -124,6 +124,7 @@ class SetupOptions(ObservationOptions):
     actions: Optional[ActionOptions] = None
     success: Optional[Literal["last", "any"]] = None
     fit: Optional[Fit] = None
+    instruction: Optional[str] = None
 
     _lower = field_validator("success", "fit", mode="before")(any_case)
 

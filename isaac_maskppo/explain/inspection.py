@@ -19,12 +19,13 @@ from isaac_maskppo.contracts.errors import NotFinite, OutOfTime, UserError, warn
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
 from isaac_maskppo.contracts.observation import Camera, Conversion, Memory, Observation, named, observation_rows
+from isaac_maskppo.contracts.setup_options import setting_line
 from isaac_maskppo.contracts.task import Intervention, Numbered, Result, Task, instruction_of
 from isaac_maskppo.explain.doubts import Recorded, takes_bytes, without_idle_doubts
 from isaac_maskppo.explain.evaluation import Moment, Watcher, play, show
 from isaac_maskppo.explain.maps.methods import METHODS, MapCache
 from isaac_maskppo.explain.options import PlayOptions
-from isaac_maskppo.explain.setup import Outputs, Setup, Success, read_action
+from isaac_maskppo.explain.setup import Instruction, Outputs, Setup, Success, read_action
 from isaac_maskppo.explain.subject import Played, Provenance, Subject
 from isaac_maskppo.policies.foreign_agent import ForeignAgent, Part
 from isaac_maskppo.policies.format import PolicySpaces, Recurrence
@@ -56,6 +57,9 @@ class Inspection:
         if isinstance(task, IsaacLabVector):
             task.play_as_trained(subject.file)
         policy = format_of(subject.policy).prepared(subject.policy, task, self._actions)
+        instruction = self._instruction() if format_of(policy).takes_instruction(policy) else None
+        if told.instruction is not None and instruction is None:
+            warn(f"instruction has no effect, since {subject.name} takes none.")
         known = known_of(task)
         fitted = {name: one.camera for name, one in subject.stated.items() if one.camera and one.camera.known_channels}
         self._known = known._replace(roles={**known.roles, **format_of(policy).roles(policy)}, fitted=fitted)
@@ -72,7 +76,7 @@ class Inspection:
             example=example,
             reader=reader,
             recurrence=Recurrence(policy, reader.memory_place),
-            instruction=instruction_of(task),
+            instruction=instruction.texts[0] if instruction else "",
             file=subject.file,
             conversions=[Conversion(one.camera, one.taken) for one in inputs.values() if one.camera and one.taken],
         )
@@ -82,7 +86,7 @@ class Inspection:
         self._unknown_ranges = self._ranges_in_doubt(inputs, recorded)
         joints = task.joints if isinstance(task, Recording) else ()
         action = read_action(told.actions, self._actions, self.steady_agent.respond(example, None).action, [], joints)
-        self.setup = Setup(self._with_doubts(inputs), Outputs.of(reader), action, self._success())
+        self.setup = Setup(self._with_doubts(inputs), Outputs.of(reader), action, self._success(), instruction)
 
     @classmethod
     @contextmanager
@@ -137,6 +141,17 @@ class Inspection:
         vars(self).pop("grids", None)
         if factors is not None:
             require_no_doubt(inputs.values())
+
+    def _instruction(self) -> Instruction:
+        """What a policy that takes one is told. A recording's frames carry it from now on."""
+        task, told = self.task, self.subject.told.instruction
+        own = task.instructions if isinstance(task, Recording) else [instruction_of(task)]
+        if told is None and not any(own):
+            line = setting_line("instruction", "Pick up the cube")
+            raise UserError(f"This policy takes an instruction, and {self.subject.task_name} has none. Add {line}.")
+        if isinstance(task, Recording):
+            task.give_instructions(told)
+        return Instruction(list(own), "library") if told is None else Instruction([told], "user")
 
     def _first_frames(self) -> tuple[Observation, Sequence[Recorded]]:
         """Two first observations, since one could hide that a policy takes no batch, and a recording's first steps."""

@@ -48,6 +48,16 @@ class Success(NamedTuple):
     origin: Origin
 
 
+class Instruction(NamedTuple):
+    texts: List[str]  # a recording may have several
+    origin: Origin
+
+    def __str__(self) -> str:
+        source = "as you said" if self.origin == "user" else "as the recording or environment states"
+        among = f"one of {len(self.texts):,}, such as " if self.texts[1:] else ""
+        return f"The instruction is {among}“{self.texts[0]}” ({source})."
+
+
 class SetupRecord(TypedDict):
     """A `Setup` as JSON."""
 
@@ -56,6 +66,7 @@ class SetupRecord(TypedDict):
     outputs: Record
     action: Record
     success: Optional[Record]
+    instruction: Optional[Record]
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,7 @@ class Setup:
     outputs: Outputs
     action: Action
     success: Success | None  # None where the task defines it, or nothing is played
+    instruction: Instruction | None = None  # None for a policy that takes none
 
     @property
     def pictures(self) -> list[Camera]:
@@ -89,6 +101,7 @@ class Setup:
             "outputs": self.outputs._asdict(),
             "action": self.action._asdict(),
             "success": self.success._asdict() if self.success else None,
+            "instruction": self.instruction._asdict() if self.instruction else None,
         }
 
     def __str__(self) -> str:
@@ -97,7 +110,7 @@ class Setup:
     def _lines(self) -> list[str]:
         action = self.action
         joints = f" for {', '.join(action.joints)}" if action.joints else ""
-        lines = [*map(_of_input, self.inputs.values()), self._of_outputs()]
+        lines = [*map(_of_input, self.inputs.values()), *map(str, filter(None, [self.instruction])), self._of_outputs()]
         if action.origin == "assumed":
             lines.append(f"The action is a move or a target{joints}. No result depends on which.")
         else:

@@ -23,7 +23,7 @@ from isaac_maskppo.policies.formats import digest_of_weights, format_of, open_po
 from isaac_maskppo.sources.environments.opening import name_of, open_task
 from isaac_maskppo.sources.environments.task import Segmentation, environments_of
 from isaac_maskppo.sources.environments.wrappers import Layer, Normaliser, kept_as_they_are, layers_around, normalises
-from isaac_maskppo.sources.recordings.fitting import Input, inputs_in
+from isaac_maskppo.sources.recordings.fitting import Input, inputs_in, sized_by
 from isaac_maskppo.sources.recordings.folders import PICTURES
 from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.sources.recordings.stores import open_store
@@ -124,7 +124,7 @@ class Subject:
         if self.normaliser and not like:
             layers = layers_around(self.normaliser)
             like = Played(inputs_in(layers[-1].space, cameras_of(layers[-1].space)), layers)
-        stated = dict(like.inputs if like else kind.inputs(self.policy) or self._shapes_told(store))
+        stated = sized_by(store, like.inputs if like else kind.inputs(self.policy) or self._shapes_told(store))
         for name, one in stated.items():
             # An array's frames may show a better guess of its channels to be right. Footage is made to fit the guess.
             guess = one.camera.kind if one.camera and store.is_footage else None

@@ -143,6 +143,10 @@ class PolicyFormat(ABC):
         """What each input is, where its library says so."""
         return {}
 
+    def takes_instruction(self, policy: object) -> bool:
+        """Whether it is told its task in words, by `PolicySpaces.instruction` or by a recording's frames."""
+        return False
+
     def own_pictures(self, policy: object) -> Mapping[str, Tensor]:
         """Inputs that the policy always had, and that a recording may lack."""
         return {}

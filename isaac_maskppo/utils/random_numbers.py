@@ -55,6 +55,8 @@ class SameNoise(TorchFunctionMode):
     ) -> object:
         result = function(*args, **(kwargs or {}))
         is_noise = function is torch.randn or function is torch.randn_like
+        if function is torch.normal and kwargs:  # as flow-matching policies draw theirs
+            is_noise = "size" in kwargs and (kwargs.get("mean"), kwargs.get("std")) == (0, 1)
         if is_noise and isinstance(result, torch.Tensor) and result.shape[:1] == (self._rows,):
             return result.copy_(torch.randn(result.shape[1:], generator=self._generator))
         return result

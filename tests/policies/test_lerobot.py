@@ -1,17 +1,21 @@
 """Against the real LeRobot, which `make test-lerobot` installs in an environment of its own."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
+from datasets_on_disk import write_dataset
 from helpers import ROOT, maskppo, read_json
 from signals import checked
 
@@ -246,3 +250,137 @@ def test_the_remedys_flags_train_and_change_its_pictures(dataset, saved, tmp_pat
     frames = make_dataset(config)
     pictures = torch.stack([frames[0][frames.meta.camera_keys[0]] for _ in range(8)])
     assert len(pictures.unique(dim=0)) > 4
+
+
+def test_a_checkpoint_that_the_previous_lerobot_wrote_gives_the_same_action(dataset, tmp_path):
+    script = f"""
+import lerobot, torch
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.policies.factory import make_policy, make_policy_config, make_pre_post_processors
+assert "previous" in lerobot.__file__, "`make test-lerobot` installs it"
+data = LeRobotDataset("local/recording", {str(dataset)!r}, video_backend="pyav")
+config = make_policy_config("act", device="cpu", pretrained_backbone_weights=None, **{KINDS["act"][1]})
+policy, (pre, post) = make_policy(config, data.meta), make_pre_post_processors(config, dataset_stats=data.meta.stats)
+for part in (policy, pre, post):
+    part.save_pretrained("old")
+torch.save(post(policy.select_action(pre(data[0]))), "action.pt")
+"""
+    environment = {**os.environ, "PYTHONPATH": str(Path(sys.prefix) / "previous")}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    ours = first_action(Inspector(f"lerobot:{tmp_path / 'old'}", dataset))
+    torch.testing.assert_close(ours, torch.load(tmp_path / "action.pt"))
+
+
+def first_action(inspector):
+    torch.manual_seed(0)
+    return inspector._opened.agent.respond(inspector._opened.task.first_row().obs, None).action
+
+
+def test_a_checkpoint_from_before_processors_gets_the_command_that_converts_it(saved, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    shutil.copy(saved("act") / "config.json", tmp_path)
+    weights = {**load_file(saved("act") / "model.safetensors"), "normalize_inputs.buffer_state.mean": torch.zeros(2)}
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match="migrate_policy_normalization"):
+        load_lerobot(tmp_path, torch.device("cpu"))
+
+
+@pytest.mark.parametrize("is_fine_tuned", [False, True])
+def test_pictures_are_not_shrunk_to_the_size_that_a_fine_tune_inherits(is_fine_tuned, saved, dataset, tmp_path):
+    folder = shutil.copytree(saved("act"), tmp_path / "act")
+    config = {**read_json(folder / "config.json"), "pretrained_path": "someone/base" if is_fine_tuned else None}
+    (picture,) = [one for one in config["input_features"].values() if one["type"] == "VISUAL"]
+    picture["shape"] = [3, 48, 48]
+    (folder / "config.json").write_text(json.dumps(config))
+    actions = [first_action(Inspector(f"lerobot:{one}", dataset)) for one in (folder, saved("act"))]
+    assert torch.equal(*actions) == is_fine_tuned
+
+
+TASKS = ["Push the red block to the left", "Open the drawer"]
+
+
+@pytest.fixture(scope="module")
+def told(tmp_path_factory):
+    """Eight episodes of two tasks, with openpi's names."""
+    random = np.random.default_rng(0)
+    episodes = [
+        {
+            "image": random.integers(0, 255, (3, 3, 4, 3), np.uint8).repeat(16, 1).repeat(16, 2),
+            "state": random.normal(size=(3, 4)),
+            "actions": random.normal(size=(3, 2)),
+            "task_index": np.full(3, number % 2),
+        }
+        for number in range(8)
+    ]
+    return write_dataset(tmp_path_factory.mktemp("told"), episodes, "v2.1", TASKS, ["pan", "grip"])
+
+
+@pytest.fixture(scope="module")
+def smolvla(tmp_path_factory):
+    """A tiny, untrained SmolVLA, as fine-tuning on `told` leaves it: with its base's three cameras and state."""
+    from lerobot.configs.types import FeatureType, PolicyFeature
+    from lerobot.policies.factory import get_policy_class, make_policy_config, make_pre_post_processors
+    from transformers import AutoConfig, AutoProcessor
+
+    root, name = tmp_path_factory.mktemp("smolvla"), "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+    vlm = AutoConfig.from_pretrained(name)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    vlm.text_config.update({**sizes, "num_key_value_heads": 2, "head_dim": 16, "initializer_range": 0.2})
+    vlm.vision_config.update({**sizes, "image_size": 64, "patch_size": 8, "initializer_range": 0.1})
+    for part in (vlm, AutoProcessor.from_pretrained(name)):
+        part.save_pretrained(root / "vlm")
+    cameras = {f"observation.images.camera{n}": PolicyFeature(FeatureType.VISUAL, (3, 256, 256)) for n in (1, 2, 3)}
+    config = make_policy_config(
+        "smolvla",
+        device="cpu",
+        vlm_model_name=str(root / "vlm"),
+        input_features={"observation.state": PolicyFeature(FeatureType.STATE, (6,)), **cameras},
+        output_features={"action": PolicyFeature(FeatureType.ACTION, (2,))},
+        chunk_size=4,
+        n_action_steps=2,
+        num_steps=2,
+        num_vlm_layers=2,
+        empty_cameras=1,
+        resize_imgs_with_padding=(64, 64),
+    )
+    torch.manual_seed(0)
+    policy = get_policy_class("smolvla")(config)
+    shapes = {"observation.state": (4,), "action": (2,), "observation.images.camera1": (3, 1, 1)}
+    stats = {key: {"mean": torch.zeros(shape), "std": torch.ones(shape)} for key, shape in shapes.items()}
+    pre, post = make_pre_post_processors(config, dataset_stats=stats)
+    pre.steps[0].rename_map = {"image": "observation.images.camera1", "state": "observation.state"}
+    for part in (policy, pre, post):
+        part.save_pretrained(root / "run")
+    return root / "run"
+
+
+def test_a_fine_tuned_smolvla_acts_as_in_lerobot_on_the_recordings_instruction_or_the_users(smolvla, told):
+    policy, pre, post = load_lerobot(smolvla, torch.device("cpu"))
+    first = {name: torch.tensor(next(column.read([0]))) for name, column in open_store(told).columns.items()}
+    batch = {"observation.images.camera1": first["image"].permute(2, 0, 1) / 255, "observation.state": first["state"]}
+    actions = []
+    for instruction, text in ((None, TASKS[0]), ("Wave, don't push", "Wave, don't push")):
+        inspector = Inspector(f"lerobot:{smolvla}", told, instruction=instruction)
+        assert f"“{text}”" in str(inspector.setup) and inspector.cameras == ["image"]
+        policy.reset()
+        torch.manual_seed(0)
+        actions.append(post(policy.select_action(pre({**batch, "task": text}))))
+        torch.testing.assert_close(first_action(inspector), actions[-1])
+    assert not torch.allclose(*actions, atol=1e-3)
+
+
+def test_smolvla_gets_the_gradient_methods(smolvla, told, tmp_path):
+    methods = ["gradcam", "gradient_x_activation", "integrated_gradients"]
+    keys = ["episode=1", "frames=3", "video=none", "instruction=Wave, don't push", f"out={tmp_path}"]
+    maskppo("explain", f"policy=lerobot:{smolvla}", f"recording={told}", f"methods=[{','.join(methods)}]", *keys)
+    assert read_json(tmp_path / "explain.json")["methods"] == methods
+    assert "Wave, don" in (tmp_path / "index.html").read_text()
+
+
+def test_an_instruction_is_asked_for_where_there_is_none_and_is_not_taken_in_vain(smolvla, saved, tmp_path, capsys):
+    np.savez(tmp_path / "a.npz", image=np.zeros((2, 48, 64, 3), np.uint8), state=np.zeros((2, 4)))
+    with pytest.raises(UserError, match="takes an instruction"):
+        Inspector(f"lerobot:{smolvla}", tmp_path / "a.npz")
+    Inspector(f"lerobot:{saved('act')}", pusht, instruction="Push")
+    assert "instruction has no effect" in capsys.readouterr().err

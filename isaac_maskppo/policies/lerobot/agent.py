@@ -130,7 +130,7 @@ class Planner(Caller):
     def __call__(self, module: nn.Module, obs: Observation, state: Memory | None) -> Response:
         frames = self.chunking.frames(obs, self.chunking.recalled(obs, state))
         *earlier, batch = (self.policy.pre(self.inputs.batch(frame)) for frame in frames)
-        for name in self.policy.config.input_features if self._has_time_axis else ():
+        for name in batch.keys() & self.policy.config.input_features.keys() if self._has_time_axis else ():
             batch[name] = torch.stack([cast(Tensor, one[name]) for one in (*earlier, batch)], 1)
         batch.pop(ACTION, None)
         chunk = cast(Callable[[object], Tensor], module.predict_action_chunk)(batch)
@@ -208,7 +208,7 @@ class LeRobotAgent(TorchAgent):
         if not is_as_deployed:
             raise UserError(
                 f"LeRobot policies of type {kind} are not supported: their predict_action_chunk() does not give "
-                "what their select_action() plays. ACT and Diffusion Policy are."
+                "what their select_action() plays. ACT, Diffusion Policy and SmolVLA are."
             )
         repeatability = self._made_repeatable(frames[:2])
         self.anatomy = Anatomy(self, frames, cameras, newest_only=self.history > 1)

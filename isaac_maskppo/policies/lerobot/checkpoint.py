@@ -6,6 +6,7 @@ import contextlib
 import copy
 import io
 import json
+import shlex
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Protocol, Sequence, cast
 
@@ -14,12 +15,14 @@ import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.contracts.recording import LEAST_WIDTH
+from isaac_maskppo.contracts.recording import LEAST_WIDTH, STATE
 from isaac_maskppo.utils.importing import require
 
 WEIGHTS = "model.safetensors"
 PROCESSORS = ("policy_preprocessor.json", "policy_postprocessor.json")
 PLACES = (".", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model")
+RESIZING = ("resize_imgs_with_padding", "image_resolution", "resize_shape")  # the settings of policies that do
+WIDENED = ("smolvla",)  # to float32. In its own bfloat16, rounding would drown what a small change to a picture does
 
 
 class Feature(Protocol):
@@ -32,6 +35,7 @@ class Config(Protocol):
     input_features: Mapping[str, Feature]
     image_features: Mapping[str, Feature]
     action_feature: Feature
+    pretrained_path: str | None  # the policy that it was fine-tuned from
 
 
 class LeRobotPolicy(NamedTuple):
@@ -45,17 +49,46 @@ class LeRobotPolicy(NamedTuple):
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
-        """Their shapes, by the names that they have before the preprocessor renames any."""
-        renamed = {new: old for step in self._steps for old, new in getattr(step, "rename_map", {}).items()}
-        return {renamed.get(name, name): tuple(one.shape) for name, one in self.config.input_features.items()}
+        """Their shapes, by the names that they have in its dataset."""
+        in_dataset = {new: old for old, new in self._renamed.items()}
+        shapes = {in_dataset.get(name, name): tuple(one.shape) for name, one in self.config.input_features.items()}
+        if hasattr(self.config, "max_state_dim"):  # it takes any width, and a fine-tune still lists that of its base
+            state = in_dataset.get(STATE, STATE)
+            shapes.update({state: np.shape(mean)} if (mean := self._stats(state).get("mean")) is not None else {})
+        return shapes
+
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether the pictures' shapes in its configuration may be unlike those that it was trained on.
+
+        A fine-tune lists those of its base, and these policies take others without complaint.
+        """
+        resizes = any(getattr(self.config, key, None) for key in RESIZING)
+        return resizes or (self.config.type == "act" and bool(self.config.pretrained_path))
+
+    def can_do_without(self, camera: str) -> bool:
+        """Whether that camera is listed only by its base or as a blank, so that its dataset had no such pictures."""
+        return hasattr(self.config, "empty_cameras") and not self._stats(camera)
+
+    def batch_key(self, name: str) -> str:
+        """The preprocessor drops keys of other forms before it renames any, so those get their new names from us."""
+        return name if name.startswith("observation.") else self._renamed.get(name, name)
 
     def width_in_use(self, name: str, width: int) -> int:
         """Of a vector, without the zeros that `maskppo record` pads a short one with."""
-        known = (getattr(step, "stats", None) or {} for step in self._steps)
-        stats: Mapping[str, np.ndarray] = next((one[name] for one in known if name in one), {})
+        stats = self._stats(name)
         if width != LEAST_WIDTH or not {"min", "max"} <= stats.keys():
             return width
         return len(np.trim_zeros(np.abs(np.ravel(stats["min"])) + np.abs(np.ravel(stats["max"])), "b"))
+
+    def _stats(self, name: str) -> Mapping[str, np.ndarray]:
+        """Those of one feature of its dataset, which may be kept under its new name."""
+        known = (getattr(step, "stats", None) or {} for step in self._steps)
+        return next((one[key] for one in known for key in (self._renamed.get(name), name) if key in one), {})
+
+    @property
+    def _renamed(self) -> dict[str, str]:
+        return {old: new for step in self._steps for old, new in getattr(step, "rename_map", {}).items()}
 
     @property
     def _steps(self) -> Sequence[object]:
@@ -78,6 +111,7 @@ def checkpoint_folder(path: Path) -> Path:
 def load_lerobot(path: Path, device: torch.device) -> LeRobotPolicy:
     """On `device`, whichever it was trained on."""
     folder = checkpoint_folder(path)
+    _require_processors(folder)  # or its weights would be refused first, with no advice
     require("lerobot")
     from lerobot.configs.policies import PreTrainedConfig
     from lerobot.policies.factory import get_policy_class
@@ -92,7 +126,7 @@ def load_lerobot(path: Path, device: torch.device) -> LeRobotPolicy:
             policy = get_policy_class(config.type).from_pretrained(folder, config=config, strict=True)
     except Exception as error:  # each type, and each library behind one, raises its own
         raise UserError(f"Cannot load the {kind} policy in {folder}: {_in_a_line(error)}") from None
-    return _with_processors(policy, folder)
+    return _with_processors(policy.float() if config.type in WIDENED else policy, folder)
 
 
 def as_lerobot(policy: object) -> LeRobotPolicy:
@@ -100,9 +134,11 @@ def as_lerobot(policy: object) -> LeRobotPolicy:
     if isinstance(policy, LeRobotPolicy):
         return policy
     module, *processors = policy if isinstance(policy, (tuple, list)) else [cast(nn.Module, policy)]
-    shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
-    twin = copy.deepcopy(module, cast("dict[int, object]", shared)).eval()
-    return LeRobotPolicy(twin, *processors) if processors else _with_processors(twin, _own_folder(twin))
+    widens = vars(module)["config"].type in WIDENED
+    tensors = [one for one in (*module.parameters(), *module.buffers()) if one.dtype == torch.float32 or not widens]
+    twin = copy.deepcopy(module, cast("dict[int, object]", {id(tensor): tensor for tensor in tensors})).eval()
+    twin = twin.float() if widens else twin
+    return LeRobotPolicy(twin, *processors) if processors else _with_processors(twin, _own_folder(module))
 
 
 def _own_folder(policy: nn.Module) -> Path:
@@ -121,14 +157,21 @@ def _own_folder(policy: nn.Module) -> Path:
     )
 
 
+def _require_processors(folder: Path) -> None:
+    if missing := [name for name in PROCESSORS if not (folder / name).is_file()]:
+        command = "python -m lerobot.processor.migrate_policy_normalization --output-dir NEW --pretrained-path"
+        raise UserError(
+            f"{folder} has no {missing[0]}. If it is from an old LeRobot, make a converted copy with "
+            f"`{command} {shlex.quote(str(folder))}`."
+        )
+
+
 def _with_processors(policy: nn.Module, folder: Path) -> LeRobotPolicy:
     from lerobot.policies.factory import make_pre_post_processors
 
-    if missing := [name for name in PROCESSORS if not (folder / name).is_file()]:
-        raise UserError(
-            f"{folder} has no {missing[0]}. If it is from an old LeRobot, convert it with "
-            "`python -m lerobot.processor.migrate_policy_normalization`."
-        )
+    _require_processors(folder)
+    # Loading fills this in with the policy's own folder.
+    vars(policy)["config"].pretrained_path = json.loads((folder / "config.json").read_bytes()).get("pretrained_path")
     devices = {"preprocessor": str(next(policy.parameters()).device), "postprocessor": "cpu"}
     overrides = {f"{name}_overrides": {"device_processor": {"device": device}} for name, device in devices.items()}
     try:

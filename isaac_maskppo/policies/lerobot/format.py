@@ -7,11 +7,9 @@ import shlex
 from pathlib import Path
 from typing import Mapping, Sequence, cast
 
-from gymnasium import spaces
 from torch import nn
 
 from isaac_maskppo.contracts.observation import Camera
-from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.policies.format import Adapted, Advice, PolicyFormat, PolicySpaces, descends_from
 from isaac_maskppo.policies.lerobot.agent import LeRobotAgent
 from isaac_maskppo.policies.lerobot.checkpoint import (
@@ -23,10 +21,11 @@ from isaac_maskppo.policies.lerobot.checkpoint import (
 )
 from isaac_maskppo.policies.lerobot.inputs import wanted_by
 from isaac_maskppo.sources.recordings.fitting import Input
-from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.vision import changes
 from isaac_maskppo.vision.disturbances import DISTURBANCES
+
+WITHOUT_LANGUAGE = ("act", "diffusion", "tdmpc", "vqbet")  # every other type is given the instruction
 
 
 class LeRobotFormat(PolicyFormat):
@@ -59,10 +58,8 @@ class LeRobotFormat(PolicyFormat):
     def inputs(self, policy: object) -> Mapping[str, Input]:
         return wanted_by(cast(LeRobotPolicy, policy))
 
-    def prepared(self, policy: object, task: Task | Recording, actions: spaces.Space | None) -> object:
-        if isinstance(task, Recording):
-            task.give_instructions()
-        return policy
+    def takes_instruction(self, policy: object) -> bool:
+        return cast(LeRobotPolicy, policy).config.type not in WITHOUT_LANGUAGE
 
     def adapt(self, policy: object, given: PolicySpaces) -> Adapted:
         agent = LeRobotAgent(cast(LeRobotPolicy, policy), given)

@@ -23,9 +23,13 @@ def wanted_by(policy: LeRobotPolicy) -> dict[str, Input]:
     for name, shape in policy.inputs.items():
         if is_picture(shape):
             as_stored = (*shape[1:], shape[0])
-            wanted[name] = Input(as_stored, np.dtype(np.uint8), Camera(name, as_stored))
+            picture = Input(as_stored, np.dtype(np.uint8), Camera(name, as_stored), any_size=policy.takes_any_size)
+            wanted[name] = picture._replace(optional=policy.can_do_without(name))
         elif width := policy.width_in_use(name, shape[0]):
             wanted[name] = Input((width,), np.dtype(np.float32))
+    cameras = [name for name, one in wanted.items() if one.camera]
+    if cameras and all(wanted[name].optional for name in cameras):  # nothing says which it had, and it needs one
+        wanted[cameras[0]] = wanted[cameras[0]]._replace(optional=False)
     return wanted
 
 
@@ -33,10 +37,15 @@ class LeRobotInputs:
     def __init__(self, policy: LeRobotPolicy, space: spaces.Space, instruction: str) -> None:
         """`instruction` is the task's text, where the observation brings none."""
         self._instruction = instruction
-        self._shapes = policy.inputs
+        self._policy, self._shapes = policy, policy.inputs
         shapes = {name: part.shape or () for name, part in spaces_by_name(space).items()}
-        wanted = wanted_by(policy)
         offered = {**lerobot_features(shapes), **{name: [name] for name in shapes}}
+        wanted = wanted_by(policy)
+        # openpi's datasets say `image` and `state`, and are matched as those would be in an observation.
+        usual = lerobot_features({name: one.camera.shape if one.camera else (1,) for name, one in wanted.items()})
+        offered = {**{own[0]: offered[name] for name, own in usual.items() if name in offered}, **offered}
+        self._absent = [name for name, one in wanted.items() if one.optional and name not in offered]
+        wanted = {name: one for name, one in wanted.items() if name not in self._absent}
         cameras = {camera.name: camera for camera in cameras_of(space)}
         pictures = [name for name, one in wanted.items() if one.camera]
         if len(pictures) == len(cameras) == 1:  # whatever they are called
@@ -64,6 +73,9 @@ class LeRobotInputs:
             for name, one in resized.items()
         ]
         advice = "Its pictures should be drawn at the size of its dataset's."
+        if resized and self._policy.takes_any_size:
+            kept = f"Its checkpoint does not say what size its pictures had, so they are given as they are. {advice}"
+            return [check(AS_DEPLOYED, "assumed", kept)] if self._policy.config.type == "act" else []
         return [check(AS_DEPLOYED, "repaired", " ".join([*details, advice]))] if details else []
 
     def batch(self, obs: Observation) -> dict[str, object]:
@@ -72,20 +84,22 @@ class LeRobotInputs:
         batch: dict[str, object] = {}
         for name, shape in self._shapes.items():
             if name in self.cameras:
-                batch[name] = self._picture(self.cameras[name], obs, shape[1:])
-            else:
+                size = self.cameras[name].size if self._policy.takes_any_size else shape[1:]
+                batch[name] = self._picture(self.cameras[name], obs, size)
+            elif name not in self._absent:
                 vectors = [parts[part].reshape(count, -1).float() for part in self.parts.get(name, ())]
                 joined = torch.cat(vectors, 1) if vectors else torch.zeros(count, 0)
                 batch[name] = nn.functional.pad(joined, (0, shape[0] - joined.shape[1]))
         texts = list(map(text_of, parts[INSTRUCTION])) if INSTRUCTION in parts else [self._instruction] * count
-        return {**batch, "task": texts}
+        return {**{self._policy.batch_key(name): part for name, part in batch.items()}, "task": texts}
 
     def _fits(self, name: str) -> bool:
         channels, height, width = self._shapes[name]
         camera = self.cameras.get(name)
         if camera is None or camera.channels != channels:
             return False
-        return abs(math.log(width * camera.size[0] / (height * camera.size[1]))) <= SAME_SHAPE
+        is_alike = abs(math.log(width * camera.size[0] / (height * camera.size[1]))) <= SAME_SHAPE
+        return is_alike or self._policy.takes_any_size
 
     @staticmethod
     def _picture(camera: Camera, obs: Observation, size: tuple[int, ...]) -> Tensor:

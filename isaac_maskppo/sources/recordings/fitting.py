@@ -41,6 +41,8 @@ class Input(NamedTuple):
     shape: Sequence[int | None]  # None: any length
     dtype: np.dtype | None = None  # None: it is not known, and nor is the range
     camera: Camera | None = None
+    any_size: bool = False  # of a picture, whose `shape` then says only what it is matched by
+    optional: bool = False
 
     def read_as(self, name: str, channels: Channels | None) -> Input:
         """With the user's word for its channels, if it is a picture."""
@@ -141,7 +143,7 @@ class Sources:
         self._store = store
         self._fit = fit
         self._fitters: dict[str, Fitter] = {}
-        columns = matched_columns(store, wanted, [name for name in wanted if name not in optional])
+        columns = matched_columns(store, wanted, optional)
         # An ONNX file that takes a picture flattened is given it as it is, and flattens it.
         flat = {name: Input(one.shape) for name, one in columns.items() if _is_flattened(wanted.get(name), one)}
         self._wanted = {**wanted, **flat}
@@ -221,8 +223,19 @@ class Sources:
         return Source(column.read, partial(map, fitter.labels), box(size, np.dtype(np.uint8)))
 
 
-def matched_columns(store: Store, wanted: Mapping[str, Input], needed: Sequence[str]) -> Mapping[str, Column]:
-    """Finds the column of each `wanted` input, or of any if none is. Raises UserError if a `needed` one has none."""
+def sized_by(store: Store, wanted: Mapping[str, Input]) -> dict[str, Input]:
+    """Gives each picture that may have any size that of the recording's, so that it is not resized."""
+    sized = dict(wanted)
+    for name, column in matched_columns(store, wanted).items() if any(one.any_size for one in wanted.values()) else ():
+        if wanted[name].any_size:
+            shape = (*Camera(name, column.shape).size, wanted[name].shape[-1] or 3)
+            sized[name] = wanted[name]._replace(shape=shape, camera=Camera(name, shape))
+    return sized
+
+
+def matched_columns(store: Store, wanted: Mapping[str, Input], optional: Collection[str] = ()) -> Mapping[str, Column]:
+    """Finds the column of each `wanted` input, or of any if none is. Raises UserError if a needed one has none."""
+    needed = [name for name, one in wanted.items() if name not in optional and not one.optional]
     if store.nesting and not wanted:
         return {name: one for name, one in store.columns.items() if name in leaves_in(store.nesting)}
     no_inputs = {store.action, SEGMENTATION, *store.extras} - wanted.keys()
@@ -254,7 +267,7 @@ def matched_columns(store: Store, wanted: Mapping[str, Input], needed: Sequence[
         return {name: columns[names[name]] for name in wanted if name in names}
     if list(columns) == [BARE] and store.is_footage:
         raise UserError(f"The policy takes {needed}, and {store.path} is one camera. Give an .npz with each.")
-    raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {list(wanted)}. Name them alike.")
+    raise UserError(f"{store.path} holds {list(columns)}, and the policy takes {needed}. Name them alike.")
 
 
 def _fits(wanted: Input, column: Column) -> bool:

@@ -100,7 +100,7 @@ def _columns_for(store: Store, layer: Layer) -> Mapping[str, Column] | None:
     """The column for each part of the layer's observation, if all have one that fits or can be made to."""
     wanted = inputs_in(layer.space, cameras_of(layer.space))
     with suppress(UserError):
-        columns = matched_columns(store, wanted, list(wanted))
+        columns = matched_columns(store, wanted)
         unlike = {name: one for name, one in columns.items() if one.shape != tuple(wanted[name].shape)}
         if all(wanted[name].camera for name in unlike) and (store.is_footage or _are_bytes(unlike)):
             return columns

@@ -18,10 +18,10 @@ from isaac_maskppo.utils.privacy import WITHHELD
 GROUPS = ("task", "train", "recipe", "sim")
 # Paths and names. Hydra would refuse `(`, `,` or an accent in them, and read 007 as 7.
 TEXT_KEYS = (
-    "against", "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "monitor", "objects", "out",
-    "policy", "recording", "run_dir", "surface", "task.game", "task.id", "task.pool", "task.robot.urdf",
-    "task.target_picture", "task.trained", "wandb_entity", "wandb_group", "wandb_logcode_dir", "wandb_name",
-    "wandb_project",
+    "against", "answers", "checkpoint", "critics", "edit.image", "experiment", "groups", "instruction", "monitor",
+    "objects", "out", "policy", "recording", "run_dir", "surface", "task.game", "task.id", "task.pool",
+    "task.robot.urdf", "task.target_picture", "task.trained", "wandb_entity", "wandb_group", "wandb_logcode_dir",
+    "wandb_name", "wandb_project",
 )  # fmt: skip
 MOST_CHARACTERS, MOST_DIGITS, MOST_DEPTH = 8192, 30, 10  # of an argument, a whole number in it, and its brackets
 
