@@ -264,7 +264,8 @@ def run_explain(
     with draft as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         found = explain_episodes(opened, plan, Path(scratch), against)
         write_explanation(folder, found, options.video)
-    print(setup_as_text(found.result["setup"]), *notable(found.result["checked"]), f"Open {out}/index.html", sep="\n")
+    print(setup_as_text(found.result["setup"]), *notable(found.result["checked"]), sep="\n")
+    print(f"{found.result['finding']}\nOpen {out}/index.html")
     return found.result
 
 

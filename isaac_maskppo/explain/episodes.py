@@ -6,13 +6,16 @@ from collections import Counter
 from pathlib import Path
 from typing import Dict, List, Literal, NamedTuple, Optional, Sequence, TypedDict, cast
 
+import numpy as np
 from pydantic import field_validator
 
-from isaac_maskppo.contracts.agent import Chunked, is_sealed
+from isaac_maskppo.contracts.agent import Chunked
 from isaac_maskppo.contracts.checks import PAIRED, Check, check
 from isaac_maskppo.contracts.errors import UserError, counted, suggestion, warn
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Result, step_seconds_of
+from isaac_maskppo.explain.audit.checks import changes_outside
+from isaac_maskppo.explain.audit.survey import Sample
 from isaac_maskppo.explain.camera import requested_edit
 from isaac_maskppo.explain.evaluation import episodes_of
 from isaac_maskppo.explain.frames import Episode, EpisodePlan, Intent, record_episodes, succeeded
@@ -72,11 +75,13 @@ class EpisodeSummary(TypedDict, total=False):
     score: float
     outcome: str
     success: Optional[bool]  # None: it was cut short
+    steps_apart: List[int]  # at which its action is far from the one recorded
 
 
 class ExplainResult(TypedDict, total=False):
     """What `explain.json` holds."""
 
+    finding: str
     methods: List[str]
     skipped: Dict[str, str]  # why, by method
     episodes: List[EpisodeSummary]
@@ -120,15 +125,10 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
     if options.outcome:
         numbers, played = _find(inspection, plan, options.outcome.lower().replace(" ", "_"), count)
         notes.append(f"Of {counted(played, 'episode')} played, outcome={options.outcome} picked {len(numbers)}.")
-    if is_sealed(inspection.agent):
-        notes.append(
-            "This policy is sealed: its action comes from the windows that it is shown, and from no other pixel of "
-            "the camera. The choice of windows does look at the whole picture."
-        )
     if isinstance(agent := inspection.agent, Chunked) and agent.plays > 1:
         notes.append(
             f"This policy plans every {agent.plays} steps, and its maps are of {options.part.in_words} that it plans. "
-            "They are blank at the steps between, where it plays on without looking."
+            "At the steps between it plays on without looking, and its last plan's maps are shown."
         )
     elif not options.part.is_whole:
         notes.append(f"The maps are of {options.part.in_words}.")
@@ -161,6 +161,8 @@ def explain_episodes(
     for note in of_empty:
         warn(note)
     notes = [*plan.notes, *of_empty]
+    if samples := [sample for episode in episodes for sample in episode.samples]:
+        notes.append(_of_the_seal(inspection, samples))
     if against:
         other = inspection.beside(against)
         allowed = choose_methods(None, other.agent, baselines=False).methods
@@ -178,10 +180,57 @@ def explain_episodes(
             notes.append(UNPAIRED_NOTE)
             result["checked"].append(check(PAIRED, "left out", UNPAIRED_NOTE))
     result["provenance"] = provenance
+    findings = [_finding(one.episodes, inspection.setup.action.joints) for one in played]
+    result["finding"] = " ".join(f"{one.name if against else 'It'} {text}" for one, text in zip(played, findings))
     if any(episode.record.get("outcome") == CUT_SHORT for one in played for episode in one.episodes):
         notes.append(CUT_SHORT_NOTE)
     threshold = plan.monitor.threshold if plan.monitor else None
     return ExplainedEpisodes(result, played, method_titles(plan.methods), notes, step_seconds_of(task), threshold)
+
+
+def _finding(episodes: Sequence[Episode], joints: Sequence[str]) -> str:
+    """Says how these episodes went, in sentences that follow the policy's name."""
+    if trackings := {one.number: one.tracking for one in episodes if one.tracking}:
+        frames = counted(sum(one.length for one in episodes), "frame")
+        if any(one.recorded is None for one in trackings.values()):
+            return f"was shown {frames}, with no recorded actions like its own to compare with."
+        apart = np.concatenate([one.apart for one in trackings.values()])
+        if not apart.any():
+            return f"stays near the recorded actions in all {frames}."
+        worst = max(trackings, key=lambda number: trackings[number].apart.any(1).sum())
+        joint = f", most often in {joints[apart.sum(0).argmax()]}" if len(joints) == apart.shape[1] > 1 else ""
+        first = f"In episode {worst}, which has the most, that begins at step {trackings[worst].apart.any(1).argmax()}."
+        return f"parts from the recorded actions in {apart.any(1).sum():,} of {frames}{joint}. {first}"
+    records = [one.record for one in episodes]
+    shown = f"{counted(len(records), 'episode')} shown"
+    cut = sum(record.get("outcome") == CUT_SHORT for record in records)
+    of_cut = f" {cut} {'was' if cut == 1 else 'were'} cut short by a limit on steps, and did not finish." if cut else ""
+    if not any("success" in record for record in records):
+        return f"scored {np.mean([record['score'] for record in records]):.4g} on average in the {shown}.{of_cut}"
+    causes = Counter(record.get("outcome", "failed") for record in records if succeeded(record) is False)
+    causes.pop("failed", None)
+    of_cause = "".join(f" The commonest failure is “{cause.replace('_', ' ')}”." for cause, _ in causes.most_common(1))
+    return f"succeeded in {sum(bool(succeeded(record)) for record in records)} of the {shown}.{of_cause}{of_cut}"
+
+
+def _of_the_seal(inspection: Inspection, samples: Sequence[Sample]) -> str:
+    """Says all that a sealed policy's action can depend on, and tests that on these frames."""
+    seal = changes_outside(samples, "mean")
+    cameras = [camera.name for camera in inspection.grids]
+    others = [f"reads “{name}”" for name in inspection.setup.inputs if name not in cameras]
+    others += ["remembers earlier windows"] if any(sample.probes[0].state for sample in samples) else []
+    also = f" It also {' and '.join(others)}." if others else ""
+    tried = f"{counted(seal['unmoved'], 'change')} outside the windows that left them in place"
+    if seal["leaks"]:
+        test = f"The seal leaks: {seal['leaks']} of {tried} moved its outputs."
+    elif seal["unmoved"]:
+        test = f"The seal was tested here: none of {tried} moved its outputs."
+    else:
+        test = "The seal could not be tested here, since every change moved the windows. Run `maskppo audit`."
+    return (
+        f"This policy is sealed: of the camera's picture, its action reads only some windows.{also} The choice of "
+        f"windows does look at the whole picture. {test}"
+    )
 
 
 def _find(inspection: Inspection, plan: EpisodePlan, outcome: str, count: int) -> tuple[list[int], int]:
@@ -220,5 +269,7 @@ def _listed(episodes: Sequence[Episode]) -> list[EpisodeSummary]:
         entry: Record = {"episode": episode.number, "steps": episode.length, **episode.record}
         if "success" in entry:
             entry["success"] = succeeded(episode.record)
+        if episode.tracking and episode.tracking.recorded is not None:
+            entry["steps_apart"] = np.flatnonzero(episode.tracking.apart.any(1)).tolist()
         listed.append(entry)
     return cast(List[EpisodeSummary], listed)

@@ -14,9 +14,13 @@ from isaac_maskppo.contracts.agent import Chunked, Maps, steps_into_chunk
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.method import Method, Probe
-from isaac_maskppo.contracts.observation import Record
+from isaac_maskppo.contracts.observation import Record, named
+from isaac_maskppo.contracts.recording import ACTION, INSTRUCTION, text_of
 from isaac_maskppo.contracts.task import CUT_SHORT, Intervention, Narrated, Remark, Result, Sight, Watchable
+from isaac_maskppo.explain.audit.survey import Sample
 from isaac_maskppo.explain.evaluation import Moment, Watcher, episodes_of, numbered_from
+from isaac_maskppo.explain.forecast.sampling import STRETCHES, evenly
+from isaac_maskppo.explain.forecast.shift import MOST_CHOICES, clipped_like
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import maps_by
 from isaac_maskppo.sources.environments.actions import as_played
@@ -27,6 +31,9 @@ from isaac_maskppo.utils.random_numbers import seeded
 
 BRANCHES = ("policy", "value")
 LEAST_SLOW_FRAMES = 12  # of an episode that gets any
+SEAL_FRAMES = 24
+PARTED = 0.25  # of a joint's range, between an action and the one recorded
+MOST_NAMED = 8  # joints, in a sentence
 Intent = Callable[[Probe, int], Record]  # what the agent expects, given the step's number too
 
 
@@ -52,12 +59,14 @@ class Frame(NamedTuple):
     value: float | None
     maps: dict[MapKey, np.ndarray]
     remark: Remark
-    intent: Record | None
+    intent: Record | None = None
     shown: Mapping[str, np.ndarray] = {}  # by camera, bool (H, W): the pixels that a sealed agent read
     risk: float | None = None  # a monitor's
+    since_plan: int = 0  # steps, for a policy that plays on without looking. The maps are then its plan's
+    instruction: str | None = None
 
     def windows(self, camera: str) -> np.ndarray:
-        """The picture as a sealed agent got it: black but for its windows."""
+        """What a sealed agent got of that camera's picture: it is black but for the windows."""
         return self.sights[camera].view * self.shown[camera][..., None]
 
 
@@ -70,6 +79,11 @@ class Episode:
         self.ending: np.ndarray | None = None  # the outside view after the last step, where the task shows one
         self.complete_maps: list[MapKey] = []  # those that every frame has
         self.lit: set[tuple[str, str]] = set()  # the method and branch of each map that is above zero somewhere
+        self.last: Frame | None = None
+        self.actions: list[np.ndarray] = []
+        self.tracking: Tracking | None = None  # on a recording
+        self.goals: dict[str, np.ndarray] = {}  # by name, (H, W, 3): other pictures that a sealed agent reads
+        self.samples: list[Sample] = []  # of a sealed agent's frames, to test its seal on
         self._shown: Collection[tuple[str, str]] | None = None
 
     def append(self, frame: Frame) -> None:
@@ -78,7 +92,8 @@ class Episode:
                 pickle.dump(zlib.compress(pickle.dumps(frame), 1), file)
         except OSError as error:
             raise unwritable(self._path, error) from None
-        self.length, self.complete_maps = self.length + 1, list(frame.maps)
+        self.length, self.complete_maps, self.last = self.length + 1, list(frame.maps), frame
+        self.actions.append(frame.action)
         self.lit.update((key.method, key.branch) for key, values in frame.maps.items() if values.any())
 
     def keep_only(self, shown: Collection[tuple[str, str]]) -> None:
@@ -128,7 +143,15 @@ def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) ->
         for env, episode in live.items():
             in_budget = episode.length < plays * slow_frames[episode.number]
             methods = [method for method in plan.methods if in_budget or not method.slow]
-            episode.append(_frame(inspection, moment, env, methods, plan.intent)._replace(risk=risks[env]))
+            probes = [probe.rows([env]) for probe in inspection.probes(moment.obs, moment.state)]
+            if moment.shown and not episode.length:
+                others = [one for one in inspection.setup.pictures if one.name not in grids]
+                episode.goals = {one.name: one.shown(moment.obs, env) for one in others}
+            if moment.shown and sum(len(one.samples) for one in episodes.values()) < SEAL_FRAMES:
+                episode.samples.append(Sample(probes, {}, episode.number))
+            frame = _frame(inspection, moment, env, probes, methods, episode.last)
+            intent = plan.intent(probes[0], int(moment.time[env])) if plan.intent else None
+            episode.append(frame._replace(intent=intent, risk=risks[env]))
 
     def see_ending() -> None:
         assert isinstance(task, Watchable)
@@ -150,7 +173,10 @@ def record_episodes(inspection: Inspection, plan: EpisodePlan, scratch: Path) ->
     lit = {one for episode in episodes.values() for one in episode.lit}
     for episode in episodes.values():
         episode.keep_only(lit)  # a map that is zero throughout would pass for one that finds nothing important
-    return list(episodes.values())
+    played = list(episodes.values())
+    for episode, tracking in zip(played, tracking_of(task, played) if isinstance(task, Recording) else ()):
+        episode.tracking = tracking
+    return played
 
 
 def _played(inspection: Inspection, plan: EpisodePlan, watch: Watcher) -> Iterator[tuple[int, Result]]:
@@ -163,11 +189,18 @@ def _played(inspection: Inspection, plan: EpisodePlan, watch: Watcher) -> Iterat
         yield number, inspection.play(1, watch=numbered_from(number, watch), edit=plan.edit, first=place)[0]
 
 
-def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[Method], intent: Intent | None) -> Frame:
+def _frame(
+    inspection: Inspection,
+    moment: Moment,
+    env: int,
+    probes: Sequence[Probe],
+    methods: Sequence[Method],
+    before: Frame | None,
+) -> Frame:
+    """Records what the environment `env` shows. `probes` are of its row, and `before` is its episode's last frame."""
     task, output = inspection.task, moment.output
-    probes = [probe.rows([env]) for probe in inspection.probes(moment.obs, moment.state)]
     into_chunk = int(steps_into_chunk(inspection.agent, probes[0].state, 1))
-    sights, maps = {}, {}
+    sights, maps = {}, dict(before.maps) if before and into_chunk else {}
     for probe in probes:
         camera = probe.camera.name
         if probe is probes[0] and isinstance(task, Watchable) and isinstance(task, Narrated):
@@ -175,11 +208,9 @@ def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[M
         else:
             view = probe.camera.shown(probe.obs, 0)
             sights[camera] = Sight(None, view, view, (0, len(view)))
-        for method in methods:
+        for method in () if into_chunk else methods:
             if method.name == "mask":  # the ones that acted
                 found = Maps(*(None if mask is None else mask[[env]] for mask in moment.masks[camera]))
-            elif into_chunk:
-                found = Maps(torch.zeros(1, *probe.grid.shape))
             else:
                 found = maps_by(method, probe)
             for branch, values in zip(BRANCHES, found):
@@ -187,7 +218,10 @@ def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[M
                     maps[MapKey(method.name, branch, camera)] = values[0].float().cpu().numpy()
     action = output.action[env].cpu().numpy()
     action = action if isinstance(task, Recording) else as_played(action, task.action_space)
-    remark = task.commentary.remark(env, output, probes[0].grid) if isinstance(task, Narrated) else _plain(action)
+    if isinstance(task, Narrated):
+        remark = task.commentary.remark(env, output, probes[0].grid)
+    else:
+        remark = _plain(action, inspection.setup.action.joints, is_plotted=isinstance(task, Recording))
     if into_chunk:
         planned = f"It planned that {counted(into_chunk, 'step')} ago, and this picture did not decide it."
         remark = remark._replace(sentence=f"{remark.sentence} {planned}")
@@ -197,12 +231,46 @@ def _frame(inspection: Inspection, moment: Moment, env: int, methods: Sequence[M
         value=None if output.value is None else float(output.value[env]),
         maps=maps,
         remark=remark,
-        intent=intent(probes[0], int(moment.time[env])) if intent else None,
         shown={camera: pixels[env].cpu().numpy() for camera, pixels in moment.shown.items()},
+        since_plan=into_chunk,
+        instruction=text_of(parts[INSTRUCTION][env]) if INSTRUCTION in (parts := named(moment.obs)) else None,
     )
 
 
-def _plain(action: np.ndarray) -> Remark:
-    parts = action.flatten().tolist()
-    shown = ", ".join(f"{round(part, 2) + 0.0:.2f}" if isinstance(part, float) else str(part) for part in parts)
-    return Remark(f"The agent's action is {shown}.")
+def _plain(action: np.ndarray, joints: Sequence[str], is_plotted: bool) -> Remark:
+    """States the action, with its joints' names if they have real ones."""
+    if is_plotted and len(joints) > MOST_NAMED:
+        return Remark(f"The agent's action has {len(joints)} joints, which are plotted below.")
+    parts = [f"{round(one, 2) + 0.0:.2f}" if isinstance(one, float) else str(one) for one in action.flatten().tolist()]
+    if len(joints) == len(parts) and joints[0] != "joint 0":
+        parts = [f"{joint} {part}" for joint, part in zip(joints, parts)]
+    return Remark(f"The agent's action is {', '.join(parts)}.")
+
+
+class Tracking(NamedTuple):
+    """A policy's actions beside those of one recorded episode. Each is (steps, joints)."""
+
+    own: np.ndarray
+    recorded: np.ndarray | None  # None if it has none of that shape
+    apart: np.ndarray  # whether the two are further apart than `PARTED` allows
+
+
+def tracking_of(recording: Recording, episodes: Sequence[Episode]) -> list[Tracking]:
+    """Sets each episode's actions beside those recorded. Each joint is judged by its range over the recording.
+
+    A joint that hardly moves gets half the usual joint's range, or its jitter would count. A choice must be the same.
+    """
+    owns = [np.array(episode.actions).reshape(episode.length, -1) for episode in episodes]
+    surveyed = evenly(range(len(recording.lengths)), STRETCHES)
+    usual = recording.numbers(ACTION, surveyed) if recording.has_actions else None
+    if usual is None or usual.shape[1] != owns[0].shape[1]:
+        return [Tracking(own, None, np.zeros(own.shape, bool)) for own in owns]
+    ranges = np.ma.masked_invalid(usual.astype(float)).ptp(0).filled(0)
+    limit = PARTED * np.maximum(ranges, np.median(ranges) / 2) + 1e-6
+    if owns[0].dtype.kind != "f" and len(np.unique(usual)) <= MOST_CHOICES:
+        limit = np.zeros_like(limit)
+    found = []
+    for own, episode in zip(owns, episodes):
+        recorded = recording.numbers(ACTION, [recording.episode_numbers.index(episode.number)])[: len(own)]
+        found.append(Tracking(own, recorded, np.abs(clipped_like(own.astype(float), usual) - recorded) > limit))
+    return found

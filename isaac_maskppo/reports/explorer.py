@@ -17,7 +17,7 @@ from matplotlib.transforms import Bbox
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.explain.episodes import ExplainedEpisodes, PolicyEpisodes
-from isaac_maskppo.explain.frames import Episode, Frame, MapKey, succeeded
+from isaac_maskppo.explain.frames import PARTED, Episode, Frame, MapKey, Tracking, succeeded
 from isaac_maskppo.reports.film import write_film
 from isaac_maskppo.reports.overlay import COLOUR_MAP, OPACITY, PALETTE, labelled_row, overlay, views_of
 from isaac_maskppo.reports.pages import literal, picture_uri, save_figure, write_page
@@ -39,9 +39,10 @@ def write_video(path: Path, episode: Episode, titles: Mapping[str, str], step_se
     keys = [key for key in episode.complete_maps if key.method == episode.complete_maps[0].method]
 
     def row(frame: Frame) -> np.ndarray:
-        maps = {map_title(key, titles, len(episode.grids)): drawn_map(episode, frame, key) for key in keys}
+        held = ", last plan" if frame.since_plan else ""
+        maps = {map_title(key, titles, len(episode.grids)) + held: drawn_map(episode, frame, key) for key in keys}
         camera = next(iter(frame.sights))
-        windows = {"all it is shown": frame.windows(camera)} if frame.shown else {}
+        windows = {"its windows": frame.windows(camera)} if frame.shown else {}
         return labelled_row({**views_of(frame.sights[camera]), **windows, **maps})
 
     write_film(path, map(row, episode), step_seconds)
@@ -60,7 +61,9 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
     figure.subplots_adjust(*box.extents, wspace=0.05, hspace=0.05)
     axes = figure.subplots(len(labels), len(frames), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for column, step, frame in zip(axes.T, steps, frames):
-        column[0].set_title(f"step {step}" + ("" if frame.value is None else f", V = {frame.value:.3g}"), fontsize=7)
+        value = "" if frame.value is None else f", V = {frame.value:.3g}"
+        held = f", maps of {step - frame.since_plan}" if frame.since_plan else ""
+        column[0].set_title(f"step {step}{value}{held}", fontsize=7)
         pictures = [
             *(sight.backdrop for sight in frame.sights.values()),
             *(drawn_map(episode, frame, key) for key in keys),
@@ -117,7 +120,9 @@ def _arrays(episode: Episode, frame: Frame) -> dict[str, np.ndarray]:
         if camera in frame.shown:
             arrays[f"shown{suffixes[camera]}"] = frame.shown[camera]
         arrays[f"grid{suffixes[camera]}"] = np.array([grid.stride, grid.offset], np.float32)
-    return {**arrays, **{f"{key.branch}_{key.method}{suffixes[key.camera]}": one for key, one in frame.maps.items()}}
+    for key, one in frame.maps.items():  # between two plans, the frame's own picture decides nothing
+        arrays[f"{key.branch}_{key.method}{suffixes[key.camera]}"] = np.zeros_like(one) if frame.since_plan else one
+    return arrays
 
 
 def drawn_map(episode: Episode, frame: Frame, key: MapKey) -> np.ndarray:
@@ -155,6 +160,7 @@ def write_explorer(path: Path, found: ExplainedEpisodes) -> None:
         "opacity": OPACITY,
         "stepSeconds": found.step_seconds,
         "threshold": found.threshold,
+        "joints": found.result["setup"]["action"]["joints"],
         "takes": [_layout(one, found.titles) for one in played],
     }
     shown = (
@@ -163,7 +169,13 @@ def write_explorer(path: Path, found: ExplainedEpisodes) -> None:
         for episode in one.episodes
     )
     name = " against ".join(one.name for one in played)
-    values = {"notes": found.notes, "setup": setup, "episodes": shown}
+    values = {
+        "finding": found.result["finding"],
+        "parted": PARTED,
+        "notes": found.notes,
+        "setup": setup,
+        "episodes": shown,
+    }
     tested = {"described": found.result["setup"], "checked": found.result["checked"]}
     write_page(path, "explorer.html", found.result["provenance"], name=name, **values, **tested)
 
@@ -206,7 +218,23 @@ def _header(episode: Episode) -> Record:
         if record.get("success") == record["score"] or record.get("outcome") == "recorded"
         else record["score"],
         "ending": None if episode.ending is None else picture_uri(episode.ending),
+        "goals": {name: picture_uri(picture) for name, picture in episode.goals.items()},
+        "tracking": episode.tracking and _by_joint(episode.tracking),
     }
+
+
+def _by_joint(tracking: Tracking) -> list[Record]:
+    def brief(values: np.ndarray) -> list[float | None]:
+        return [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.astype(float)]
+
+    return [
+        {
+            "own": brief(own),
+            "recorded": None if tracking.recorded is None else brief(tracking.recorded[:, joint]),
+            "apart": np.flatnonzero(tracking.apart[:, joint]).tolist(),
+        }
+        for joint, own in enumerate(tracking.own.T)
+    ]
 
 
 def _for_page(frame: Frame) -> Record:
@@ -219,6 +247,9 @@ def _for_page(frame: Frame) -> Record:
         "maps": {_name(key, list(frame.sights)): _packed(values) for key, values in frame.maps.items()},
         "intent": frame.intent,
         "risk": frame.risk,
+        "shares": [round(100 * float(pixels.mean())) for pixels in frame.shown.values()],
+        "sincePlan": frame.since_plan,
+        "instruction": frame.instruction,
         **frame.remark._asdict(),
     }
 

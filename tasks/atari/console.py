@@ -56,7 +56,11 @@ class Console:
 
     @property
     def over(self) -> bool:
-        return self._ale.game_over() or self.steps >= self._step_limit
+        return self._ale.game_over() or self.is_cut_short
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.steps >= self._step_limit and not self._ale.game_over()
 
     def new_game(self, noops: int, from_power_on: bool) -> None:
         """Starts a game. A cartridge remembers a little across resets, unless it is restored `from_power_on`."""

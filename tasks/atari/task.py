@@ -17,7 +17,7 @@ from isaac_maskppo.contracts.agent import Policy, PolicyOutput
 from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Observation, Record
-from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Remark, Result, Sight
+from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Edit, EditRequest, Info, Remark, Result, Sight
 from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, SIZE, Console, Resizer, Standardiser, rom_id
 from isaac_maskppo.tasks.scripted import ScriptedPolicy
 from isaac_maskppo.utils.intervals import mean_interval
@@ -90,6 +90,7 @@ class Atari:
             wanted = counted(self.num_envs, "action")
             raise UserError(f"Give {wanted}, each a whole number below {self.action_space.n}.")
         rewards, dones, scores = [0.0] * self.num_envs, [0] * self.num_envs, [np.nan] * self.num_envs
+        cut_short = torch.zeros(self.num_envs, dtype=torch.bool)
         for env in self._playing():
             console = self.consoles[env]
             rewards[env] = console.step(int(chosen[env]))
@@ -97,11 +98,11 @@ class Atari:
                 dones[env] = 1
                 console.new_life()
             if console.over:
-                dones[env], scores[env] = 1, console.score
+                dones[env], scores[env], cut_short[env] = 1, console.score, console.is_cut_short
                 self.episode_numbers[env] += self.num_envs
                 self._new_game(env)
         reward, done = (torch.tensor(values, device=self.rl_device) for values in (rewards, dones))
-        return self.observe(), reward, done, {"game_score": torch.tensor(scores)}
+        return self.observe(), reward, done, {"game_score": torch.tensor(scores), "cut_short": cut_short}
 
     def close(self) -> None:
         self.consoles = []
@@ -116,7 +117,7 @@ class Atari:
         if np.isnan(score) or self._starts is None:
             return None
         noops = int(self._starts[self.episode_numbers[env] - self.num_envs])
-        return {"score": score, "outcome": f"score {score:g}", "start": noops}
+        return {"score": score, "outcome": CUT_SHORT if info["cut_short"][env] else f"score {score:g}", "start": noops}
 
     @staticmethod
     def summarise(records: Sequence[Result]) -> Record:

@@ -151,6 +151,8 @@ def test_the_audit_measures_the_seal_and_finds_a_leak(tmp_path, monkeypatch):
     monkeypatch.setattr(NetworkPolicy, "respond", leaky)
     maskppo(*audit, f"out={tmp_path}")
     assert any("The seal leaks" in text for text in read_json(tmp_path / "audit.json")["verdict"]["warnings"])
+    maskppo("explain", "checkpoint=pretrained-sealed", "episodes=1", "methods=[mask]", "video=none", f"out={tmp_path}")
+    assert "The seal leaks" in (tmp_path / "index.html").read_text()
 
 
 def test_the_page_shows_the_picture_as_the_policy_got_it(tmp_path, open_page):
@@ -166,6 +168,11 @@ def test_the_page_shows_the_picture_as_the_policy_got_it(tmp_path, open_page):
           return [...small.getImageData(0, 0, 128, 128).data];
         }"""
     )
+    captions, text = page.locator("#takes figcaption").all_inner_texts(), page.inner_text("body")
+    assert f"its windows: {100 * arrays['shown'][0].mean():.0f}% of the picture" in captions
+    assert "“target”, which it also reads" in captions
+    assert page.locator("#takes img").evaluate("one => one.naturalWidth")
+    assert "remembers earlier windows" in text and "The seal was tested here: none of" in text
     expected = arrays["view"][0] * arrays["shown"][0][..., None]
     assert np.abs(np.reshape(drawn, (128, 128, 4))[..., :3] - expected).max() <= 1
 

@@ -3,10 +3,12 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from helpers import read_json
 
 from isaac_maskppo import Inspector, UserError
+from isaac_maskppo.contracts.agent import Response
 
 BRIEF = {"methods": ["occlusion"], "frames": 3, "episodes": 1, "game_steps": 12, "video": None}
 
@@ -23,18 +25,22 @@ class Walk(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.steps, self.place = 0, 0.0
-        return np.zeros((16, 16, 3), np.uint8), {}
+        return self.picture(), {}
+
+    def picture(self):
+        """Its last row is white, since nothing can be hidden in a flat picture."""
+        return np.uint8([self.steps] * 15 + [255])[:, None, None] + np.zeros((16, 16, 3), np.uint8)
 
     def step(self, action):
         self.steps += 1
         self.place += action[0]
         won = self.place >= 4
-        picture = np.full((16, 16, 3), self.steps, np.uint8)
-        return picture, float(won), won, self.steps == self.own_limit, {"is_success": won}
+        return self.picture(), float(won), won, self.steps == self.own_limit, {"is_success": won}
 
 
 def hasty(obs):
-    return np.tile([5.0, -0.001], (len(obs), 1)), -12345.0 + 10 * obs[:, 0, 0, 0].astype(float) ** 2
+    steps = obs[:, 0, 0, 0].astype(float)
+    return np.stack([5 + steps, 0 * steps - 0.001], 1), -12345.0 + 10 * steps**2
 
 
 def idle(obs):
@@ -97,7 +103,7 @@ def test_each_policys_figures_stand_under_its_own_name(page):
     page.fill("#step", "7")
     at_step(page, 7)
     headings = [text for text in page.locator("h2:visible").all_inner_texts() if ":" not in text]
-    assert headings == ["Methods side by side (hasty)", "Value (hasty)", "Value (idle)", "What was checked"]
+    assert headings == ["Methods side by side (hasty)", "Value (hasty)", "Value (idle)", "Setup"]
     first, second = page.locator("#values section").all_inner_texts()
     assert "At step 3 it is -12255.00." in first and "At step 7 it is 0.00080." in second
     assert page.inner_text("#position") == "step 7" and page.inner_text("h1") == "hasty against idle"
@@ -174,3 +180,97 @@ def test_a_button_that_goes_away_hands_the_keyboard_to_the_slider(page):
     at_step(page, 2)
     page.keyboard.press("ArrowLeft")
     at_step(page, 1)
+
+
+def test_it_starts_with_its_finding_and_a_picture(page):
+    assert page.inner_text(".conclusion") == (
+        "hasty succeeded in 1 of the 1 episode shown. idle succeeded in 0 of the 1 episode shown. "
+        "1 was cut short by a limit on steps, and did not finish."
+    )
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.locator(".conclusion").bounding_box()["y"] < page.locator("#view").bounding_box()["y"] < 600
+
+
+def test_it_keeps_its_place_on_reload_and_links_to_a_frame(page):
+    page.fill("#step", "7")
+    page.wait_for_url("**#episode=0&step=7")
+    page.reload()
+    at_step(page, 7)
+    assert page.evaluate("link.href") == page.url and page.input_value("#step") == "7"
+    for place, step in (("episode=0&step=2", 2), ("episode=0&step=99", 11), ("episode=8&step=x&outcome=y", 0)):
+        page.evaluate("place => location.hash = place", place)
+        at_step(page, step)
+
+
+class Uneven(Walk):
+    """About half its episodes are too short for a slow walker."""
+
+    def reset(self, *, seed=None, options=None):
+        self.own_limit = 5 if np.random.default_rng(seed).random() < 0.5 else 11
+        return super().reset()
+
+
+def test_episodes_can_be_filtered_by_the_second_policys_failures(tmp_path, open_page):
+    def slow(obs):
+        return np.tile([0.5, 0], (len(obs), 1))
+
+    result = Inspector(hasty, Uneven).explain(tmp_path, against=slow, **{**BRIEF, "episodes": 4})
+    failed = [one["episode"] for one in result["against"] if not one["success"]]
+    page = open_page(tmp_path / "index.html")
+    assert 0 < len(failed) < 4 and page.is_hidden("#failures") and "(slow)" in page.inner_text("#other-failures")
+    page.select_option("#other-outcome", "any failure")
+    page.wait_for_url("**other-outcome=any+failure")
+    page.reload()
+    assert page.locator("#episode option").all_inner_texts() == [f"{one}: succeeded against failed" for one in failed]
+
+
+def test_on_a_recording_each_named_joint_is_plotted_and_marked_where_it_parts(tmp_path, open_page):
+    steps = np.arange(20)
+    recorded = np.stack([steps / 10, -steps / 10], 1)
+    recorded[8:11, 1] += 0.9
+    np.savez(tmp_path / "a.npz", camera=np.uint8(steps[:, None, None, None] + np.zeros((16, 16, 3))), action=recorded)
+
+    def ramp(obs):
+        return obs.mean((1, 2, 3))[:, None] * np.array([0.1, -0.1])
+
+    told = {"inputs": {"image": {"range": (0, 255)}}, "actions": {"joints": ["pan", "<b>grip"]}}
+    result = Inspector(ramp, tmp_path / "a.npz", **told).explain(tmp_path, methods=["occlusion"], frames=3, video=None)
+    assert result["episodes"][0]["steps_apart"] == [8, 9, 10]
+    page = open_page(tmp_path / "index.html")
+    assert "in 3 of 20 frames, most often in <b>grip" in page.inner_text(".conclusion")
+    page.click("#partings button:text-is('steps 8 to 10 (<b>grip)')")
+    at_step(page, 8)
+    captions = page.locator(".joints figcaption").all_inner_texts()
+    assert captions == ["<b>grip: -0.80, recorded 0.10", "pan: 0.80, recorded 0.80"]
+    assert [chart.locator(".apart").count() for chart in page.locator(".joints svg").all()] == [1, 0]
+    assert page.locator(".joints .recorded").count() == 2
+    assert page.inner_text("#sentence") == "The agent's action is pan 0.80, <b>grip -0.80."
+
+
+class Planning:
+    """Looks at every third step, as a policy with chunks does."""
+
+    history, plays = 1, 3
+
+    def with_seed(self, seed):
+        return self
+
+    def steps_into_chunk(self, state, count):
+        return torch.zeros(count, dtype=torch.long) if state is None else state[0] % self.plays
+
+    def remember(self, obs, state):
+        return (torch.ones(len(obs), dtype=torch.long) + (state[0] if state else 0),)
+
+    def respond(self, obs, state):
+        return Response.moving(obs.float()[:, :4, :4].mean((1, 2))[:, :2], state=self.remember(obs, state))
+
+
+def test_between_two_plans_the_last_plans_map_stays_and_says_so(tmp_path, open_page):
+    np.savez(tmp_path / "a.npz", camera=np.random.default_rng(0).integers(0, 255, (6, 16, 16, 3), np.uint8))
+    Inspector(Planning(), tmp_path / "a.npz").explain(tmp_path, methods=["occlusion"], video=None)
+    page = open_page(tmp_path / "index.html")
+    page.fill("#step", "4")
+    at_step(page, 4)
+    assert page.locator("#takes figcaption").last.inner_text() == "occlusion, policy, from the plan at step 3"
+    maps = page.evaluate("own.episode.frames.map((frame) => frame.maps['occlusion-policy'])")
+    assert maps[3] == maps[4] == maps[5] != maps[2] and maps[4]["peak"] > 0

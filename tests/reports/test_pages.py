@@ -247,6 +247,7 @@ def test_atari_is_explained_with_a_pasted_patch(released, tmp_path, open_page):
     assert patch.tolist() == [0] * 5 + [255] * 7 and Image.open(tmp_path / "episode_0.gif").n_frames == 12
     page = open_page(tmp_path / "index.html")
     assert shown(page, 0, 0) and "The agent plays" in page.inner_text("#sentence")
+    assert "1 was cut short" in page.inner_text(".conclusion") and "0: cut short, score" in page.inner_text("#episode")
     drawn = """arrow => {
         const context = new OffscreenCanvas(440, 440).getContext("2d");
         paintAction(context, {arrow, turn: 0});
@@ -262,11 +263,12 @@ def test_memory_does_not_grow_with_an_episode(released, tmp_path):
         out = tmp_path / str(steps)
         out.mkdir()
         inspection = Inspection(Subject(policy), task)
+        result = {"finding": "", "setup": inspection.setup.as_record(), "provenance": {}, "checked": []}
         tracemalloc.start()
         (episode,) = record_episodes(inspection, EpisodePlan([0], 1, [METHODS["mask"]], 0), out)
         write_explorer(
             out / "index.html",
-            ExplainedEpisodes({"provenance": {}, "checked": []}, [PolicyEpisodes("", [episode])], {}, [], 0.1),
+            ExplainedEpisodes(result, [PolicyEpisodes("", [episode])], {}, [], 0.1),
         )
         write_arrays(out / "arrays.npz", episode)
         write_video(out / "video.mp4", episode, {}, 0.1)

@@ -125,7 +125,7 @@ class Yardstick:
         if not known.any():
             return None
         own, recorded = self._played[known], self._replayed.recorded[known].astype(float)
-        own = own if self._are_choices else _clipped_like(own, recorded)
+        own = own if self._are_choices else clipped_like(own, recorded)
         unit = np.maximum(recorded.std(0), own.std(0)) + ROUNDING * np.abs(recorded).max(0)
 
         def gap(others: np.ndarray) -> float:
@@ -206,7 +206,7 @@ def _as_played(actions: np.ndarray, replayed: Replayed) -> np.ndarray:
     return actions if actions.shape[1] % recorded.shape[1] else actions[:, : recorded.shape[1]]
 
 
-def _clipped_like(actions: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+def clipped_like(actions: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     """Clips at the environment's bounds, which show as an extreme that several of the recorded actions sit on."""
     low, high = recorded.min(0), recorded.max(0)
     at_low, at_high = (((recorded == end).sum(0) > 1) & (low < high) for end in (low, high))

@@ -6,10 +6,13 @@ const CHARTS = [
   { key: "value", title: "Value", id: "curve", meaning: "The reward that the agent expects from each step on.", marks: "Rings mark its largest changes" },
 ];
 let timer;
+let linkTimer;
 let newestDrawing = 0;
 
 // With two agents on the page, whatever belongs to one of them says which.
 const whose = (take) => (takes.length > 1 ? ` (${take.name})` : "");
+
+const idOf = (take, id) => (take === own ? id : `other-${id}`);
 
 function describe(one) {
   return one.score === null || one.outcome.startsWith("score") ? one.outcome : `${one.outcome}, score ${+one.score.toFixed(2)}`;
@@ -37,13 +40,18 @@ function showTake(take, step, { outside, views, windows }) {
   take.sentence.textContent = frame.sentence;
   if (outside) paint(take.outside, outside);
   views.forEach((view, camera) => paint(take.views[camera], view));
-  windows.forEach((picture, camera) => paint(take.windows[camera], picture));
+  take.instruction.textContent = frame.instruction === null ? "" : `Instruction: “${frame.instruction}”`;
+  take.windows.forEach(({ canvas, caption, title }, camera) => {
+    caption.textContent = `${title}: ${frame.shares[camera]}% of the picture`;
+    paint(canvas, windows[camera]);
+  });
+  for (const [name, image] of Object.entries(take.goals)) image.src = take.episode.goals[name];
   paintAction(take.views[0].getContext("2d"), frame);
   for (const { key, title, camera, absolute, canvas, caption, family } of take.panels) {
     const map = frame.maps[key], layout = take.cameras[camera];
     const highest = Math.max(...family.map((other) => frame.maps[other]?.peak ?? 0)); // over all cameras
     const remark = !map ? " (skipped)" : absolute ? `, peak ${map.peak.toFixed(2)}` : map.peak ? "" : " (all zero)";
-    caption.textContent = title + remark;
+    caption.textContent = title + remark + (map && frame.sincePlan ? `, from the plan at step ${stepOf(take, step) - frame.sincePlan}` : "");
     const scale = map && (absolute && !byId("perFrame").checked ? map.peak : map.peak / (highest || 1));
     paintMap(canvas, layout.backdrop === "view" ? views[camera] : outside, layout, map, scale);
   }
@@ -74,7 +82,32 @@ async function show() {
   if (frame.intent) showIntent(frame.intent);
   offerCompleteFrame(frame);
   takes.forEach((take, k) => showTake(take, step, pictures[k]));
+  showJoints(step);
+  keepPlace(step);
   document.body.dataset.shown = `${own.episode.number}:${step}`;
+}
+
+// The address follows a moment later, since browsers limit how often it may change.
+function keepPlace(step) {
+  const place = new URLSearchParams({ episode: own.episode.number, step });
+  for (const { filter } of takes) if (filter.value) place.set(filter.id, filter.value);
+  byId("link").hash = place;
+  clearTimeout(linkTimer);
+  linkTimer = setTimeout(() => history.replaceState(null, "", `#${place}`), 100);
+}
+
+// Whatever the address gets wrong falls back to the start.
+function goToPlace() {
+  clearTimeout(linkTimer);
+  const place = new URLSearchParams(location.hash.slice(1));
+  for (const { filter } of takes) filter.selectedIndex = Math.max(0, [...filter.options].findIndex(({ value }) => value === place.get(filter.id)));
+  const episode = own.episodes.find(({ number }) => String(number) === place.get("episode"));
+  goTo((episode ?? own.episodes[0]).number, (episode && parseInt(place.get("step"))) || 0);
+}
+
+function goToStep(step) {
+  slider.value = step;
+  show();
 }
 
 function pause() {
@@ -110,6 +143,7 @@ function drawCharts() {
       chart.scales.moveCursor(stepOf(take, Number(slider.value)));
     }
   }
+  drawJoints();
 }
 
 function showEndings() {
@@ -129,21 +163,47 @@ function chooseEpisode(step = 0) {
   slider.max = Math.max(...takes.map((take) => take.episode.frames.length)) - 1;
   slider.value = step;
   showEndings();
+  layOutJoints(own.episode.tracking);
   drawCharts();
   show();
 }
 
+const ANY_FAILURE = "any failure";
+const episodeOf = (take, number) => take.episodes.find((one) => one.number === number);
+
+function isListed(number) {
+  return takes.every((take) => {
+    const { outcome, failed } = episodeOf(take, number);
+    return ["", outcome, failed && ANY_FAILURE].includes(take.filter.value);
+  });
+}
+
 function listEpisodes() {
-  const wanted = own.episodes.filter(({ outcome }) => ["", outcome].includes(byId("outcome").value));
-  const results = (number) => takes.map((take) => describe(take.episodes.find((one) => one.number === number)));
-  byId("episode").replaceChildren(...wanted.map(({ number }) => new Option(`${number}: ${results(number).join(" against ")}`, number)));
+  const results = (number) => takes.map((take) => describe(episodeOf(take, number))).join(" against ");
+  const numbers = own.episodes.map(({ number }) => number).filter(isListed);
+  byId("episode").replaceChildren(...numbers.map((number) => new Option(`${number}: ${results(number)}`, number)));
 }
 
 function goTo(number, step) {
-  if (![...byId("episode").options].some((option) => Number(option.value) === number)) byId("outcome").value = "";
+  if (!isListed(number)) for (const { filter } of takes) filter.value = "";
   listEpisodes();
   byId("episode").value = number;
   chooseEpisode(step);
+}
+
+// Two agents' filters apply together, unless that would leave no episode.
+function layOutFilter(take) {
+  take.filter = byId(idOf(take, "outcome"));
+  const outcomes = new Set(take.episodes.map((one) => one.outcome));
+  take.filter.parentElement.hidden = outcomes.has("recorded");
+  take.filter.parentElement.querySelector("span").textContent = whose(take);
+  if (takes.length > 1 && take.episodes.some((one) => one.failed)) take.filter.add(new Option(ANY_FAILURE));
+  for (const outcome of outcomes) take.filter.add(new Option(outcome));
+  take.filter.onchange = () => {
+    if (!own.episodes.some(({ number }) => isListed(number))) takes.find((other) => other !== take).filter.value = "";
+    listEpisodes();
+    chooseEpisode();
+  };
 }
 
 function addPanel(parent, title, id) {
@@ -160,7 +220,7 @@ function addMap(take, parent, map, id, absolute) {
 
 // Beside the views go an agent's masks, or else its first method's maps.
 function layOut(take) {
-  const section = add(byId("takes"), "section"), named = (id) => (take === own ? id : `other-${id}`);
+  const section = add(byId("takes"), "section"), named = (id) => idOf(take, id);
   if (takes.length > 1) take.heading = add(section, "h2");
   const panels = Object.assign(add(section, "div"), { className: "panels" }), [first] = take.episodes[0].frames;
   if (first.outside) take.outside = addPanel(panels, "outside view", named("outside")).canvas;
@@ -169,15 +229,22 @@ function layOut(take) {
     return addPanel(panels, number === 0 && first.arrow ? `${title} and action` : title, number ? "" : named("view")).canvas;
   });
   take.windows = first.windows.map((_, number) => {
-    const title = take.cameras.length > 1 ? `all it is shown, ${take.cameras[number].name}` : "all it is shown";
-    return addPanel(panels, title, number ? "" : named("windows")).canvas;
+    const title = take.cameras.length > 1 ? `its windows on ${take.cameras[number].name}` : "its windows";
+    return { title, ...addPanel(panels, title, number ? "" : named("windows")) };
   });
+  take.goals = {};
+  for (const name of Object.keys(take.episodes[0].goals)) {
+    const figure = add(panels, "figure");
+    add(figure, "figcaption", `“${name}”, which it also reads`);
+    take.goals[name] = Object.assign(add(figure, "img"), { alt: name });
+  }
   take.panels = [];
   const method = ({ key }) => key.split("-")[0];
   const lead = take.maps.find((map) => map.absolute) ?? take.maps.find(({ key }) => key in take.episodes.at(-1).frames.at(-1).maps) ?? take.maps[0];
   for (const map of take.maps.filter((map) => method(map) === method(lead))) {
     addMap(take, panels, map, map.absolute ? named(map.key) : "", map.absolute);
   }
+  take.instruction = Object.assign(add(section, "div"), { id: named("instruction") });
   take.sentence = Object.assign(add(section, "p"), { className: "sentence", id: named("sentence") });
 }
 
@@ -185,17 +252,20 @@ function layOut(take) {
 function layOutChart(take, { key, title, id, meaning, marks, threshold }) {
   const section = add(byId("values"), "section");
   add(section, "h2", title + whose(take));
-  const svg = section.appendChild(document.createElementNS("http://www.w3.org/2000/svg", "svg"));
-  const attributes = { id: take === own ? id : `other-${id}`, class: "curve", role: "img", "aria-label": `${title} at each step` };
-  for (const [name, value] of Object.entries(attributes)) svg.setAttribute(name, value);
+  const chart = { key, threshold };
+  chart.svg = Object.assign(addChart(section, `${title} at each step`, chart), { id: idOf(take, id) });
   const note = Object.assign(add(section, "p", `${meaning} `), { className: "note" });
-  const chart = { key, threshold, svg, now: add(note, "span") };
+  chart.now = add(note, "span");
   note.append(` ${marks}; click the chart to go to a step.`);
-  svg.onclick = (event) => {
-    slider.value = chart.scales.stepAt(event.clientX - svg.getBoundingClientRect().left);
-    show();
-  };
   return chart;
+}
+
+// A click goes to the step under it, by the scales that `chart` then has.
+function addChart(parent, label, chart) {
+  const svg = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", "svg"));
+  for (const [name, value] of Object.entries({ class: "curve", role: "img", "aria-label": label })) svg.setAttribute(name, value);
+  svg.onclick = (event) => goToStep(chart.scales.stepAt(event.clientX - svg.getBoundingClientRect().left));
+  return svg;
 }
 
 function layOutMethods() {
@@ -211,12 +281,13 @@ function layOutMethods() {
   }
 }
 
-function listFailures() {
-  const failed = own.episodes.filter((one) => one.failed);
-  byId("failures").hidden = !failed.length;
+function listFailures(take) {
+  const failed = take.episodes.filter((one) => one.failed), section = byId(idOf(take, "failures"));
+  section.hidden = !failed.length;
+  section.querySelector("strong").textContent = `Failures, by cause${whose(take)}`;
   for (const cause of new Set(failed.map((one) => one.outcome))) {
     const alike = failed.filter((one) => one.outcome === cause);
-    const item = add(byId("failures").querySelector("ul"), "li", `${cause} (${alike.length}): `);
+    const item = add(section.querySelector("ul"), "li", `${cause} (${alike.length}): `);
     for (const { number } of alike) add(item, "button", number).onclick = () => goTo(number, 0);
   }
 }
@@ -231,20 +302,17 @@ for (const take of takes) {
   take.charts = CHARTS.filter(({ key }) => take.episodes[0].frames[0][key] !== null).map((kind) => layOutChart(take, kind));
 }
 layOutMethods();
-listFailures();
-for (const outcome of new Set(own.episodes.map((one) => one.outcome))) byId("outcome").add(new Option(outcome));
+takes.forEach(listFailures);
+takes.forEach(layOutFilter);
 const firstIntent = own.episodes[0].frames[0].intent;
 byId("intent").hidden = !firstIntent;
 if (firstIntent) layOutIntent(firstIntent);
-byId("outcome").onchange = () => {
-  listEpisodes();
-  chooseEpisode();
-};
+byId("actions").querySelector("details").ontoggle = drawJoints;
 byId("episode").onchange = () => chooseEpisode();
 slider.oninput = byId("perFrame").onchange = byId("alternative").onchange = show;
 byId("play").onclick = () => (timer ? pause() : play());
 window.onresize = drawCharts;
 // After Back, a browser may put old values into the controls without telling anyone.
-window.onpageshow = () => goTo(Number(byId("episode").value), Number(slider.value));
-listEpisodes();
-chooseEpisode();
+window.onpageshow = (event) => event.persisted && goToPlace();
+window.onhashchange = goToPlace;
+goToPlace();

@@ -1,4 +1,4 @@
-// The chart of an agent's value, or a monitor's risk, at each step.
+// The chart of an agent's value, a monitor's risk or a joint's action at each step.
 const PLOT = { right: 14, top: 22, bottom: 125, labelGap: 8 }; // pixels; `right` is a margin
 const RINGS = 3;
 
@@ -19,9 +19,19 @@ function ticksFor(values) {
   return levels.map((level) => ({ level, label: fixed(level, digits) }));
 }
 
+// Rising steps, as the first and last of each stretch in which they follow each other.
+function runsOf(steps) {
+  const runs = [];
+  for (const step of steps) {
+    if (runs.at(-1)?.last === step - 1) runs.at(-1).last = step;
+    else runs.push({ first: step, last: step });
+  }
+  return runs;
+}
+
 // Drawn at the size that it is shown, so that its labels stay readable on a small screen. Returns how to move about in it.
-// With a threshold, the steps above it are marked, and not the largest changes.
-function drawValues(svg, values, lastStep, threshold = null) {
+// With a threshold, the steps above it are marked, and not the largest changes. A joint brings its recorded values, and the steps to mark.
+function drawValues(svg, values, lastStep, threshold = null, joint = null) {
   const shape = (tag, attributes, text) => {
     const element = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
     for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
@@ -29,8 +39,9 @@ function drawValues(svg, values, lastStep, threshold = null) {
     return element;
   };
   svg.replaceChildren();
-  const known = values.map((value, step) => ({ value, step })).filter(({ value }) => Number.isFinite(value));
-  const ticks = ticksFor(known.length ? known.map(({ value }) => value).concat(threshold ?? []) : [0]);
+  const finite = (all) => all.map((value, step) => ({ value, step })).filter(({ value }) => Number.isFinite(value));
+  const [known, recorded] = [finite(values), finite(joint?.recorded ?? [])];
+  const ticks = ticksFor(known.length ? [...known, ...recorded].map(({ value }) => value).concat(threshold ?? []) : [0]);
   const low = ticks[0].level;
   const high = ticks.at(-1).level;
   const y = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * (value - low)) / (high - low);
@@ -42,8 +53,13 @@ function drawValues(svg, values, lastStep, threshold = null) {
   for (const { level } of ticks) shape("line", { x1: left, x2: right, y1: y(level), y2: y(level), stroke: "#ddd" });
   shape("text", { x: left, y: 145 }, "step 0");
   if (lastStep) shape("text", { x: right, y: 145, "text-anchor": "end" }, `step ${lastStep}`);
-  const points = known.map(({ value, step }) => `${x(step)},${y(value)}`).join(" ");
-  shape("polyline", { points, fill: "none", stroke: "#0072b2", "stroke-width": 2 });
+  for (const { first, last } of runsOf(joint?.apart ?? [])) {
+    const band = { x: x(first) - 1, width: x(last) - x(first) + 2, y: PLOT.top, height: PLOT.bottom - PLOT.top };
+    shape("rect", { class: "apart", ...band, fill: "#e69f00", opacity: 0.35 });
+  }
+  const through = (some) => some.map(({ value, step }) => `${x(step)},${y(value)}`).join(" ");
+  if (recorded.length) shape("polyline", { class: "recorded", points: through(recorded), fill: "none", stroke: "#888", "stroke-width": 2 });
+  shape("polyline", { points: through(known), fill: "none", stroke: "#0072b2", "stroke-width": 2 });
   if (known.length === 1) shape("rect", { x: x(known[0].step) - 3, y: y(known[0].value) - 3, width: 6, height: 6, fill: "#0072b2" });
   const cursor = shape("line", { class: "cursor", y1: 8, y2: PLOT.bottom + 5, stroke: "#222" });
 
@@ -52,7 +68,7 @@ function drawValues(svg, values, lastStep, threshold = null) {
     const alarms = known.filter(({ value }) => value > threshold);
     for (const { value, step } of alarms) shape("circle", { class: "alarm", cx: x(step), cy: y(value), r: 4, fill: "#d55e00" });
   }
-  const changes = threshold !== null ? [] : known.slice(1).map(({ value, step }, before) => ({ step, by: value - known[before].value }));
+  const changes = threshold !== null || joint ? [] : known.slice(1).map(({ value, step }, before) => ({ step, by: value - known[before].value }));
   const largest = changes.filter(({ by }) => by).sort((a, b) => Math.abs(b.by) - Math.abs(a.by)).slice(0, RINGS);
   const taken = [];
   for (const { step, by } of largest) {
