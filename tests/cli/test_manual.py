@@ -18,6 +18,7 @@ ONE = ["episodes=1"]
 TINY = {
     "train": [*ONE, "num_envs=2", "max_steps=48"],
     "eval": ONE,
+    "inspect": ["episodes=2", "factors=[grey]"],
     "explain": [*ONE, "methods=[mask]", "video=none"],
     "audit": [*ONE, "methods=[mask]", "checks=[localisation]"],
     "shortcuts": ["episodes=2", "factors=[grey]"],
@@ -42,7 +43,7 @@ EXCEPTIONS = {
     "task=Outage": ["num_envs", "max_steps=60"],
     "task=Gym": ["game_steps=10"],
     "out=out/outage": ["episodes", "intent.fit_episodes", "intent.check_episodes", "intent.branch_states"],
-    "policy=sb3": ["methods=[gradcam]", "checks=[randomisation]"],
+    "audit policy=sb3": ["methods=[gradcam]", "checks=[randomisation]"],
     "recording=": ["episodes"],
     "policy=agent.onnx": ["methods=[occlusion]", "frames=3"],
     "seed=1,2,3": ["seed=1"],
@@ -138,9 +139,11 @@ def test_the_readmes_ten_lines_inspect_a_model_an_onnx_file_and_a_video(instead,
         )
     write_film(tmp_path / "robot.mp4", [names["make_env"]().reset(seed=seed)[0] for seed in range(10)], 0.2)
     arguments = ", ".join(instead.get(name, name) for name in ("model", "make_env"))
-    small = "game_steps=10, frames=3, methods=['occlusion']" + ", episodes=2" * ("make_env" not in instead)
+    small = "game_steps=10, factors=['grey']" + ", episodes=2" * ("make_env" not in instead)
     exec("inspector = " + inspecting.replace("model, make_env", arguments).replace('mine")', f'mine", {small})'), names)
-    assert (tmp_path / "out/mine/index.html").exists() and "occlusion" in read_json("out/mine/audit.json")["methods"]
+    result = read_json("out/mine/inspect.json")
+    assert (tmp_path / "out/mine/index.html").exists() and result["audit"]["methods"]
+    assert "grey" in result["forecast" if "make_env" in instead else "shortcuts"]["factors"]
 
 
 class Logits(torch.nn.Module):
