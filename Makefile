@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start dozens of processes, which share one compilation of the source.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test test-system test-slow test-mjwarp test-backbones test-lerobot test-isaaclab gpu-check lint install
+.PHONY: run test test-system test-slow test-mjwarp test-backbones test-lerobot test-isaaclab gpu-check lint docs install
 
 run: install
 	$(BIN)/python train.py task=PandaGraspDumbbell train=MaskPPO_MaskattL recipe=quick
@@ -42,6 +42,14 @@ lint: install
 	cp -R isaac_maskppo build/typecheck && cp -R assets cfg tasks build/typecheck/isaac_maskppo
 	cd build/typecheck && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
 	cd build/typecheck && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
+
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build
+
+.venv-docs/installed: docs/requirements.txt
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 install: .venv/installed
 
