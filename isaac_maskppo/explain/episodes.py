@@ -83,6 +83,7 @@ class ExplainResult(TypedDict, total=False):
 
     finding: str
     methods: List[str]
+    empty: List[str]  # those of them whose maps are zero everywhere, and so are not drawn
     skipped: Dict[str, str]  # why, by method
     episodes: List[EpisodeSummary]
     against: List[EpisodeSummary]  # the second policy's, if there is one
@@ -154,8 +155,8 @@ def explain_episodes(
     provenance = inspection.provenance
     lit = {method for episode in episodes for method, _ in episode.lit}
     empty = [method for method in plan.methods if method.name not in lit]
-    skipped = {**plan.skipped, **{method.name: EMPTY for method in empty}}
-    result = ExplainResult(methods=[name for name in names if name in lit], skipped=skipped, episodes=_listed(episodes))
+    result = ExplainResult(methods=names, skipped=dict(plan.skipped), episodes=_listed(episodes))
+    result["empty"] = [method.name for method in empty]
     result["setup"], result["checked"] = inspection.setup.as_record(), inspection.checked(plan.methods, plan.skipped)
     of_empty = [f"There is no {method.label} map: {EMPTY}." for method in empty]
     for note in of_empty:

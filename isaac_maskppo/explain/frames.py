@@ -64,6 +64,7 @@ class Frame(NamedTuple):
     risk: float | None = None  # a monitor's
     since_plan: int = 0  # steps, for a policy that plays on without looking. The maps are then its plan's
     instruction: str | None = None
+    empty: Mapping[MapKey, np.ndarray] = {}  # the maps that are zero in every frame, and so are not drawn
 
     def windows(self, camera: str) -> np.ndarray:
         """What a sealed agent got of that camera's picture: it is black but for the windows."""
@@ -97,7 +98,7 @@ class Episode:
         self.lit.update((key.method, key.branch) for key, values in frame.maps.items() if values.any())
 
     def keep_only(self, shown: Collection[tuple[str, str]]) -> None:
-        """Leaves out all maps but those of these methods and branches."""
+        """Sets aside all maps but those of these methods and branches."""
         self._shown = shown
         self.complete_maps = [key for key in self.complete_maps if key[:2] in shown]
 
@@ -106,7 +107,7 @@ class Episode:
             for _ in range(self.length):
                 frame: Frame = pickle.loads(zlib.decompress(pickle.load(file)))
                 maps = {key: one for key, one in frame.maps.items() if self._shown is None or key[:2] in self._shown}
-                yield frame._replace(maps=maps)
+                yield frame._replace(maps=maps, empty={key: one for key, one in frame.maps.items() if key not in maps})
 
 
 class EpisodePlan(NamedTuple):

@@ -248,7 +248,8 @@ def _deletion(result: AuditResult) -> Figure:
 def _randomisation(result: AuditResult) -> Figure:
     figure = Figure((9, 3.8), layout="constrained")
     panel = figure.subplots()
-    for method, layers in result["randomisation"].items():
+    # The method with the most layers goes first, since it sets their order along the axis.
+    for method, layers in sorted(result["randomisation"].items(), key=lambda pair: -len(pair[1])):
         _curve(panel, [literal(layer["layer"]) for layer in layers], layers, _look(result, method))
     panel.set(
         title="Weights made random, from the output down to this layer", ylabel="rank correlation", ylim=(-1.05, 1.05)

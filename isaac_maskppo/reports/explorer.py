@@ -120,7 +120,7 @@ def _arrays(episode: Episode, frame: Frame) -> dict[str, np.ndarray]:
         if camera in frame.shown:
             arrays[f"shown{suffixes[camera]}"] = frame.shown[camera]
         arrays[f"grid{suffixes[camera]}"] = np.array([grid.stride, grid.offset], np.float32)
-    for key, one in frame.maps.items():  # between two plans, the frame's own picture decides nothing
+    for key, one in {**frame.maps, **frame.empty}.items():  # between plans, the frame's own picture decides nothing
         arrays[f"{key.branch}_{key.method}{suffixes[key.camera]}"] = np.zeros_like(one) if frame.since_plan else one
     return arrays
 

@@ -22,7 +22,7 @@ class Drawn:
     """Stands in for `Trials`, with scores that were drawn beforehand."""
 
     exactly = None
-    inspection = SimpleNamespace(budget=SimpleNamespace(distinct=None))
+    inspection = SimpleNamespace(subject=SimpleNamespace(budget=SimpleNamespace(distinct=None)))
 
     def __init__(self, control, changed, has_large_rewards):
         self.control, self.changed = control, changed

@@ -95,7 +95,7 @@ def test_a_map_that_is_zero_everywhere_is_neither_shown_nor_judged(tmp_path, cap
     env = Signal(lambda on: np.full((40, 40, 3), 200 if on else 30, np.uint8))
     inspector = Inspector(lambda obs: (obs.mean((1, 2, 3)) > 100).astype(int), env)
     explained = inspector.explain(tmp_path, methods=["occlusion"], episodes=2)
-    assert explained["methods"] == [] and "policy_occlusion" not in np.load(tmp_path / "episode_0.npz")
+    assert explained["empty"] == ["occlusion"] and "occlusion, policy" not in (tmp_path / "index.html").read_text()
     assert "There is no occlusion map: it is zero everywhere" in (tmp_path / "index.html").read_text()
     audited = inspector.audit(tmp_path, methods=["occlusion"], episodes=2)
     assert not audited["verdict"]["ranking"] and "zero everywhere: occlusion" in audited["verdict"]["summary"]

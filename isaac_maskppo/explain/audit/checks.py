@@ -23,7 +23,7 @@ from isaac_maskppo.explain.trials import UNDISTURBED, Condition, Trials
 from isaac_maskppo.utils.intervals import ANYTHING, SHARE, SIGNED_SHARE, Estimate, estimate, score_estimate
 
 FRAMES, SLOW_FRAMES = 8, 2  # that are mapped for each random layer
-MOST_LAYERS = 12
+LAYERS, SLOW_LAYERS = 12, 4  # at most, from the first to the last
 TOLERANCE = 0.1  # of the undisturbed score, which play with all else blanked may lose
 MOST_EPISODES, STEPS_FOLLOWED = 50, 8
 CHANGED = 0.05  # mean change of a cell's pixels, as a share of the picture's range
@@ -45,9 +45,9 @@ def randomisation(
     trained = {method: maps_of(agent, method) for method in methods if not method.baseline}
     result: dict[str, list[Likeness]] = {method.name: [] for method in trained}
     count = sum(1 for _ in agent.scrambled(seed))
-    measured = set(np.linspace(0, count - 1, MOST_LAYERS).round())  # of a deep network, only some
+    measured = {one: np.linspace(0, count - 1, SLOW_LAYERS if one.slow else LAYERS).round() for one in trained}
     for number, (name, scrambled) in enumerate(agent.scrambled(seed)):
-        for method in trained if number in measured else ():
+        for method in (method for method in trained if number in measured[method]):
             likeness = [_likeness(new, old) for new, old in zip(maps_of(scrambled, method), trained[method])]
             result[method.name].append({"layer": name, **estimate(likeness, within=SIGNED_SHARE)})
     return result
