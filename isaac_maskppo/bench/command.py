@@ -12,22 +12,19 @@ BENCHMARKS = {
     "stages": "[out=FILE.json] [network=fast]: each stage of training beside a plain baseline. The default",
     "time_to_grasp": "[overrides ...]: seconds to 60% success, in turns with Stable-Baselines3's PPO",
     "sb3_masks": "minigrid|grasping [SEED ...]: our MaskPPO in turns with Stable-Baselines3's PPO",
-    "sb3_remedy": ": a Stable-Baselines3 agent's shortcuts, before and after their remedy",
     "outage": "[FIRST_SEED] [overrides ...]: state-wise critics against exact values",
-    "mask_means": "GAME CHECKPOINT ...: Atari agents' mean masks on the same frames",
     "target_swap": "OUT.png CHECKPOINT ...: whether the policy mask follows the target's picture",
     "photographed_targets": "CHECKPOINT POOL PHOTOGRAPHS: success when OpenGL draws the target, on a photograph",
     "scene_changes": "FOLDER [NAME ...]: edits of the picture against real changes of the scene, for our graspers",
     "forecast_record": "FOLDER [OUT.csv]: forecasts beside the true losses, with each family held out in turn",
     "monitor": "checkpoint=FILE | policy=NAME factors=[...]: a monitor beside its baselines, in changed scenes",
-    "failures": "CHECKPOINT CRITICS: why a grasper fails, and whether it sees that coming",
 }
 
 
 def main(arguments: Sequence[str]) -> None:
     name, *others = arguments if arguments and "=" not in arguments[0] else ("stages", *arguments)
     if name == "list":
-        print("\n".join(f"maskppo bench {name} {usage}".replace(" :", ":") for name, usage in BENCHMARKS.items()))
+        print("\n".join(f"maskppo bench {name} {usage}" for name, usage in BENCHMARKS.items()))
         return
     if name not in BENCHMARKS:
         raise UserError(f"There is no benchmark {name}.{suggestion(name, BENCHMARKS)} See `maskppo bench list`.")

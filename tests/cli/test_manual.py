@@ -117,7 +117,7 @@ def test_its_commands_run_and_every_key_in_them_has_an_effect(page, tmp_path, mo
                 shutil.copytree(request.getfixturevalue("reference_data") / source, name, dirs_exist_ok=True)
         if "$AGENT" in line:
             agent = str(request.getfixturevalue("released"))
-            arguments = [one.replace("$AGENT", agent).replace("MsPacman", "Breakout") for one in arguments]
+            arguments = [one.replace("$AGENT", agent) for one in arguments]
         maskppo(*arguments)
         assert "no effect" not in capsys.readouterr().err, line
 

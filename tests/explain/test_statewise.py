@@ -7,12 +7,10 @@ from helpers import ROOT, TINY, maskppo, read_json
 
 import isaac_maskppo
 from isaac_maskppo import UserError
-from isaac_maskppo.bench.failures import by_ending
 from isaac_maskppo.explain.statewise import StateWiseCritics, Transitions
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future, contrast
 from isaac_maskppo.explain.statewise.transitions import check_ranges, membership, read_groups
 from isaac_maskppo.training.intent.effect import ActionEffect
-from isaac_maskppo.training.intent.fitted import FittedCritics
 from isaac_maskppo.training.intent.validation import calibration_error
 
 STATE = torch.zeros(1)
@@ -198,12 +196,6 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     page.evaluate("Object.assign(document.querySelector('#groupings .scroll'), {tabIndex: 0}).focus()")
     page.evaluate("slider.value = 4; show()")
     assert page.evaluate("document.activeElement.className") == "scroll"  # a narrow window makes it a stop for Tab
-
-    policy = isaac_maskppo.load_policy("pretrained")
-    critics = FittedCritics.load(tmp_path / "fit", policy.network)
-    study = by_ending(isaac_maskppo.make(num_envs=4), policy, critics, rounds=2)
-    pointing = study["mask's peak on the target, in frames that show it"]["successes"]
-    assert pointing["count"] == 8 * result["calibration"]["success_rate"] and pointing["mean"] > 0.9
 
     maskppo("train", *TINY, "max_iterations=1", "train.dense_baseline=false", "run_dir=dense")
     assert "another agent" in refused("explain", "checkpoint=dense", "critics=fit", "out=x", "episodes=1")

@@ -162,7 +162,7 @@ def test_a_hostile_objects_file_gets_one_short_line(expected, refused, tmp_path)
         (["eval", "checkpoint=pretraind"], "Did you mean pretrained?"),
         (["eval", "policy=still", "+task.randomize.ligth=1"], "Did you mean light?"),
         (["bench", "stage"], "Did you mean stages?"),
-        (["bench", "failures"], "CHECKPOINT CRITICS"),
+        (["bench", "photographed_targets"], "CHECKPOINT POOL PHOTOGRAPHS"),
     ],
 )
 def test_a_mistake_gets_one_line(refused, arguments, expected):
