@@ -77,6 +77,7 @@ fill: mean
 game_steps: null
 video: mp4
 episode: null
+rewordings: null
 outcome: null
 against: null
 factors: null

@@ -52,6 +52,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("train", *PLAYING): {
         "episodes": "Held-out episodes to play. null: as many as it takes to decide, or suit the task"
     },
+    ("forecast",): {"rewordings": "Other ways to word the instruction, to try too, as in ['Grab it','Lift it']"},
     ("record",): {"format": "npz or lerobot. null: npz if out ends so"},
     ("train", *ANY_POLICY): {
         "inputs": "What an input is, where that is in doubt: inputs.NAME=camera, goal, labels, state or text, or "

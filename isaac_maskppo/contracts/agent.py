@@ -60,6 +60,7 @@ class Response(NamedTuple):
     state: Memory | None = None  # what it remembers afterwards
     masks: Mapping[str, Maps] = {}  # by camera
     shown: Mapping[str, Tensor] = {}  # by camera, bool (N, H, W): all the pixels that a sealed agent read
+    plan: Tensor | None = None  # (N, steps, A): a whole chunk, in the action's units
 
     @classmethod
     def choosing(cls, logits: Tensor, value: Tensor | None = None, state: Memory | None = None) -> Response:

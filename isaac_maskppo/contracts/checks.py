@@ -13,6 +13,7 @@ CHANNELS = "A picture's channels are known"
 OUTPUTS = "The output's meaning is known"
 AS_DEPLOYED = "The policy is played as it is deployed"
 OWN_BEHAVIOUR = "The recording is like the policy's own play"
+SOUND = "The recording's cameras and actions are sound"
 AS_IN_PLAY = "A recording reaches the policy as its environment would"
 
 Finding = Literal["holds", "repaired", "assumed", "left out"]

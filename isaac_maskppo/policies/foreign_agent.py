@@ -101,6 +101,7 @@ def _joined(rows: Sequence[Response]) -> Response:
         direction=torch.cat([row.direction for row in rows]),
         value=torch.cat(values) if values else None,
         state=tuple(map(memory_part, zip(*(row.state or () for row in rows)))) or None,
+        plan=torch.cat(plans) if (plans := [row.plan for row in rows if row.plan is not None]) else None,
     )
 
 

@@ -10,8 +10,17 @@ from matplotlib.figure import Figure
 
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.forecast.calls import sizes_of
+from isaac_maskppo.explain.forecast.motion import BASELINES
 from isaac_maskppo.explain.forecast.procedure import NO_INFLUENCE, Forecast
-from isaac_maskppo.explain.forecast.result import CallRecord, ForecastResult, InputForecast, Shift, Tally
+from isaac_maskppo.explain.forecast.result import (
+    CallRecord,
+    ForecastResult,
+    InputForecast,
+    InstructionForecast,
+    Motion,
+    Shift,
+    Tally,
+)
 from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
 from isaac_maskppo.reports.shortcuts import ShownChange, remedy_as_text
 from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
@@ -19,7 +28,7 @@ from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.pictures import side_by_side
 from isaac_maskppo.vision.disturbances import OF_THE_SCENE
 
-TABLES = ("forecast_factors", "forecast_inputs", "forecast_record")
+TABLES = ("forecast_factors", "forecast_inputs", "forecast_record", "forecast_motion", "forecast_instruction")
 FILES = ("forecast.html", "forecast.json", *figure_files("forecast"), *table_files(*TABLES))
 COLOURS = {"breaks": "#d55e00", "unsure": "#bbbbbb", "safe": "#0072b2"}
 MOST_NUMBERS = 8  # of an action, in a caption
@@ -58,8 +67,36 @@ def tables(result: ForecastResult) -> list[Table]:
     return [
         Table(TABLES[0], "What moves its action, the most first", factors, note),
         Table(TABLES[1], "Its inputs", inputs, "An input that never changes is replaced by zeros."),
+        *filter(None, [_motion_table(result["motion"]), _instruction_table(result["instruction"])]),
         record_table(result["record"]),
     ]
+
+
+def _motion_table(motion: Motion | None) -> Table | None:
+    if motion is None:
+        return None
+    guessers = {"policy": "the policy", **BASELINES}
+    figures = {f"error of {guessers[name]}": one for name, one in motion["errors"].items()}
+    figures.update({f"the policy's error over that of {BASELINES[name]}": one for name, one in motion["of"].items()})
+    figures.update({f"share of its motion that depends on {name}": one for name, one in motion["depends_on"].items()})
+    kind = "targets, measured from the joints' positions" if motion["are_targets"] else "moves, so zero holds still"
+    note = (
+        f"Its actions are taken as {kind}. Errors are in each joint's deviations over the recording, for "
+        f"{counted(motion['steps'], 'step')} from each frame. A share is 1 if another frame's input in its place gives "
+        "an unrelated motion. Inputs that act together can sum to more."
+    )
+    rows = [{"figure": name, "value": with_interval(one)} for name, one in figures.items()]
+    return Table(TABLES[3], "Is it just replaying its joints?", rows, note) if rows else None
+
+
+def _instruction_table(found: InstructionForecast | None) -> Table | None:
+    if found is None:
+        return None
+    tried = [("another task", found["other_task"]), ("none", found["none"])]
+    tried += [("a rewording", one) for one in found["rewordings"]]
+    rows = [{"instruction": kind, "text": one["text"], **_figures(one), "call": one["call"]} for kind, one in tried]
+    note = "Another task's should move the action, and a rewording should not. The thresholds were fitted to pictures."
+    return Table(TABLES[4], "Other instructions", rows, note)
 
 
 def record_table(tallies: Sequence[Tally]) -> Table:
@@ -96,7 +133,7 @@ def record_in_words(result: ForecastResult) -> str:
 def forecast_as_text(found: Forecast) -> str:
     result = found.result
     checks = "\n".join(f"- {line}" for line in notable(result["checked"]))
-    parts = [as_text(tables(result)[:2]), checks, record_in_words(result), f"Verdict: {result['verdict']}"]
+    parts = [as_text(tables(result)[:-1]), checks, record_in_words(result), f"Verdict: {result['verdict']}"]
     return "\n\n".join(filter(None, [*parts, remedy_as_text(found.remedy)]))
 
 
@@ -123,8 +160,8 @@ def shown_changes(found: Forecast) -> list[ShownChange]:
         if example := found.examples.get(name):
             before, after = (picture_uri(side_by_side(side)) for side in zip(*example.pictures.values()))
             caption = f"The call is {one['call']}. {_how_often(one['record']).get(one['call'], '')}"
-            caption += f" At step {example.step} of episode {example.episode}, the action goes from "
-            caption += " to ".join(f"({_action(action)})" for action in example.actions) + "."
+            change = _change(*example.actions, found.result["setup"]["action"]["joints"])
+            caption += f" At step {example.step} of episode {example.episode}, {change}."
             shown.append(ShownChange(name, one["description"], one["call"] == "breaks", caption, before, after))
     return shown
 
@@ -151,6 +188,14 @@ def _use(one: InputForecast) -> str:
     if one["needless"]:
         return "no" if one["unused"] else "slightly"
     return "yes" if one["tested"] or sizes_of(one)[1] > NO_INFLUENCE else "cannot tell"
+
+
+def _change(before: np.ndarray, after: np.ndarray, joints: object) -> str:
+    """Of many joints, only the one that moves furthest is named."""
+    if isinstance(joints, list) and len(joints) == len(before) > MOST_NUMBERS and np.isfinite(after).all():
+        joint = np.abs(after - before).argmax()
+        return f"{joints[joint]} moves furthest, from {before[joint]:.3g} to {after[joint]:.3g}"
+    return f"the action goes from ({_action(before)}) to ({_action(after)})"
 
 
 def _action(action: np.ndarray) -> str:

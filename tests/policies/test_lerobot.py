@@ -384,3 +384,44 @@ def test_an_instruction_is_asked_for_where_there_is_none_and_is_not_taken_in_vai
         Inspector(f"lerobot:{smolvla}", tmp_path / "a.npz")
     Inspector(f"lerobot:{saved('act')}", pusht, instruction="Push")
     assert "instruction has no effect" in capsys.readouterr().err
+
+
+def test_a_smolvla_that_ignores_its_instruction_is_reported_and_its_twin_is_not(smolvla, told):
+    policy, pre, post = load_lerobot(smolvla, torch.device("cpu"))
+    keys = {"factors": ["grey"], "frames": 8}
+    listening = Inspector((policy, pre, post), told).forecast(**keys)
+    assert not listening["instruction"]["ignored"] and "ignores its instruction" not in listening["verdict"]
+    assert listening["instruction"]["other_task"]["text"] == TASKS[1] and listening["motion"]["steps"] == 2
+    assert listening["motion"]["depends_on"]["instruction"]["mean"] > 0
+
+    with pytest.raises(UserError, match="A rewording is of one task"):
+        Inspector((policy, pre, post), told).forecast(**keys, rewordings=["Shove it"])
+    found = Inspector((policy, pre, post), told).forecast(**keys, episode=[0, 2], rewordings=["Shove it", TASKS[0]])
+    other, same = (one["shift"] for one in found["instruction"]["rewordings"])
+    assert same < 1e-3 < other
+
+    def deaf(batch):
+        return pre({**batch, "task": [TASKS[0]] * len(batch["task"])})
+
+    deaf.steps = pre.steps
+    result = Inspector((policy, deaf, post), told).forecast(**keys)
+    assert result["instruction"]["ignored"] and "It ignores its instruction" in result["verdict"]
+
+
+@pytest.mark.parametrize("name", ["g1_bottle_v21", "g1_bottle_v30_96x72"])
+def test_a_real_robots_dataset_is_read_as_lerobot_reads_it(name, reference_data, tmp_path):
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+    from lerobot.scripts.convert_dataset_v21_to_v30 import convert_dataset
+
+    store = open_store(reference_data / "robot" / name)
+    copy = shutil.copytree(store.path, tmp_path / name)
+    if name.endswith("v21"):
+        convert_dataset("local/robot", root=copy, push_to_hub=False)
+    theirs = LeRobotDataset("local/robot", copy, video_backend="pyav")
+    chosen = [frames[place] for frames in store.episodes for place in (0, 1, len(frames) // 2, -1)]
+    expected = [theirs[index] for index in chosen]
+    assert len(theirs) == store.episodes[-1].stop and len(store.columns) == 3
+    assert store.instructions_at(chosen) == [row["task"] for row in expected]
+    for key, column in store.columns.items():
+        for row, ours in zip(expected, column.read(chosen), strict=True):
+            assert np.array_equal(ours, (255 * row[key]).round().permute(1, 2, 0) if ours.ndim == 3 else row[key])

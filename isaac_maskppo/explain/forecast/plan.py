@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Optional, Sequence
+from typing import List, NamedTuple, Optional, Sequence
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from isaac_maskppo.contracts.agent import Chunked
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, Observation, named, replaced, spaces_by_name
+from isaac_maskppo.contracts.recording import instructed
+from isaac_maskppo.explain.forecast.faults import ALIKE, Faults, cells_of, find_faults
 from isaac_maskppo.explain.forecast.replay import Variant, replay
 from isaac_maskppo.explain.forecast.sampling import STRETCHES, Stretch, Survey, evenly, stretches_of, with_those_before
 from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, blanked, swapped
@@ -18,6 +21,7 @@ from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import EpisodeOptions, FactorOptions
 from isaac_maskppo.explain.shortcuts.factors import Changes, build_factors, named_factors
 from isaac_maskppo.sources.recordings.recording import Recording, Row
+from isaac_maskppo.utils.validation import one_or_many
 from isaac_maskppo.vision.reading import Footage
 
 USUAL_PIXELS = 400 * 128 * 128  # in all the frames together
@@ -29,13 +33,16 @@ MOST_DONORS = 48  # frames
 LEAST_DONORS = 8
 DONOR_BYTES = 50_000_000
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly from 0 to 1, and fall in with no rhythm of a recording
-CELLS = 32  # along a side. Pictures are compared by their cells' means, in which a sensor's noise cancels
-ALIKE = 8  # levels of 255, between two cells that hardly differ
+OTHER_TASKS = ("Open the top drawer", "Wipe the whiteboard with a sponge")  # for a recording of a single task
+OTHER_TASK, NO_INSTRUCTION = "another task", "no instruction"
 
 
 class ForecastOptions(FactorOptions, EpisodeOptions):
     episodes: Optional[int] = Field(None, ge=1, le=1000)
     frames: Optional[int] = Field(None, ge=3, le=10_000)
+    rewordings: Optional[List[str]] = Field(None, min_length=1)
+
+    _many_rewordings = field_validator("rewordings", mode="before")(one_or_many)
 
 
 class Input(NamedTuple):
@@ -50,6 +57,10 @@ class Plan(NamedTuple):
     vectors: list[str]  # the inputs that make up the state
     variants: dict[str, Variant]  # the factors, the control, and each input blanked and swapped
     cut_at: int | None  # the steps that a policy with a memory is shown of an episode, if some have more
+    survey: Survey
+    faults: Faults
+    keeps_faults: bool  # whether episodes with a faulty camera are replayed, since too few others are left
+    wordings: dict[str, str]  # by variant: the texts that are tried as the instruction
 
 
 def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
@@ -65,6 +76,10 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
     count = options.episodes or (len(recording.lengths) if options.episode else STRETCHES)
     survey = Survey(recording, {name: named(example)[name].numel() for name in vectors}, count)
     limit = options.game_steps or (REMEMBERED_STEPS if remembers else max(recording.lengths))
+    faults = find_faults(recording, inspection.setup.cameras, survey, limit)
+    keeps_faults = len(faults.episodes) > faults.checked / 2
+    if not keeps_faults:
+        survey.episodes = [episode for episode in survey.episodes if episode not in faults.episodes]
     lengths = {episode: min(recording.lengths[episode], limit) for episode in survey.chosen_episodes(count)}
     stretches = stretches_of(lengths)
     is_cut = remembers and any(recording.lengths[episode] > limit for episode in lengths)
@@ -97,7 +112,34 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
         variants[blanked(name)] = _blanking(name)
         if not is_constant:
             variants[swapped(name)] = donors.at_any_stage(name)
-    return Plan(stretches, changes, inputs, vectors, variants, limit if is_cut else None)
+    wordings = _wordings(recording, donors.instructions, options.rewordings or [])
+    variants.update({name: _saying(text) for name, text in wordings.items()})
+    if wordings:  # which task is another depends on the frame's own
+        variants[OTHER_TASK] = lambda row, time: instructed(row.obs, _another_task(recording, row.instruction or ""))
+    cut_at = limit if is_cut else None
+    return Plan(stretches, changes, inputs, vectors, variants, cut_at, survey, faults, keeps_faults, wordings)
+
+
+def _wordings(recording: Recording, own: Sequence[str], rewordings: Sequence[str]) -> dict[str, str]:
+    """The texts to try in place of the frames' `own` instructions, by the names of their variants."""
+    if rewordings and not own:
+        raise UserError("This policy takes no instruction. Leave out rewordings.")
+    if rewordings and len(own) > 1:
+        raise UserError(f"A rewording is of one task, and these episodes have {len(own)}. Choose one's with episode.")
+    texts = {f"rewording {text}": text for text in rewordings}
+    return {OTHER_TASK: _another_task(recording, own[0]), NO_INSTRUCTION: "", **texts} if own else {}
+
+
+def _another_task(recording: Recording, text: str) -> str:
+    """The recording's task that shares the fewest words with `text`, since a dataset may word one task in many ways."""
+    words = set(text.casefold().split())
+    tasks = [one for one in recording.instructions[:1000] if one.strip()]
+    others = [one for one in (tasks if len(tasks) > 1 else OTHER_TASKS) if one != text]
+    return min(others, key=lambda one: len(words.intersection(one.casefold().split())) / len(one.split()))
+
+
+def _saying(text: str) -> Variant:
+    return lambda row, time: instructed(row.obs, text)
 
 
 class Donors:
@@ -128,14 +170,17 @@ class Donors:
     def footage(self) -> Footage:
         return Footage([row.obs for row in self._rows], self._steps)
 
+    @property
+    def instructions(self) -> list[str]:
+        """Those of its frames, each once. There are none if the policy takes none."""
+        return list(dict.fromkeys(row.instruction for row in self._rows if row.instruction is not None))
+
     def values(self, name: str) -> list[np.ndarray]:
         return [named(row.obs)[name].numpy() for row in self._rows]
 
     def differ(self, camera: Camera) -> bool:
         """Whether that camera's pictures differ from each other by more than noise."""
-        pictures = (torch.as_tensor(camera.shown(row.obs, 0)).movedim(2, 0).float() for row in self._rows)
-        cells = torch.stack([torch.nn.functional.adaptive_avg_pool2d(picture, CELLS) for picture in pictures])
-        return bool((cells.amax(0) - cells.amin(0)).max() > ALIKE)
+        return bool(np.ptp([cells_of(camera, row.obs) for row in self._rows], axis=0).max() > ALIKE)
 
     def at_the_same_stage(self, names: Sequence[str]) -> Variant:
         """Takes those inputs from about as far along another episode, or from the far half of the only one."""

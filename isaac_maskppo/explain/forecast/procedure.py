@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Agent, Tested
-from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR, Check, Outcome, check
+from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR, SOUND, Check, Outcome, check
 from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.explain.forecast.calls import (
     KEPT,
@@ -19,9 +19,18 @@ from isaac_maskppo.explain.forecast.calls import (
     sizes_of,
     thresholds_for,
 )
-from isaac_maskppo.explain.forecast.plan import ForecastOptions, Plan, plan_replay
+from isaac_maskppo.explain.forecast.motion import is_no_better_than_still, measure_motion, motion_in_words
+from isaac_maskppo.explain.forecast.plan import OTHER_TASK, ForecastOptions, Plan, plan_replay
 from isaac_maskppo.explain.forecast.replay import replay
-from isaac_maskppo.explain.forecast.result import Call, FactorForecast, ForecastResult, InputForecast, Thresholds
+from isaac_maskppo.explain.forecast.result import (
+    Call,
+    FactorForecast,
+    ForecastResult,
+    InputForecast,
+    InstructionForecast,
+    Thresholds,
+    Wording,
+)
 from isaac_maskppo.explain.forecast.sampling import LEAST_STRETCH, LEAST_STRETCHES
 from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, Replayed, Yardstick, blanked, swapped
 from isaac_maskppo.explain.inspection import Inspection, progress_printer
@@ -78,6 +87,10 @@ def forecast(subject: Subject, options: ForecastOptions, against: Subject | None
             name: _example(opened, plan, replayed, key, rows[key]) for name, key in worst.items() if key in rows
         }
         result = _result(opened, plan, worst, yardstick, options)
+        swaps = {name: swapped(name) for name, one in plan.inputs.items() if not one.is_constant}
+        swaps.update({"instruction": OTHER_TASK} if plan.wordings else {})
+        are_targets = opened.setup.action.kind == "absolute"
+        result["motion"] = measure_motion(replayed, yardstick, plan.survey, swaps, are_targets)
         if against:
             earlier = forecast(against, options).result
             result["against"] = earlier["factors"]
@@ -125,7 +138,7 @@ def _result(
 
         def call(thresholds: Thresholds) -> Call:
             made = call_of(*sizes_of(found), thresholds) if yardstick.is_finite(name) else "breaks"
-            is_unproven = is_partial or change.name in OF_THE_SCENE
+            is_unproven = is_partial or plan.keeps_faults or change.name in OF_THE_SCENE
             return "unsure" if doubts or not registers or (is_unproven and made == "safe") else made
 
         return {
@@ -147,6 +160,17 @@ def _result(
         unused = needless and most <= NO_INFLUENCE
         return {**found, "constant": constant, "tested": tested, "unused": unused, "needless": needless}
 
+    def of_wording(name: str) -> Wording:
+        found = yardstick.shift(name, () if registers else swaps)
+        call = "unsure" if doubts or not registers else call_of(*sizes_of(found), usual)
+        return {**found, "text": plan.wordings[name], "call": call}
+
+    instruction: InstructionForecast | None = None
+    if plan.wordings:
+        other, none, *rewordings = map(of_wording, plan.wordings)
+        could_show = len(plan.stretches) >= LEAST_STRETCHES
+        ignored = could_show and max(sizes_of(other)[2], sizes_of(none)[2]) <= NO_INFLUENCE
+        instruction = {"other_task": other, "none": none, "rewordings": rewordings, "ignored": ignored}
     factors = {name: of_factor(key) for name, key in worst.items()}
     inputs = {name: of_input(name) for name in plan.inputs}
     of_control = [] if registers else _of_control(inspection, plan, yardstick, inputs)
@@ -160,14 +184,27 @@ def _result(
         "unused_inputs": [name for name, one in inputs.items() if one["unused"]],
         "skipped": plan.changes.skipped,
         "control": {"registers": registers, "repeats_state": repeats_state},
+        "instruction": instruction,
+        "faults": _of_faults(plan),
         "doubts": [*of_control, *doubts],
         "cut_at": plan.cut_at,
         "thresholds": usual,
         "record": [one.copy() for one in held_out(shipped_record())],
         "setup": inspection.setup.as_record(),
-        "checked": [*inspection.checked(), likeness],
+        "checked": [*inspection.checked(), likeness, _soundness(plan)],
         "provenance": inspection.provenance,
     }
+
+
+def _of_faults(plan: Plan) -> list[str]:
+    effect = "So nothing is called safe." if plan.keeps_faults else "The forecast leaves those out."
+    return [*plan.faults.cameras, *([effect] if plan.faults.cameras else []), *plan.faults.actions]
+
+
+def _soundness(plan: Plan) -> Check:
+    sought = "black, frozen and swapped cameras, and actions that copy the state"
+    detail = " ".join([f"We searched {counted(plan.faults.checked, 'episode')} for {sought}.", *_of_faults(plan)])
+    return check(SOUND, "left out" if _of_faults(plan) else "holds", detail)
 
 
 def _likeness(yardstick: Yardstick) -> Check:
@@ -231,6 +268,12 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
     for call, words in () if sentences else EXPECTED.items():
         if names := [name for name, one in factors.items() if one["call"] == call]:
             sentences.append(f"{words} {counted(len(names), 'change')}: {', '.join(names)}.")
+    motion = result["motion"]
+    alarms = [*result["faults"], *_of_instruction(result["instruction"])]
+    findings = [*alarms, *(motion_in_words(motion) if motion else [])]
+    # Why no call is made comes first. So does a finding that matters more than the calls.
+    leads = (alarms or (motion and is_no_better_than_still(motion))) and not result["doubts"]
+    sentences = [*findings, *sentences] if leads else [*sentences, *findings]
     if "against" in result:
         sentences.insert(0, _compared(result["against"], factors))
     if not result["doubts"] and any(one["call"] == "unsure" for one in factors.values()):
@@ -264,6 +307,18 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
         "outcome": outcome,
         "passed": passed,
     }
+
+
+def _of_instruction(found: InstructionForecast | None) -> list[str]:
+    """What is amiss with how it takes its instruction."""
+    if found is None:
+        return []
+    other = f"another task's, such as “{found['other_task']['text']}”,"
+    if found["ignored"]:
+        return [f"It ignores its instruction: neither {other} nor none moves its action."]
+    sentences = [f"It hardly follows its instruction: {other} moves its action little."]
+    fragile = [f"Expect it to break if told “{one['text']}”." for one in found["rewordings"] if one["call"] == "breaks"]
+    return [*sentences, *fragile] if found["other_task"]["call"] == "safe" else fragile
 
 
 def _compared(before: Mapping[str, FactorForecast], after: Mapping[str, FactorForecast]) -> str:

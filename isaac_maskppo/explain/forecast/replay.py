@@ -24,6 +24,8 @@ Variant = Callable[[Row, int], Observation]  # of a frame. It also gets the numb
 class Answer(NamedTuple):
     action: np.ndarray  # (A,)
     chunk: np.ndarray  # (steps * A,): all that a policy with chunks would play of its plan. Empty for any other
+    plan: np.ndarray  # the same in the action's units
+    state: np.ndarray  # (W,): the inputs that are vectors, as it was given them
 
 
 @torch.no_grad()
@@ -45,20 +47,19 @@ def replay(
     in_order = list(every.values())
     batches: list[_Batch] = []
     last, time = (-1, -1), 0
-    moments, states, recorded, answers = [], [], [], []
+    moments, recorded, answers = [], [], []
     for row in recording.rows(with_those_before(stretches, before)):
         time = time + 1 if (row.episode, row.step - 1) == last else 0
         last = row.episode, row.step
         if time == 0:
             size = max(1, NUMBERS_AT_ONCE // sum(part.numel() for part in named(row.obs).values()))
-            batches = [_Batch(agent, in_order[first : first + size]) for first in range(0, len(every), size)]
+            batches = [_Batch(agent, in_order[first : first + size], vectors) for first in range(0, len(every), size)]
         if last not in stretch_of:
             for batch in batches:
                 batch.pass_by(row, time)
             continue
         answers.append([answer for batch in batches for answer in batch.answer(row, time)])
         moments.append((stretch_of[last], *last))
-        states.append([number for name in vectors for number in named(row.obs)[name].flatten().tolist()])
         recorded.append(row.action)
         progress(len(answers))
     first = answers[0][0]
@@ -66,24 +67,27 @@ def replay(
     not_finite = Answer(*(np.full(part.shape, math.nan) for part in first))
     by_variant = {name: [row[place] or not_finite for row in answers] for place, name in enumerate(every)}
     stretch, episode, step = np.array(moments).T
+    states = {name: np.array([one.state for one in own], float) for name, own in by_variant.items()}
     return Replayed(
         stretch,
         episode,
         step,
-        state=np.array(states, float),
+        state=states[UNCHANGED],
         recorded=np.array(recorded).reshape(len(answers), -1) if recording.has_actions else None,
         actions={name: np.array([one.action for one in own], float) for name, own in by_variant.items()},
         chunks={name: np.array([one.chunk for one in own], float) for name, own in by_variant.items()},
         are_whole=first.action.dtype.kind != "f",
+        plans={name: np.array([one.plan for one in own], float) for name, own in by_variant.items()},
+        states=states,
     )
 
 
 class _Batch:
     """Some variants, with what the agent remembers of each. Their pictures are made only while they are needed."""
 
-    def __init__(self, agent: Agent, variants: Sequence[Variant]) -> None:
+    def __init__(self, agent: Agent, variants: Sequence[Variant], vectors: Sequence[str]) -> None:
         self._agent = agent
-        self._variants = variants
+        self._variants, self._vectors = variants, vectors
         self._state: Memory | None = None
 
     def pass_by(self, row: Row, time: int) -> None:
@@ -109,7 +113,10 @@ class _Batch:
         else:
             self._state = response.state
             chunks = actions[:, :0]
-        return [Answer(*parts) if is_finite else None for *parts, is_finite in zip(actions, chunks, are_finite)]
+        plans = actions[:, :0] if response.plan is None else _as_rows(response.plan)[:, : chunks.shape[1]]
+        states = [np.hstack([[], *(_as_rows(named(obs)[name])[0] for name in self._vectors)]) for obs in frames]
+        answers = map(Answer, actions, chunks, plans, states)
+        return [answer if is_finite else None for answer, is_finite in zip(answers, are_finite)]
 
     def _is_finite(self, obs: Observation) -> bool:
         try:

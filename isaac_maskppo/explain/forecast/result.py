@@ -6,6 +6,7 @@ from typing import Dict, List, Literal, Optional, TypedDict
 
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.explain.shortcuts.result import Concluded
+from isaac_maskppo.utils.intervals import Estimate
 
 Call = Literal["safe", "breaks", "unsure"]
 
@@ -52,6 +53,30 @@ class Control(TypedDict):
     repeats_state: bool  # it does not, and the action follows the state
 
 
+class Motion(TypedDict):
+    """The motion that it commands, which for a target is the way there from the joint's position."""
+
+    steps: int  # of each plan, that are compared
+    are_targets: bool
+    errors: Dict[str, Estimate]  # of `policy`, `still` and `continuing`, in joints' deviations. Empty without actions
+    of: Dict[str, Estimate]  # the policy's error over each baseline's
+    depends_on: Dict[str, Estimate]  # by input, from 0 to 1. Inputs that act together can sum to more
+
+
+class Wording(Shift):
+    """Of another text in place of the instruction."""
+
+    text: str
+    call: Call
+
+
+class InstructionForecast(TypedDict):
+    other_task: Wording
+    none: Wording
+    rewordings: List[Wording]
+    ignored: bool  # neither another task's nor none moves the action
+
+
 class Thresholds(TypedDict):
     safe: float  # a change whose shift and peak are at most this, by their whole intervals
     breaks: Optional[float]  # and a shift above this, whose interval is above `safe`. None if the record has none
@@ -82,6 +107,9 @@ class ForecastResult(Concluded, total=False):
     unused_inputs: List[str]
     skipped: Dict[str, str]  # why, by factor
     control: Control
+    motion: Optional[Motion]  # None for choices
+    instruction: Optional[InstructionForecast]  # None for a policy that takes none
+    faults: List[str]  # of the recording itself
     doubts: List[str]  # any of these makes every call unsure
     cut_at: Optional[int]  # the steps of each episode that a policy with a memory was shown, if some have more
     thresholds: Thresholds

@@ -40,12 +40,14 @@ class Survey:
         ends = np.cumsum([lengths[episode] for episode in self.episodes])
         self._rows = {episode: np.arange(end - lengths[episode], end) for episode, end in zip(self.episodes, ends)}
         self.vectors = {name: recording.numbers(name, self.episodes) for name in widths}
-        self._state = np.hstack([np.empty((ends[-1], 0)), *self.vectors.values()])
+        self.state = np.hstack([np.empty((ends[-1], 0)), *self.vectors.values()])
         self._rarity = {name: _rarity(values) for name, values in self.vectors.items()}
         self._rarity[ACTION] = np.zeros((ends[-1], 0))
-        if recording.has_actions:
+        self.has_next = ~np.isin(np.arange(1, ends[-1] + 1), ends)  # (frames,): whether its episode goes on
+        self.actions = recording.numbers(ACTION, self.episodes) if recording.has_actions else None
+        if self.actions is not None:
             every_step = [Stretch(episode, range(lengths[episode])) for episode in self.episodes]
-            self.add_actions(every_step, recording.numbers(ACTION, self.episodes))
+            self.add_actions(every_step, self.actions)
 
     def add_actions(self, stretches: Sequence[Stretch], actions: np.ndarray) -> None:
         """Notes the rare ones among the actions (frames, A) that were taken at those steps.
@@ -53,8 +55,8 @@ class Survey:
         The part that follows from the state is taken out first, so absolute and relative actions are rare alike.
         """
         rows = self._rows_of(stretches)
-        rarity = _rarity(unexplained(actions, self._state[rows]))
-        self._rarity[ACTION] = np.zeros((len(self._state), rarity.shape[1]), rarity.dtype)
+        rarity = _rarity(unexplained(actions, self.state[rows]))
+        self._rarity[ACTION] = np.zeros((len(self.state), rarity.shape[1]), rarity.dtype)
         self._rarity[ACTION][rows] = rarity
 
     def chosen_episodes(self, count: int) -> list[int]:
@@ -92,6 +94,16 @@ class Survey:
         """Whether those steps hold each kind of rare value that the vector `name` has."""
         rarity = self._rarity[name]
         return bool((rarity.any(0) == rarity[self._rows_of(stretches)].any(0)).all())
+
+    def travel(self, episode: int, steps: range) -> float:
+        """How far the state, or else the action, ranges in those steps, as a share of that in a usual episode."""
+        numbers = np.nan_to_num(self.state if self.state.size or self.actions is None else 1.0 * self.actions)
+        usual = np.mean([np.ptp(numbers[self._rows[one]], axis=0).sum() for one in evenly(self.episodes, STRETCHES)])
+        return float(np.ptp(numbers[self._rows[episode][steps]], axis=0).sum() / usual) if usual else 0.0
+
+    def rows_near(self, episodes: np.ndarray, steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """(moments, offsets): the rows that many steps after each moment, but never beyond its episode."""
+        return np.array([self._rows[one].take(step + offsets, mode="clip") for one, step in zip(episodes, steps)])
 
     def _rows_of(self, stretches: Sequence[Stretch]) -> np.ndarray:
         return np.concatenate([self._rows[episode][list(steps)] for episode, steps in stretches])

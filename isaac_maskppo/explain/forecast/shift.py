@@ -7,12 +7,12 @@ control does to that joint. So its units drop out, and so does any part of a tar
 from __future__ import annotations
 
 import math
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from isaac_maskppo.explain.forecast.result import Shift
-from isaac_maskppo.utils.intervals import mean_interval
+from isaac_maskppo.utils.intervals import Estimate, mean_interval
 
 UNCHANGED, CONTROL = "unchanged", "control"
 HARDLY = 0.1  # of a joint's motion that the state does not explain. A smaller move does not register
@@ -43,6 +43,8 @@ class Replayed(NamedTuple):
     actions: dict[str, np.ndarray]  # (M, A), by variant
     chunks: dict[str, np.ndarray]  # (M, steps * A), by variant: the part of a plan that would be played, or (M, 0)
     are_whole: bool  # whether the actions were whole numbers
+    plans: Mapping[str, np.ndarray] = {}  # as `chunks`, in the action's units
+    states: Mapping[str, np.ndarray] = {}  # as `state`, by variant
 
 
 class Yardstick:
@@ -55,7 +57,7 @@ class Yardstick:
         played = {name: _as_played(actions, replayed) for name, actions in replayed.actions.items()}
         self._played, recorded = played[UNCHANGED], replayed.recorded
         is_whole = replayed.are_whole or (recorded is not None and _are_logits(replayed.actions[UNCHANGED], recorded))
-        self._are_choices = is_whole and len(np.unique(self._played)) <= MOST_CHOICES
+        self.are_choices = is_whole and len(np.unique(self._played)) <= MOST_CHOICES
         outputs = replayed.chunks if replayed.chunks[UNCHANGED].size else played
         joints = {name: self._as_joints(values) for name, values in outputs.items()}
         plain = joints[UNCHANGED]
@@ -93,7 +95,7 @@ class Yardstick:
             return {"shift": None, "ci95": None, "peak": None, "peak_ci95": None}
         moves = self._moves[variant]
         control = np.max([np.nan_to_num(self._moves[name]) for name in (CONTROL, *also)], 0)
-        scale = np.ones(1) if self._are_choices else self._scale(control)
+        scale = np.ones(1) if self.are_choices else self._scale(control)
         unit = np.where(scale > 0, scale, math.inf)  # a joint that nothing else moves counts only in the peak
         moved, by_control = (self._by_stretch(one / unit, np.sum).sum(1) for one in (moves, control))
         shift, interval = self._with_interval(lambda kept: _ratio(moved[kept].sum(), by_control[kept].sum()))
@@ -105,6 +107,17 @@ class Yardstick:
 
         peak, peak_interval = self._with_interval(peak_in)
         return {"shift": shift, "ci95": interval, "peak": peak, "peak_ci95": peak_interval}
+
+    def plans(self, variant: str) -> np.ndarray:
+        """(M, steps, A): all that it would play of its answers to that variant. Without chunks, that is one step."""
+        first, chunks = _as_played(self._replayed.actions[variant], self._replayed), self._replayed.plans[variant]
+        return (chunks if chunks.size else first).reshape(len(first), -1, first.shape[1])
+
+    def ratio(self, sizes: np.ndarray, units: np.ndarray, most: float = LARGEST) -> Estimate:
+        """The sum of `sizes` (M,) over that of `units`, with its interval."""
+        above, below = (self._by_stretch(one, np.sum) for one in (sizes, units))
+        mean, interval = self._with_interval(lambda kept: _ratio(above[kept].sum(), below[kept].sum()))
+        return {"mean": min(mean, most), "ci95": interval and [min(end, most) for end in interval], "count": len(above)}
 
     def repeats_the_state(self) -> bool:
         """Whether most of the joints that move each rise and fall with one number of the state."""
@@ -125,11 +138,11 @@ class Yardstick:
         if not known.any():
             return None
         own, recorded = self._played[known], self._replayed.recorded[known].astype(float)
-        own = own if self._are_choices else clipped_like(own, recorded)
+        own = own if self.are_choices else clipped_like(own, recorded)
         unit = np.maximum(recorded.std(0), own.std(0)) + ROUNDING * np.abs(recorded).max(0)
 
         def gap(others: np.ndarray) -> float:
-            return float(np.mean(own != others if self._are_choices else _ratio(np.abs(own - others), unit)))
+            return float(np.mean(own != others if self.are_choices else _ratio(np.abs(own - others), unit)))
 
         # Stretches are about equally long, so a turn by one of them keeps each frame at its stage.
         turns = np.linspace(0, len(own), max(2, len(self._stretches)), endpoint=False)[1:].round().astype(int)
@@ -137,7 +150,7 @@ class Yardstick:
         return float(_ratio(np.array(gap(recorded)), np.array(by_chance)))
 
     def _as_joints(self, actions: np.ndarray) -> np.ndarray:
-        if not self._are_choices:
+        if not self.are_choices:
             return actions
         chosen = actions[:, :, None] == np.unique(self._played)
         return np.where(np.isfinite(actions[:, :, None]), chosen, math.nan).reshape(len(actions), -1)
@@ -146,7 +159,7 @@ class Yardstick:
         """(joints,): how far each varies beyond what the state explains, in its answers or else in the recording."""
         state, recorded = self._replayed.state, self._replayed.recorded
         motion = _rms(unexplained(joints, state))
-        is_rescaled = self._are_choices or self._replayed.chunks[UNCHANGED].size
+        is_rescaled = self.are_choices or self._replayed.chunks[UNCHANGED].size
         if recorded is None or is_rescaled or recorded.shape != joints.shape:
             return motion
         return np.maximum(motion, _rms(unexplained(recorded, state)))

@@ -226,7 +226,7 @@ class LeRobotAgent(TorchAgent):
                 stack.enter_context(seeded(self._seed or 0))
                 stack.enter_context(SameNoise(count_of(obs), self._seed or 0))
             response = self.call(obs, state)
-        return self.part.of(response._replace(action=self._shaped(response.action[:, 0])))
+        return self.part.of(response._replace(action=self._shaped(response.action[:, 0]), plan=response.action))
 
     def _shaped(self, action: Tensor) -> Tensor:
         return action.reshape(-1, *self._planner.shape)
