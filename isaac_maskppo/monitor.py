@@ -81,6 +81,7 @@ class Monitor:
         options = MonitorOptions.parse({**keys, "false_alarms": false_alarms})
         subject = replace(load_subject(policy), env=env, told=told)
         subject = subject.watching(user_path(str(env))) if is_recording(env) else subject
+        subject = subject.only(options.episode)
         episodes, _ = options.sizes(subject.budget, tested=False)
         with _opened(subject, options, episodes) as opened:
             fitted = fit_monitor(opened, options, episodes)
@@ -187,6 +188,7 @@ class Monitor:
 
 def run_monitor(subject: Subject, options: MonitorOptions, out: str) -> None:
     """Fits a monitor, tests it on other episodes, and writes it into `out` with its page."""
+    subject = subject.only(options.episode)
     episodes, tested = options.sizes(subject.budget, tested=True)
     if tested < 1:
         raise UserError(f"episodes={episodes} leaves none to test the monitor on. Lower episodes.")

@@ -79,7 +79,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("explain", "audit", "intent", "forecast"): {
         "frames": "How many frames the slow methods get, or a forecast. null: as many as suit the command",
     },
-    ("inspect", "explain", "audit", "intent", "forecast"): {
+    ("inspect", "explain", "audit", "intent", "forecast", "monitor"): {
         "episode": "Just these of a recording, as in [3,12-19]. explain also takes their numbers in `maskppo eval`",
     },
     ("explain", "intent"): {

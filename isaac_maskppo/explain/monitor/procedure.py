@@ -17,7 +17,7 @@ from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.monitor.risk import SUCCEEDED, Reasons, RiskModel, Track, check_enough, picture_of
 from isaac_maskppo.explain.monitor.signals import VALUE, SignalReader
-from isaac_maskppo.explain.options import PlayOptions
+from isaac_maskppo.explain.options import EpisodeOptions, PlayOptions
 from isaac_maskppo.explain.setup import SetupRecord
 from isaac_maskppo.explain.subject import Provenance
 from isaac_maskppo.policies.introspection.trial_frames import batch_of
@@ -32,7 +32,7 @@ FAULTY_EPISODES = 8
 FAULTS = {"covered": torch.zeros_like, "turned": lambda frames: frames.roll(frames.shape[3] // 4, 3)}
 
 
-class MonitorOptions(PlayOptions):
+class MonitorOptions(PlayOptions, EpisodeOptions):
     false_alarms: float = Field(0.1, gt=0, lt=1)
     least_score: Optional[float] = None
 
@@ -211,7 +211,8 @@ def _play(
                 examples.append(observation_rows(moment.obs, [row]))
 
     records = inspection.play(episodes, reader, watch, edit, first)
-    tracks = [Track(first + one, np.stack(signals[one]), pictures[one], SUCCEEDED) for one in range(episodes)]
+    numbers = inspection.task.episode_numbers if isinstance(inspection.task, Recording) else range(first + episodes)
+    tracks = [Track(numbers[first + one], np.stack(signals[one]), pictures[one], SUCCEEDED) for one in range(episodes)]
     return list(zip(tracks, records)), batch_of(examples)
 
 
