@@ -183,6 +183,7 @@ def _cuts(result: AuditResult, mode: Mode) -> Table:
     ]
     if "open_loop" in result:
         note = "The length of the change in the logits or the mean action. Higher is better."
+        note += " Scattered cells do more harm, so each map's lead is over the same map in a random place."
         return Table(f"audit_{what}", "How far the outputs move with the top regions removed", rows, note)
     heading = (
         f"{result['measure'].capitalize()} with the top regions {what} (undisturbed: {_cell(result['undisturbed'])})"

@@ -82,3 +82,23 @@ def test_an_onnx_files_inputs_find_their_arrays_by_shape(is_flat, tmp_path):
     inspector = Inspector(str(tmp_path / "p.onnx"), tmp_path / "log.npz", outputs=["action"])
     inspector.explain(tmp_path / "out", methods=["centre"], video=None)
     assert np.allclose(np.load(tmp_path / "out/episode_0.npz")["action"], Sums()(*map(torch.tensor, log.values())))
+
+
+def test_a_map_is_not_judged_by_how_many_edges_its_regions_have(tmp_path):
+    """The policy reacts to edges anywhere, and to one block's brightness. Scattered cells make the most edges."""
+    frames = np.zeros((40, 32, 32, 3), np.uint8)
+    frames[:, :, :16] = 200
+    np.savez(tmp_path / "a.npz", frames=frames, episode=np.arange(40) // 5)
+
+    def policy(obs):
+        edges = np.abs(np.diff(obs / 255, axis=1)).sum((1, 2, 3)) / 200
+        return np.stack([edges, obs[:, 8:24, :12].mean((1, 2, 3)) / 255], 1).astype("f")
+
+    def block(probe):
+        distance = (torch.arange(16) - 7.5).abs()[:, None].maximum((torch.arange(16) - 2.5).abs() * 4 / 3)
+        return (20 - distance).expand(len(probe.image), -1, -1)
+
+    inspector = Inspector(policy, tmp_path / "a.npz", inputs={"image": {"range": (0, 255)}})
+    tested = inspector.audit(methods=[block], checks=["deletion"])["open_loop"]
+    own, scattered = (np.mean([point["mean"] for point in tested[name]["drop"]]) for name in ("block", "random"))
+    assert own < scattered and tested["block"]["outcome"] == "holds"

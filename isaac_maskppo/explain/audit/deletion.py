@@ -213,17 +213,20 @@ def point_at(curves: Curves, cut: Cut) -> Point:
 def open_loop_deletion(
     samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int
 ) -> dict[str, Curves]:
-    """Tests each method on a recording, which has no score, by how far the outputs move without its top regions."""
+    """Tests each method on a recording, which has no score, by how far the outputs move without its top regions.
+
+    Its control is its own map in a random place. Scattered cells have far more edges than a map's regions have, and
+    those alone move a network's outputs.
+    """
     torch.manual_seed(seed)
     _, groups = np.unique([sample.group for sample in samples], return_inverse=True)
     moves = {}
     for method in dict.fromkeys([METHODS["random"], *methods]):
         by_frame = _moves(samples, method, fill)
-        moves[method.name] = np.array([by_frame[groups == group].mean(0) for group in range(groups.max() + 1)])
-    by_chance = moves["random"]
+        moves[method.name] = np.stack([by_frame[groups == group].mean(0) for group in range(groups.max() + 1)], 1)
     fifth = PERCENTS.index(TOP_FIFTH.percent)
     result: dict[str, Curves] = {}
-    for name, own in moves.items():
+    for name, (own, by_chance) in moves.items():
         lead = PairedTest(own.mean(1), by_chance.mean(1), Scale(binary=False))
         result[name] = {
             "drop": [{"percent": percent, **lead.score(column)} for percent, column in zip(PERCENTS, own.T)],
@@ -235,14 +238,22 @@ def open_loop_deletion(
 
 
 def _moves(samples: Sequence[Sample], method: Method, fill: Fill) -> np.ndarray:
-    """(frames, sizes): the length of the change in the outputs."""
+    """(frames, 2, sizes): the length of the change in the outputs, by the map and by its control."""
     rows = []
     for sample in samples:
         first, maps = sample.probes[0], policy_maps(method, sample.probes)
         plain = first.respond().scores
-        painted = (painted_over(sample.probes, maps, Cut("drop", percent), fill) for percent in PERCENTS)
-        rows.append([float((first._replace(obs=obs).respond().scores - plain).norm()) for obs in painted])
-    return np.array(rows)
+        for ranking in [maps] if method.name == "random" else [maps, _elsewhere(maps)]:
+            painted = (painted_over(sample.probes, ranking, Cut("drop", percent), fill) for percent in PERCENTS)
+            rows.append([float((first._replace(obs=obs).respond().scores - plain).norm()) for obs in painted])
+    return np.reshape(rows, (len(samples), -1, len(PERCENTS)))[:, [0, -1]]
+
+
+def _elsewhere(maps: Sequence[Tensor]) -> list[Tensor]:
+    """Shifts each camera's map (1, h, w) at random, around its edges. Maps of one shape are shuffled among cameras."""
+    is_uniform = len({found.shape for found in maps}) == 1
+    shuffled = [maps[place] for place in torch.randperm(len(maps))] if is_uniform else maps
+    return [found.roll([int(torch.randint(side, ())) for side in found.shape[1:]], (1, 2)) for found in shuffled]
 
 
 EVERYTHING = Cut("drop", 100)
