@@ -120,7 +120,7 @@ def plan_episodes(inspection: Inspection, options: ExplainOptions, intent: Inten
     if isinstance(task, Recording):
         notes = [f"The agent watches {without_private_paths(task.source)}, and its actions change nothing in it."]
         if (total := inspection.subject.budget.evaluated) > len(numbers):
-            notes.append(f"These are {len(numbers)} of its {total:,} episodes. `episode` names others.")
+            notes.append(f"This page has {len(numbers)} of its {total:,} episodes. `episode` names others.")
     else:
         notes = [f"Held-out episodes of {inspection.subject.task_name}."]
     if options.outcome:
@@ -200,7 +200,8 @@ def _finding(episodes: Sequence[Episode], joints: Sequence[str]) -> str:
             return f"stays near the recorded actions in all {frames}."
         worst = max(trackings, key=lambda number: trackings[number].apart.any(1).sum())
         joint = f", most often in {joints[apart.sum(0).argmax()]}" if len(joints) == apart.shape[1] > 1 else ""
-        first = f"In episode {worst}, which has the most, that begins at step {trackings[worst].apart.any(1).argmax()}."
+        where = f" of episode {worst}, which has the most" if len(trackings) > 1 else ""
+        first = f"That begins at step {trackings[worst].apart.any(1).argmax()}{where}."
         return f"parts from the recorded actions in {apart.any(1).sum():,} of {frames}{joint}. {first}"
     records = [one.record for one in episodes]
     shown = f"{counted(len(records), 'episode')} shown"

@@ -112,7 +112,7 @@ class Setup:
         joints = f" for {', '.join(action.joints)}" if action.joints else ""
         lines = [*map(_of_input, self.inputs.values()), *map(str, filter(None, [self.instruction])), self._of_outputs()]
         if action.origin == "assumed":
-            lines.append(f"The action is a move or a target{joints}. No result depends on which.")
+            lines.append(f"The action is a move or a target{joints}. `actions` can say which.")
         else:
             lines.append(f"The action is {KINDS[action.kind]}{joints} ({SOURCES[action.origin]}).")
         if self.success:

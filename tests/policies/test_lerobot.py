@@ -388,7 +388,7 @@ def test_an_instruction_is_asked_for_where_there_is_none_and_is_not_taken_in_vai
 
 def test_a_smolvla_that_ignores_its_instruction_is_reported_and_its_twin_is_not(smolvla, told):
     policy, pre, post = load_lerobot(smolvla, torch.device("cpu"))
-    keys = {"factors": ["grey"], "frames": 8}
+    keys = {"factors": ["grey", "delay"], "frames": 8}
     listening = Inspector((policy, pre, post), told).forecast(**keys)
     assert not listening["instruction"]["ignored"] and "ignores its instruction" not in listening["verdict"]
     assert listening["instruction"]["other_task"]["text"] == TASKS[1] and listening["motion"]["steps"] == 2
