@@ -192,28 +192,29 @@ def _noticed(inspection: Inspection, fitted: Fitted, fault: str, first: int, epi
 def _play(
     inspection: Inspection, reader: SignalReader, episodes: int, first: int, edit: Intervention | None = None
 ) -> tuple[list[tuple[Track, Result]], Observation]:
-    """Returns each episode with its result, and the first frames of a few."""
-    signals: dict[int, list[np.ndarray]] = defaultdict(list)
-    pictures: dict[int, dict[int, bytes]] = defaultdict(dict)
+    """Returns each episode with its result, and the first frames of a few. Each of a game's lives is a track."""
+    signals: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # by episode, and the time of its start
+    pictures: dict[tuple[int, int], dict[int, bytes]] = defaultdict(dict)
     examples: list[Observation] = []
 
     def watch(moment: Moment) -> None:
         most = min(
             EXAMPLES, EXAMPLE_NUMBERS * count_of(moment.obs) // sum(map(torch.numel, named(moment.obs).values()))
         )
-        for row, (episode, step) in enumerate(zip(moment.episode.tolist(), moment.time.tolist())):
+        for row, (episode, step) in enumerate(zip(moment.episode.tolist(), reader.steps.tolist())):
             if episode < 0:
                 continue
-            signals[episode].append(reader.signals[row].copy())
+            key = episode, int(moment.time[row]) - step
+            signals[key].append(reader.signals[row].copy())
             if reader.cameras and step % (1 + step // 32) == 0:
-                pictures[episode][step] = picture_of(moment.obs, row, reader.cameras)
+                pictures[key][step] = picture_of(moment.obs, row, reader.cameras)
             if step == 0 and len(examples) < max(2, most):
                 examples.append(observation_rows(moment.obs, [row]))
 
     records = inspection.play(episodes, reader, watch, edit, first)
     numbers = inspection.task.episode_numbers if isinstance(inspection.task, Recording) else range(first + episodes)
-    tracks = [Track(numbers[first + one], np.stack(signals[one]), pictures[one], SUCCEEDED) for one in range(episodes)]
-    return list(zip(tracks, records)), batch_of(examples)
+    tracks = {key: Track(numbers[first + key[0]], np.stack(signals[key]), pictures[key], SUCCEEDED) for key in signals}
+    return [(tracks[key], records[key[0]]) for key in sorted(tracks)], batch_of(examples)
 
 
 def _with_outcomes(played: Sequence[tuple[Track, Result]], least_score: float | None) -> list[Track]:
