@@ -93,7 +93,7 @@ def benchmark(*arguments: str) -> None:
         batch = observation_rows(obs, slice(count))
         monitor.reset()
         seconds = take_turns({"own": partial(Player(opened.agent).act, batch), "both": partial(monitor.act, batch)}, 60)
-        own, monitored = map(statistics.median, seconds.values())
+        own, monitored = map(min, seconds.values())  # a busy machine interrupts the longer one more often
         print(f"A step of {count} takes {1000 * own:.2f} ms, and the monitor adds {monitored / own - 1:.0%}.")
 
 

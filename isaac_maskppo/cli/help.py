@@ -113,7 +113,7 @@ MEANINGS = {  # by the commands that take them, in the order that they are shown
     ("intent",): {
         "intent.fit_episodes": "Training episodes to fit the critics on, at 0.4 MB each",
         "intent.check_episodes": "Held-out episodes to check calibration on. 0 skips that",
-        "intent.branch_states": "States to replay alternatives from. 0 skips that",
+        "intent.branch_states": "States to replay alternatives from. Without them, no contrast is stated",
         "intent.step": "The step of episode 0 that intent.json and the charts describe",
     },
     ("quiz",): {

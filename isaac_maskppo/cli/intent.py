@@ -33,6 +33,7 @@ from isaac_maskppo.reports.explorer import EPISODE_FILES, explanation_files, wri
 from isaac_maskppo.reports.outputs import Writer, output_folder
 from isaac_maskppo.reports.pages import figure_files, save_figure
 from isaac_maskppo.reports.statewise import bar_charts
+from isaac_maskppo.reports.tables import with_interval
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.intent.experience import Reading, collect, read
@@ -107,6 +108,8 @@ def _of_planner(settings: IntentSettings, subject: Subject, checkpoint: Checkpoi
     writer = Writer("intent", settings.overwrite, settings)
     with output_folder(settings.out, ["intent.json", *figure_files("intent")], writer, FIGURES) as out:
         _present(out / "intent", result)
+        if difference:
+            print(f"  {difference}")
         write_json(out / "intent.json", {**result, "provenance": subject.provenance(task, settings.seed)})
     print(f"Wrote {settings.out}/intent.png and intent.json")
 
@@ -137,19 +140,20 @@ def _of_grasper(settings: IntentSettings, subject: Subject, checkpoint: Checkpoi
                 started = time.monotonic()
                 critics = _fit(settings, checkpoint, task, network, groups)
                 checks["fitting_seconds"] = time.monotonic() - started
-                critics.save(out / "critics.pth")
             checks.update(_check(task, network, critics, sizes, settings.seed))
+            if not settings.critics:
+                critics.save(out / "critics.pth")
             reading = _in_first_episode(opened, network, among, sizes.step, critics.length)
             name, other = next(iter(alternatives.items()))
             print(f"\nEpisode 0, step {sizes.step}: why not {name}?")
-            results = {}
+            results, difference = {}, critics.contrast(reading, torch.tensor(other).float(), name)
             for grouping, stem in stems.items():
                 own = Labelled("the agent's action", reading.action[0].tolist(), critics.explain(grouping, reading))
-                instead = Labelled(name, other, critics.explain(grouping, reading, torch.tensor(other)))
-                difference = critics.contrast(grouping, reading, torch.tensor(other), name)
+                instead = Labelled(name, other, critics.explain(grouping, reading, torch.tensor(other).float()))
                 results[grouping] = _compare([own, instead], difference)
                 print(f"By {grouping}:")
                 _present(out / stem, results[grouping])
+            print(difference)
             details = {
                 "step": sizes.step,
                 "groupings": results,
@@ -210,7 +214,9 @@ def _check(task: Branchable, network: MaskedActorCritic, critics: FittedCritics,
     if sizes.branch_states:
         print(f"Replaying alternatives from {counted(sizes.branch_states, 'restored state')}.", flush=True)
         pairs = find_clear_pairs(task, network, task.alternatives_with(None), sizes.branch_states, seed)
-        checks["contrasts"] = {"states": sizes.branch_states, **check_contrasts(critics, pairs)}
+        leanings = [critics.leaning(pair.reading, pair.alternative[0]) for pair in pairs]
+        checks["contrasts"] = {"states": sizes.branch_states, **check_contrasts(leanings, pairs, critics.length)}
+        critics.is_proven = checks["contrasts"]["proven"]
     return checks
 
 
@@ -224,9 +230,7 @@ def _compare(actions: Sequence[Labelled], difference: Contrast | None) -> Tree:
 def _present(stem: Path, result: Tree) -> None:
     for action in result["actions"]:
         print(f"  {action['label']}: {action['sentence']}")
-    if result["contrast"]:
-        print(f"  {result['contrast']['sentence']}")
-    save_figure(stem, bar_charts(result["actions"]), dpi=150)
+    save_figure(stem, bar_charts([action for action in result["actions"] if action["groups"]]), dpi=150)
 
 
 def _report_checks(checks: Tree) -> None:
@@ -236,16 +240,12 @@ def _report_checks(checks: Tree) -> None:
             f"\nChance of success: calibration error {found['calibration_error']:.3f}; Brier score "
             f"{found['brier']['mean']:.3f}, against {found['brier_of_base_rate']['mean']:.3f} for the base rate."
         )
-    if checks.get("contrasts", {}).get("clear_pairs"):
-        found = checks["contrasts"]
+    if found := checks.get("contrasts"):
+        right, against = found["right_sign_where_stated"], found["right_sign_where_the_alternative_wins"]
         print(
-            f"Of {counted(found['clear_pairs'], 'pair')} of actions that clearly differ, the contrast has the right "
-            f"sign in {found['right_sign'][OUTCOME]['mean']:.0%}. Always backing the agent would score "
-            f"{found['right_sign_of_always_the_agent']['mean']:.0%}."
+            f"Of {counted(found['clear_pairs'], 'pair')} of actions that clearly differ, the critics lean one way in "
+            f"{right['count']}. The share that is right is {with_interval(right)}, and {with_interval(against)} in the "
+            f"{against['count']} where the alternative is better."
         )
-        mistakes = found["right_sign_where_the_alternative_wins"]
-        if mistakes["count"]:
-            print(f"In the {mistakes['count']} where the alternative is better, it is right in {mistakes['mean']:.0%}.")
-        if (stated := found["right_sign_where_stated"])["count"]:
-            pairs = counted(stated["count"], "pair")
-            print(f"The ensemble can tell in {pairs}, and is right in {stated['mean']:.0%} of those.")
+        shown = "beats siding with the agent" if found["proven"] else "is too little proof, so no contrast is stated"
+        print(f"That {shown}.")

@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.monitor.procedure import MonitorResult, Watched
 from isaac_maskppo.explain.monitor.risk import PATCH, SUCCEEDED
 from isaac_maskppo.reports.overlay import overlay
-from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_page
+from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_analysis
 from isaac_maskppo.reports.tables import Table, as_text, with_interval
 from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.intervals import Estimate
@@ -76,19 +76,17 @@ def write_monitor(out: Path, name: str, result: MonitorResult, watched: Sequence
         "chart": save_figure(out / "monitor", _chart(watched, result["threshold"])),
         "alarms": [(one, _pictures(one)) for one in alarms],
         "tables": [table_of(result)],
-        "described": result["setup"],
-        "checked": result["checked"],
     }
-    write_page(out / "monitor.html", "monitor.html", result["provenance"], name=name, **values)
+    write_analysis(out / "monitor.html", name, result, **values)
 
 
-def _pictures(alarm: Watched) -> dict[str, str]:
+def _pictures(alarm: Watched) -> list[tuple[str, str]]:
     if alarm.reasons is None or alarm.reasons.pictures is None:
-        return {}
+        return []
     now, unfamiliar, nearest = alarm.reasons.pictures
     marked = overlay(now, unfamiliar, (0, len(now)), Grid(unfamiliar.shape, PATCH, (PATCH - 1) / 2))
     pictures = {"at the alarm": now, "its unfamiliar parts": marked, "the nearest success": nearest}
-    return {title: picture_uri(picture) for title, picture in pictures.items()}
+    return [(picture_uri(picture), title) for title, picture in pictures.items()]
 
 
 def _chart(watched: Sequence[Watched], threshold: float) -> Figure:

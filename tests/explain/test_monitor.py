@@ -276,9 +276,11 @@ def test_on_a_real_recording_it_notices_a_covered_or_turned_camera(reference_dat
         f"recording={reference_data}/robot/g1_bottle_v30_96x72",
         "inputs={observation.images.cam_high:{range:[0,255]}}",
     )
-    maskppo("monitor", f"policy={__name__}:Cloned", *keys, "game_steps=70", f"out={tmp_path}")
+    maskppo(
+        "monitor", f"policy={__name__}:Cloned", *keys, "game_steps=70", f"episode={list(range(16))}", f"out={tmp_path}"
+    )
     result = read_json(tmp_path / "monitor.json")
-    assert result["tested"]["false_alarms"]["mean"] <= 0.25  # the last episode's scene has visibly moved
+    assert result["tested"]["false_alarms"]["mean"] == 0  # after these 16, the robot was visibly moved
     assert result["faults"]["covered"]["mean"] == result["faults"]["turned"]["mean"] == 1
 
 
@@ -291,4 +293,4 @@ def test_the_documented_example_runs_on_a_grasper_and_reads_under_its_mask(tmp_p
     monitor, policy, obs = names["monitor"], isaac_maskppo.load_policy("pretrained-ppo"), names["obs"]
     assert all(monitor.act(obs).action.equal(policy.act(obs).action) for _ in range(2))
     assert {"features under the mask", "value's hidden layer", "low value"} < set(monitor.explain().signals)
-    assert monitor.act({**obs, "camera": 255 - obs["camera"]}).alarm.float().mean() > 0.5
+    assert [monitor.act({**obs, "camera": 0 * obs["camera"]}) for _ in range(3)][-1].alarm.all()  # covered for 0.3 s

@@ -1,5 +1,7 @@
 """State-wise critics as a library piece, and on the grasper."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,8 @@ from isaac_maskppo.explain.statewise import StateWiseCritics, Transitions
 from isaac_maskppo.explain.statewise.explanation import Explanation, Future, contrast
 from isaac_maskppo.explain.statewise.transitions import check_ranges, membership, read_groups
 from isaac_maskppo.training.intent.effect import ActionEffect
-from isaac_maskppo.training.intent.validation import calibration_error
+from isaac_maskppo.training.intent.fitted import FittedCritics
+from isaac_maskppo.training.intent.validation import Pair, calibration_error, check_contrasts
 
 STATE = torch.zeros(1)
 
@@ -106,9 +109,6 @@ def test_a_contrast_names_its_alternative_and_shows_each_change_that_it_cites():
     assert str(contrast(own, worse)._replace(alternative="move left")) == (
         "The alternative, “move left”, is worse by 0.10, mainly because “win” would be worth less (Q 0.87 to 0.70)."
     )
-    assert str(contrast(own, worse, knows_size=False)) == (
-        "The alternative is worse, mainly because “win” would be worth less. The critics do not know by how much."
-    )
     for found in (small, small._replace(can_tell=False), small._replace(difference=None)):
         assert "“move right”" in str(found._replace(alternative="move right"))
 
@@ -168,7 +168,9 @@ def test_a_restored_state_plays_out_as_the_original_did():
 
 
 @pytest.mark.system
-def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tmp_path, open_page, refused):
+def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(
+    tmp_path, open_page, refused, monkeypatch
+):
     (tmp_path / "mine.yaml").write_text("<b>late</b>: {step: [6, null]}\nearly: {step: [null, 6]}\nnever: {step: 99}")
     sizes = "num_envs=32", "intent.fit_episodes=32", "intent.check_episodes=8", "intent.branch_states=32", "episodes=1"
     maskppo("intent", "checkpoint=pretrained", *sizes, "groups=mine.yaml", "alternative=Right", "video=null", "out=fit")
@@ -183,7 +185,9 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
     page.fill("#step", "11")
     page.select_option("#alternative", "move right")
     page.evaluate("show()")  # waits for the drawing
-    assert page.locator(".contrast").all_inner_texts()[1] == result["contrast"]["sentence"]
+    assert page.inner_text("#contrast") == result["contrast"]["sentence"] and page.is_visible("#unproven")
+    assert not result["contrasts"]["proven"] and "instead" not in page.inner_text("#groupings")
+    assert all(one["actions"][1]["groups"] == [] for one in result["groupings"].values())
     assert "“move right”" in result["contrast"]["sentence"] and not result["contrast"]["knows_size"]
     assert "chance of success" not in page.inner_text("#intent") and "no probability" in page.inner_text("#intent")
     assert "Best future: grasped. Riskiest: grasped" not in page.inner_text("#groupings")
@@ -191,11 +195,22 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
         "body"
     )
     assert "target hidden" in page.inner_text(".overlap") or "bumped" in page.inner_text(".overlap")
-    assert "cannot tell" in result["contrast"]["sentence"] or result["contrast"]["can_tell"]
+    assert "cannot tell" in result["contrast"]["sentence"] and result["contrast"]["difference"] is None
     assert "<b>late</b>" in page.inner_text("#groupings") and "never seen" in page.inner_text("#groupings")
     page.evaluate("Object.assign(document.querySelector('#groupings .scroll'), {tabIndex: 0}).focus()")
     page.evaluate("slider.value = 4; show()")
     assert page.evaluate("document.activeElement.className") == "scroll"  # a narrow window makes it a stop for Tab
+
+    policy = isaac_maskppo.load_policy("pretrained")
+    critics = FittedCritics.load(tmp_path / "fit", policy.network)
+    replace(critics, is_proven=True).save(tmp_path / "proven.pth")
+    monkeypatch.setattr(FittedCritics, "leaning", lambda self, reading, action: -1 if action[1] else 0)
+    maskppo(
+        "explain", "checkpoint=pretrained", "critics=proven.pth", "episodes=1", "methods=mask", "video=null", "out=p"
+    )
+    page = open_page(tmp_path / "p/index.html")
+    page.evaluate("show()")
+    assert "“move left”, is worse" in page.inner_text("#contrast") and not page.is_visible("#unproven")
 
     maskppo("train", *TINY, "max_iterations=1", "train.dense_baseline=false", "run_dir=dense")
     assert "another agent" in refused("explain", "checkpoint=dense", "critics=fit", "out=x", "episodes=1")
@@ -208,19 +223,48 @@ def test_intent_on_the_grasper_answers_on_the_page_and_its_critics_are_reused(tm
 def test_an_actions_effect_is_learnt_from_pairs_although_layouts_differ_far_more():
     states, actions = torch.randn(4000, 8), 2 * torch.rand(4000, 3) - 1
     better = (states[:, 0] * actions[:, 1]).sign()
-    effect = ActionEffect(8, 3).fit(states, actions, better * (torch.rand(4000) < 0.1), torch.tensor([0.5]))
-    usual = torch.tensor([0.5, 0.1, 0.4]).expand(4000, -1)
-    moved = effect.applied(usual, states, actions)
-    assert ((moved[:, 0] - 0.5).sign() == better).float().mean() > 0.85
-    assert 0.02 < (moved[:, 0] - 0.5).abs().mean() < 0.11  # a tenth of the endings changed
-    torch.testing.assert_close(moved.sum(1), torch.ones(4000))
-    torch.testing.assert_close(effect.applied(usual, states, 0 * actions), usual)
+    effect = ActionEffect(8, 3).fit(states, actions, better * (torch.rand(4000) < 0.1))
+    signs = effect.sureness(states, actions).sign()
+    assert (signs == better).float().mean() > 0.6 and (signs == -better).float().mean() < 0.05
+    assert not effect.sureness(states, 0 * actions).any()
+
+
+@pytest.mark.parametrize(
+    ("cases", "proven"),
+    [  # (the critics' leaning, the truth, in how many episodes)
+        ([(-1, -1, 40), (1, 1, 5), (0, 1, 20)], True),
+        ([(-1, -1, 40), (1, 1, 4)], False),  # four in a row can be luck
+        ([(-1, -1, 95), (-1, 1, 5)], False),  # 95% right, by siding with the agent
+        ([(-1, -1, 90), (1, 1, 8), (-1, 1, 4)], False),  # it backs a third of the agent's mistakes
+        ([(1, 1, 20), (1, -1, 5)], False),
+        ([], False),
+    ],
+)
+def test_contrasts_are_proven_only_by_beating_the_agent(cases, proven):
+    pairs = [(leaning, truth) for leaning, truth, count in cases for _ in range(count)]
+    found = [Pair(None, 0, episode, None, truth) for episode, (_, truth) in enumerate(pairs)]
+    assert check_contrasts([leaning for leaning, _ in pairs], found, 1)["proven"] is proven
+
+
+def test_one_episodes_alternatives_count_as_one_proof():
+    assert not check_contrasts([1] * 7, [Pair(None, 0, 3, None, 1.0)] * 7, 1)["proven"]
+
+
+def test_futures_are_ranked_only_among_separate_cases_and_beyond_the_critics_error():
+    def ranked(*qs):
+        names = ("closer", "farther", "same", "bump")
+        found = Explanation([Future(name, q, 0.3, 9, name != "bump") for name, q in zip(names, qs)], None, False, 0.1)
+        return found.best, found.riskiest, str(found).split(" Weighted")[0]
+
+    assert ranked(0.8, 0.75, 0.82, 2.0) == (None, None, "No future is clearly better or worse than the others.")
+    assert ranked(0.8, 0.5, 0.82, 2.0) == (None, "farther", "Riskiest: farther.")
+    assert ranked(0.8, 0.5, 0.65, 0.0)[:2] == ("closer", "farther")
 
 
 def test_an_effect_that_was_never_seen_cannot_be_told_from_zero_and_a_clear_one_can():
     states, actions = torch.randn(4000, 4), torch.eye(3)[torch.randint(2, (4000,))]
     gains = torch.where(actions[:, 0] > 0, -1.0, torch.randint(2, (4000,)) * 2.0 - 1)  # the second is a coin toss
-    effect = ActionEffect(4, 3).fit(states, actions, gains, torch.full((4000,), 0.5))
+    effect = ActionEffect(4, 3).fit(states, actions, gains)
     harmful, useless = (effect.sureness(states[:200], one.expand(200, 3)) for one in torch.eye(3)[:2])
     assert (harmful < 0).all() and (useless == 0).float().mean() > 0.9
     unsure = Explanation([Future("grasped", 1.0, 0.99, 9, True), Future("missed", 0.0, 0.01, 9, True)], None, False)

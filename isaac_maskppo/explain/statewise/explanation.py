@@ -22,6 +22,7 @@ class Explanation(NamedTuple):
     futures: Sequence[Future]
     agent_q: float | None
     far_from_data: bool
+    margin: float = 0.0  # by which a Q must stand out from all the others to be called the best or the riskiest
 
     @property
     def weighted_q(self) -> float | None:
@@ -35,11 +36,11 @@ class Explanation(NamedTuple):
 
     @property
     def best(self) -> str | None:
-        return max(self._plausible(), key=lambda future: future.q).name if self._plausible() else None
+        return self._ahead(1)
 
     @property
     def riskiest(self) -> str | None:
-        return min(self._plausible(), key=lambda future: future.q).name if self._plausible() else None
+        return self._ahead(-1)
 
     def as_dict(self) -> dict[str, Any]:
         """`q` is the agent's own where it has one for this action, and else the weighted sum."""
@@ -51,11 +52,12 @@ class Explanation(NamedTuple):
         }
 
     def __str__(self) -> str:
-        parts = []
-        if self.best != self.riskiest:
-            parts.append(f"Best future: {self.best}. Riskiest: {self.riskiest}.")
-        elif self.best:
-            parts.append(f"It expects “{self.best}”, and nothing else is likely enough to set against that.")
+        if not self.futures:
+            return "The critics give no figures for it."
+        parts = [f"{word}: {name}." for word, name in (("Best future", self.best), ("Riskiest", self.riskiest)) if name]
+        if len(self._plausible()) == 1:
+            parts = [f"It expects “{self.best}”, and nothing else is likely enough to set against that."]
+        parts = parts or ["No future is clearly better or worse than the others."]
         if self.weighted_q is None:
             parts.append("The groups overlap or leave cases out, so they have no weighted sum.")
         else:
@@ -66,7 +68,14 @@ class Explanation(NamedTuple):
         return " ".join(parts)
 
     def _plausible(self) -> list[Any]:
-        return [future for future in _seen(self.futures) if future.probability >= UNLIKELY]
+        """The futures that can be ranked. A group that overlaps with separate cases is no rival of theirs."""
+        separate = [future for future in _seen(self.futures) if future.in_sum]
+        return [future for future in separate or _seen(self.futures) if future.probability >= UNLIKELY]
+
+    def _ahead(self, sign: int) -> str | None:
+        ranked = sorted(self._plausible(), key=lambda future: -sign * future.q)
+        is_clear = ranked and all(sign * (ranked[0].q - other.q) > self.margin for other in ranked[1:])
+        return ranked[0].name if is_clear else None
 
 
 class Contrast(NamedTuple):
@@ -74,9 +83,9 @@ class Contrast(NamedTuple):
     contributions: dict[str, float]  # to that difference, by group
     far_from_data: bool
     changes: Mapping[str, str] = {}  # what the alternative does to each group, in words
-    can_tell: bool = True  # false where an ensemble cannot tell the difference from zero
+    can_tell: bool = True  # false where no verdict has been shown to be reliable
     alternative: str = ""  # its name, if it has one
-    knows_size: bool = True  # false where only the difference's sign was learnt
+    knows_size: bool = True  # false where only its sign was learnt, and `difference` is 1 or -1
 
     @property
     def because(self) -> list[str]:
@@ -120,7 +129,7 @@ class Contrast(NamedTuple):
         return text[0].upper() + text[1:]
 
 
-def contrast(own: Explanation, other: Explanation, knows_size: bool = True) -> Contrast:
+def contrast(own: Explanation, other: Explanation) -> Contrast:
     pairs = list(zip(_seen(own.futures), _seen(other.futures)))
     if own.weighted_q is None or other.weighted_q is None:
         return Contrast(None, {old.name: new.q - old.q for old, new in pairs}, other.far_from_data)
@@ -131,11 +140,11 @@ def contrast(own: Explanation, other: Explanation, knows_size: bool = True) -> C
         for old, new in pairs
         if old.in_sum
     }
-    changes = {old.name: _in_words(old, new, middle, knows_size) for old, new in pairs if old.in_sum}
-    return Contrast(other.weighted_q - own.weighted_q, shares, other.far_from_data, changes, knows_size=knows_size)
+    changes = {old.name: _in_words(old, new, middle) for old, new in pairs if old.in_sum}
+    return Contrast(other.weighted_q - own.weighted_q, shares, other.far_from_data, changes)
 
 
-def _in_words(old: Future, new: Future, middle: float, with_figures: bool) -> str:
+def _in_words(old: Future, new: Future, middle: float) -> str:
     """Whichever matters more: the change in its chance, or in its Q."""
     assert old.q is not None and new.q is not None and old.probability is not None and new.probability is not None
     if abs((new.probability - old.probability) * (old.q - middle)) >= abs(new.probability * (new.q - old.q)):
@@ -150,7 +159,7 @@ def _in_words(old: Future, new: Future, middle: float, with_figures: bool) -> st
         figures = f"(Q {change})"
     if not change:
         return f"“{old.name}” hardly changes"
-    return f"“{old.name}” {text} {figures}" if with_figures else f"“{old.name}” {text}"
+    return f"“{old.name}” {text} {figures}"
 
 
 def _from_and_to(old: float, new: float, fewest_digits: int, unit: str = "") -> str | None:

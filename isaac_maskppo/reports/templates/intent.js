@@ -2,7 +2,7 @@
 const intentBoxes = {};
 
 function layOutIntent(intent) {
-  for (const [title, grouping] of Object.entries(intent)) {
+  for (const [title, grouping] of Object.entries(intent.groupings)) {
     const box = add(byId("groupings"), "div");
     add(box, "h3", title);
     const table = add(Object.assign(add(box, "div"), { className: "scroll" }), "table");
@@ -20,22 +20,23 @@ function layOutIntent(intent) {
       add(box, "p", text).className = "note overlap";
     }
     const own = Object.assign(add(box, "p"), { className: "note" });
-    const contrast = Object.assign(add(box, "p"), { className: "contrast" });
-    intentBoxes[title] = { rows, own, contrast };
+    intentBoxes[title] = { table, rows, own };
   }
-  for (const name of Object.keys(Object.values(intent)[0].alternatives)) byId("alternative").add(new Option(name, name));
+  for (const name of Object.keys(intent.contrasts)) byId("alternative").add(new Option(name, name));
+  byId("unproven").hidden = intent.proven;
 }
 
 function showIntent(intent) {
   const figures = (group) => (group.q === null ? ["never seen", ""] : [`${Math.round(100 * group.probability)}%`, fixed(group.q, 2)]);
-  for (const [title, grouping] of Object.entries(intent)) {
-    const { rows, own, contrast } = intentBoxes[title];
-    const other = grouping.alternatives[byId("alternative").value];
+  byId("contrast").textContent = intent.contrasts[byId("alternative").value];
+  for (const [title, grouping] of Object.entries(intent.groupings)) {
+    const { table, rows, own } = intentBoxes[title];
+    const other = grouping.instead[byId("alternative").value];
+    table.classList.toggle("alone", !other.length);
     rows.forEach((cells, k) => {
-      const texts = [...figures(grouping.own.groups[k]), ...figures(other.groups[k])];
+      const texts = [...figures(grouping.own.groups[k]), ...(other.length ? figures(other[k]) : ["", ""])];
       cells.forEach((cell, column) => (cell.textContent = texts[column]));
     });
     own.textContent = `With its own action: ${grouping.own.sentence}`;
-    contrast.textContent = other.contrast;
   }
 }

@@ -16,24 +16,17 @@ LEAST_ODDS = 0.5  # in the log, beyond the members' spread, for an effect to be 
 
 
 class ActionEffect(nn.Module):
-    """An ensemble that predicts how a change to the agent's action moves its odds. No change has no effect."""
-
-    scale: Tensor
+    """An ensemble that predicts which way a change to the agent's action moves its odds. No change has no effect."""
 
     def __init__(self, state_size: int, action_size: int, seed: int = 0) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(seed)
         self.network = Ensemble(MEMBERS, state_size, HIDDEN, 3 * action_size, self._generator)
-        self.register_buffer("scale", torch.zeros(()))
 
     @torch.enable_grad()
-    def fit(self, states: Tensor, actions: Tensor, gains: Tensor, chances: Tensor) -> ActionEffect:
-        """A branch's gain is +1 if only it succeeded, and -1 if only its episode did. `chances` are the agent's."""
+    def fit(self, states: Tensor, actions: Tensor, gains: Tensor) -> ActionEffect:
+        """A branch's gain is +1 if only it succeeded, and -1 if only its episode did."""
         differing = gains.nonzero().flatten()
-        if not len(differing):
-            return self
-        # On average, the chance then moves by (share that differ) x (share of those better, less share worse).
-        self.scale.fill_(len(differing) / len(gains) / (chances * (1 - chances)).mean().clamp(min=0.05))
         optimiser = torch.optim.AdamW(self.parameters(), weight_decay=1.0, fused=True)
         for step in range(min(STEPS, len(differing))):
             rows = differing[torch.randint(len(differing), (MEMBERS, BATCH), generator=self._generator)]
@@ -46,18 +39,10 @@ class ActionEffect(nn.Module):
         return self
 
     @torch.no_grad()
-    def applied(self, probabilities: Tensor, states: Tensor, actions: Tensor) -> Tensor:
-        """The outcomes' probabilities (B, outcomes), success first, with the odds of success moved by `actions`."""
-        odds = self._log_odds_of_better(states.expand(MEMBERS, -1, -1), actions).mean(0)
-        moved = probabilities.clone()
-        moved[:, 0] *= (self.scale * (odds / 2).tanh()).exp()
-        return moved / moved.sum(1, keepdim=True)
-
-    @torch.no_grad()
     def sureness(self, states: Tensor, actions: Tensor) -> Tensor:
         """(B,): positive where the members are sure that the action is better, negative where worse, and else 0."""
         odds = self._log_odds_of_better(states.expand(MEMBERS, -1, -1), actions)
-        return odds.mean(0).sign() * (odds.mean(0).abs() - odds.std(0) - LEAST_ODDS).clamp(min=0) * (self.scale > 0)
+        return odds.mean(0).sign() * (odds.mean(0).abs() - odds.std(0) - LEAST_ODDS).clamp(min=0)
 
     def _log_odds_of_better(self, states: Tensor, actions: Tensor) -> Tensor:
         ways = torch.cat([actions.relu(), (-actions).relu(), actions * actions.roll(1, -1)], -1)

@@ -14,17 +14,19 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.method import Probe
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.explain.statewise.critics import StateWiseCritics
-from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, contrast
-from isaac_maskppo.explain.statewise.transitions import Group, Transitions
+from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation
+from isaac_maskppo.explain.statewise.transitions import Group, Transitions, membership
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.training.intent.effect import ActionEffect
 from isaac_maskppo.training.intent.experience import Experience, Reading, read
 from isaac_maskppo.training.runs.checkpoint import read_tensors
 from isaac_maskppo.utils.files import write_atomically
 
-FORMAT, VERSION = "isaac_maskppo critics", 1
+FORMAT, VERSION = "isaac_maskppo critics", 2
 NEXT_STEP, OUTCOME = "next step", "final outcome"
 HIDDEN, BATCH, EPOCHS, RATE, WEIGHT_DECAY = 64, 256, 4, 2e-3, 0.3
+UNMEASURED_ERROR = 0.5  # of a Q, in a file of version 1: half of a grasp's reward
+LIKELY = 0.95  # the chance of success from which another action may be called worse
 ACTION_GAIN = 3.0  # three numbers among some 460 would otherwise be slow to be noticed
 
 
@@ -37,6 +39,8 @@ class FittedCritics:
     value: StateWiseCritics | None  # one group: a value for the sparse reward, where the agent's own is not that
     groupings: dict[str, StateWiseCritics]
     effect: ActionEffect  # on the final outcome, whose critics learn from the agent's own actions only
+    errors: dict[str, float]  # by grouping: the root mean square by which its critics miss their targets
+    is_proven: bool = False  # whether `leaning` has beaten siding with the agent, on replayed branches
 
     @classmethod
     def fit(
@@ -51,7 +55,7 @@ class FittedCritics:
     ) -> FittedCritics:
         raw = experience.data
         effect = ActionEffect(raw.state.shape[1], raw.action.shape[1], seed)
-        fitted = cls(digest(network), length, raw.state.mean(0), raw.state.std(0).clamp(min=1e-3), None, {}, effect)
+        fitted = cls(digest(network), length, raw.state.mean(0), raw.state.std(0).clamp(min=1e-3), None, {}, effect, {})
         data = raw._replace(state=fitted.inputs(raw.state), action=ACTION_GAIN * raw.action)
         usual, branch = ~experience.branch, experience.branch
         ended, info = torch.ones_like(data.done[usual]), {key: values[usual] for key, values in data.info.items()}
@@ -67,9 +71,13 @@ class FittedCritics:
         if refit_value:
             fitted.value = trained({"all": {"done": 1}}, whole)
         data = data._replace(next_state=fitted.values(raw.next_state)[:, None])  # the agent is frozen: ask it once
-        fitted.groupings = {name: trained(one, whole if name == OUTCOME else data) for name, one in groups.items()}
-        chances = fitted.groupings[OUTCOME].predict(whole.state, whole.action)[1][:, 0]
-        effect.fit(data.state[branch], raw.action[branch], experience.gain[branch], chances)
+        for name, grouping in groups.items():
+            fitted.groupings[name] = trained(grouping, whole if name == OUTCOME else data)
+            own = whole if name == OUTCOME else data.rows(usual)
+            targets = own.reward + gamma * own.next_state[:, 0] * (own.done == 0)
+            misses = fitted.groupings[name].predict(own.state, own.action)[0] - targets[:, None]
+            fitted.errors[name] = float(misses[membership(grouping, own)].square().mean().sqrt())
+        effect.fit(data.state[branch], raw.action[branch], experience.gain[branch])
         return fitted
 
     def inputs(self, features: Tensor) -> Tensor:
@@ -80,52 +88,64 @@ class FittedCritics:
             return features[:, -1]
         return self.value.predict(self.inputs(features), torch.zeros(len(features), 3))[0][:, 0]
 
-    def predict(self, grouping: str, reading: Reading, actions: Tensor) -> tuple[Tensor, Tensor]:
-        states, change = self.inputs(reading.features), actions - reading.action
-        if grouping != OUTCOME:
-            return self.groupings[grouping].predict(states, ACTION_GAIN * change)
-        q, probability = self.groupings[grouping].predict(states, 0 * change)
-        return q, self.effect.applied(probability, states, change)
+    def predict(self, grouping: str, reading: Reading) -> tuple[Tensor, Tensor]:
+        """Q and probability, each (N, groups), of the agent's own action."""
+        return self.groupings[grouping].predict(self.inputs(reading.features), 0 * reading.action)
 
     def explain(self, grouping: str, reading: Reading, action: Tensor | None = None) -> Explanation:
-        """Explains an action, by default the agent's own, in the reading's first row."""
-        own, state = reading.action[0], self.inputs(reading.features[0])
+        """Explains an action, by default the agent's own, in the reading's first row.
+
+        Another action has no figures unless a contrast is stated, and they agree with it.
+        """
+        critics, own, state = self.groupings[grouping], reading.action[0], self.inputs(reading.features[0])
+        usual = critics.explain(state, 0 * own, float(self.values(reading.features)[0]))
         if action is None:
-            return self.groupings[grouping].explain(state, 0 * own, float(self.values(reading.features)[0]))
-        if grouping != OUTCOME:
-            return self.groupings[grouping].explain(state, ACTION_GAIN * (action - own))
-        usual = self.groupings[grouping].explain(state, 0 * own).futures
-        chances = self.predict(grouping, reading, action)[1][0].tolist()
-        futures = [one._replace(probability=p) if one.q is not None else one for one, p in zip(usual, chances)]
-        return Explanation(futures, None, self.explain(NEXT_STEP, reading, action).far_from_data)
+            return usual._replace(margin=self.errors[grouping])
+        sign = self.contrast(reading, action).difference
+        if sign and grouping != OUTCOME:  # by outcome, only that sign is learnt
+            other = critics.explain(state, ACTION_GAIN * (action - own))
+            if other.weighted_q is None or usual.weighted_q is None or sign * (other.weighted_q - usual.weighted_q) > 0:
+                return other._replace(margin=self.errors[grouping])
+        return Explanation([], None, False)
 
-    def leaning(self, reading: Reading, action: Tensor) -> float:
-        """Positive if the ensemble is sure that this action is better than the agent's, negative if worse, else 0."""
-        return float(self.effect.sureness(self.inputs(reading.features[:1]), action - reading.action[:1]))
+    def leaning(self, reading: Reading, action: Tensor) -> int:
+        """1 if the critics take `action` (A,) for better than the agent's, -1 if for worse, and 0 if they are unsure.
 
-    def contrast(self, grouping: str, reading: Reading, action: Tensor, name: str = "") -> Contrast:
-        """Contrasts an action with the agent's own. It is stated only if the ensemble is sure of its sign."""
-        knows_size = grouping != OUTCOME  # `effect` moves the odds equally far for every action that it is sure of
-        found = contrast(self.explain(grouping, reading), self.explain(grouping, reading, action), knows_size)
-        leaning = self.leaning(reading, action)
-        can_tell = bool(leaning) if found.difference is None else leaning * found.difference > 0
-        return found._replace(can_tell=can_tell, alternative=name)
+        Nothing is called worse than an action that may well fail, or better together with its own opposite.
+        """
+        states, chance = self.inputs(reading.features[:1]), self.predict(OUTCOME, reading)[1][0, 0]
+        sure, of_opposite = self.effect.sureness(
+            states.expand(2, -1), torch.stack([action, -action]) - reading.action[0]
+        )
+        if sure < 0:
+            return -1 if chance >= LIKELY else 0
+        return 1 if sure > 0 and (of_opposite <= 0 or not action.any()) else 0
+
+    def contrast(self, reading: Reading, action: Tensor, name: str = "") -> Contrast:
+        """The one verdict on an action beside the agent's own. Critics that are not proven state none."""
+        sign = self.leaning(reading, action) if self.is_proven else 0
+        if not sign:
+            return Contrast(None, {}, False, can_tell=False, alternative=name, knows_size=False)
+        success = self.groupings[OUTCOME].names[0]
+        changes = {success: f"“{success}” becomes {'more' if sign > 0 else 'less'} likely"}
+        return Contrast(sign, {success: sign}, False, changes, alternative=name, knows_size=False)
 
     def for_page(
         self, network: MaskedActorCritic, alternatives: Mapping[str, Sequence[float]], probe: Probe, time: int
     ) -> Record:
         reading = read(network, probe.obs, probe.state, time, self.length)
-        result: Record = {}
-        for grouping in self.groupings:
-            others = {
-                name: {
-                    "groups": self.explain(grouping, reading, torch.tensor(action)).as_dict()["groups"],
-                    "contrast": str(self.contrast(grouping, reading, torch.tensor(action), name)),
-                }
-                for name, action in alternatives.items()
+        actions = {name: torch.tensor(action).float() for name, action in alternatives.items()}
+        groupings = {
+            f"By {grouping}": {
+                "own": self.explain(grouping, reading).as_dict(),
+                "instead": {
+                    name: self.explain(grouping, reading, one).as_dict()["groups"] for name, one in actions.items()
+                },
             }
-            result[f"By {grouping}"] = {"own": self.explain(grouping, reading).as_dict(), "alternatives": others}
-        return result
+            for grouping in self.groupings
+        }
+        contrasts = {name: str(self.contrast(reading, action, name)) for name, action in actions.items()}
+        return {"groupings": groupings, "contrasts": contrasts, "proven": self.is_proven}
 
     def save(self, path: Path) -> None:
         contents = {
@@ -142,15 +162,16 @@ class FittedCritics:
     def load(cls, path: Path, network: MaskedActorCritic) -> FittedCritics:
         path = critics_file(path)
         saved = read_tensors(path) if path.is_file() else None
-        if not isinstance(saved, dict) or (saved.get("format"), saved.get("version")) != (FORMAT, VERSION):
+        if not isinstance(saved, dict) or saved.get("format") != FORMAT or saved.get("version") not in (1, VERSION):
             raise UserError(f"critics={path} is not a critics.pth that this version of `maskppo intent` writes.")
         if saved["agent"] != digest(network):
             raise UserError(f"{path} was fitted to another agent. Run `maskppo intent` on this checkpoint.")
         value = saved["value"] and StateWiseCritics.from_state_dict(saved["value"])
         groupings = {name: StateWiseCritics.from_state_dict(one) for name, one in saved["groupings"].items()}
         effect = ActionEffect(len(saved["mean"]), network.policy.output_layer.out_features)
-        effect.load_state_dict(saved["effect"])
-        return cls(saved["agent"], saved["length"], saved["mean"], saved["scale"], value, groupings, effect)
+        effect.load_state_dict({key: one for key, one in saved["effect"].items() if key != "scale"})  # version 1's
+        tested = saved.get("errors", dict.fromkeys(groupings, UNMEASURED_ERROR)), saved.get("is_proven", False)
+        return cls(saved["agent"], saved["length"], saved["mean"], saved["scale"], value, groupings, effect, *tested)
 
 
 def critics_file(path: Path) -> Path:

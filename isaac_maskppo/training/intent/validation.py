@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -21,6 +20,7 @@ from isaac_maskppo.utils.tree import Tree
 BINS = 10
 REPLAYS, JITTER = 16, 0.1  # the simulator and the agent are deterministic, so replays differ by noise on each action
 CLEAR = 0.01  # p of Fisher's exact test
+RIGHT, RIGHT_AGAINST_THE_AGENT, LUCK = 0.9, 0.75, 0.05  # what contrasts must reach to be stated. The last is a p
 
 
 def calibration_error(chances: np.ndarray, outcomes: np.ndarray) -> float:
@@ -39,8 +39,8 @@ def check_calibration(
         state, steps = None, []
         for time in range(critics.length):
             reading = read(network, obs, state, time, critics.length)
-            gaps = [_weighted(critics, name, reading, reading.action) for name in critics.groupings]
-            chance = critics.predict(OUTCOME, reading, reading.action)[1][:, 0]
+            gaps = [_weighted(critics, name, reading) for name in critics.groupings]
+            chance = critics.predict(OUTCOME, reading)[1][:, 0]
             steps.append(torch.stack([chance, critics.values(reading.features), *gaps]))
             result, reward, _, _ = task.step(reading.action)
             obs, state = result["obs"], reading.state
@@ -103,34 +103,33 @@ def find_clear_pairs(
     return pairs
 
 
-def check_contrasts(critics: FittedCritics, pairs: Sequence[Pair]) -> Tree:
-    def share(among: Sequence[Pair], right: Callable[[Pair], bool]) -> Estimate:
-        return estimate([right(pair) for pair in among], [pair.episode for pair in among], binary=True)
+def check_contrasts(leanings: Sequence[int], pairs: Sequence[Pair], length: int) -> Tree:
+    """Scores the critics' `leanings`, one for each pair. They are `proven` if they beat siding with the agent."""
+    leaning, truth = np.array(leanings, int), np.sign([pair.gain for pair in pairs])
+    episodes = np.array([pair.episode for pair in pairs], int)
+    stated, is_right = leaning != 0, leaning == truth
 
-    def agrees(grouping: str, pair: Pair) -> bool:
-        own, other = (
-            _weighted(critics, grouping, pair.reading, one) for one in (pair.reading.action, pair.alternative)
-        )
-        return bool((other - own) * pair.gain > 0)
+    def share(of: np.ndarray, among: np.ndarray) -> Estimate:
+        return estimate(of[among], episodes[among].tolist(), binary=True)
 
-    stated = [pair for pair in pairs if critics.leaning(pair.reading, pair.alternative)]
-    summed = [name for name, one in critics.groupings.items() if one.partition]
+    # They differ from the agent only where they call an alternative better. An episode's pairs have one vote.
+    votes = np.sign(np.bincount(episodes[leaning > 0], truth[leaning > 0], minlength=1))
+    luck = float(stats.binom.sf((votes > 0).sum() - 1, (votes != 0).sum(), 0.5))
+    right, against = share(is_right, stated), share(is_right, stated & (truth > 0))
     return {
         "clear_pairs": len(pairs),
-        "clear_pairs_by_step": np.bincount(
-            np.array([pair.time for pair in pairs], int), minlength=critics.length
-        ).tolist(),
-        "right_sign": {name: share(pairs, partial(agrees, name)) for name in summed},
-        "right_sign_of_always_the_agent": share(pairs, lambda pair: pair.gain < 0),
-        "right_sign_where_the_alternative_wins": share([p for p in pairs if p.gain > 0], partial(agrees, OUTCOME)),
-        "stated": share(pairs, lambda pair: any(pair is one for one in stated)),
-        "right_sign_where_stated": share(stated, partial(agrees, OUTCOME)),
-        "right_sign_of_always_the_agent_where_stated": share(stated, lambda pair: pair.gain < 0),
+        "clear_pairs_by_step": np.bincount(np.array([pair.time for pair in pairs], int), minlength=length).tolist(),
+        "stated": share(stated, truth != 0),
+        "right_sign_where_stated": right,
+        "right_sign_where_the_alternative_wins": against,
+        "right_sign_of_always_the_agent": share(truth < 0, truth != 0),
+        "right_sign_of_always_the_agent_where_stated": share(truth < 0, stated),
+        "proven": luck < LUCK and (right["mean"] or 0) >= RIGHT and (against["mean"] or 0) >= RIGHT_AGAINST_THE_AGENT,
     }
 
 
-def _weighted(critics: FittedCritics, grouping: str, reading: Reading, actions: Tensor) -> Tensor:
-    q, probability = critics.predict(grouping, reading, actions)
+def _weighted(critics: FittedCritics, grouping: str, reading: Reading) -> Tensor:
+    q, probability = critics.predict(grouping, reading)
     partition = critics.groupings[grouping].partition
     return (q * probability)[:, partition].sum(1) if partition else torch.full((len(q),), torch.nan)
 
