@@ -1,6 +1,6 @@
 """Stable-Baselines3's PPO on our scene, as the peer of `recipe=quick`. It prints a line of JSON on reaching the goal.
 
-It gets what ours does: the dense reward, the hurried physics, batched environments and every core. It is spared the
+It gets our task's dense reward, the hurried physics, batched environments and every core. It is spared the
 target's picture, which never changes. `time_to_grasp` runs it, with a seed as its argument.
 """
 
