@@ -31,6 +31,7 @@ from isaac_maskppo.training.runs.metrics import WandbLog, read_thinned
 from isaac_maskppo.training.runs.run import Learner
 from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.ledger import Ledger
+from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.validation import Settings
 
@@ -100,7 +101,8 @@ def conclude(
             {name: task.scripted_policy(name, seed) for name in task.baselines} if isinstance(task, Scripted) else {}
         )
         summary["baselines"] = {name: evaluate(task, script, episodes, seed) for name, script in scripts.items()}
-    training = Training(choices, recipe_changes(checkpoint), checkpoint.progress.get("first_step", 0))
+    on_gpu = resolve_device(settings.rl_device, "rl_device").type == "cuda"
+    training = Training(choices, recipe_changes(checkpoint, on_gpu), checkpoint.progress.get("first_step", 0))
     with output_folder(folder.path, RESULTS, writer) as draft:
         write_json(draft / "eval.json", {**summary, **details, **listed})
         filmed = list(zip(records, recorder.write(draft / "videos") if recorder else []))

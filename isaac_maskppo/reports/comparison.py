@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import textwrap
 from pathlib import Path
 from typing import Mapping, Sequence
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.task import Score
@@ -44,8 +46,9 @@ AUDIT_ROWS = {
     "drop_random20": "random fifth removed",
 }
 TABLES = ("compare_variants", "compare_differences", "compare_audit", "compare_runs")
-FILES = ("compare.html", "compare.json", *figure_files("curves"), *table_files(*TABLES))
+FILES = ("compare.html", "compare.json", *figure_files("curves", "compare_scores"), *table_files(*TABLES))
 MOST_NAMED = 3
+LABEL_WIDTH = 32  # characters
 COLOURS, LINE_STYLES = 10, ("-", "--", ":", "-.")  # matplotlib has that many colours
 NO_CURVES = "There are no learning curves: they come from the metrics in a run's folder."
 
@@ -150,6 +153,25 @@ def conclusion(result: Tree) -> str:
     return f"{'. '.join(clear[:MOST_NAMED])}.{others}"
 
 
+def score_chart(result: Tree) -> Figure:
+    """Draws each variant's held-out result, with its interval."""
+    variants, is_share = result["variants"], result["measure"] == "success"
+    figure = Figure((6, 0.9 + 0.35 * len(variants)), layout="constrained")
+    panel = figure.subplots()
+    for place, variant in enumerate(variants.values()):
+        if interval := variant["score"]["ci95"]:
+            panel.plot(interval, [place, place], color=f"C{place}")
+        panel.plot(variant["score"]["mean"], place, "o", color=f"C{place}", clip_on=False)
+    labels = [literal(textwrap.fill(_label(result, name), LABEL_WIDTH, max_lines=2)) for name in variants]
+    panel.set_yticks(range(len(variants)), labels)
+    panel.set(xlabel=f"held-out {result['measure']}", ylim=(len(variants) - 0.5, -0.5))
+    if is_share:
+        panel.set_xlim(0, 1)
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
+    panel.grid(axis="x", alpha=0.3)
+    return figure
+
+
 def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> Figure:
     """`logs` has each run's metrics."""
     figure, variants = Figure((9, 4), layout="constrained"), list(result["variants"])
@@ -183,6 +205,7 @@ def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Seque
     no_curves = "" if figure.axes[0].lines else NO_CURVES
     undrawn = [run["name"] for run, log in zip(result["runs"], logs) if not any(score.key in row for row in log)]
     values = {"result": result, "tables": shown, "curves": curves, "no_curves": no_curves, "undrawn": undrawn}
+    values["scores"] = save_figure(out / "compare_scores", score_chart(result))
     write_page(
         out / "compare.html", "compare.html", result["provenance"], name=f"Runs of {result['task']} compared", **values
     )

@@ -31,6 +31,7 @@ ACTION_QUESTIONS, TARGET_PICTURES = 10, 3
 class QuizFrame(NamedTuple):
     sight: Sight
     probe: Probe
+    digest: bytes  # of the picture. Two episodes can pass through the same moment, as Atari's games do
 
 
 def write_quiz(out: Path, title: str, inspection: Inspection, episodes: int, provenance: Provenance) -> None:
@@ -54,7 +55,7 @@ def write_quiz(out: Path, title: str, inspection: Inspection, episodes: int, pro
     shown = [[by_choice[choice][rank]] for rank, choice in turns[:ACTION_QUESTIONS]]
     order = np.random.default_rng(seed).permutation(ACTION_QUESTIONS)
     questions, shown = [questions[k] for k in order], [shown[k] for k in order]
-    if target in commentary.objects:  # a pool has no list to choose from
+    if openings:
         text = "Which object is the robot trying to grasp?"
         # It comes first, and the page then puts it away: in the other frames the hand is closing in on the target.
         questions.insert(0, {"kind": "target", "text": text, "choices": commentary.objects, "answer": target})
@@ -82,26 +83,37 @@ def write_quiz(out: Path, title: str, inspection: Inspection, episodes: int, pro
 
 
 def _collect(inspection: Inspection, episodes: int) -> tuple[dict[str, list[QuizFrame]], str | None, list[QuizFrame]]:
-    """Frames by the action taken, the first episode's target, and first frames of episodes with that target."""
+    """Returns frames by the action taken, the first episode's target, and first frames of episodes with that target.
+
+    No two of them show the same picture.
+    """
     task, seed = inspection.task, inspection.seed
     assert isinstance(task, Narrated) and isinstance(task, Watchable)
     samples: dict[str, Reservoir[QuizFrame]] = {
         choice: Reservoir(ACTION_QUESTIONS, seed) for choice in task.commentary.choices
     }
     openings: dict[str | None, Reservoir[QuizFrame]] = defaultdict(lambda: Reservoir(TARGET_PICTURES, seed))
+    seen: set[bytes] = set()
 
     def watch(moment: Moment) -> None:
         probe = inspection.probes(moment.obs, moment.state)[0]
         for env in (moment.episode >= 0).nonzero().flatten().tolist():
+            digest = hashlib.sha256(probe.image[env].cpu().numpy().tobytes()).digest()
+            if digest in seen:
+                continue
+            seen.add(digest)
             choice = task.commentary.remark(env, moment.output, probe.grid).choice
             opening = openings[task.commentary.target_name(env)] if moment.time[env] == 0 else None
             for reservoir in filter(None, (samples.get(choice or ""), opening)):
                 if reservoir.wants_next():
-                    reservoir.keep(QuizFrame(task.sight(env), probe.rows([env])))
+                    reservoir.keep(QuizFrame(task.sight(env), probe.rows([env]), digest))
 
     inspection.play(episodes, watch=watch)
     target = next(iter(openings))
-    return {choice: reservoir.items for choice, reservoir in samples.items()}, target, openings[target].items
+    first_frames = openings[target].items if target in task.commentary.objects else []  # a pool has no list of them
+    taken = {frame.digest for frame in first_frames}
+    by_choice = {choice: [one for one in kept.items if one.digest not in taken] for choice, kept in samples.items()}
+    return by_choice, target, first_frames
 
 
 def _picture(condition: str, frame: QuizFrame) -> list[str]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Mapping, NamedTuple, Sequence, TypedDict, cast
 
 from isaac_maskppo.contracts.errors import UserError, counted, warn
 from isaac_maskppo.reports.tables import text_table
+from isaac_maskppo.utils.ledger import LEDGER, LEDGER_LOCK
 
 MOST_BYTES = 1_000_000
-MOST_NAMED = 5
 SHEET_FIELDS = ("condition", "sitting", "answers")
 LABELS = {"none": "no map", "greydanus": "Greydanus", "mask": "mask"}
 
@@ -48,21 +49,40 @@ def not_ours(path: Path) -> UserError:
 
 def read_sheets(answers: Path) -> list[Sheet]:
     """From a file, or a folder at any depth. A sheet is known by its contents, since mail and browsers rename files."""
-    inside = (path for path in sorted(answers.rglob("*")) if path.is_file() and not path.name.startswith("."))
     sheets, unread = [], []
-    for path in [answers] if answers.is_file() else inside:
+    for path in [answers] if answers.is_file() else _files_in(answers):
         if contents := read_saved(path, *SHEET_FIELDS):
             sheets.append(_sheet(path, contents))
-        elif path.name == "key.json" or path.match("quiz_?.html"):  # the quiz itself may be in the same folder
+        elif _is_the_quiz(path):
             continue
-        elif path.suffix.lower() == ".json" or path == answers:
+        elif path == answers or (path.suffix.lower() == ".json" and not path.name.startswith(".")):
             raise not_ours(path)
         else:
             unread.append(str(path))
     if unread:
-        more = f" and {counted(len(unread) - MOST_NAMED, 'more file')}" if len(unread) > MOST_NAMED else ""
-        warn(f"Not saved by the quiz, so not counted: {', '.join(unread[:MOST_NAMED])}{more}.")
+        warn(f"Not saved by the quiz, so not counted: {', '.join(unread)}.")
     return sheets
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Lists hidden files too, and those of linked folders. Each folder is read once."""
+    files, visited = [], set()
+    for root, folders, names in os.walk(folder, onerror=lambda error: warn(f"Not counted: {error}."), followlinks=True):
+        if os.path.realpath(root) in visited:
+            folders.clear()
+        else:
+            visited.add(os.path.realpath(root))
+            files += [Path(root, name) for name in names]
+    return sorted(files)
+
+
+def _is_the_quiz(path: Path) -> bool:
+    """Whether `maskppo quiz` wrote it. The quiz may be in the same folder as its answers."""
+    return (
+        path.name in (LEDGER, LEDGER_LOCK)
+        or path.match("quiz_[abc].html")
+        or bool(read_saved(path, "questions", "task"))
+    )
 
 
 def sheets_that_count(sheets: Sequence[Sheet]) -> list[Sheet]:

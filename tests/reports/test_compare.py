@@ -32,6 +32,9 @@ def test_a_folder_of_runs_becomes_a_table_by_variant(sweep, tmp_path, open_page)
     assert [one["audit"]["method"] for one in result["variants"].values()] == ["gradcam", "mask", "mask"]
     assert result["variants"]["MaskPPO_MaskattL"]["audit"]["figures"]["pointing"]["mean"] > 0.7
     page = open_page(tmp_path / "compare.html")
+    assert page.title().startswith("Comparison: ") and page.is_hidden("table")
+    assert page.locator("#scores").bounding_box()["y"] < 300
+    page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
     assert "<b>x" in page.locator("table").last.inner_text() and page.locator("b").count() == 0
     assert page.inner_text(".conclusion").startswith("pretrained does better than PPO")
     assert "6 held-out episodes" in page.inner_text(".conclusion + p") and "seeds" in page.inner_text(".caveat")
@@ -49,6 +52,7 @@ def test_bare_checkpoints_get_no_empty_chart_and_their_results_show_on_a_phone(t
     maskppo("compare", "pretrained", "pretrained-ppo", "episodes=1", "checks=[localisation]", f"out={tmp_path}")
     page = open_page(tmp_path / "compare.html")
     page.set_viewport_size({"width": 400, "height": 800})
+    page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
     assert page.locator(".chart").count() == 0 and "no learning curves" in page.inner_text("body")
     assert page.locator("table").first.locator("td:first-child").all_inner_texts() == ["pretrained", "pretrained-ppo"]
     assert "1 episodes" not in page.inner_text("body") and "1 held-out episode." in page.inner_text("body")

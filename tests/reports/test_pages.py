@@ -5,6 +5,8 @@ import json
 import re
 import shutil
 import tracemalloc
+from dataclasses import replace
+from types import SimpleNamespace
 
 import imageio_ffmpeg
 import numpy as np
@@ -22,8 +24,11 @@ from isaac_maskppo.explain.episodes import ExplainedEpisodes, PolicyEpisodes
 from isaac_maskppo.explain.frames import EpisodePlan, record_episodes
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.maps.methods import METHODS
+from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.subject import Subject
+from isaac_maskppo.inspector import load_subject
 from isaac_maskppo.reports.explorer import write_arrays, write_explorer, write_video
+from isaac_maskppo.reports.quiz import _collect
 from isaac_maskppo.reports.quiz_scores import score_answers
 
 
@@ -223,6 +228,35 @@ def test_the_quiz_keeps_its_answers_through_a_reload_a_save_and_a_double_click(q
     page.click("#clear")
     assert page.locator("input:checked").count() == 0 and page.locator("fieldset:visible").count() == 1
     assert page.evaluate("document.activeElement.name") == "q1"
+
+
+def test_whoever_reloads_a_saved_quiz_starts_afresh(quiz, open_page):
+    page = open_page(quiz / "quiz_c.html")
+    assert page.title() == "Quiz: <i>y</i>" and page.locator(".conclusion + img").count() == 1
+    page.check("input[name=q1][value=unknown]")
+    page.click("#next")
+    page.evaluate("document.querySelectorAll('.action input[value=unknown]').forEach((one) => one.click())")
+    page.fill("#participant", "Ann")
+    with page.expect_download():
+        page.click("#save")
+    sitting = page.evaluate("draft.sitting")
+    page.reload()
+    assert page.locator("input:checked").count() == 0 and page.input_value("#participant") == ""
+    assert page.is_visible("fieldset.target") and page.evaluate("draft.sitting") != sitting
+
+
+def test_no_two_questions_show_the_same_moment(monkeypatch):
+    """Every episode is played twice, and every frame has a clear action, so that repeats cannot be missed by luck."""
+    subject = replace(load_subject("pretrained-ppo"), env=isaac_maskppo.make(num_envs=1))
+    with Inspection.opened(subject, PlayOptions(), 1) as opened:
+        commentary, play = opened.task.commentary, Inspection.play
+        clear = lambda self, env, output, grid: SimpleNamespace(choice=commentary.choices[0])  # noqa: E731
+        monkeypatch.setattr(type(commentary), "remark", clear)
+        monkeypatch.setattr(Inspection, "play", lambda *given, **keys: [play(*given, **keys) for _ in range(2)])
+        monkeypatch.setattr("isaac_maskppo.reports.quiz.ACTION_QUESTIONS", 100)
+        by_choice, _, openings = _collect(opened, 1)
+    pictures = [frame.sight.view.tobytes() for frame in (*openings, *by_choice[commentary.choices[0]])]
+    assert len(openings) == 1 and len(pictures) == len(set(pictures)) == 12
 
 
 def test_the_target_is_named_for_good_before_any_picture_of_the_hand_closing_in(quiz, open_page):

@@ -58,3 +58,13 @@ def test_a_renamed_file_counts_and_any_other_is_named(scored, tmp_path):
     (tmp_path / "more.zip").write_bytes(b"PK\xff")
     files, _, said = scored({"a.json.txt": ("left", {})})
     assert files == 1 and "more.zip" in said and "key.json" not in said
+
+
+def test_no_file_is_passed_over_in_silence(scored, tmp_path, tmp_path_factory):
+    (tmp_path / "linked").symlink_to(tmp_path_factory.mktemp("elsewhere"))
+    (tmp_path / "loop").symlink_to(tmp_path)
+    others = [".DS_Store", "._a.json", "quiz_d.html", *(f"note{number}.txt" for number in range(6))]
+    for name in others:
+        (tmp_path / name).write_text("something else")
+    files, _, said = scored({name: ("left", {"sitting": name}) for name in (".hidden.json", "linked/b.json")})
+    assert files == 2 and [name for name in others if name not in said] == []

@@ -11,6 +11,7 @@ from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.reports.run_report import Training, _updates, write_report
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.learner import SUCCESS
+from isaac_maskppo.training.runs.differences import recipe_changes
 
 OUTAGE = ("task=Outage", "train=DDPG", "episodes=1")
 
@@ -54,6 +55,24 @@ def test_a_report_tells_trainings_settings_from_evaluations(run, open_page):
     assert "trained with seed 7 and evaluated with seed 42" in page.inner_text("#provenance")
     assert "defaults" not in page.inner_text("#provenance")
     assert not re.search(r"\b1 (held-out )?(episodes|steps)", page.inner_text("body"))
+
+
+def test_a_report_starts_with_its_finding_and_a_film(run, open_page):
+    page = open_page(run / "report.html")
+    assert page.title().startswith("Training report: Panda") and page.inner_text(".conclusion").startswith(
+        "It succeeds in"
+    )
+    assert page.locator(".film img").first.bounding_box()["y"] < 400 and page.is_hidden("table")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "num_envs", "on_gpu", "departs"),
+    [("quick", 64, False, False), ("quick", 32, False, True), ("paper", 256, True, False), ("paper", 256, False, True)],
+)
+def test_num_envs_departs_only_if_it_is_not_the_recipes_own_for_that_device(run, recipe, num_envs, on_gpu, departs):
+    checkpoint = open_checkpoint(run)
+    checkpoint.config["num_envs"], checkpoint.choices["recipe"] = num_envs, recipe
+    assert ("num_envs" in recipe_changes(checkpoint, on_gpu)) == departs
 
 
 @pytest.mark.parametrize("supported", [True, False, None, "no check"])

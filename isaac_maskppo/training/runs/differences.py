@@ -33,7 +33,7 @@ SHAPES_LEARNING = ("task", "train", "network", "num_envs", "max_steps", "mask_lo
 MOST_KEYS_NAMED = 2
 
 
-def recipe_changes(run: Checkpoint) -> Tree:
+def recipe_changes(run: Checkpoint, on_gpu: bool) -> Tree:
     """Returns the settings of learning in which a run differs from its recipe. Those of the scene are left out."""
     choices = [f"{group}={choice}" for group, choice in run.choices.items()]
     network = run.config["network"]
@@ -44,6 +44,7 @@ def recipe_changes(run: Checkpoint) -> Tree:
     usual = {**FILLED_IN, **{key: value for key, value in leaves(recipe).items() if value is not None}}
     used = {key: value for key, value in leaves(run.config).items() if is_under(key, OF_LEARNING)}
     usual.setdefault(MODULATION, used.get(MODULATION))  # where the recipe leaves it to the task
+    usual.setdefault("num_envs", usual.get(f"train.num_envs.{'cuda' if on_gpu else 'cpu'}"))
     return public_settings({key: value for key, value in used.items() if value != usual.get(key)})
 
 
