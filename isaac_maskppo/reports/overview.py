@@ -43,6 +43,7 @@ QUESTIONS = {
 }
 PICTURES, NAMED = 4, 3  # in an answer
 FRAMES_READ = 48
+OF_COLOUR = ("hue", "grey", "channel_order")
 MORE_TIME = "The time ran out before this was decided. Raise minutes, or leave it out."
 
 
@@ -113,16 +114,20 @@ def of_breaking(found: Shortcuts | Forecast | None) -> Answer:
     if isinstance(found, Shortcuts):
         page, changes = PAGES["shortcuts"], shortcuts_report.shown_changes(found)
         measure, factors = found.result["measure"], found.result["factors"]
-        harmful = [f"{name} ({as_figure(one['score'], measure)})" for name, one in factors.items() if one["flagged"]]
-        lead = f"Its {measure} falls from {as_figure(found.result['baseline'], measure)} under"
+        harmful = [
+            f"to {as_figure(one['score'], measure)} under {name}" for name, one in factors.items() if one["flagged"]
+        ]
+        lead = f"Its {measure} falls from {as_figure(found.result['baseline'], measure)}"
     else:
         page, changes = PAGES["forecast"], forecast_report.shown_changes(found)
         harmful = [name for name, one in found.result["factors"].items() if one["call"] == "breaks"]
         lead = "Going by the recording, expect it to break under"
     sentence = first_sentence(result["verdict"])[0]
     if harmful and result["control"]["registers"]:
-        others = f", and {counted(len(harmful) - NAMED, 'other change')}" if len(harmful) > NAMED else ""
+        others = f", and under {counted(len(harmful) - NAMED, 'other change')}" if len(harmful) > NAMED else ""
         sentence = f"{lead} {', '.join(harmful[:NAMED])}{others}."
+        if any(one.breaks and one.name in OF_COLOUR for one in changes):
+            sentence += " So it relies on colour."
     if untried := [name for name, reason in result["skipped"].items() if reason == OUT_OF_TIME]:
         sentence += f" There was no time for {counted(len(untried), 'change')}."
     shown = [one for one in changes if one.breaks] or changes
