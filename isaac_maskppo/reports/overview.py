@@ -75,15 +75,18 @@ class InspectResult(TypedDict):
 
 
 def of_looking(explained: ExplainedEpisodes, audited: Audit | None) -> Answer:
-    """Shows the policy's map through the first episode, and says how it is spread."""
-    episode, method = explained.played[0].episodes[0], explained.result["methods"][0]
-    mapped = ((step, frame) for step, frame in enumerate(episode) if any(one.any() for one in frame.maps.values()))
-    frames = list(itertools.islice(mapped, 0, None, 1 + episode.length // FRAMES_READ))
+    """Shows the policy's map through the first episode that has one, and says how it is spread."""
+    method = explained.result["methods"][0]
+    title = explained.titles[method]
+    for episode in explained.played[0].episodes:
+        mapped = ((step, frame) for step, frame in enumerate(episode) if any(one.any() for one in frame.maps.values()))
+        if frames := list(itertools.islice(mapped, 0, None, 1 + episode.length // FRAMES_READ)):
+            break
     keys = [key for key in frames[0][1].maps if key.branch == "policy"] if frames else []
     if not keys:
-        return Answer(None, "No part of the picture moved its action in these frames.", page=PAGES["explain"])
+        return Answer(None, f"Its {title} map is empty in the episodes that were shown.", page=PAGES["explain"])
     mass = {key: sum(float(frame.maps[key].sum()) for _, frame in frames) for key in keys}
-    key, title = max(mass, key=mass.__getitem__), explained.titles[method]
+    key = max(mass, key=mass.__getitem__)
     cells = np.sort([frame.maps[key].ravel() for _, frame in frames])
     brightest = cells[:, -max(1, cells.shape[1] // 10) :].sum() / max(float(cells.sum()), 1e-30)
     sentence = f"The bright parts are its {title} map. {brightest:.0%} of that lies on a tenth of the picture."

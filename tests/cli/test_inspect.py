@@ -81,8 +81,8 @@ def test_before_and_after_begins_with_whether_the_shortcut_is_gone(tmp_path, ope
 
     after = Inspector(lambda obs: obs[:, 4, 4, 0] > 128, lambda: Signal(draw))
     result = after.shortcuts(tmp_path, against=sees_red, factors=["grey"], trained_on=["grey"], episodes=40)
-    assert result["verdict"].startswith("Under grey (no colour), success rose from ")
-    assert "to 100%: that shortcut is gone." in result["verdict"] and "It was trained on grey." in result["verdict"]
+    assert result["verdict"].startswith("Under grey (no colour), score rose from ")
+    assert "to 1.00: that shortcut is gone." in result["verdict"] and "It was trained on grey." in result["verdict"]
     page = open_page(tmp_path / "shortcuts.html")
     assert page.title().startswith("Before and after") and "Both policies" in page.locator("img").first.get_attribute(
         "alt"

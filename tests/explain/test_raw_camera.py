@@ -148,19 +148,19 @@ def test_a_change_in_play_is_what_a_changed_camera_gives_and_leaves_no_trace(kin
         assert attributes_of(env) == before
 
 
-def test_a_tap_changes_only_the_chosen_environments_and_is_told_the_step():
+def test_a_tap_changes_only_the_chosen_environments_and_gives_each_one_look_for_an_episode():
     with opened(WRAPPED["VecEnv"](Scene)) as inspection:
-        usual, times = first_episode(inspection), []
+        usual, looks = first_episode(inspection), []
 
-        def blank(obs, time):
-            times.append(int(time[0]))
+        def blank(obs, look):
+            looks.append(int(look[0]))
             return torch.zeros_like(obs)
 
         condition = RawCamera.of(inspection).condition("blank", blank)
         for rows in ([True, False], [False, True]):
             seen = first_episode(inspection, condition._replace(setting=replace(condition.setting, rows=rows)))
             assert torch.equal(seen, usual) == rows[1]
-        assert times[:6] == [0, 0, 1, 1, 2, 2]
+        assert looks[:6] == looks[:2] * 3 and looks[0] != looks[1]
 
 
 def log_of(kind, path):

@@ -93,14 +93,16 @@ def test_other_trainers_get_the_wrappers_line_and_a_comparison_that_run():
     gains = result["against"]["factors"]
     assert [gains[name]["trained"] for name in ("channel_order", "grey", "blur")] == ["yes", "no", "no"]
     assert gains["channel_order"]["gain"] == 1 and gains["blur"]["ci95"][0] < 0 < gains["blur"]["ci95"][1]
-    assert "2 changes that it was trained on, it gains under channel_order" in result["verdict"]
+    assert result["verdict"].startswith("Under channel_order (BGR for RGB), success rose from 0% to 100%")
+    assert "It was trained on channel_order, hue." in result["verdict"]
     alike = Inspector(by_size, env).shortcuts(against=by_colour, trained_on=["channel_order"], factors=["hue"])
     assert alike["against"]["factors"]["hue"]["trained"] == "a like one"
 
 
 def test_a_loss_against_the_other_policy_is_told_with_its_size():
     result = Inspector(by_colour, Fruit()).shortcuts(against=by_size, factors=["channel_order"], episodes=16)
-    assert "it gains under none, and loses up to 1 under channel_order" in result["verdict"]
+    assert result["verdict"].startswith("Under no change is its success clearly higher")
+    assert "It fell under channel_order (from 100% to 0%)" in result["verdict"]
 
 
 def test_other_trainers_are_told_to_train_on_delay_only_with_a_memory():

@@ -32,7 +32,7 @@ def test_play_stops_when_it_is_decided_unless_episodes_is_given():
         Counting.played = 0
         assert inspector.shortcuts(factors=["grey"], episodes=episodes)["factors"]["grey"]["episodes"] == episodes
         counts.append(Counting.played)
-    assert counts[1] - counts[0] == 4 * 30  # undisturbed, grey, blanked and swapped
+    assert counts[1] - counts[0] == 6 * 30  # undisturbed, grey at three strengths, blanked and swapped
 
 
 def test_the_whole_score_is_never_shown_to_be_kept():

@@ -135,7 +135,7 @@ def test_every_page_lists_what_was_checked(tmp_path, open_page):
     }
     assert open_page(tmp_path / "audit.html").locator("a[href='shortcuts.html']").count() == 1
     for page, result in results.items():
-        text = open_page(tmp_path / page).inner_text("#checked ~ ul")
+        text = open_page(tmp_path / page).text_content("#checked ul")
         assert len(result["checked"]) >= 5 and all(one["detail"] in text for one in result["checked"])
 
 

@@ -40,7 +40,7 @@ def test_a_photograph_is_turned_upright_and_cut_square(tmp_path):
 
 def test_a_photograph_must_be_one_and_of_a_known_target(tmp_path, refused):
     (tmp_path / "a.jpg").write_text("not a picture")
-    assert "Name a JPEG or PNG" in refused("eval", "policy=still", "task.target_picture=a.jpg")
+    assert "Give a whole JPEG or PNG" in refused("eval", "policy=still", "task.target_picture=a.jpg")
     assert "task.target=NAME" in refused("eval", "policy=still", "task=PandaGraspAny", "task.target_picture=a.jpg")
 
 
