@@ -1,4 +1,4 @@
-"""Repeats the robustness test of Tang, Nguyen and Ha's attention agent, and scores maps against the pixels that it uses.
+"""Repeats the robustness test of Tang, Nguyen and Ha's attention agent, and scores maps on the pixels it uses.
 
     pip install Box2D pygame
     python benchmarks/carracing.py WEIGHTS.npz OUT
