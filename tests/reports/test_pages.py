@@ -62,7 +62,8 @@ def shown(page, episode, step):
 
 def test_the_explain_page_scrubs_plays_filters_and_rescales(explained, open_page):
     page, arrays = open_page(explained / "index.html"), np.load(explained / "episode_0.npz")
-    assert page.inner_text("h1") == page.title() == "<b>x</b>" and not page.locator("b").count()
+    assert page.inner_text("h1") == "<b>x</b>" and page.title() == "Episodes: <b>x</b>"
+    assert not page.locator("b").count()
     first, sentence = shown(page, 0, 0), page.inner_text("#sentence")
     assert (
         re.match("The policy mask is brightest on|It is unclear", sentence)
