@@ -54,7 +54,6 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         inputs: Mapping[str, str | Mapping[str, object]] | None = None,
         surface: object = None,
     ) -> None:
-        told = {"channels": channels, "inputs": inputs, "surface": surface}
         self._is_batched = is_isaac_lab(env)
         is_vector = getattr(getattr(env, "unwrapped", None), "num_envs", 1) > 1 and not self._is_batched
         if is_vector or isinstance(env, gymnasium.vector.VectorEnv) or not isinstance(env, gymnasium.Env):
@@ -64,10 +63,12 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             )
         if self._is_batched:
             check_version("isaaclab")
-        gymnasium.utils.RecordConstructorArgs.__init__(self, factors=factors, **told)
+        gymnasium.utils.RecordConstructorArgs.__init__(
+            self, factors=factors, channels=channels, inputs=inputs, surface=surface
+        )
         super().__init__(env)
         self._factors = _checked(factors)
-        self._told = ObservationOptions.parse(told)
+        self._told = ObservationOptions.parse({"channels": channels, "inputs": inputs, "surface": surface})
         self._space = None if self._is_batched else usable_space(env.observation_space)[0]
         self._augmentation = None if self._space is None else self._made_for(self._space)
         self._has_ended = False  # so that a step without a reset shows that the environment resets itself

@@ -9,6 +9,7 @@ from typing import NamedTuple, Optional, Sequence, TypeVar
 
 from pydantic import Field
 
+from isaac_maskppo.cli.help import meanings_for
 from isaac_maskppo.contracts.agent import Masked, Policy, has_policy_mask, invert
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.setup_options import SetupOptions
@@ -98,7 +99,8 @@ def load_config(arguments: Sequence[str], inherit: Sequence[str] = TO_PLAY) -> I
 def settings_for(command: str, kind: type[SettingsT], config: Config, also: Sequence[str] = ()) -> SettingsT:
     """Parses the command's own keys, and warns of any others that were typed. `also` has keys that it merely checks."""
     settings = kind.picked(config.values)
-    warn_of_unused(config, command, [*kind.model_fields, *also])
+    unread = {"fit", "surface"} - meanings_for(command).keys()  # every Setup has them, and only some commands a use
+    warn_of_unused(config, command, [*kind.model_fields.keys() - unread, *also])
     return settings
 
 

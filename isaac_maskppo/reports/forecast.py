@@ -31,6 +31,7 @@ from isaac_maskppo.vision.disturbances import OF_THE_SCENE
 TABLES = ("forecast_factors", "forecast_inputs", "forecast_record", "forecast_motion", "forecast_instruction")
 FILES = ("forecast.html", "forecast.json", *figure_files("forecast"), *table_files(*TABLES))
 COLOURS = {"breaks": "#d55e00", "unsure": "#bbbbbb", "safe": "#0072b2"}
+CALLS = {"breaks": "Expect it to break the policy.", "unsure": "No call is made.", "safe": "It looks safe."}
 MOST_NUMBERS = 8  # of an action, in a caption
 
 
@@ -159,7 +160,7 @@ def shown_changes(found: Forecast) -> list[ShownChange]:
     for name, one in found.result["factors"].items():
         if example := found.examples.get(name):
             before, after = (picture_uri(side_by_side(side)) for side in zip(*example.pictures.values()))
-            caption = f"The call is {one['call']}. {_how_often(one['record']).get(one['call'], '')}"
+            caption = f"{CALLS[one['call']]} {_how_often(one['record']).get(one['call'], '')}"
             change = _change(*example.actions, found.result["setup"]["action"]["joints"])
             caption += f" At step {example.step} of episode {example.episode}, {change}."
             shown.append(ShownChange(name, one["description"], one["call"] == "breaks", caption, before, after))

@@ -52,7 +52,8 @@ def surface(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     blotches = nn.functional.grid_sample(noise, places, padding_mode="reflection", align_corners=True) > 0.5
     stripes = along % 2 < 1
     pattern = torch.where(kind < 0.5, blotches, stripes ^ ((kind < 0.75) & (across % 2 < 1)))
-    cloth = torch.where(pattern, *(torch.cat(colours[first : first + frames.shape[1]], 1) for first in (0, 3)))
+    one, other = (torch.cat(colours[first : first + frames.shape[1]], 1) for first in (0, 3))
+    cloth = torch.where(pattern, one, other)
     light = frames.mean(1, keepdim=True)
     usual = (light * scene.surface).sum((2, 3), keepdim=True) / scene.surface.sum((2, 3), keepdim=True).clamp(min=1)
     shade = ((light + 0.05) / (usual + 0.05)).clamp(0.5, 1.2)
@@ -68,7 +69,7 @@ def distractor(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
         place, angle, length, width, *colour = draws[7 * number : 7 * number + 7]
         centre = places[(place.flatten() * len(places)).long()]
         along, across = _turned(frames, 2 * math.pi * angle, centre[:, :, None, None, None].unbind(1))
-        half = _by_frame(strength).clamp(min=1e-6) * (SMALLEST + (LARGEST - SMALLEST) * length)
+        half = _by_frame(strength) * (SMALLEST + (LARGEST - SMALLEST) * length)  # at 0, nothing is inside
         across = across / (half * (0.4 + 0.6 * width))
         inside = (along / half).square().square() + across.square().square() < 1
         paint = torch.cat(colour[: frames.shape[1]], 1) * (1 - 0.4 * across.square())

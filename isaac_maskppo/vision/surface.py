@@ -55,6 +55,7 @@ def find_surface(
     """
     told = told.get(camera.name) if isinstance(told, Mapping) else told
     own_labels = [one for one in labels if (one.size, one.channels) == (camera.size, camera.channels // camera.depth)]
+    in_frames: Callable[[Tensor, Observation], Tensor]
     if told is not None:
         in_frames, source = partial(_checked, _finder_of(told)), "as you gave it"
     elif len(own_labels) == 1:

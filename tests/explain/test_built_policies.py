@@ -134,7 +134,8 @@ class World(Signal):
 
 def outcome_of(seed):
     design = Design.drawn(seed)
-    inspector = Inspector(Built(design), lambda: World(design))
+    inputs = None if design.cameras == "one" else {"eyes/0": "camera"}  # a stored picture, too, never changes
+    inspector = Inspector(Built(design), lambda: World(design), inputs=inputs)
     maps = inspector.maps(one_row(design.observation(True)))
     assert len(maps) == 5, design
     for method, by_camera in maps.items():

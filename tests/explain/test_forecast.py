@@ -258,5 +258,5 @@ def test_the_page_of_a_shipped_grasper_has_the_record_and_the_frames(tmp_path, o
     assert calls(read_json(tmp_path / "forecast.json")) == {"hue": "breaks", "corners": "safe"}
     page = open_page(tmp_path / "forecast.html")
     assert "No real robot is in that record" in page.inner_text("#record")
-    before, after = (one.get_attribute("src") for one in page.query_selector_all("section:first-child img"))
-    assert before != after and "hue, breaks" in page.inner_text("section:first-child")
+    before, after = (one.get_attribute("src") for one in page.query_selector_all(".changes figure:first-child img"))
+    assert before != after and "hue: hues turned by 90°. Expect it to break" in page.inner_text(".changes figure")

@@ -103,7 +103,7 @@ def test_a_registered_task_is_made_trained_and_asked_for_by_name(tmp_path):
     )
     script = f"""
 import sys
-sys.path.append({str(ROOT / "tests")!r})
+sys.path += [{str(ROOT / "tests")!r}, {str(ROOT / "tests/training")!r}]
 from helpers import TINY, main, maskppo
 maskppo("train", "task=mine:Mine", *TINY, "max_iterations=1", "run_dir=run")
 maskppo("eval", "checkpoint=run", "episodes=1")

@@ -26,6 +26,7 @@ COMMANDS = {
     "train": "training.config.settings.TrainingSettings",
     "bench": "bench.stages.StageSettings",
     "monitor": "cli.monitor.MonitorSettings",
+    "inspect": "cli.inspect.InspectSettings",
     "shortcuts": "cli.shortcuts.ShortcutSettings",
     **{
         name: f"cli.{name}.{name.capitalize()}Settings"
@@ -185,13 +186,22 @@ REFUSED = {
     "intent": {"invert_mask", "policy"},
     "quiz": {"invert_mask"},
 }
-READ_APART = {"quiz": {"answers"}, "bench": {"recipe"}}  # from the command's settings
+READ_APART = {"quiz": {"answers"}, "bench": {"recipe"}, "train": {"overwrite"}}  # from the command's settings
+# Of a Setup. These commands have no use for them, and warn of that.
+UNREAD = {"fit": ("eval", "shortcuts", "record"), "surface": ("eval", "explain", "audit", "monitor", "record")}
+
+
+@pytest.mark.parametrize(("key", "command"), [(key, one) for key, commands in UNREAD.items() for one in commands])
+def test_a_part_of_the_setup_that_a_command_has_no_use_for_is_not_ignored_silently(key, command, capsys):
+    settings_for(command, settings_class(command), compose([])._replace(typed=[key]))
+    assert f"{command} does not use {key}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", help_text.COMMANDS)
 def test_help_has_each_key_of_its_command_with_a_default_and_a_meaning_and_no_other(command, capsys):
     fields = set(settings_class(command).model_fields) if command in COMMANDS else set()
     fields = (fields | READ_APART.get(command, set())) - REFUSED.get(command, set())
+    fields -= {key for key, commands in UNREAD.items() if command in commands}
     defaults = leaves(compose([]).values, whole=("task", "train", "sim"))
     maskppo(command, "--help")
     rows = re.findall(r"^  (\S+)=(\(.+?\)|\S+) +\w", capsys.readouterr().out, re.MULTILINE)

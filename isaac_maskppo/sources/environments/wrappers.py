@@ -215,8 +215,8 @@ def are_alike(one: Observation, other: Observation) -> bool:
 def _intercepted(env: object, handle: Callable[[object, bool], object]) -> Iterator[None]:
     """Passes each observation that `env` gives through `handle`, which is also told whether it comes from a reset."""
 
-    def intercept(name: str, method: Callable[..., object], *arguments: object, **keys: object) -> object:
-        answer = method(*arguments, **keys)
+    def intercept(name: str, method: Callable[..., object], *args: object, **kwargs: object) -> object:
+        answer = method(*args, **kwargs)  # Gymnasium warns of a reset whose keywords have another name
         if name == "reset" and is_sb3_vector(env):
             return handle(answer, True)
         obs, *rest = cast(Sequence[object], answer)
