@@ -30,6 +30,7 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
+  - Tutorials: [tutorial-grasper.md, tutorial-shortcut.md, tutorial-lerobot.md]
   - Inspecting: [inspect.md, setup.md, audit.md, factors.md, lerobot.md, monitor.md, statewise.md]
   - Training: [grasping.md, objects.md, configuration.md, runs.md, simulators.md, isaac-lab.md]
   - Reference: [api.md, reference.md, results.md, troubleshooting.md, glossary.md, development.md, CHANGELOG.md]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -210,6 +211,14 @@ def test_pusht_with_a_diffusion_policy_from_recording_to_forecast(dataset, tmp_p
     maskppo("forecast", policy, f"recording={dataset}", out, "frames=8", "factors=[grey,delay]")
     factors = read_json(tmp_path / "forecast.json")["factors"]
     assert {one["call"] for one in factors.values()} == {"unsure"}, "random play is not like its own"
+
+
+def test_the_tutorial_checks_a_policy_from_its_recordings(dataset, saved, tmp_path, capsys):
+    main = runpy.run_path(str(ROOT / "examples/check_a_lerobot_policy.py"))["main"]
+    result = main([str(saved("act")), str(dataset), "--episodes=0-1", "--factors=grey", f"--out={tmp_path}"])
+    assert result["forecast"]["verdict"] in capsys.readouterr().out
+    assert result["forecast"]["factors"]["grey"]["call"] == "unsure", "two short episodes support no call"
+    assert (tmp_path / "index.html").exists() and (tmp_path / "forecast/forecast.html").exists()
 
 
 def test_the_manuals_sequence_runs_from_end_to_end(tmp_path, monkeypatch, capsys):
