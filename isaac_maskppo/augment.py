@@ -34,8 +34,9 @@ class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     Args:
         env: A Gymnasium environment, an Isaac Lab one, or a task from `make`. Wrap it last, for training only.
         factors: Names such as `["hue", "surface"]`, and your own `Factor`s or their functions.
-        channels, inputs, surface: As for `Inspector`, where the first observations do not show those. Only cameras are
-            changed, and never a stored picture or class numbers.
+        channels: As for `Inspector`, where the first observations do not show them.
+        inputs: Likewise. Only cameras are changed, and never a stored picture or class numbers.
+        surface: Where the table or background is, as for `Inspector`.
     """
 
     def __new__(

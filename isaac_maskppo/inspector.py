@@ -130,7 +130,8 @@ class Inspector:
             obs: A batch of N, in the environment's own layout.
             methods: Names, `Method`s or their functions. By default, all that the policy allows.
             branch: `policy` for the maps of the action, or `value`.
-            chunk_step, joint: Explain only that step of a chunk, or that joint, from 0. A joint may be named.
+            chunk_step: Explain only that step of a chunk of actions, from 0.
+            joint: Explain only that joint, by its name or its number from 0.
 
         Returns:
             By method and then by camera, floats (N, H, W) at the picture's size.

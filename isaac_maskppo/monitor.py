@@ -70,7 +70,8 @@ class Monitor:
         """Learns what the policy's successful episodes are like.
 
         Args:
-            policy, env: As for `Inspector`. All the episodes of a recording are taken to be successes.
+            policy: As for `Inspector`.
+            env: As for `Inspector`. All the episodes of a recording are taken to be successes.
             false_alarms: The share of successful episodes that may raise the alarm.
             **keys: Those of `maskppo monitor`, such as `episodes`, `seed`, `least_score` and `inputs`.
 
