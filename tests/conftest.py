@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -22,6 +23,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' million objects need no looking at in every collection
 
 
 @pytest.fixture(autouse=True)

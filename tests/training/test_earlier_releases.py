@@ -1,6 +1,7 @@
-"""What commits 1a34378 and a7f385c wrote still opens and resumes.
+"""What commits 1a34378, a7f385c and 30ac4f4 wrote still opens and resumes.
 
 The first kept no ledger, so its files are replaced only when told. The second had its learners in other packages.
+The third has the first recordings and the first ledger.
 """
 
 import io
@@ -16,6 +17,7 @@ from helpers import ROOT, logged, maskppo, read_json
 from PIL import Image
 
 from isaac_maskppo.training.config.registry import class_named
+from isaac_maskppo.utils.files import digest_of
 
 pytestmark = pytest.mark.system
 
@@ -125,6 +127,21 @@ def test_critics_and_a_packed_checkpoint_from_before_the_move_open(before_the_mo
     assert "By final outcome" in (before_the_move / "out/index.html").read_text()
     maskppo("train", "checkpoint=packed.pth", "max_steps=48", f"run_dir={tmp_path}")
     assert logged(tmp_path)[-1]["step"] == 48 and list(tmp_path.glob("packed/*/target/photo.png"))
+
+
+def test_a_recording_a_ledger_and_a_run_from_before_the_setup_open(tmp_path, monkeypatch):
+    train, intent, audit = tuple(word for word in COMMANDS[0] if word != "network=lite"), *COMMANDS[3:5]
+    record = "record", "checkpoint=grasp", "episodes=2", "out=out/run.npz"
+    monkeypatch.chdir(run_release("30ac4f4", tmp_path, [train, intent, audit, record], ""))
+    recorded = digest_of(tmp_path / "out/run.npz")
+    maskppo(*audit)  # its files are known as its own, and need no overwrite=true
+    maskppo("explain", "checkpoint=grasp", "recording=out/run.npz", "methods=mask", "video=none", "out=seen")
+    assert "setup" in read_json("out/audit.json") and digest_of(tmp_path / "out/run.npz") == recorded
+    assert [one["steps"] for one in read_json("seen/explain.json")["episodes"]] == [12, 12]
+    maskppo("explain", "checkpoint=grasp", "critics=out", "episodes=1", "methods=mask", "video=none", "out=again")
+    assert "By final outcome" in (tmp_path / "again/index.html").read_text()
+    maskppo("train", "checkpoint=grasp", "max_steps=48")
+    assert logged(tmp_path / "grasp")[-1]["step"] == 48
 
 
 def test_the_benchmark_scene_looks_as_it_did(written):
