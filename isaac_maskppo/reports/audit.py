@@ -93,15 +93,17 @@ def deletion_pictures(found: Audit) -> list[tuple[str, str]]:
     pictures = [(picture_uri(glimpse.picture), "a frame"), (_overlaid(glimpse), result["titles"][method])]
     if method not in tested:
         return pictures
-    for key, picture, words in (
-        (method, glimpse.without_top, "its top"),
-        ("random", glimpse.without_random, "a random"),
-    ):
-        figure = mean_of(point_at(tested[key], TOP_FIFTH))
-        effect = f"{result['measure']} {as_figure(figure, result['measure'])}"
-        effect = f"outputs move {figure:.2g}" if "open_loop" in result else effect
-        pictures.append((picture_uri(picture), f"without {words} fifth: {effect}"))
-    return pictures
+    own = mean_of(point_at(tested[method], TOP_FIFTH))
+    if "open_loop" in result:  # its control is the same regions in another place
+        effects = [f"outputs move {one:.2g}" for one in (own, own - mean_of(tested[method]["lead_at_top_fifth"]))]
+    else:
+        figures = own, mean_of(point_at(tested["random"], TOP_FIFTH))
+        effects = [f"{result['measure']} {as_figure(one, result['measure'])}" for one in figures]
+    return [
+        *pictures,
+        (picture_uri(glimpse.without_top), f"without its top fifth: {effects[0]}"),
+        (picture_uri(glimpse.without_random), f"without a random fifth: {effects[1]}"),
+    ]
 
 
 def _overlaid(glimpse: Glimpse) -> str:

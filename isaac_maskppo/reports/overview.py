@@ -13,7 +13,8 @@ from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.audit.procedure import Audit
 from isaac_maskppo.explain.audit.result import AuditResult, figure_of
 from isaac_maskppo.explain.episodes import ExplainedEpisodes
-from isaac_maskppo.explain.forecast.procedure import Forecast
+from isaac_maskppo.explain.forecast.motion import is_no_better_than_still
+from isaac_maskppo.explain.forecast.procedure import Forecast, main_findings
 from isaac_maskppo.explain.forecast.result import ForecastResult
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.setup import SetupRecord, setup_as_text
@@ -131,6 +132,8 @@ def of_breaking(found: Shortcuts | Forecast | None) -> Answer:
         sentence = f"{lead} {', '.join(harmful[:NAMED])}{others}."
         if any(one.breaks and one.name in OF_COLOUR for one in changes):
             sentence += " So it relies on colour."
+    if isinstance(found, Forecast):
+        sentence = " ".join(dict.fromkeys([*main_findings(found.result), sentence]))
     if untried := [name for name, reason in result["skipped"].items() if reason == OUT_OF_TIME]:
         sentence += f" There was no time for {counted(len(untried), 'change')}."
     shown = [one for one in changes if one.breaks] or changes
@@ -143,11 +146,16 @@ def of_next_step(audited: Audit | None, found: Shortcuts | Forecast | None) -> A
     if found is None or audited is None:
         return Answer(None, "Run this again with more minutes, so that every question is answered.")
     result, page = found.result, PAGES["shortcuts" if isinstance(found, Shortcuts) else "forecast"]
+    if isinstance(found, Forecast) and found.result["faults"]:
+        return Answer(None, "Check the recording first, and train without its faulty episodes.", page=page)
     if not result["control"]["registers"]:
         step = "Check that the task needs the camera, and that no other input gives the answer away."
         return Answer(
             None, f"{step} If it should need it, train without the joint state, or on more varied scenes.", page=page
         )
+    if isinstance(found, Forecast) and found.result["motion"] and is_no_better_than_still(found.result["motion"]):
+        step = "It has not learned the motion of these episodes. Train it for longer, or on more episodes."
+        return Answer(None, f"{step} Changes of the picture come after that.", page=page)
     if remedy := result.get("remedy"):
         drawn = {
             one.name: one

@@ -87,3 +87,14 @@ def test_before_and_after_begins_with_whether_the_shortcut_is_gone(tmp_path, ope
     assert page.title().startswith("Before and after") and "Both policies" in page.locator("img").first.get_attribute(
         "alt"
     )
+
+
+def test_a_fault_in_the_recording_comes_before_any_forecast(tmp_path):
+    ons = np.random.default_rng(0).random(144) < 0.5
+    frames = np.stack([np.roll(tinted(on), step % 3, 1) for step, on in enumerate(ons)])
+    frames[:18] = 0
+    np.savez(tmp_path / "a.npz", image=frames, action=ons.astype(int), episode=np.arange(144) // 18)
+    result = Inspector(by_red(), lambda: Signal(tinted)).inspect(tmp_path, tmp_path / "a.npz", factors=FACTORS)
+    fault = result["forecast"]["faults"][0]
+    assert result["answers"]["breaks"]["answer"].startswith(fault) and "black" in fault
+    assert result["answers"]["next"]["answer"].startswith("Check the recording")

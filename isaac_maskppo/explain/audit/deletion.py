@@ -243,13 +243,13 @@ def _moves(samples: Sequence[Sample], method: Method, fill: Fill) -> np.ndarray:
     for sample in samples:
         first, maps = sample.probes[0], policy_maps(method, sample.probes)
         plain = first.respond().scores
-        for ranking in [maps] if method.name == "random" else [maps, _elsewhere(maps)]:
+        for ranking in [maps] if method.name == "random" else [maps, elsewhere(maps)]:
             painted = (painted_over(sample.probes, ranking, Cut("drop", percent), fill) for percent in PERCENTS)
             rows.append([float((first._replace(obs=obs).respond().scores - plain).norm()) for obs in painted])
     return np.reshape(rows, (len(samples), -1, len(PERCENTS)))[:, [0, -1]]
 
 
-def _elsewhere(maps: Sequence[Tensor]) -> list[Tensor]:
+def elsewhere(maps: Sequence[Tensor]) -> list[Tensor]:
     """Shifts each camera's map (1, h, w) at random, around its edges. Maps of one shape are shuffled among cameras."""
     is_uniform = len({found.shape for found in maps}) == 1
     shuffled = [maps[place] for place in torch.randperm(len(maps))] if is_uniform else maps

@@ -19,6 +19,7 @@ from isaac_maskppo.explain.audit.deletion import (
     DeletionPlan,
     Fill,
     deletion,
+    elsewhere,
     open_loop_deletion,
     painted_over,
     point_at,
@@ -207,15 +208,15 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     result["setup"] = inspection.setup.as_record()
     result["checked"] = [*inspection.checked(methods, skipped_methods.keys() - seen.empty), *trials.checked()]
     result["provenance"] = provenance
-    return Audit(result, {method.name: _glimpse(seen, method, options.fill) for method in of_policy})
+    return Audit(result, {method.name: _glimpse(seen, method, options.fill, recorded) for method in of_policy})
 
 
-def _glimpse(seen: Survey, method: Method, fill: Fill) -> Glimpse:
+def _glimpse(seen: Survey, method: Method, fill: Fill, recorded: bool) -> Glimpse:
     """Of a sampled frame, in the camera that has most of the map."""
     probes = seen.samples[0].probes
     maps = policy_maps(method, probes)
     probe, values = max(zip(probes, maps), key=lambda pair: float(pair[1].sum()))
-    chance = policy_maps(METHODS["random"], probes)
+    chance = elsewhere(maps) if recorded else policy_maps(METHODS["random"], probes)
     top, other = (probe.camera.shown(painted_over(probes, one, TOP_FIFTH, fill), 0) for one in (maps, chance))
     return Glimpse(probe.camera.shown(probe.obs, 0), values[0].cpu().numpy(), probe.grid, top, other)
 

@@ -255,6 +255,13 @@ def _of_control(
     ]
 
 
+def main_findings(result: ForecastResult) -> list[str]:
+    """What matters more than any call: a faulty recording, an ignored instruction, or a motion that was not learned."""
+    motion = result["motion"]
+    unlearned = motion_in_words(motion)[:1] if motion and is_no_better_than_still(motion) else []
+    return [*result["faults"], *_of_instruction(result["instruction"]), *unlearned]
+
+
 def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResult:
     """Adds the outcome and the verdict to a result."""
     factors = result["factors"]
@@ -269,10 +276,9 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
         if names := [name for name, one in factors.items() if one["call"] == call]:
             sentences.append(f"{words} {counted(len(names), 'change')}: {', '.join(names)}.")
     motion = result["motion"]
-    alarms = [*result["faults"], *_of_instruction(result["instruction"])]
-    findings = [*alarms, *(motion_in_words(motion) if motion else [])]
+    findings = list(dict.fromkeys([*main_findings(result), *(motion_in_words(motion) if motion else [])]))
     # Why no call is made comes first. So does a finding that matters more than the calls.
-    leads = (alarms or (motion and is_no_better_than_still(motion))) and not result["doubts"]
+    leads = main_findings(result) and not result["doubts"]
     sentences = [*findings, *sentences] if leads else [*sentences, *findings]
     if "against" in result:
         sentences.insert(0, _compared(result["against"], factors))
