@@ -17,6 +17,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.utils.files import user_path
 
 MOST_PIXELS = 80_000_000  # 8K video has 33 million, and a phone's photograph up to 64 million
+MOST_HEIGHT = 360  # of a row of pictures
 
 
 def too_large(what: str) -> UserError:
@@ -67,7 +68,7 @@ def pixels_as_png(image: Image.Image) -> bytes:
 
 
 def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
-    """Joins pictures (H, W, 3) uint8 in a row, all at the height of the first."""
-    height = len(pictures[0])
+    """Joins pictures (H, W, 3) uint8 in a row for a page, all at the height of the first, or `MOST_HEIGHT`."""
+    height = min(len(pictures[0]), MOST_HEIGHT)
     sizes = [(max(1, round(one.shape[1] * height / len(one))), height) for one in pictures]
     return np.concatenate([Image.fromarray(one).resize(size) for one, size in zip(pictures, sizes)], 1)

@@ -17,8 +17,10 @@ from isaac_maskppo.contracts.observation import (
     Camera,
     Observation,
     centred,
+    count_of,
     from_imagenet,
     named,
+    observation_rows,
     replaced,
     to_imagenet,
 )
@@ -28,6 +30,7 @@ from isaac_maskppo.vision import changes, scene
 from isaac_maskppo.vision.scene import Scene
 from isaac_maskppo.vision.surface import Surface
 
+MOST_NUMBERS = 4_000_000  # of pictures that are changed at once, since a change holds a dozen copies as floats
 MOST_OVERSHOOT = 8  # of white, in what a user's change returns. More is a picture from 0 to 255
 Change = Callable[[Tensor], Tensor]  # of single frames (N, 3 or 1, H, W), from 0 to 1
 CameraChange = Callable[[Observation, Tensor], Observation]  # also given each row's look, which lasts for its episode
@@ -61,10 +64,17 @@ class Disturbance(NamedTuple):
             strengths = frames.new_full((len(frames), len(self.steps)), strength)
             return self.change(frames, strengths, scene_of(frames, looks.to(frames.device), obs, surface))
 
+        def of_camera(camera: Camera, obs: Observation, looks: Tensor) -> Tensor:
+            change = partial(of_frames, obs, looks, surfaces[camera.name] if self.needs == "surface" else None)
+            return named(changed(obs, camera, change, change if self.needs == "pixels" else None))[camera.name]
+
         def intervene(obs: Observation, looks: Tensor) -> Observation:
+            looks = looks.expand(count_of(obs))
             for camera in filter(self.applies_to, cameras):
-                change = partial(of_frames, obs, looks, surfaces[camera.name] if self.needs == "surface" else None)
-                obs = changed(obs, camera, change, change if self.needs == "pixels" else None)
+                at_once = max(1, MOST_NUMBERS // math.prod(camera.shape))
+                batches = (slice(first, first + at_once) for first in range(0, len(looks), at_once))
+                pictures = [of_camera(camera, observation_rows(obs, rows), looks[rows]) for rows in batches]
+                obs = replaced(obs, {camera.name: torch.cat(pictures)})
             return obs
 
         return intervene

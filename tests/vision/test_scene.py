@@ -178,3 +178,12 @@ def erased(frames, strength):
 def test_a_factor_that_cannot_work_is_refused(factor, complaint):
     with pytest.raises(UserError, match=complaint):
         Inspector(sees_light, Signal).shortcuts(factors=[factor()], episodes=2)
+
+
+def test_large_pictures_are_changed_a_few_at_a_time_with_the_same_result(monkeypatch):
+    obs, sizes = torch.randint(256, (5, *CAMERA.shape), dtype=torch.uint8), []
+    lighting = DISTURBANCES["lighting"]
+    whole = lighting.on([CAMERA])(obs, torch.arange(5))
+    counting = lighting._replace(steps=[*lighting.steps, lambda frames, *_: sizes.append(len(frames)) or frames])
+    monkeypatch.setattr("isaac_maskppo.vision.disturbances.MOST_NUMBERS", 2 * obs[0].numel())
+    assert torch.equal(counting.on([CAMERA])(obs, torch.arange(5)), whole) and sizes == [2, 2, 1]
