@@ -211,7 +211,7 @@ class Numbered(Protocol):
 
 @runtime_checkable
 class Pausing(Protocol):
-    """A task that stops stepping an environment once it has no episode left, so that it needs no action there."""
+    """A task that, if `pauses`, needs no action for an environment that has no episode left."""
 
     pauses: bool
 

@@ -67,8 +67,8 @@ def episodes_of(
     largest_reward = torch.zeros(task.num_envs)
     # Laying out episodes that nobody will play would take a good part of a short comparison's time.
     last_round = task.replaying if episodes <= task.num_envs and isinstance(task, Branchable) else nullcontext
-    # Only a simulator can branch. Any other task that moves every environment may be a robot, so each gets an action.
-    ignores_idle_rows = isinstance(task, (Pausing, Branchable))
+    # Elsewhere every environment moves at every step, and may be a robot, so the policy chooses for all of them.
+    ignores_idle_rows = isinstance(task, Pausing) and task.pauses
     while episode.min() < episodes:
         counted = (episode < episodes) & ~waiting
         if player and ignores_idle_rows:  # one long game should not cost a hundred

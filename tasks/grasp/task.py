@@ -56,6 +56,7 @@ class PandaGrasp(VecTask):
         virtual_screen_capture, force_render: IsaacGymEnvs passes these. Cameras always render, so they do nothing.
     """
 
+    pauses = False  # only a command's own task may go without actions, and never one that the user holds
     max_episode_length = scene.EPISODE_STEPS
     budget = Budget(evaluated=1000, explained=8, audited=200, side_by_side=64, watched_steps=None)
     scored_by_success = True

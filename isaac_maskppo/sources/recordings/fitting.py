@@ -258,6 +258,8 @@ def matched_columns(store: Store, wanted: Mapping[str, Input], optional: Collect
     cameras = [name for name in needed if len(wanted[name].shape) > 1 or len(needed) == 1]
     if len(cameras) == len(pictures) == 1:  # whatever they are called
         names = {**{name: one for name, one in names.items() if one != pictures[0]}, cameras[0]: pictures[0]}
+    if SEGMENTATION in store.columns:  # a port with no telling name may take that too
+        columns[SEGMENTATION] = store.columns[SEGMENTATION]
     free = [name for name in columns if name not in names.values()]
     fitting = {name: [one for one in free if _fits(wanted[name], columns[one])] for name in needed if name not in names}
     for name, found in fitting.items():  # by a shape that only one column has, and that no other input takes

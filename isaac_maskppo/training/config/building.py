@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Sequence, cast
 
-from isaac_maskppo.contracts.task import Task
+from isaac_maskppo.contracts.task import Pausing, Task
 from isaac_maskppo.training.config.compose import compose, warn_of_unused
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.config.settings import MAX_STEPS, SetupSettings, shares_to_steps
@@ -44,6 +44,8 @@ def build_task(settings: SetupSettings, num_envs: int, to_evaluate: bool = False
         graphics_device_id=settings.graphics_device_id,
         headless=settings.headless,
     )
+    if to_evaluate and isinstance(task, Pausing):
+        task.pauses = True
     return cast(Task, task)
 
 
