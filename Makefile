@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start dozens of processes, which share one compilation of the source.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test test-system test-slow test-mjwarp test-backbones test-lerobot test-isaaclab gpu-check lint docs install
+.PHONY: run test test-system test-slow test-mjwarp test-backbones test-lerobot test-isaaclab metaworld gpu-check lint docs install
 
 run: install
 	$(BIN)/python train.py task=PandaGraspDumbbell train=MaskPPO_MaskattL recipe=quick
@@ -28,6 +28,9 @@ test-lerobot:
 
 test-isaaclab:
 	.ci/isaaclab
+
+metaworld:
+	benchmarks/meta_world/run out/metaworld
 
 gpu-check: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "PyTorch finds no GPU here.")'
