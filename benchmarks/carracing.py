@@ -74,9 +74,12 @@ def blob(frames: Tensor, strength: Tensor) -> Tensor:
     return torch.where(inside, torch.tensor([1.0, 0.0, 0.0])[:, None, None], frames)
 
 
+def grass(frames: Tensor) -> Tensor:
+    return frames[:, 1] - frames[:, 0] > 0.2
+
+
 def noisy_grass(frames: Tensor, strength: Tensor) -> Tensor:
-    is_grass = frames[:, 1:2] - frames[:, :1] > 0.2
-    return frames.lerp(torch.rand_like(frames), is_grass * strength[:, None, None, None])
+    return frames.lerp(torch.rand_like(frames), grass(frames)[:, None] * strength[:, None, None, None])
 
 
 def map_shares(inspector: Inspector, agent: AttentionAgent) -> dict[str, np.ndarray]:
@@ -107,6 +110,8 @@ def main(weights: str, out: str) -> None:
     changes = [Factor(change.__name__, change=change) for change in (bars, blob, noisy_grass)]
     factors = [Factor("recoloured", env=lambda: Recoloured(track())), *changes, "surface"]
     inspector.shortcuts(out, factors=factors, episodes=EPISODES, game_steps=STEPS)
+    on_grass = Inspector(agent, track, surface=grass)  # the surface that is found takes in the road too
+    on_grass.shortcuts(f"{out}/grass", factors=["surface"], episodes=EPISODES // 2, game_steps=STEPS)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.contracts.observation import BARE, Camera, cameras_of, centred, spaces_by_name
+from isaac_maskppo.contracts.observation import BARE, LEAST_SIDE, Camera, cameras_of, centred, spaces_by_name
 from isaac_maskppo.contracts.recording import (
     SEGMENTATION,
     Column,
@@ -214,13 +214,16 @@ class Sources:
         """The first camera's segmentation."""
         column = self._store.columns.get(SEGMENTATION)
         cameras = cameras_of(spaces.Dict([(name, source.space) for name, source in self.inputs.items()]))
-        if SEGMENTATION in self._store.uneven or (column and len(column.shape) != 2):
+        shape = column.shape if column else ()
+        is_stack = len(shape) == 3 and (shape[0] < LEAST_SIDE or shape[2] == 1)  # as a frame-stacking wrapper gives it
+        if SEGMENTATION in self._store.uneven or (column and len(shape) != 2 and not is_stack):
             raise UserError(f"The segmentation in {self._store.path} has another shape. Give (frames, height, width).")
         if column is None or not cameras:
             return None
         name, size = cameras[0].name, cameras[0].size
-        fitter = self._fitters.get(name) or Fitter(name, Input(size), np.empty(column.shape), "stretch")
-        return Source(column.read, partial(map, fitter.labels), box(size, np.dtype(np.uint8)))
+        newest = np.s_[...] if not is_stack else np.s_[..., 0] if shape[2] == 1 else np.s_[-1]
+        fitter = self._fitters.get(name) or Fitter(name, Input(size), np.empty(shape)[newest], "stretch")
+        return Source(column.read, partial(map, lambda one: fitter.labels(one[newest])), box(size, np.dtype(np.uint8)))
 
 
 def sized_by(store: Store, wanted: Mapping[str, Input]) -> dict[str, Input]:
