@@ -11,7 +11,7 @@ import sys
 import warnings
 from functools import lru_cache
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Sequence
 
 import numpy as np
 
@@ -41,6 +41,7 @@ RECIPES = (
     Recipe(WINDOW, True, True, "shift"),
 )
 DEMONSTRATED, RECORDED, SCORED = range(150), range(1000, 1016), range(2000, 2030)  # the episodes' seeds
+COMPARED = range(2000, 2100)  # likewise, for the policies with and without training on `surface`
 NOISE = 0.25  # on the expert's moves, so that it shows how to recover
 FAMILY, PLAIN = "Meta-World", "plain"
 
@@ -57,12 +58,13 @@ def main(folder: str, *prefixes: str) -> None:
             train(recipe, demonstrations(recipe.task, root), root / "draft")
             own.parent.mkdir(parents=True, exist_ok=True)
             (root / "draft").rename(own)
-        played[recipe.name] = successes(recipe, own)
+        played[recipe.name] = successes(recipe, own, (PLAIN, MISPLACED, *OF_THE_SCENE), SCORED)
         cases += cases_of(recipe, own, played[recipe.name])
     print(f"Successes of {len(SCORED)}", successes_table(played, cases), sep="\n")
     if not prefixes:
         write_record(root / "scene_record.csv", cases)
-        print(forecast_table(cases), won_back(*(played[one.name] for one in RECIPES[:2])), sep="\n")
+        pair = (successes(one, root / one.name, (PLAIN, "surface"), COMPARED) for one in RECIPES[:2])
+        print(forecast_table(cases), won_back(*pair), sep="\n")
 
 
 def demonstrations(task: str, root: Path) -> Arrays:
@@ -78,18 +80,18 @@ def demonstrations(task: str, root: Path) -> Arrays:
     return dict(np.load(file))
 
 
-def successes(recipe: Recipe, folder: Path) -> dict[str, list[bool]]:
+def successes(recipe: Recipe, folder: Path, changes: Sequence[str], seeds: range) -> dict[str, list[bool]]:
     """Each episode's success, by real change. It also records other episodes, unchanged."""
     file, recording = folder / "successes.json", folder / "recording.npz"
     found, policy = json.loads(file.read_bytes()) if file.exists() else {}, player(recipe, folder)
     if not recording.exists():
         _save(recording, [row for seed in RECORDED for row in play(recipe, policy, seed, PLAIN)[0]])
-    for change in (PLAIN, MISPLACED, *OF_THE_SCENE):
-        if seeds := SCORED[len(found.setdefault(change, [])) :]:
-            found[change] += [play(recipe, policy, seed, change)[1] for seed in seeds]
-            print(f"{recipe.name}, {change}: {sum(found[change])} of {len(SCORED)}", flush=True)
+    for change in changes:
+        if unplayed := seeds[len(found.setdefault(change, [])) :]:
+            found[change] += [play(recipe, policy, seed, change)[1] for seed in unplayed]
+            print(f"{recipe.name}, {change}: {sum(found[change])} of {len(seeds)}", flush=True)
             write_json(file, found)
-    return found
+    return {change: found[change][: len(seeds)] for change in changes}
 
 
 def play(

@@ -43,8 +43,8 @@ def forecast_table(cases: Sequence[Case]) -> str:
         figures = {"correlation": [1, 0, 0], "by pixels": [0, 1, 0], "lead over pixels": [1, -1, 0]}
         if factor == "all":  # within one change, the other policies' mean only mirrors the loss itself
             figures.update({"by change": [0, 0, 1], "lead over change": [1, 0, -1]})
-        row.update({"by change": "-", "lead over change": "-"})
-        rows.append({**row, **{name: _figure(found @ way, resampled @ way) for name, way in figures.items()}})
+        row.update({name: _figure(found @ way, resampled @ way) for name, way in figures.items()})
+        rows.append(row if factor == "all" else {**row, "by change": "-", "lead over change": "-"})
     return text_table(rows)
 
 
@@ -54,7 +54,10 @@ def won_back(before: Played, after: Played) -> str:
     drawn = np.random.default_rng(0).integers(len(episodes), size=(RESAMPLES, len(episodes)))
     plain, changed, trained = np.vstack([episodes.mean(0), episodes[drawn].mean(1)]).T
     shares = (trained - changed) / (plain - changed)
-    return f"Training on `surface` wins back {_figure(shares[0], shares[1:])} of what another table costs."
+    return (
+        f"Success is {plain[0]:.0%} as it is, {changed[0]:.0%} on another table, and {trained[0]:.0%} there after "
+        f"training on `surface`. That wins back {_figure(shares[0], shares[1:])} of the loss."
+    )
 
 
 def _call(case: Case) -> str:
