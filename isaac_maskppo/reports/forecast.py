@@ -124,11 +124,14 @@ def record_table(tallies: Sequence[Tally]) -> Table:
 
 def record_in_words(result: ForecastResult) -> str:
     total = result["record"][-1]
+    of_scene = [one["record"] for name, one in result["factors"].items() if name in OF_THE_SCENE]
+    right, made = sum(one["breaks_right"] for one in of_scene), sum(one["breaks"] for one in of_scene)
+    scene = f" Changes of the scene are counted apart: for those tried here, breaks was right {right} of {made} times."
     return (
         f"This is a forecast: nothing was played. On {total['policies']} simulated policies it made a call on "
         f"{total['called']} of {total['cases']} cases, and {total['right']} of those were right. "
         f"Of its {total['safe']} calls of safe, {total['wrongly_safe']} proved wrong. No real robot is in that record."
-    )
+    ) + (scene if of_scene else "")
 
 
 def forecast_as_text(found: Forecast) -> str:

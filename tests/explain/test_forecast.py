@@ -10,7 +10,7 @@ from signals import SPOT, bright, checked, sees_light, sees_red, tinted
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.cli.main import main
 from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR
-from isaac_maskppo.explain.forecast.calls import Case, call_of, held_out, shipped_record, thresholds_for
+from isaac_maskppo.explain.forecast.calls import SCENE_RECORD, Case, call_of, held_out, shipped_record, thresholds_for
 from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, Replayed, Yardstick
 from isaac_maskppo.reports.film import write_film
 
@@ -222,6 +222,15 @@ def test_the_record_calls_most_cases_and_is_seldom_wrongly_safe():
     total = held_out(shipped_record())[-1]
     assert total["policies"] >= 10 and total["called"] >= 0.6 * total["cases"]
     assert total["wrongly_safe"] <= 0.03 * total["safe"]
+
+
+def test_a_change_of_the_scene_comes_with_how_often_it_was_right_about_real_ones(tmp_path, capsys):
+    result = Inspector(steering, steered(tmp_path)).forecast(factors=["lighting"])
+    record = result["factors"]["lighting"]["record"]
+    real = [one for one in shipped_record(SCENE_RECORD) if one.factor == "lighting"]
+    assert {one.family for one in real} == {"our graspers", "Meta-World"}
+    assert 0 < record["breaks_right"] <= sum(one.kept < 0.75 for one in real) < record["breaks"] <= len(real)
+    assert "breaks was right {breaks_right} of {breaks} times".format(**record) in capsys.readouterr().out
 
 
 def test_a_policys_rows_of_the_record_are_what_a_forecast_gives_today(tmp_path):
