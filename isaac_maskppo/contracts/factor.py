@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Callable, Iterable
+from typing import Callable, Iterable, Optional
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.utils.importing import import_name
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -26,10 +23,10 @@ class Factor:
     """
 
     name: str
-    change: Callable[[Tensor, Tensor], Tensor] | None = None
+    change: Optional[Callable[..., object]] = None  # pydantic evaluates these types, on Python 3.8 too
     env: object = None
     description: str = "your own change"
-    source: str | None = None  # MODULE:NAME, if it was given so
+    source: Optional[str] = None  # MODULE:NAME, if it was given so
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
