@@ -10,7 +10,15 @@ from signals import SPOT, bright, checked, sees_light, sees_red, tinted
 from isaac_maskppo import Inspector, UserError
 from isaac_maskppo.cli.main import main
 from isaac_maskppo.contracts.checks import OWN_BEHAVIOUR
-from isaac_maskppo.explain.forecast.calls import SCENE_RECORD, Case, call_of, held_out, shipped_record, thresholds_for
+from isaac_maskppo.explain.forecast.calls import (
+    SCENE_RECORD,
+    Case,
+    call_of,
+    held_out,
+    shipped_record,
+    sizes_of,
+    thresholds_for,
+)
 from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, Replayed, Yardstick
 from isaac_maskppo.reports.film import write_film
 
@@ -231,6 +239,16 @@ def test_a_change_of_the_scene_comes_with_how_often_it_was_right_about_real_ones
     assert {one.family for one in real} == {"our graspers", "Meta-World"}
     assert 0 < record["breaks_right"] <= sum(one.kept < 0.75 for one in real) < record["breaks"] <= len(real)
     assert "breaks was right {breaks_right} of {breaks} times".format(**record) in capsys.readouterr().out
+
+
+def test_a_call_that_the_record_has_mostly_wrong_is_not_made(tmp_path):
+    def by_level(obs):
+        return obs.mean((1, 2, 3))[:, None].astype(np.float32)
+
+    recording = recorded(tmp_path, draw=bright, action=None)
+    found = Inspector(by_level, recording).forecast(factors=["lighting", "brightness"])
+    assert {call_of(*sizes_of(one), found["thresholds"]) for one in found["factors"].values()} == {"breaks"}
+    assert calls(found) == {"lighting": "unsure", "brightness": "breaks"}
 
 
 def test_a_policys_rows_of_the_record_are_what_a_forecast_gives_today(tmp_path):

@@ -16,6 +16,7 @@ from isaac_maskppo.explain.forecast.result import Call, CallRecord, Shift, Tally
 KEPT = 0.75  # of the score, by a change that is safe
 WRONG_SAFE, WRONG_BREAKS = 32, 4  # how many right calls make up for a wrong one
 MOST_SAFE = 0.5  # of what the control does, which turns half of all choices between two actions. Then a quarter turn
+LEAST_CALLS = 5
 RECORD = Path(__file__).with_name("record.csv")  # `maskppo bench forecast_record` writes it
 SCENE_RECORD = RECORD.with_name("scene_record.csv")  # and `scene_changes` this. Its losses are of real changes
 
@@ -103,6 +104,12 @@ def record_of(factor: str) -> CallRecord:
     ]
     safe, breaks = ([is_kept for call, is_kept in calls if call == made] for made in ("safe", "breaks"))
     return {"safe": len(safe), "safe_right": sum(safe), "breaks": len(breaks), "breaks_right": breaks.count(False)}
+
+
+def is_mostly_a_false_alarm(factor: str) -> bool:
+    """Whether calling that change `breaks` has been wrong more often than right, in at least `LEAST_CALLS` cases."""
+    record = record_of(factor)
+    return record["breaks"] >= LEAST_CALLS and 2 * record["breaks_right"] < record["breaks"]
 
 
 @lru_cache(maxsize=None)

@@ -16,6 +16,7 @@ from isaac_maskppo.utils.intervals import Estimate, estimate
 
 NEAR = 0.75  # of its deviation: how near a target stays to the number of the state that is its joint's position
 BASELINES = {"still": "holding still", "continuing": "continuing the last motion"}
+OWN_PLAY = 0.005  # of the baselines' error: below this, the recorded actions are the policy's own
 AS_STILL = 0.9  # of the error of holding still. A policy with more does no better
 
 
@@ -94,5 +95,6 @@ def motion_in_words(motion: Motion) -> list[str]:
     ranked = sorted(motion["depends_on"].items(), key=lambda pair: -(pair[1]["mean"] or 0))
     shares = ", ".join(f"{one['mean']:.0%} on “{name}”" for name, one in ranked)
     sentences = ["It predicts the recorded actions no better than holding still."] * is_no_better_than_still(motion)
-    sentences += [f"Its error on the recording is {errors}."] if errors else []
+    is_own_play = all((one["mean"] or 0) < OWN_PLAY for one in motion["of"].values())  # or no action was recorded
+    sentences += [] if is_own_play else [f"Its error on the recording is {errors}."]
     return sentences + ([f"The motion that it commands depends {shares}."] if shares else [])

@@ -14,6 +14,7 @@ from isaac_maskppo.explain.forecast.calls import (
     KEPT,
     call_of,
     held_out,
+    is_mostly_a_false_alarm,
     record_of,
     shipped_record,
     sizes_of,
@@ -138,8 +139,11 @@ def _result(
 
         def call(thresholds: Thresholds) -> Call:
             made = call_of(*sizes_of(found), thresholds) if yardstick.is_finite(name) else "breaks"
-            is_unproven = is_partial or plan.keeps_faults or change.name in OF_THE_SCENE
-            return "unsure" if doubts or not registers or (is_unproven and made == "safe") else made
+            if made == "safe":
+                is_unproven = is_partial or plan.keeps_faults or change.name in OF_THE_SCENE
+            else:
+                is_unproven = yardstick.is_finite(name) and is_mostly_a_false_alarm(change.name)
+            return "unsure" if doubts or not registers or is_unproven else made
 
         return {
             **found,
