@@ -29,7 +29,7 @@ NAMES = (  # of the keys in `task` and `train`. Outside those, every other key h
     "*._*_", "task.name", "task.game", "task.id", "task.wrappers", "task.segmentation", "task.physics_engine",
     "task.sim.backend", "task.sim.up_axis", "task.objects.*.units", "train.params.algo.name",
     "train.params.model.name", "train.params.network.*", "train.params.config.lr_schedule",
-    "train.params.config.compile",
+    "train.params.config.compile", "train.*.optimiser",
 )  # fmt: skip
 NAME = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+")  # as in MODULE:NAMESPACE/ID
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)? ?%?|true|false|null|", re.IGNORECASE)
