@@ -279,9 +279,13 @@ class PandaGrasp(VecTask):
         if not self.dense_weight:
             return torch.zeros_like(self.rew_buf)
         grasps, target = self.grasps(), self.target_pose()
-        before = steered(self.arm.goal, self.randomiser.delay.on_its_way(), self.progress_buf)
-        after = steered(before, actions.to(self.device).clamp(-1, 1), self.progress_buf)
+        before, after = self.goals_around(actions)
         return self.dense_weight * (grasps.potential(after, target) - grasps.potential(before, target))
+
+    def goals_around(self, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, 4) each: where the hand is bound before these actions are chosen, and after."""
+        before = steered(self.arm.goal, self.randomiser.delay.on_its_way(), self.progress_buf)
+        return before, steered(before, actions.to(self.device).clamp(-1, 1), self.progress_buf)
 
     def restore(self, snapshot: Snapshot) -> None:
         self._grasps = None

@@ -38,9 +38,9 @@ def test_a_stored_linear_score_scores_as_it_did():
 
 
 def test_a_run_with_a_linear_score_trains_on_with_it(tmp_path):
-    before = open_checkpoint("pretrained-ppo")
+    before = open_checkpoint("pretrained-robust")
     few = "num_envs=2", "train.minibatches=1", "episodes=1", "train.true_critic.alone_until_step=0"
-    maskppo("train", "checkpoint=pretrained-ppo", *few, f"max_steps={before.step + 24}", f"run_dir={tmp_path}")
+    maskppo("train", "checkpoint=pretrained-robust", *few, f"max_steps={before.step + 24}", f"run_dir={tmp_path}")
     key = "a2c_network.agent.policy.attention.weight"
     old, new = before.state["model"][key], open_checkpoint(tmp_path).state["model"][key]
     assert new.shape == old.shape == (1, 32, 1, 1) and 0 < (new - old).abs().max() < 0.01

@@ -191,7 +191,7 @@ def test_the_page_groups_failures_by_cause_and_records_where_it_came_from(explai
 
 def test_failed_episodes_are_replayed_exactly_and_beside_another_agent(tmp_path, open_page):
     agent, brief = ("checkpoint=pretrained-ppo", "num_envs=16"), ("methods=mask", "video=none")
-    maskppo("eval", *agent, "episodes=32", f"out={tmp_path}/eval.json")
+    maskppo("eval", *agent, "episodes=80", f"out={tmp_path}/eval.json")
     failed = [one for one in read_json(tmp_path / "eval.json")["results"] if not one["success"]][:2]
     maskppo("explain", *agent, *brief, "outcome=Failed", "episodes=2", "against=pretrained", f"out={tmp_path}/a")
     maskppo("explain", *agent, *brief, f"episode={failed[1]['episode']}", f"out={tmp_path}/b")

@@ -13,6 +13,8 @@ from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.ppo.learner import PpoLearner
 from isaac_maskppo.training.ppo.policy import how_trained
 from isaac_maskppo.training.ppo.rollout import lambda_returns
+from isaac_maskppo.training.ppo.settings import TrueCriticSettings
+from isaac_maskppo.training.ppo.true_critic import TrueCritic
 
 LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"
 
@@ -22,6 +24,13 @@ def pair(num_envs, retry=False):
     hurried.hurry(retry)
     hurried.reset(), plain.reset()
     return hurried, plain
+
+
+def rollout(*keys):
+    torch.manual_seed(0)
+    agent = PpoLearner(TrainingSettings.picked(load_config(list(keys)).config.values), None).agent
+    agent.begin()
+    return agent.play_steps_rnn()
 
 
 def test_gliding_leaves_the_hand_where_physics_would_and_stops_above_the_pile():
@@ -57,18 +66,35 @@ def test_lambda_returns_stop_at_an_episodes_end():
 
 
 def test_the_dense_baseline_leaves_no_noise_in_the_advantage_and_nothing_in_the_return():
-    def rollout(*keys):
-        torch.manual_seed(0)
-        agent = PpoLearner(TrainingSettings.picked(load_config([*TINY, *keys]).config.values), None).agent
-        agent.begin()
-        return agent.play_steps_rnn()
-
-    sparse, dense = rollout("task.reward.dense_weight=0"), rollout()
+    sparse, dense = rollout(*TINY, "task.reward.dense_weight=0"), rollout(*TINY)
     torch.testing.assert_close(dense["returns"], sparse["returns"])
     assert (dense["advantages"] - sparse["advantages"]).abs().mean() > 0.1
     timid = "train.params.network.initial_sigma=1e-6"  # every action is the mean one
-    sparse, dense = rollout(timid, "task.reward.dense_weight=0"), rollout(timid)
+    sparse, dense = rollout(*TINY, timid, "task.reward.dense_weight=0"), rollout(*TINY, timid)
     torch.testing.assert_close(dense["advantages"], sparse["advantages"], atol=1e-3, rtol=0)
+
+
+def test_the_true_critic_weighs_an_action_by_where_it_takes_the_hand():
+    task = isaac_maskppo.make(num_envs=4, rl_device="cpu")
+    task.reset()
+    network, actions, means = task.true_value().eval(), torch.rand(4, 3) * 2 - 1, torch.zeros(4, 3)
+    critic = TrueCritic(network, TrueCriticSettings(lead_weight=1000), torch.device("cpu"))
+    lead, start = critic.lead(actions, means), task.snapshot()
+
+    def value_after(played):
+        task.restore(start)
+        task.step(played)
+        return network(torch.cat([objects, network.observe()[:, -5:]], 1)).detach()
+
+    objects = network.observe()[:, :-5]
+    assert lead.abs().min() > 0.01
+    torch.testing.assert_close(lead[:, 0], 1000 * (value_after(actions) - value_after(means)), atol=1e-3, rtol=0)
+
+
+def test_the_true_critics_lead_changes_the_advantages_and_not_the_returns():
+    plain, led = (rollout(*LONG, f"train.true_critic.lead_weight={weight}") for weight in (0, 1000))
+    torch.testing.assert_close(led["returns"], plain["returns"])
+    assert (led["advantages"] - plain["advantages"]).abs().mean() > 0.1
 
 
 @pytest.mark.parametrize(("first", "second"), [("soap", "adam"), ("adam", "soap")])
@@ -82,6 +108,7 @@ def test_a_run_goes_on_with_the_other_optimiser(tmp_path, first, second):
 
 def test_it_resumes_exactly_and_scores_only_fair_episodes(tmp_path):
     constant = "train.params.config.lr_schedule=null", "mask_loss.start_step=96"
+    constant += "task.reward.fade_start_step=48", "task.reward.fade_end_step=192"  # and not shares of each run
     maskppo("train", *LONG, *constant, "max_iterations=5", f"run_dir={tmp_path}/whole")
     for iterations in (2, 5):
         maskppo("train", *LONG, *constant, f"max_iterations={iterations}", f"run_dir={tmp_path}/parts", "resume=true")

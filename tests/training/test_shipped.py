@@ -10,7 +10,7 @@ EPISODES = 200
 # The task, its overrides, and the successes in the first 200 held-out episodes.
 MEASURED = {
     "pretrained": ("PandaGraspDumbbell", [], 192),
-    "pretrained-ppo": ("PandaGraspDumbbell", [], 174),
+    "pretrained-ppo": ("PandaGraspDumbbell", [], 187),
     "pretrained-sealed": ("PandaGraspDumbbell", [], 178),
     "pretrained-robust": ("PandaGraspDumbbell", ["task.randomize.all=1"], 170),
     "pretrained-any": ("PandaGraspAny", [], 182),

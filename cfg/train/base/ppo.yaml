@@ -11,6 +11,7 @@ true_critic:  # a second critic, for training only, that reads true poses
   tau: 0.8
   replay_steps: 24576
   replays: 6
+  lead_weight: 0.0  # of an action's value over the mean action's, added to its advantage
   alone_until_step: 0
 teacher: null  # see recipe=best
 

@@ -29,17 +29,18 @@ class Rollout:
         self._agent = agent
         self._records: list[StepRecord] = []
         self._leads: list[Tensor] = []  # each step's dense reward, less the mean action's
+        self._true_leads: list[Tensor] = []  # likewise, its value to the true critic
         self.figures: dict[str, Tensor] = {}
 
     @torch.no_grad()
     def play(self, critic: TrueCritic | None) -> dict[str, object]:
         """One horizon in every environment, as the batch that rl-games' `prepare_dataset` takes."""
         agent, stored = self._agent, self._agent.experience_buffer
-        self._leads = []
+        self._leads, self._true_leads = [], []
         for time in range(agent.horizon_length):
             if critic:
                 critic.look()
-            self._step(time)
+            self._step(time, critic)
         values, returns = self._values_and_returns(critic)
         batch = stored.get_transformed_list(swap_and_flatten01, agent.tensor_list)
         pixel_error = returns - stored.tensor_dict["values"]
@@ -47,6 +48,8 @@ class Rollout:
         advantages = returns - values
         if self._leads:
             advantages += agent.rewards_shaper.scale_value * torch.stack(self._leads)
+        if self._true_leads:
+            advantages += torch.stack(self._true_leads)
         return {
             **batch,
             "returns": swap_and_flatten01(returns),
@@ -66,7 +69,7 @@ class Rollout:
                 agent.algo_observer.process_returns(returns[ended].flatten())
         self._records = []
 
-    def _step(self, time: int) -> None:
+    def _step(self, time: int, critic: TrueCritic | None) -> None:
         agent, stored = self._agent, self._agent.experience_buffer
         if time % agent.seq_length == 0:
             for state, kept in zip(agent.rnn_states, agent.mb_rnn_states):
@@ -77,6 +80,8 @@ class Rollout:
         for key in agent.update_list:
             stored.update_data(key, time, result[key])
 
+        if critic and critic.settings.lead_weight:
+            self._true_leads.append(critic.lead(result["actions"], result["mus"]))
         dense = self._set_dense_reward_apart(result["actions"], result["mus"])
         agent.obs, rewards, agent.dones, infos = agent.env_step(result["actions"])
         shaped = agent.rewards_shaper(rewards - dense)

@@ -121,6 +121,7 @@ class TrueCriticSettings(Settings):
     tau: float = Field(0.8, ge=0, le=1)  # for its own targets
     replay_steps: int = Field(24_576, ge=1, le=10_000_000)
     replays: float = Field(6, gt=0, le=100)
+    lead_weight: float = Field(0.0, ge=0)
     alone_until_step: int = Field(0, ge=0)  # until then only it learns, so that a good policy gets no bad advice
 
 

@@ -17,8 +17,8 @@ BATCH = 512
 
 
 class StateObserver(Protocol):
-    def observe(self) -> Tensor:
-        """(N, features): the task's state now."""
+    def observe(self, actions: Tensor | None = None) -> Tensor:
+        """(N, features): the task's state now, or as `actions` would leave it if only the robot moved."""
 
 
 class TrueCritic:
@@ -32,6 +32,16 @@ class TrueCritic:
     def look(self) -> None:
         """Before each step of a rollout, and after the last."""
         self._seen.append(cast(StateObserver, self._network).observe().to(self._device))
+
+    @torch.no_grad()
+    def lead(self, actions: Tensor, means: Tensor) -> Tensor:
+        """(N, 1): how much more it expects after each action than after the mean one, times `lead_weight`.
+
+        The luck of the grasp is not in this, and most of the critic's own error cancels.
+        """
+        states = torch.cat([cast(StateObserver, self._network).observe(one) for one in (actions, means)])
+        chosen, usual = self._network.eval()(states.to(self._device)).view(2, -1, 1)
+        return self.settings.lead_weight * (chosen - usual)
 
     @torch.no_grad()
     def values(self) -> Tensor:

@@ -109,11 +109,14 @@ class TrueValue(nn.Module):
         self._task = task
         self.odds = SuccessModel(torch.tensor(rod_half_lengths(task.scene)), task.candidates, more_inputs=EPISODE_STEPS)
 
-    def observe(self) -> Tensor:
+    def observe(self, actions: Tensor | None = None) -> Tensor:
         """(N, 7 * O + 5): the objects' poses, the target, the hand's x, y and yaw, and the step."""
         task = self._task
-        objects, goal = task.sim.body_poses()[:, task.scene.first_object_body :].flatten(1), task.arm.goal
-        return torch.cat([objects, task.targets[:, None], goal[:, :2], goal[:, 3:], task.progress_buf[:, None]], 1)
+        objects = task.sim.body_poses()[:, task.scene.first_object_body :].flatten(1)
+        goal, step = task.arm.goal, task.progress_buf
+        if actions is not None:  # no value is learned for the state after the last step
+            goal, step = task.goals_around(actions)[1], (step + 1).clamp(max=EPISODE_STEPS - 1)
+        return torch.cat([objects, task.targets[:, None], goal[:, :2], goal[:, 3:], step[:, None]], 1)
 
     def forward(self, states: Tensor) -> Tensor:
         """(B,). In training each state is seen in a mirror half of the time."""
