@@ -53,8 +53,8 @@ class Lineage(NamedTuple):
     trained_on: Sequence[str]  # the changes, by their names in `shortcuts`
     folder: Path  # its run's, or else where one of its name would be
     arguments: Sequence[str]  # that a command needs beside its name, such as for its own code
-    fine_tuning: Optional[Sequence[str]]  # those that train it on. None if our trainer cannot
-    duration: str = ""  # of that training, in words
+    # For some changes: the arguments that train it on, and how long that takes, in words. None if our trainer cannot.
+    fine_tuning: Optional[Callable[[Sequence[str]], tuple[Sequence[str], str]]]
 
 
 class Played(NamedTuple):

@@ -21,6 +21,8 @@ from isaac_maskppo.cli.train import load_training_config, training_settings
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
+from isaac_maskppo.training.lineage import lineage_of
+from isaac_maskppo.training.loading import open_checkpoint
 
 
 def pasted(printed):
@@ -68,6 +70,15 @@ def test_a_shipped_policy_gets_a_command_that_trains_on(name, tmp_path, monkeypa
     assert settings.task["randomize"]["spared"] == 0.5, "or it would never see the plain scene"
     assert settings.max_steps == 2 * resumed.step and settings.run_dir == f"runs/{name}-remedied"
     assert "warning" not in capsys.readouterr().err
+
+
+def test_a_quick_grasper_gets_far_longer_to_give_up_its_hue():
+    checkpoint = open_checkpoint("pretrained-ppo")
+    checkpoint = replace(checkpoint, step=64_512, progress={"seconds": 135})
+    (for_hue, *_), duration = lineage_of(checkpoint).fine_tuning(["hue", "blur"])
+    (for_blur, *_), _ = lineage_of(checkpoint).fine_tuning(["blur"])
+    assert (for_hue, for_blur) == ("max_steps=322560", "max_steps=129024")
+    assert duration.startswith("258,048 more steps, or about 9 minutes")
 
 
 def test_in_python_the_command_trains_on_the_task_that_was_played(tmp_path):

@@ -56,12 +56,13 @@ def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
     augment = [f"augment={_listed(general)}"] if general else []
     if general:
         augment += [f"inputs.{name}={as_typed(entries)}" for name, entries in _inputs(inspection).items()]
-    train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *lineage.fine_tuning]
+    schedules, duration = lineage.fine_tuning(names)
+    train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *schedules]
     compare = _comparing(inspection, [f"checkpoint={after}", *lineage.arguments], [], f"{after}/shortcuts", shown)
     if inspection.subject.typed is None:  # only Python has the environment that was played
         new, old = (shown(f"checkpoint={one}").partition("=")[2] for one in (after, before))
         compare = f"isaac_maskppo.Inspector({new!r}, env).shortcuts(against={old!r})"
-    how = "fine-tune it into a new folder" + (f", for {lineage.duration}" if lineage.duration else "")
+    how = "fine-tune it into a new folder" + (f", for {duration}" if duration else "")
     return {"factors": list(names), "how": how, "train": _command("train", train, shown), "compare": compare}
 
 
