@@ -148,7 +148,7 @@ COMMANDS = {
     "shortcuts": ("out={}", [*TOY, "episodes=2", "factors=[grey]"], ["seed=1"]),
     "compare": ("out={}", ["pretrained-ppo", "episodes=1", "checks=localisation"], ["seed=1"]),
     "intent": ("out={}", [AGENT, "episodes=1", *INTENT], ["episodes=2"]),
-    "quiz": ("out={}", [AGENT, "episodes=4"], []),  # another quiz is never replaced
+    "quiz": ("out={}", [AGENT, "episodes=12"], []),  # another quiz is never replaced
 }
 
 

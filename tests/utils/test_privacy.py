@@ -274,7 +274,7 @@ def test_no_file_that_is_handed_on_holds_a_gps_tag_a_home_folder_or_a_name(tmp_p
     maskppo("audit", f"checkpoint={out}/packed.pth", *brief, "checks=localisation", f"out={out}/audit")
     maskppo("shortcuts", agent, "episodes=2", "factors=[grey]", f"out={out}/shortcuts")
     maskppo("intent", agent, "episodes=1", *INTENT, f"out={out}/intent")
-    maskppo("quiz", "checkpoint=pretrained-ppo", scene[0], "episodes=2", f"out={out}/quiz")
+    maskppo("quiz", "checkpoint=pretrained-ppo", scene[0], "episodes=12", f"out={out}/quiz")
     other = torch.load(home / "run/nn/last.pth")
     other["config"]["task"]["target_picture"] = str(home / "other.jpg")  # so that its variant is named by a path
     torch.save(other, home / "other.pth")
