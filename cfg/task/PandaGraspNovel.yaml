@@ -6,4 +6,4 @@ _recipes_: novel
 name: PandaGraspNovel
 target: any
 objects: null
-pool: procedural  # or procedural_and_dumbbell, or a folder of meshes
+pool: procedural  # or procedural_and_dumbbell, other_shapes, or a folder of meshes

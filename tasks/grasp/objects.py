@@ -8,13 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, PROCEDURAL
+from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, OTHER_SHAPES, PROCEDURAL
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
 from isaac_maskppo.sim.scene import Prop, PropsByEnv, Scene, SwapsProps, read_prop
 from isaac_maskppo.sim.simulator import Simulator
 from isaac_maskppo.tasks.grasp.layouts import OBJECT_STREAM, LayoutIds
+from isaac_maskppo.tasks.grasp.pools.awkward import HELD_OUT, MOST_HULLS, MixedPool
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
-from isaac_maskppo.tasks.grasp.pools.procedural import MixedPool, ProceduralPool
+from isaac_maskppo.tasks.grasp.pools.procedural import KINDS, ProceduralPool
 from isaac_maskppo.tasks.grasp.settings import POOLED_OBJECTS, GraspSettings
 from isaac_maskppo.tasks.grasp.views import Views
 from isaac_maskppo.utils.files import user_path
@@ -34,7 +35,9 @@ def open_pool(settings: GraspSettings) -> Pool | None:
         return FolderPool(user_path(settings.pool), settings.named_targets)
     if settings.named_targets:
         raise UserError("Procedural objects have no names. Leave out task.target, or give task.pool=FOLDER.")
-    return ProceduralPool() if settings.pool == PROCEDURAL else MixedPool()
+    if settings.pool == OTHER_SHAPES:
+        return ProceduralPool(HELD_OUT, MOST_HULLS)
+    return ProceduralPool(KINDS, most_hulls=2) if settings.pool == PROCEDURAL else MixedPool()
 
 
 def draw_props(pool: Pool, layouts: LayoutIds) -> PropsByEnv:

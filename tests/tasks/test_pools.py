@@ -13,6 +13,7 @@ import isaac_maskppo
 from isaac_maskppo.explain.evaluation import evaluate, play
 from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.sim.rotations import compose
+from isaac_maskppo.tasks.grasp.pools.awkward import HELD_OUT, MOST_HULLS, TRAINED
 from isaac_maskppo.tasks.grasp.pools.procedural import KINDS, draw_prop
 
 
@@ -42,11 +43,12 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *TRAINED, *HELD_OUT])
 def test_procedural_objects_are_closed_graspable_and_varied(kind):
     random = np.random.default_rng(0)
-    props = [draw_prop(random, kind) for _ in range(30)]
+    props = [draw_prop(random, kind, {**KINDS, **TRAINED, **HELD_OUT}) for _ in range(30)]
     for prop in props:
+        assert len(prop.hulls) <= MOST_HULLS and prop.half_sizes[2] <= 0.06
         for visual in prop.visuals:
             assert trimesh.Trimesh(visual.vertices, visual.faces, process=False).volume > 0  # the faces look outward
             facing = (visual.texture.normals[visual.faces] * visual.face_normals[:, None]).sum(-1)
@@ -54,6 +56,15 @@ def test_procedural_objects_are_closed_graspable_and_varied(kind):
         assert 0.025 < np.ptp(prop.hulls[0][:, 1]) < 0.08 and 0.015 <= prop.inertial.mass <= 0.6
     assert len({prop.half_sizes.tobytes() for prop in props}) == 30
     assert len({prop.visuals[0].texture.image.tobytes() for prop in props}) == 30
+
+
+def test_no_other_pool_has_the_held_out_families():
+    def kinds(pool):
+        task = make(32, f"task.pool={pool}")
+        return {prop.kind for props in task.objects.props_by_env for prop in props}
+
+    assert kinds("Other_Shapes") == set(HELD_OUT)
+    assert set(TRAINED) < (mixed := kinds("procedural_and_dumbbell")) and not mixed & set(HELD_OUT)
 
 
 def test_every_episode_has_new_objects_and_evaluation_has_its_own():

@@ -10,8 +10,8 @@ from isaac_maskppo.utils.files import MESH_FORMATS, user_path
 from isaac_maskppo.utils.yaml_file import read_named
 
 PREFIX = "task.objects."
-PROCEDURAL = "procedural"
-BUILT_IN_POOLS = (PROCEDURAL, "procedural_and_dumbbell")  # any other `task.pool` is a folder
+PROCEDURAL, OTHER_SHAPES = "procedural", "other_shapes"
+BUILT_IN_POOLS = (PROCEDURAL, "procedural_and_dumbbell", OTHER_SHAPES)  # any other `task.pool` is a folder
 DESCRIPTIONS = "objects.yaml"
 EXAMPLE = "banana: {mesh: banana.obj, units: cm}"
 MOST_POOLED = 5_000

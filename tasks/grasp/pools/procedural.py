@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Sequence
+from typing import Callable, List, Mapping, Sequence
 
 import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from isaac_maskppo.assets import ASSET_ROOT
 from isaac_maskppo.sim.camera.patterns import colour_name, draw_colour, draw_pattern
-from isaac_maskppo.sim.scene import Prop, read_prop
+from isaac_maskppo.sim.scene import Prop
 from isaac_maskppo.sim.urdf import Inertial
-from isaac_maskppo.tasks.grasp.pools.solids import Piece, block, turned
+from isaac_maskppo.tasks.grasp.pools.solids import Piece, block, rod, turned
 
 Random = np.random.Generator
+Kinds = Mapping[str, Callable[[Random], List[Piece]]]
 
 NARROWEST, WIDEST = 0.03, 0.07  # m, where it is to be grasped: the fingers stop 0.016 above the tray, and open to 0.08
 DENSITIES = 150, 1000  # kg/m^3: from an empty carton to a full bottle
@@ -23,20 +23,21 @@ MASSES = 0.015, 0.6  # kg
 STANDING = Rotation.from_euler("y", -90, degrees=True).as_matrix()
 UPSIDE_DOWN = Rotation.from_euler("y", 90, degrees=True).as_matrix()
 
-SCENE = ("dumbbell", "wrap", "tennis_case")
-SCENE_SHARE = 0.3
-
 
 class ProceduralPool:
-    most_hulls = 2
+    """Draws each kind equally often. None has more pieces than `most_hulls`."""
+
+    def __init__(self, kinds: Kinds, most_hulls: int) -> None:
+        self._kinds, self.most_hulls = kinds, most_hulls
 
     def draw(self, random: Random, count: int) -> tuple[Prop, ...]:
-        return tuple(draw_prop(random) for _ in range(count))
+        return tuple(draw_prop(random, kinds=self._kinds) for _ in range(count))
 
 
-def draw_prop(random: Random, kind: str | None = None) -> Prop:
-    kind = kind or str(random.choice(list(KINDS)))
-    pieces, ground = KINDS[kind](random), draw_colour(random)
+def draw_prop(random: Random, kind: str | None = None, kinds: Kinds | None = None) -> Prop:
+    kinds = kinds or KINDS
+    kind = kind or str(random.choice(list(kinds)))
+    pieces, ground = kinds[kind](random), draw_colour(random)
     grounds = [ground, *(draw_colour(random) if random.random() < 0.5 else ground for _ in pieces[1:])]
     visuals = [piece.textured(draw_pattern(random, colour)) for piece, colour in zip(pieces, grounds)]
     hulls = [piece.corners for piece in pieces]
@@ -76,16 +77,16 @@ def _bottle(random: Random) -> list[Piece]:
 def _tool(random: Random) -> list[Piece]:
     """A handle with a shaft, a head across it, or a second limb at an angle."""
     radius, half = random.uniform(NARROWEST, 0.042) / 2, random.uniform(0.04, 0.07)
-    handle, form = _rod(radius, half), random.integers(3)
+    handle, form = rod(radius, half), random.integers(3)
     if form == 0:
         reach = random.uniform(0.02, 0.05)
-        return [handle, _rod(random.uniform(0.003, 0.008), reach).moved((half + reach, 0, 0))]
+        return [handle, rod(random.uniform(0.003, 0.008), reach).moved((half + reach, 0, 0))]
     if form == 1:
         thickness = random.uniform(0.02, 0.035)
         head = block([thickness, random.uniform(0.05, 0.11), random.uniform(0.015, 0.035)])
         return [handle, head.moved((half + thickness / 2, 0, 0))]
     reach, bend = random.uniform(0.025, 0.045), Rotation.from_euler("z", random.uniform(-0.9, 0.9)).as_matrix()
-    limb = _rod(radius * random.uniform(0.7, 1), reach).moved((reach - radius, 0, 0))
+    limb = rod(radius * random.uniform(0.7, 1), reach).moved((reach - radius, 0, 0))
     return [handle, limb.moved((half - radius / 2, 0, 0), bend)]
 
 
@@ -96,12 +97,6 @@ def _cup(random: Random) -> list[Piece]:
     outside = [(-half, 0), (-half, foot), (half, rim)]
     cup = turned([*outside, (half, rim - wall), (wall - half, foot - wall), (wall - half, 0)], outer=len(outside))
     return [cup.moved((0, 0, 0), (STANDING, UPSIDE_DOWN, np.eye(3))[random.integers(3)])]
-
-
-def _rod(radius: float, half: float) -> Piece:
-    end = half - radius / 2
-    rounded = [(-half, radius / 2), (-end, radius), (end, radius), (half, radius / 2)]
-    return turned([(-half, 0), *rounded, (half, 0)])
 
 
 def _between(random: Random, least: float, most: float) -> float:
@@ -119,7 +114,7 @@ def _inertial(random: Random, hulls: Sequence[np.ndarray]) -> Inertial:
     return Inertial(mass, centre, mass * np.diag(spreads.sum() - spreads))
 
 
-KINDS: dict[str, Callable[[Random], list[Piece]]] = {
+KINDS: Kinds = {
     "box": _box,
     "can": _can,
     "ball": _ball,
@@ -127,15 +122,3 @@ KINDS: dict[str, Callable[[Random], list[Piece]]] = {
     "tool": _tool,
     "cup": _cup,
 }
-
-
-class MixedPool:
-    """The procedural pool, with the dumbbell scene's objects in some of the trays."""
-
-    def __init__(self) -> None:
-        self._others = ProceduralPool()
-        self._scene = tuple(read_prop(name, ASSET_ROOT / "urdf" / name / f"{name}.urdf") for name in SCENE)
-        self.most_hulls = max(self._others.most_hulls, *(len(prop.hulls) for prop in self._scene))
-
-    def draw(self, random: np.random.Generator, count: int) -> tuple[Prop, ...]:
-        return self._scene[:count] if random.random() < SCENE_SHARE else self._others.draw(random, count)

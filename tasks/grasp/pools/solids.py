@@ -1,4 +1,4 @@
-"""Boxes and turned shapes with a texture on them. Metres throughout."""
+"""Boxes, turned shapes and convex hulls, with a texture on them. Metres throughout."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple, Sequence
 
 import numpy as np
+import trimesh
 
 from isaac_maskppo.sim.scene import LINK
 from isaac_maskppo.sim.visuals import Texture, Visual
@@ -29,6 +30,12 @@ class Piece(NamedTuple):
         turn = np.eye(3) if turn is None else turn
         vertices, corners = (points @ turn.T + offset for points in (self.vertices, self.corners))
         return self._replace(vertices=vertices, normals=self.normals @ turn.T, corners=corners)
+
+    def scaled(self, factors: Sequence[float] | np.ndarray) -> Piece:
+        """Along each axis (3,), about the origin."""
+        normals = self.normals / factors
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        return self._replace(vertices=self.vertices * factors, normals=normals, corners=self.corners * factors)
 
     def textured(self, image: np.ndarray) -> Visual:
         texture = Texture(self.normals, self.uv, image)
@@ -65,6 +72,22 @@ def turned(profile: Sequence[tuple[float, float]], smooth: bool = False, outer: 
     faces = (first + np.array([(0, 1, SIDES + 2), (0, SIDES + 2, SIDES + 1)])).reshape(-1, 3)
     corners = np.unique(_rings(points[:outer]).round(9) + 0.0, axis=0)
     return Piece(_rings(points[ends]), _rings(normals), uv, faces, corners)
+
+
+def hull_of(points: np.ndarray) -> Piece:
+    """The convex hull of points (P, 3), with flat faces and the texture laid on from above."""
+    mesh = trimesh.convex.convex_hull(points)
+    vertices = np.array(mesh.triangles).reshape(-1, 3)
+    uv = (vertices - mesh.bounds[0])[:, :2] / mesh.extents[:2]
+    faces = np.arange(len(vertices)).reshape(-1, 3)
+    return Piece(vertices, mesh.face_normals.repeat(3, 0), uv, faces, np.array(mesh.vertices))
+
+
+def rod(radius: float, half: float) -> Piece:
+    """Along the x axis, with rounded ends."""
+    end = half - radius / 2
+    rounded = [(-half, radius / 2), (-end, radius), (end, radius), (half, radius / 2)]
+    return turned([(-half, 0), *rounded, (half, 0)])
 
 
 def _rings(points: np.ndarray) -> np.ndarray:
