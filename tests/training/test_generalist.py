@@ -1,5 +1,7 @@
 """`task=PandaGraspNovel recipe=robust`: its pool, and the lesson in shapes."""
 
+import multiprocessing
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,10 @@ from helpers import logged, maskppo
 
 import isaac_maskppo
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
-from isaac_maskppo.tasks.grasp.pools.procedural import SCENE, MixedPool, draw_prop
+from isaac_maskppo.tasks.grasp.pools.awkward import SCENE, MixedPool
+from isaac_maskppo.tasks.grasp.pools.procedural import draw_prop
 from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.ppo.demonstrations import Player, Workers
 from isaac_maskppo.training.ppo.lessons import ShapeLesson, true_shapes
 from isaac_maskppo.training.ppo.policy import how_trained
 
@@ -80,6 +84,26 @@ def test_ppo_finishes_it_and_leaves_the_shapes_as_they_were_taught(tmp_path):
     taught, finished = (stage.state_dict() for stage in stages)
     assert {name.split(".")[0] for name in taught if not taught[name].equal(finished[name])} == {"modulation"}
     assert "true shapes" in how_trained(open_checkpoint(tmp_path))
+
+
+@pytest.mark.system
+def test_a_worker_plays_other_episodes_with_the_learners_latest_weights(tmp_path, monkeypatch, refused):
+    play, rounds = Workers.play, []
+
+    def watched(workers, noise):
+        rounds.append(play(workers, noise))
+        shared, own = workers._games.network.state_dict(), workers._network.state_dict()
+        assert all(shared[name].is_shared() and shared[name].equal(own[name]) for name in own)
+        return rounds[-1]
+
+    monkeypatch.setattr(Workers, "play", watched)
+    monkeypatch.setattr(Player, "play", None)  # in this process only
+    small = "num_envs=2", "train.minibatches=1", "train.teacher.replay_episodes=2", "episodes=1", "max_steps=72"
+    arguments = "task=PandaGraspNovel", "recipe=robust", *small, "train.teacher.workers=1"
+    maskppo("train", *arguments, f"run_dir={tmp_path / 'run'}")
+    assert len(logged(tmp_path / "run")) == 3 and not rounds[0].camera.equal(rounds[2].camera)
+    assert not multiprocessing.active_children()
+    assert "no video" in refused("train", *arguments, "capture_video=true", f"run_dir={tmp_path / 'filmed'}")
 
 
 def test_shapes_that_nobody_would_teach_are_refused(refused):

@@ -13,6 +13,7 @@ train:
     replay_episodes: 2048  # 0.6 MB each
     replays: 3  # how often an episode is learned from, on average
     batch_episodes: 8
+    workers: 0
     sigma_after: 0.3
   minibatches: 2  # this and the rest, but for the network, are PPO's
   hurry: true

@@ -15,6 +15,7 @@ train:
     replay_episodes: 1024
     replays: 2
     batch_episodes: 8
+    workers: 0
     sigma_after: 0.2
   params:
     network: {width: 32, surround_layers: 3}

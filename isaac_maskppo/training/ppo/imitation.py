@@ -7,22 +7,23 @@ episodes.
 from __future__ import annotations
 
 import math
-import statistics
-from typing import Any, Mapping, NamedTuple, Protocol
+from typing import Any, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.observation import named
-from isaac_maskppo.contracts.task import Segmented, Shaped, Teachable
+from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.contracts.task import Teachable
 from isaac_maskppo.models.masked_branch import BranchOutput, MaskedBranch
-from isaac_maskppo.models.policy import NetworkPolicy
+from isaac_maskppo.sim.host import send
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.registry import class_named
+from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
-from isaac_maskppo.training.ppo.lessons import PointingHead, ShapeLesson, cell_shares, true_shapes
+from isaac_maskppo.training.ppo.demonstrations import Episodes, Player, Teacher, Workers
+from isaac_maskppo.training.ppo.lessons import PointingHead, ShapeLesson
 from isaac_maskppo.training.ppo.settings import TeacherSettings
-from isaac_maskppo.training.runs.run import Run, StepWatcher
+from isaac_maskppo.training.runs.run import Run
 
 CLOSE_ENOUGH = 0.1  # of a full action. Past it the loss is linear, so a choice of two grasps is not averaged
 FAR_OFF = 0.3  # with `decisive`, a greater miss counts ever less, so that a doubt between two objects ends in one
@@ -32,65 +33,25 @@ FAILURE_EMPHASIS = 2.5  # a failed episode is drawn this many times as often
 BYTES_PER_KEPT_EPISODE = 640_000  # 13 pictures
 
 
-class Teacher(Protocol):
-    """Its constructor takes the task, whose true state it may read."""
-
-    def practise(self, progress: float) -> tuple[int, dict[str, float]]: ...
-
-    def advise(self) -> Tensor: ...
-
-    def mirrored(self, obs: Mapping[str, Tensor], moves: Tensor) -> tuple[dict[str, Tensor], Tensor]: ...
-
-    def state_dict(self, practising: bool) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
-
-
-class Episodes(NamedTuple):
-    camera: Tensor  # (N, T, H, W, 3)
-    target: Tensor  # (N, H, W, 3)
-    moves: Tensor  # (N, T, actions): the teacher's, not clipped
-    success: Tensor  # (N,)
-    cells: Tensor  # (N, T, h, w): the target's share of each, for `PointingHead`
-    shapes: Tensor  # (N, T, h, w, D): of the object in each cell, for `ShapeLesson`. Without one, D is 0
-    target_shape: Tensor  # (N, D)
-
-    def rows(self, which: Tensor | slice) -> Episodes:
-        return Episodes(*(part[which] for part in self))
-
-    def observations(self) -> dict[str, Tensor]:
-        return {"camera": self.camera.flatten(0, 1), "target": self.target.repeat_interleave(self.moves.shape[1], 0)}
-
-
 class Imitation:
     """Trains the PPO agent's own network with its own optimiser, so that PPO can go on from the result."""
 
     def __init__(
-        self,
-        agent: MaskPPOAgent,
-        task: Teachable,
-        steps: TrainingSteps,
-        teacher: Teacher,
-        settings: TeacherSettings,
-        pointing: PointingHead,
+        self, agent: MaskPPOAgent, teacher: Teacher, settings: TeacherSettings, pointing: PointingHead
     ) -> None:
-        self._agent, self._task, self._teacher, self._settings = agent, task, teacher, settings
+        self._agent, self._teacher, self._settings, self._pointing = agent, teacher, settings, pointing
         self._network = agent.masked.agent
-        self._steps, self._pointing = steps, pointing
         self._pointing_optimiser = torch.optim.Adam(pointing.parameters(), settings.learning_rate)
-        self._shape_lesson = ShapeLesson(self._network) if self._network.shape_matching else None
-        if settings.hurry:
-            task.hurry()
-        self._obs = named(steps.reset()["obs"])
-        agent.masked.prepare(self._obs)
+        self._shape_lesson = None
+        if self._network.shape_matching:
+            self._shape_lesson = ShapeLesson(self._network, settings.batch_episodes)
+        self._capacity = max(settings.replay_episodes, agent.num_actors)
         self._replay: Episodes | None = None  # not saved: it is large, and soon refills
         self._played = 0
 
-    def round(self, progress: float, on_step: StepWatcher | None) -> tuple[dict[str, float], list[float]]:
-        """One episode in every environment, then learning. Returns metrics and scores. `progress` is 0 to 1."""
+    def learn(self, episodes: Episodes, progress: float) -> dict[str, float]:
+        """Keeps these new episodes, learns from all that are kept, and returns metrics. `progress` is 0 to 1."""
         settings, agent = self._settings, self._agent
-        with self._network.same_targets(self._obs["target"]):
-            episodes = self._play(settings.noise * (1 - progress), on_step)
         replay = self._remember(episodes)
         # It rises while the replay fills, after a resume too, and falls to zero over the second half.
         rate = settings.learning_rate * min(len(replay.success) / self._capacity, 2 * (1 - progress))
@@ -99,56 +60,28 @@ class Imitation:
         updates = max(1, round(settings.replays * len(episodes.success) / settings.batch_episodes))
         emphasis = _emphasis(replay.success).cpu()  # a GPU's draws with replacement are not deterministic
         drawn = emphasis.multinomial(updates * settings.batch_episodes, True).view(updates, -1)
-        noted = [self._learn(replay.rows(rows)) for rows in drawn]
+        noted = [self._learn(replay.rows(rows)) for rows in send(drawn, replay.success.device)]
         if self._network.windows:  # or nothing needs these pictures, whose targets are copied for every step
             agent.after_update(episodes.observations())
-        metrics = {name: statistics.fmean(one[name] for one in noted) for name in noted[0]}
+        figures = {name: torch.stack([one[name] for one in noted]).mean() for name in noted[0]}
         if self._shape_lesson:
             kept = replay.camera, replay.target, replay.shapes, replay.target_shape
-            metrics.update(self._shape_lesson.learn(*kept, len(episodes.success), rate))
+            figures.update(self._shape_lesson.learn(*kept, len(episodes.success), rate))
+        metrics = dict(zip(figures, torch.stack(list(figures.values())).tolist()))
         agent.check_finite(metrics, "train.teacher.learning_rate")
-        return {**metrics, "info/last_lr": rate}, episodes.success.tolist()
-
-    @property
-    def _capacity(self) -> int:
-        return max(self._settings.replay_episodes, self._task.num_envs)
-
-    def _play(self, noise: float, on_step: StepWatcher | None) -> Episodes:
-        policy, target, frames, moves = NetworkPolicy(self._network), self._obs["target"], [], []
-        cells, shapes = [], []
-        assert isinstance(self._task, Segmented)
-        for _ in range(self._task.max_episode_length):
-            frames.append(self._obs["camera"])
-            cells.append(cell_shares(self._task.segment()["camera"], self._network.grid).to(target.device))
-            in_cells, wanted = self._true_shapes()
-            shapes.append(in_cells)
-            moves.append(self._teacher.advise().to(target.device))
-            action = policy.act(self._obs).action
-            action = action + noise * torch.randn_like(action)
-            if on_step:
-                on_step(self._task, next(iter(policy.masks.values()), None), self._network.grid)
-            obs, _, _, info = self._steps.step(action)
-            self._obs = named(obs["obs"])
-        camera, advice, shares, traits = (torch.stack(steps, 1) for steps in (frames, moves, cells, shapes))
-        parts = camera, target, advice, info["success"], shares, traits, wanted
-        return Episodes(*(part.to(target.device) for part in parts))
-
-    def _true_shapes(self) -> tuple[Tensor, Tensor]:
-        if self._shape_lesson and isinstance(self._task, Shaped):
-            return true_shapes(self._task, self._network.grid)
-        return torch.empty(self._task.num_envs, 0, 0, 0), torch.empty(self._task.num_envs, 0)
+        return {**metrics, "info/last_lr": rate}
 
     def _remember(self, episodes: Episodes) -> Episodes:
         """Overwrites the oldest, and returns all that is kept."""
         if self._replay is None:
             self._replay = Episodes(*(part.new_empty(self._capacity, *part.shape[1:]) for part in episodes))
-        rows = (self._played + torch.arange(len(episodes.success))) % self._capacity
+        rows = (self._played + torch.arange(len(episodes.success), device=episodes.success.device)) % self._capacity
         for kept, part in zip(self._replay, episodes):
             kept[rows] = part
         self._played += len(rows)
         return self._replay.rows(slice(self._played))
 
-    def _learn(self, batch: Episodes) -> dict[str, float]:
+    def _learn(self, batch: Episodes) -> dict[str, Tensor]:
         agent, half, steps = self._agent, len(batch.success) // 2, batch.moves.shape[1]
         flipped, batch.moves[:half] = self._teacher.mirrored({"camera": batch.camera[:half]}, batch.moves[:half])
         batch.camera[:half] = flipped["camera"]
@@ -175,7 +108,7 @@ class Imitation:
         nn.utils.clip_grad_norm_(self._network.parameters(), agent.grad_norm)
         agent.optimizer.step()
         self._pointing_optimiser.step()
-        return {name: figure.item() for name, figure in noted.items()}
+        return {name: figure.detach().float() for name, figure in noted.items()}
 
 
 def _emphasis(success: Tensor) -> Tensor:
@@ -200,9 +133,11 @@ def teacher_state_of(state: Mapping[str, object]) -> dict[str, object]:
 
 
 class TeacherStages:
-    def __init__(self, section: Mapping[str, Any], agent: MaskPPOAgent, task: Teachable, steps: TrainingSteps) -> None:
-        self._steps = steps
+    def __init__(self, cfg: TrainingSettings, agent: MaskPPOAgent, task: Teachable, steps: TrainingSteps) -> None:
+        self._cfg, self._steps, section = cfg, steps, cfg.train["teacher"]
         self._settings, self._agent, self._task = TeacherSettings.of(section), agent, task
+        if self._settings.workers and (task.backend != "mujoco" or cfg.capture_video or not cfg.headless):
+            raise UserError("train.teacher.workers needs sim=mujoco, with no viewer and no video. Leave it out.")
         self._teacher: Teacher = class_named(section["_target_"])(task)
         with torch.random.fork_rng(devices=[]):
             self._pointing = PointingHead(agent.masked.agent.depth).to(agent.ppo_device)
@@ -227,14 +162,25 @@ class TeacherStages:
             agent.frame += steps
             run.update(agent.frame, metrics, [], f"teacher's success {metrics['teacher/success_rate']:.0%}")
 
-        end = min(settings.imitation_until_step, agent.max_frames)
-        if agent.frame < end:
-            run.begin_stage("The network imitates the teacher", end)
-            imitation = Imitation(agent, self._task, self._steps, self._teacher, settings, self._pointing)
+        if agent.frame < min(settings.imitation_until_step, agent.max_frames):
+            self._imitate(run)
+
+    def _imitate(self, run: Run) -> None:
+        agent, settings, network = self._agent, self._settings, self._agent.masked.agent
+        first, end = settings.practice_until_step, min(settings.imitation_until_step, agent.max_frames)
+        run.begin_stage("The network imitates the teacher", end)
+        if settings.hurry:
+            self._task.hurry()
+        player = Player(network, self._task, self._steps, self._teacher)
+        agent.masked.prepare(player.obs)
+        workers = settings.workers and Workers(network, self._cfg, self._teacher, settings.workers, agent.frame)
+        imitation = Imitation(agent, self._teacher, settings, self._pointing)
         while agent.frame < end:
             progress = (agent.frame - first) / (settings.imitation_until_step - first)
-            metrics, scores = imitation.round(progress, run.on_step)
+            noise = settings.noise * (1 - progress)
+            episodes = workers.play(noise) if workers else player.play(noise, run.on_step)
+            metrics = imitation.learn(episodes, progress)
             agent.frame += self._task.num_envs * self._task.max_episode_length
             if settings.sigma_after and agent.frame >= settings.imitation_until_step:
                 agent.masked.sigma.data.fill_(math.log(settings.sigma_after))
-            run.update(agent.frame, metrics, scores)
+            run.update(agent.frame, metrics, episodes.success.tolist())

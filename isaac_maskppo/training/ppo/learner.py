@@ -94,7 +94,7 @@ class PpoLearner(TrainingObserver):
         self._scratch = tempfile.TemporaryDirectory()  # for the folders that rl-games insists on making
         self.agent = self._create_agent(device, sized["minibatch_size"], critic)
         self._teacher_stages = (
-            TeacherStages(teacher, self.agent, self._teachable, self._steps) if teacher and self._teachable else None
+            TeacherStages(cfg, self.agent, self._teachable, self._steps) if teacher and self._teachable else None
         )
         if self._teacher_stages and resumed:
             with resumed.expecting_fit():

@@ -15,7 +15,7 @@ from isaac_maskppo.contracts.task import Shaped
 from isaac_maskppo.models.network import CameraNetwork
 
 CLOSE_ENOUGH = 0.3  # of a trait, whose spread over objects is about 1
-BATCH, EPISODES_PER_UPDATE = 32, 6
+FRAMES, REPLAYS = 4, 4 / 3  # in a batch, for each episode in one of imitation; and how often each is drawn
 EARLY_STEPS = 4  # the choice is made in these, while whole objects are in view
 RATE_FACTOR = 2.0  # over imitation's
 
@@ -44,21 +44,21 @@ def cell_shares(pixels: Tensor, grid: Grid) -> Tensor:
 
 
 class ShapeLesson:
-    def __init__(self, network: CameraNetwork) -> None:
+    def __init__(self, network: CameraNetwork, batch_episodes: int = 8) -> None:
         assert network.shape_matching
-        self._network = network
+        self._network, self._batch_episodes = network, batch_episodes
         self._readers = nn.ModuleList([network.shape_matching.camera, network.shape_matching.target])
         self._optimiser = torch.optim.AdamW(self._readers.parameters())
 
     def learn(
         self, camera: Tensor, target: Tensor, seen: Tensor, wanted: Tensor, fresh: int, rate: float
-    ) -> dict[str, float]:
+    ) -> dict[str, Tensor]:
         """From the kept `Episodes`' pictures and true shapes, of which `fresh` are new."""
         self._optimiser.param_groups[0]["lr"] = RATE_FACTOR * rate
         self._readers.requires_grad_(True)
-        for update in range(math.ceil(fresh / EPISODES_PER_UPDATE)):
-            rows = torch.randint(len(camera), (BATCH,))
-            steps = (EARLY_STEPS * torch.rand(BATCH).square()).long()
+        for update in range(math.ceil(REPLAYS * fresh / self._batch_episodes)):
+            rows = torch.randint(len(camera), (FRAMES * self._batch_episodes,), device=camera.device)
+            steps = (EARLY_STEPS * torch.rand(len(rows), device=camera.device).square()).long()
             frames, pictures, cells = camera[rows, steps], target[rows], seen[rows, steps]
             if update % 2:
                 frames, pictures, cells = frames.flip(2), pictures.flip(2), cells.flip(2)
@@ -67,7 +67,7 @@ class ShapeLesson:
             self._optimiser.step()
             self._optimiser.zero_grad()
         self._readers.requires_grad_(False)
-        return {name: loss.item() for name, loss in losses.items()}
+        return {name: loss.detach() for name, loss in losses.items()}
 
     def _losses(self, frames: Tensor, pictures: Tensor, cells: Tensor, wanted: Tensor) -> dict[str, Tensor]:
         traits, logits, described = self._network.study_shapes(frames, pictures)

@@ -103,6 +103,7 @@ class TeacherSettings(Settings):
     replay_episodes: int = Field(ge=1)
     replays: float = Field(gt=0, le=100)
     batch_episodes: int = Field(ge=1, le=256)
+    workers: int = Field(0, ge=0, le=256)  # other processes, which play while this one learns
     hurry: bool = False  # as train.hurry. It pays where each episode has its own looks or target
     decisive: bool = False  # for scenes in which the pictures can leave a doubt about the target
     pointing_weight: float = Field(0.0, ge=0)
