@@ -1,7 +1,7 @@
-"""Stable-Baselines3's PPO on our scene, as the peer of `recipe=quick`. It prints a line of JSON on reaching the goal.
+"""Stable-Baselines3's PPO on our scene, as the peer of `recipe=quick`.
 
-It gets our task's dense reward, the hurried physics, batched environments and every core. It is spared the
-target's picture, which never changes. `time_to_grasp` runs it, with a seed as its argument.
+It gets our task's dense reward, the hurried physics and batched environments. It is spared the
+target's picture, which never changes. `time_to_grasp` runs it, with `seed=` and `run_dir=`.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ import math
 import os
 import statistics
 import sys
-import time
 from collections import deque
+from pathlib import Path
+from typing import Sequence, TextIO
 
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # as `maskppo` does
 
@@ -28,15 +29,15 @@ from isaac_maskppo.bench.subjects import grasping
 from isaac_maskppo.utils.machine import prepare_torch, subnormals_flushed
 from isaac_maskppo.utils.tree import Tree
 
-GOAL, WINDOW, MOST_STEPS = 0.6, 512, 122_880
+WINDOW, MOST_STEPS = 512, 64_512  # as in `recipe=quick`
 ENVS = 64
 SETTINGS: Tree = {"learning_rate": 3e-4, "batch_size": 96, "n_epochs": 2, "gamma": 0.7, "gae_lambda": 0.3}
 
 
 class GraspVecEnv(VecEnv):
-    def __init__(self, seed: int, num_envs: int, as_dictionary: bool = False) -> None:
+    def __init__(self, seed: int, num_envs: int, as_dictionary: bool = False, overrides: Sequence[str] = ()) -> None:
         """A dictionary names the camera as the task itself does, so that the policy can be played on that."""
-        self.task = grasping(num_envs, seed=seed, overrides=["task.reward.dense_weight=1"])
+        self.task = grasping(num_envs, seed=seed, overrides=["task.reward.dense_weight=1", *overrides])
         self.task.hurry()
         self.successes: deque[float] = deque(maxlen=WINDOW)
         self._as_dictionary, picture = as_dictionary, spaces.Box(0, 255, (3, 128, 128), np.uint8)
@@ -67,28 +68,33 @@ class GraspVecEnv(VecEnv):
     set_attr = env_method = env_is_wrapped = get_attr  # type: ignore[assignment]
 
 
-class UntilGoal(BaseCallback):
-    def __init__(self, env: GraspVecEnv) -> None:
+class Progress(BaseCallback):
+    """Writes what a run's `metrics.jsonl` has of its success."""
+
+    def __init__(self, env: GraspVecEnv, file: TextIO) -> None:
         super().__init__()
-        self._env = env
+        self._env, self._file = env, file
 
     def _on_step(self) -> bool:
-        return not (self._env.successes and statistics.fmean(self._env.successes) >= GOAL)
+        return True
+
+    def _on_rollout_end(self) -> None:
+        row = {"step": self.num_timesteps, "success_rate": statistics.fmean(self._env.successes)}
+        print(json.dumps(row), file=self._file, flush=True)
 
 
-def main(seed: int) -> None:
+def main(seed: int, folder: Path) -> None:
     prepare_torch(seed, False)
-    env = GraspVecEnv(seed, ENVS)
+    env = GraspVecEnv(seed, ENVS, overrides=["task.sim.num_threads=1"])
     spread = {"log_std_init": math.log(0.5)}
     model = PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **SETTINGS)
     model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    env.reset()  # the camera compiles here, off the clock, as ours does
-    start = time.monotonic()
-    with subnormals_flushed():
-        model.learn(MOST_STEPS, UntilGoal(env))
-    reached = {"step": model.num_timesteps, "success_rate": statistics.fmean(env.successes)}
-    print(json.dumps({"seconds": time.monotonic() - start, **reached}))
+    env.reset()  # the camera compiles here, off the clock
+    print("Training.", flush=True)
+    with subnormals_flushed(), (folder / "metrics.jsonl").open("w") as file:
+        model.learn(MOST_STEPS, Progress(env, file))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    given = dict(argument.split("=", 1) for argument in sys.argv[1:])
+    main(int(given["seed"]), Path(given["run_dir"]))
