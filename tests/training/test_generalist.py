@@ -1,6 +1,7 @@
 """`task=PandaGraspNovel recipe=robust`: its pool, and the lesson in shapes."""
 
 import multiprocessing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,10 @@ import isaac_maskppo
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.tasks.grasp.pools.awkward import SCENE, MixedPool
 from isaac_maskppo.tasks.grasp.pools.procedural import draw_prop
+from isaac_maskppo.training.config.compose import compose
+from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.loading import open_checkpoint
+from isaac_maskppo.training.ppo import demonstrations
 from isaac_maskppo.training.ppo.demonstrations import Player, Workers
 from isaac_maskppo.training.ppo.lessons import ShapeLesson, true_shapes
 from isaac_maskppo.training.ppo.policy import how_trained
@@ -87,13 +91,12 @@ def test_ppo_finishes_it_and_leaves_the_shapes_as_they_were_taught(tmp_path):
 
 
 @pytest.mark.system
-def test_a_worker_plays_other_episodes_with_the_learners_latest_weights(tmp_path, monkeypatch, refused):
-    play, rounds = Workers.play, []
+def test_a_worker_plays_in_the_learners_place(tmp_path, monkeypatch, refused):
+    play, rounds, shared = Workers.play, [], []
 
     def watched(workers, noise):
         rounds.append(play(workers, noise))
-        shared, own = workers._games.network.state_dict(), workers._network.state_dict()
-        assert all(shared[name].is_shared() and shared[name].equal(own[name]) for name in own)
+        shared.append(workers._games.weights.clone())
         return rounds[-1]
 
     monkeypatch.setattr(Workers, "play", watched)
@@ -102,8 +105,29 @@ def test_a_worker_plays_other_episodes_with_the_learners_latest_weights(tmp_path
     arguments = "task=PandaGraspNovel", "recipe=robust", *small, "train.teacher.workers=1"
     maskppo("train", *arguments, f"run_dir={tmp_path / 'run'}")
     assert len(logged(tmp_path / "run")) == 3 and not rounds[0].camera.equal(rounds[2].camera)
+    assert not shared[0].equal(shared[1])
     assert not multiprocessing.active_children()
     assert "no video" in refused("train", *arguments, "capture_video=true", f"run_dir={tmp_path / 'filmed'}")
+
+
+def test_a_worker_takes_up_the_latest_weights(monkeypatch):
+    cfg = TrainingSettings.picked(
+        compose(["task=PandaGraspNovel", "recipe=robust", "num_envs=1", "rl_device=cpu"]).values
+    )
+    cfg.fix_schedule(12)
+    first, later = network_of(128), network_of(128)
+    for weight in later.parameters():
+        weight.data.add_(1)
+    played_with = []
+    monkeypatch.setattr(demonstrations, "get_worker_info", lambda: SimpleNamespace(id=0))
+    monkeypatch.setattr(demonstrations.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(Player, "play", lambda player, noise: played_with.append(player._network) or torch.zeros(1))
+    games = demonstrations._Games(first, cfg, {}, 0)
+    rounds = iter(games)
+    next(rounds)
+    games.weights.copy_(demonstrations._flat_weights(later))
+    next(rounds)
+    torch.testing.assert_close(played_with[1].state_dict(), later.state_dict(), rtol=0, atol=0)
 
 
 def test_shapes_that_nobody_would_teach_are_refused(refused):

@@ -101,7 +101,7 @@ class Workers:
 
     def __init__(self, network: CameraNetwork, cfg: TrainingSettings, teacher: Teacher, count: int, step: int) -> None:
         self._network, self._device = network, resolve_device(cfg.rl_device, "rl_device")
-        self._games = _Games(copy.deepcopy(network).cpu().share_memory(), cfg, teacher.state_dict(False), step)
+        self._games = _Games(copy.deepcopy(network).cpu(), cfg, teacher.state_dict(False), step)
         self._loader = DataLoader(
             self._games,
             batch_size=None,
@@ -114,19 +114,19 @@ class Workers:
 
     def play(self, noise: float) -> Episodes:
         """Passes on the latest weights, and returns the next worker's episodes."""
-        self._games.network.load_state_dict(self._network.state_dict())
+        self._games.weights.copy_(_flat_weights(self._network))
         self._games.noise.fill_(noise)
         if self._rounds is None:
             self._rounds = iter(self._loader)
         return next(self._rounds).to(self._device)
 
 
-class _Games(IterableDataset):  # type: ignore[type-arg]
-    """What each worker does. `network` and `noise` lie in memory that all of them share."""
+class _Games(IterableDataset[Episodes]):
+    """What each worker does. `weights` and `noise` lie in memory that all of them share."""
 
     def __init__(self, network: CameraNetwork, cfg: TrainingSettings, teacher_state: Tree, step: int) -> None:
-        self.network, self.noise = network, torch.zeros(()).share_memory_()
-        self._cfg, self._teacher_state, self._step = cfg, teacher_state, step
+        self.weights, self.noise = _flat_weights(network).share_memory_(), torch.zeros(()).share_memory_()
+        self._network, self._cfg, self._teacher_state, self._step = network, cfg, teacher_state, step
 
     def __iter__(self) -> Iterator[Episodes]:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal signals the whole group, and the learner decides
@@ -140,8 +140,16 @@ class _Games(IterableDataset):  # type: ignore[type-arg]
         teacher.load_state_dict(self._teacher_state)
         if TeacherSettings.of(cfg.train["teacher"]).hurry:
             task.hurry()
-        network = copy.deepcopy(self.network).to(resolve_device(cfg.rl_device, "rl_device"))
+        device = resolve_device(cfg.rl_device, "rl_device")
+        network = copy.deepcopy(self._network).to(device)  # torch has put the original in shared memory
+        own = list(network.state_dict().values())
         player = Player(network, task, TrainingSteps.of(task, cfg, cfg.seed, [network.camera_key]), teacher)
         while True:
-            network.load_state_dict(self.network.state_dict())
+            for weight, latest in zip(own, self.weights.to(device).split([weight.numel() for weight in own])):
+                weight.copy_(latest.view(weight.shape))
             yield player.play(float(self.noise)).to(torch.device("cpu"))
+
+
+def _flat_weights(network: CameraNetwork) -> Tensor:
+    """With its buffers, in one vector, since each copy to or from a GPU waits for it."""
+    return torch.cat([weight.flatten().float() for weight in network.state_dict().values()])
