@@ -4,10 +4,12 @@ import sys
 import hydra
 import pytest
 from helpers import ROOT
+from omegaconf import OmegaConf
 
 from isaac_maskppo import UserError, register_task
 from isaac_maskppo.training.config.compose import check_spelling, compose
 from isaac_maskppo.training.config.inheritance import TO_RESUME
+from isaac_maskppo.training.config.registry import composed, read_files
 from isaac_maskppo.training.config.settings import TrainingSettings
 
 
@@ -107,8 +109,22 @@ def test_a_checkpoint_cannot_name_code_or_interpolate():
 def test_it_composes_inside_someone_elses_hydra_program(tmp_path):
     (tmp_path / "theirs.yaml").write_text("answer: 1")
     with hydra.initialize_config_dir(str(tmp_path), version_base=None):
-        assert compose(["seed=4321"]).values["seed"] == 4321  # a seed that no other test has had composed
+        assert compose(["++seed=4321"]).values["seed"] == 4321  # an edit that no other test has had composed
         assert hydra.compose("theirs").answer == 1
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        ["network=fast", "seed=1", "seed=2", "augment=[hue,blur]", "episodes=null"],
+        ["task.sensors={size:64}", "mask_loss.weight=1e-3", "train.params.config.gamma=${mask_loss.weight}"],
+    ],
+)
+def test_plain_edits_give_what_hydra_would_and_leave_no_trace(edits):
+    groups = "task=PandaGraspDumbbell", "train=MaskPPO", "recipe=quick", "sim=auto"
+    unedited = read_files(groups, [])
+    assert read_files(groups, edits) == OmegaConf.to_container(composed(groups, tuple(edits)), resolve=True) != unedited
+    assert read_files(groups, []) == unedited
 
 
 def test_hydra_composes_once_for_a_command_and_once_on_top_of_a_checkpoint(monkeypatch):
@@ -118,8 +134,12 @@ def test_hydra_composes_once_for_a_command_and_once_on_top_of_a_checkpoint(monke
     check_spelling(arguments)
     saved = compose(arguments)
     assert len(calls) == 1
-    compose(["seed=8766"], saved)
+    compose(["++seed=8766"], saved)
     assert len(calls) == 2
+    compose(["seed=8767"], saved)
+    calls.clear()
+    compose(["seed=8768", "episodes=3"], saved)
+    assert not calls, "plain edits need no new composition"
 
 
 def test_a_task_that_is_registered_again_has_its_new_settings():

@@ -12,6 +12,7 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -32,7 +33,7 @@ _classes: dict[str, type] = {}  # by `_target_`, for a class that cannot be impo
 
 def read_files(groups: Sequence[str], edits: Sequence[str]) -> Tree:
     try:
-        return cast(Tree, OmegaConf.to_container(composed(tuple(groups), tuple(edits)), resolve=True))
+        return cast(Tree, OmegaConf.to_container(_edited(tuple(groups), tuple(edits)), resolve=True))
     except MissingConfigException as error:
         chosen = " ".join(group for group in groups if "@" not in group)
         raise UserError(f"{chosen} do not go together: there is no cfg/{error.missing_cfg_file}.") from None
@@ -45,7 +46,21 @@ def read_files(groups: Sequence[str], edits: Sequence[str]) -> Tree:
         ) from None
 
 
-@lru_cache(maxsize=256)  # it takes a sixth of a second, and a command asks before torch loads, and again after
+def _edited(groups: tuple[str, ...], edits: tuple[str, ...]) -> DictConfig:
+    """What Hydra composes. Edits that only change values are made here, so that the groups' files are read once."""
+    parsed = OverridesParser.create().parse_overrides(list(edits))
+    if not all(re.match(r"[\w.]+=", edit) for edit in edits) or any(one.is_sweep_override() for one in parsed):
+        return composed(groups, edits)
+    config = copy.deepcopy(composed(groups, ()))
+    try:
+        for one in parsed:
+            OmegaConf.update(config, one.key_or_group, one.value())
+    except OmegaConfBaseException:
+        return composed(groups, edits)  # which fails in Hydra's words
+    return config
+
+
+@lru_cache(maxsize=256)  # it takes a sixth of a second, and a command asks several times
 def composed(groups: tuple[str, ...], edits: tuple[str, ...]) -> DictConfig:
     outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
     GlobalHydra.instance().clear()
