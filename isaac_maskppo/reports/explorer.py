@@ -23,7 +23,7 @@ from isaac_maskppo.reports.overlay import COLOUR_MAP, OPACITY, PALETTE, labelled
 from isaac_maskppo.reports.pages import literal, picture_uri, save_figure, write_page
 from isaac_maskppo.utils.files import unwritable, write_atomically, write_json
 
-STRIP_COLUMNS = 6
+STRIP_COLUMNS, DPI = 6, 220
 # Inches. Matplotlib's own layout engines take longer over a strip than drawing it does.
 PANEL, LEFT, RIGHT, TOP, BOTTOM = 1.25, 0.45, 0.7, 0.25, 0.15
 EPISODE_FILES = [f"episode_*.{kind}" for kind in ("npz", "png", "pdf", "mp4", "gif")]
@@ -69,7 +69,8 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
             *(drawn_map(episode, frame, key) for key in keys),
         ]
         for panel, picture in zip(column, pictures):
-            panel.imshow(picture)
+            is_small = max(picture.shape[:2]) <= PANEL * DPI  # then a PDF holds its own pixels, and no enlarged copy
+            panel.imshow(picture, interpolation="none" if is_small else None)
     for panel, label in zip(axes[:, 0], labels):
         panel.set_ylabel(literal(label.replace(", ", ",\n")), fontsize=6)
     if keys:
@@ -79,7 +80,7 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
         scales = ["mask value" if key.method == "mask" else "share of the frame's peak" for key in keys]
         bar.set_label("; other maps: ".join(dict.fromkeys(scales)), fontsize=7)
         bar.ax.tick_params(labelsize=7)
-    save_figure(stem, figure, dpi=220)
+    save_figure(stem, figure, DPI)
 
 
 def write_arrays(path: Path, episode: Episode) -> None:

@@ -74,10 +74,13 @@ def figure_files(*stems: str) -> list[str]:
 
 def save_figure(stem: Path, figure: Figure, dpi: int = 130) -> str:
     """Writes it as PNG and PDF, and returns it for a page."""
+    figure.set_dpi(dpi)
+    if engine := figure.get_layout_engine():  # `savefig` would lay it out for each file, and draw it once more to do so
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     files = {kind: io.BytesIO() for kind in ("png", "pdf")}
     for kind, file in files.items():
         figure.savefig(file, format=kind, dpi=dpi)
-        figure.set_layout_engine(None)  # it is laid out now, and that is the slow half of saving
         write_bytes(stem.with_name(f"{stem.name}.{kind}"), file.getvalue())
     return data_uri(files["png"].getvalue(), "png")
 
