@@ -29,6 +29,13 @@ def pytest_collection_finish():
     gc.freeze()  # the libraries' million objects need no looking at in every collection
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _few_objects():
+    """Likewise for the libraries that tests import later. Opening an environment looks at every unfrozen object."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -50,7 +50,8 @@ class Shaped(Signal):
 
 @pytest.mark.parametrize("kind", [Signal, Shaped])
 def test_episodes_that_are_cut_before_their_reward_give_no_all_clear(kind):
-    result = Inspector(sees_light, kind(steps=201)).shortcuts(episodes=24, factors=["delay"], fail_under=0.5)
+    inspector = Inspector(sees_light, lambda: kind(steps=201))
+    result = inspector.shortcuts(episodes=24, factors=["delay"], fail_under=0.5)
     assert result["outcome"] == "undecided" and "100% of its episodes were cut at 200 steps" in result["verdict"]
 
 
