@@ -5,8 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 import shlex
-import signal
-import subprocess
 import sys
 from pathlib import Path
 from typing import Callable, Sequence
@@ -17,13 +15,14 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from isaac_maskppo.cli.common import load_config
+from isaac_maskppo.cli.sweep_job import run_job
 from isaac_maskppo.cli.train import training_settings
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.training.config.inheritance import TO_RESUME
 from isaac_maskppo.training.config.overrides import TEXT_KEYS, read_overrides
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.folder import default_folder, unused_folder
-from isaac_maskppo.utils.files import STOP_SIGNALS, handling_signals, user_path, writable_folder, write_text
+from isaac_maskppo.utils.files import user_path, writable_folder, write_text
 from isaac_maskppo.utils.importing import require
 from isaac_maskppo.utils.privacy import public_argument
 
@@ -61,7 +60,7 @@ def main(arguments: Sequence[str]) -> None:
     statuses = [writable_folder(parent / ".status") / name for name in jobs]  # a job may run on another machine
     for status in statuses:
         write_text(status, "unfinished")
-    _launch(lambda number: _run_job(commands[number], statuses[number]), len(jobs), parent, for_hydra)
+    _launch(lambda number: run_job(commands[number], statuses[number]), len(jobs), parent, for_hydra)
     if failed := [status.name for status in statuses if status.read_text() != "0"]:
         raise UserError(
             f"These jobs failed: {', '.join(failed)}. The reasons are above, or with submitit in "
@@ -113,37 +112,17 @@ def _options(argument: str) -> list[str]:
         raise UserError(f"Cannot sweep {argument}. Write values as seed=1,2,3 or 'seed=range(1,4)'.") from None
 
 
-def _launch(run_job: Callable[[int], None], count: int, parent: Path, for_hydra: Sequence[str]) -> None:
+def _launch(run: Callable[[int], None], count: int, parent: Path, for_hydra: Sequence[str]) -> None:
     """Hydra sweeps over the jobs' numbers. Their own configurations are composed where they run."""
     OmegaConf.register_new_resolver("sweep_folder", lambda: str(parent / HYDRAS), replace=True)  # whatever its letters
     outputs = ["hydra.sweep.dir=${sweep_folder:}", "hydra.sweep.subdir=.", "hydra.output_subdir=null"]
     numbers = f"+job=range(0,{count})"
     original, sys.argv = sys.argv, ["maskppo", "--multirun", numbers, *outputs, "hydra/job_logging=none", *for_hydra]
     try:
-        hydra.main(config_path=None, version_base="1.3")(lambda cfg: run_job(cfg.job))()
+        hydra.main(config_path=None, version_base="1.3")(lambda cfg: run(cfg.job))()
     except SystemExit:
         raise UserError(
             f"The sweep stopped for the reason above. Go on with resume=true {shlex.quote(f'run_dir={parent}')}"
         ) from None
     finally:
         sys.argv = original
-
-
-def _run_job(arguments: list[str], status: Path) -> None:
-    """Trains one job in a process of its own: Isaac Gym allows one simulation in each, and launchers reuse theirs."""
-    child, asked = subprocess.Popen([sys.executable, "-m", "isaac_maskppo", "train", *arguments]), []
-
-    def stop(number: int, frame: object) -> None:
-        asked.append(number)
-        child.terminate()  # it saves first
-
-    # Submitit needs its own handlers, to requeue.
-    free = [one for one in STOP_SIGNALS if "submitit" not in str(getattr(signal.getsignal(one), "__module__", ""))]
-    with handling_signals(stop, free):
-        try:
-            write_text(status, str(child.wait()))
-        finally:  # submitit raises in here when time is up
-            child.terminate()
-            child.wait()
-    if asked:
-        raise KeyboardInterrupt
