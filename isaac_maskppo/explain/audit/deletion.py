@@ -211,7 +211,7 @@ def point_at(curves: Curves, cut: Cut) -> Point:
 
 
 def open_loop_deletion(
-    samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int
+    samples: Sequence[Sample], methods: Sequence[Method], fill: Fill, seed: int, cache: MapCache
 ) -> dict[str, Curves]:
     """Tests each method on a recording, which has no score, by how far the outputs move without its top regions.
 
@@ -222,7 +222,7 @@ def open_loop_deletion(
     _, groups = np.unique([sample.group for sample in samples], return_inverse=True)
     moves = {}
     for method in dict.fromkeys([METHODS["random"], *methods]):
-        by_frame = _moves(samples, method, fill)
+        by_frame = _moves(samples, method, fill, cache)
         moves[method.name] = np.stack([by_frame[groups == group].mean(0) for group in range(groups.max() + 1)], 1)
     fifth = PERCENTS.index(TOP_FIFTH.percent)
     result: dict[str, Curves] = {}
@@ -237,11 +237,11 @@ def open_loop_deletion(
     return result
 
 
-def _moves(samples: Sequence[Sample], method: Method, fill: Fill) -> np.ndarray:
+def _moves(samples: Sequence[Sample], method: Method, fill: Fill, cache: MapCache) -> np.ndarray:
     """(frames, 2, sizes): the length of the change in the outputs, by the map and by its control."""
     rows = []
     for sample in samples:
-        first, maps = sample.probes[0], policy_maps(method, sample.probes)
+        first, maps = sample.probes[0], policy_maps(method, sample.probes, cache)
         plain = first.respond().scores
         for ranking in [maps] if method.name == "random" else [maps, elsewhere(maps)]:
             painted = (painted_over(sample.probes, ranking, Cut("drop", percent), fill) for percent in PERCENTS)

@@ -172,7 +172,8 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
     if "deletion" in checks and recorded:
         say("how far deletion moves the outputs")
         result["unit"] = "episodes" if episodes >= LEAST_TO_JUDGE else "stretches"
-        result["open_loop"] = open_loop_deletion(seen.samples, of_policy, options.fill, inspection.seed)
+        cache = inspection.map_cache  # which has the survey's maps of these frames
+        result["open_loop"] = open_loop_deletion(seen.samples, of_policy, options.fill, inspection.seed, cache)
     elif "deletion" in checks:
         plan = _planned(trials, of_policy, options, usual, seen)
         too_slow = [method for method in of_policy if method.slow and plan.slow_looks == []]

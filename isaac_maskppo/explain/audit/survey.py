@@ -23,7 +23,7 @@ from isaac_maskppo.utils.intervals import SHARE, Estimate, estimate
 from isaac_maskppo.utils.random_numbers import Reservoir
 
 STRETCH = 5  # frames that count as one observation, where a recording has too few episodes to judge by
-SECONDS_TO_TIME, LEAST_ROUNDS, MOST_ROUNDS = 0.5, 3, 300
+SECONDS_TO_TIME, MOST_ROUNDS = 0.5, 300
 
 
 class Sample(NamedTuple):
@@ -179,11 +179,11 @@ def median_seconds(jobs: Mapping[str, Callable[[], object]]) -> dict[str, float]
     """Takes the jobs in turn."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
     deadline = time.perf_counter() + SECONDS_TO_TIME
-    for rounds in range(MOST_ROUNDS):
-        if rounds >= LEAST_ROUNDS and time.perf_counter() > deadline:
-            break
+    for _ in range(MOST_ROUNDS):
         for name, job in jobs.items():
             start = time.perf_counter()
             job()
             times[name].append(time.perf_counter() - start)
+        if time.perf_counter() > deadline:  # once is enough for a slow method, which the survey has warmed up
+            break
     return {name: statistics.median(values) for name, values in times.items()}
