@@ -3,10 +3,12 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
 import pytest
+from charts import charts_painted_once
 from helpers import DOUBLES
 
 import isaac_maskppo.sim.backends  # before torch, in case Isaac Gym is installed
@@ -47,6 +49,20 @@ def _same_threads():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _maps_timed_once():
+    """An audit repeats each method for half a second to time it, and no test reads a time."""
+    with mock.patch("isaac_maskppo.explain.audit.survey.SECONDS_TO_TIME", 0):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _shared_charts(request):
+    """The tests of pages and of privacy paint every chart for themselves."""
+    with nullcontext() if request.path.parent.name in ("reports", "utils") else charts_painted_once():
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")
