@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start dozens of processes, which share one compilation of the source.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test test-system test-slow test-mjwarp test-backbones test-lerobot test-isaaclab metaworld gpu-check lint docs install
+.PHONY: run test test-system test-all test-slow test-mjwarp test-backbones test-lerobot test-isaaclab metaworld gpu-check lint docs install
 
 run: install
 	$(BIN)/python train.py task=PandaGraspDumbbell train=MaskPPO_MaskattL recipe=quick
@@ -13,6 +13,9 @@ test: install
 
 test-system: install
 	$(PYTEST) --dist worksteal -m 'system and not slow'
+
+test-all: install
+	$(PYTEST) --dist worksteal -m 'not slow'
 
 test-slow: install
 	$(PYTEST) -m slow
