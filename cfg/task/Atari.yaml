@@ -5,6 +5,7 @@ seed: 0
 
 game: Breakout
 step_limit: 10000  # of one game
+stack: null  # the agent is given this many frames, as bytes. null: one, standardised as in the paper
 
 env:
   numEnvs: null  # the learner decides

@@ -14,6 +14,8 @@ from .moments import LOCATION, location_of, position_powers
 
 CHANNELS, MOMENT_CHANNELS = 8, 16  # under the mask
 BUDGET = 1 / 6  # the most that a mask's odds may come to, for each cell
+OPEN_LENGTH = 4.0  # times the usual length of the score's first directions. Longer ones also turn more slowly
+FEATURE_GAIN = 4.0  # moved from the first linear layer to its inputs, which makes that layer learn as much faster
 FEATURE_FLOOR = 0.1  # added to every feature for its moments, so that one that is absent lies where the mask does
 
 
@@ -55,6 +57,14 @@ class LocatingBranch(ContrastBranch):
     ) -> None:
         super().__init__(in_channels, shape, outputs, masked, hidden, context, CHANNELS)
         self.location = nn.Linear(LOCATION, hidden, bias=False) if masked else None
+
+    @torch.no_grad()
+    def start_open(self) -> None:
+        """For levelled features. The mask starts by spending its budget, so that nothing that moves is shut out."""
+        if self.attention is not None:
+            self.attention.weight *= OPEN_LENGTH
+        self.features.weight *= FEATURE_GAIN
+        self.linear.weight /= FEATURE_GAIN
 
     def beside_features(self, mask: Tensor | None, context: Tensor | None) -> Tensor | None:
         if mask is None:

@@ -25,6 +25,7 @@ from isaac_maskppo.models.encoder import (
     edges_of,
     extractor,
 )
+from isaac_maskppo.models.foreground import Foreground
 from isaac_maskppo.models.heads import CategoricalHead, GaussianHead
 from isaac_maskppo.models.locating_branch import LocatingBranch, MomentBranch, PoolingBranch
 from isaac_maskppo.models.mask_score import ContrastScore
@@ -56,6 +57,7 @@ class NetworkSettings(Settings):
     pooling: bool = False
     moments: bool = False
     edges: bool = False  # the first camera is seen only by its edges
+    foreground: bool = False  # each camera is seen by how it differs from its mean picture in the first rollout
     hidden: int = Field(128, ge=1, le=4096)
     initial_sigma: float = Field(0.5, gt=0)
     camera_key: str = "camera"
@@ -105,8 +107,10 @@ class CameraNetwork(MaskedActorCritic):
         self.depth = depth  # of the feature map
         self._edges = settings.edges
         channels = EDGE_CHANNELS if settings.edges else self._cameras[self.camera_key].channels
-        self.camera_extractor = extractor(channels, depth, layers)
-        self.other_extractors = nn.ModuleList(extractor(self._cameras[key].channels, depth, layers) for key in seen[1:])
+        self.camera_extractor = self._extractor(settings, self.camera_key, channels)
+        self.other_extractors = nn.ModuleList(
+            self._extractor(settings, key, self._cameras[key].channels) for key in seen[1:]
+        )
         self._add_memory(settings, depth)  # here, since a stored optimiser knows the weights by their order
         context = 0
         if self.target_key:
@@ -138,6 +142,9 @@ class CameraNetwork(MaskedActorCritic):
             assert isinstance(first, ConvBlock)
             if fast and _is_colour(self._cameras[key]) and first.conv.in_channels != EDGE_CHANNELS:
                 first.start_on_colour()
+            if isinstance(blocks, Foreground):
+                as_edges = settings.edges and key == self.camera_key
+                blocks.start_on_change(1 if as_edges else first.conv.in_channels // self._cameras[key].depth)
         if self.matching:  # the first masks lie on what has the target's colours
             self.matching.modulation.weight.data.mul_(0.2).add_(0.1)
         if self.shape_matching:
@@ -146,6 +153,10 @@ class CameraNetwork(MaskedActorCritic):
     @property
     def grids(self) -> Mapping[str, Grid]:
         return self._grids
+
+    def _extractor(self, settings: NetworkSettings, key: str, channels: int) -> nn.Sequential:
+        blocks, size = extractor(channels, self.depth, self._layers), self._cameras[key].size
+        return Foreground(blocks, (channels, *self._resizings[key].size_of(size))) if settings.foreground else blocks
 
     def _add_memory(self, settings: NetworkSettings, depth: int) -> None:
         raise NotImplementedError
@@ -237,6 +248,9 @@ class CameraNetwork(MaskedActorCritic):
             extractors[self.target_key] = self.target_extractor
         for key, layers in extractors.items():
             images = self._as_input(key, obs[key][:256]).float()
+            if isinstance(layers, Foreground):
+                layers.calibrate(images)
+                continue
             for block in layers.children():
                 assert isinstance(block, ConvBlock)
                 images = block.calibrate(images)
@@ -266,6 +280,18 @@ class GraspNetwork(CameraNetwork):
         super().__init__(settings, shapes, actions, discrete)
         if isinstance(self.memory, GatedMemory):
             self._start_on_what_stands_out(self.memory)
+        for branch in (self.policy, self.value):
+            if settings.foreground and isinstance(branch, LocatingBranch):
+                branch.start_open()
+        self._choose_sharpening()
+        self.register_load_state_dict_post_hook(GraspNetwork._choose_sharpening)
+
+    def _choose_sharpening(self, unfit_keys: object = None) -> None:
+        """A foreground's masks do not sharpen: a sparse reward's noisy gradients would shrink them to a few cells."""
+        is_plain = not isinstance(self.camera_extractor, Foreground) or self.camera_extractor.background is None
+        for attention in (self.policy.attention, self.value.attention):
+            if isinstance(attention, ContrastScore):
+                attention.sharpens = is_plain
 
     @torch.no_grad()
     def _start_on_what_stands_out(self, memory: GatedMemory) -> None:

@@ -13,6 +13,7 @@ from isaac_maskppo.assets import ASSET_ROOT, NOVEL, SHIPPED
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.sources.environments.isaac_lab_runs import ENVIRONMENT, read_run_file, run_file, task_of_run
+from isaac_maskppo.training.a3c import fast_network
 from isaac_maskppo.training.a3c import network as a3c
 from isaac_maskppo.training.a3c.network import from_released, is_released
 from isaac_maskppo.training.config.compose import compose
@@ -89,6 +90,8 @@ def build_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy 
             return ppo.load_policy(checkpoint, device)
         if checkpoint.algorithm == "a3c":
             return a3c.load_policy(checkpoint, device)
+        if checkpoint.algorithm == "fast_a3c":
+            return fast_network.load_policy(checkpoint, device)
         if checkpoint.algorithm == "ddpg":
             return ddpg.load_policy(checkpoint, device)
     raise UserError(f"{checkpoint.path} holds an agent of an unknown kind. Upgrade isaac_maskppo.")

@@ -37,13 +37,14 @@ class AtariSettings(Settings):
     seed: int = Field(ge=0)
     game: Optional[str]
     step_limit: int = Field(ge=10, le=1_000_000)
+    stack: Optional[int] = Field(None, ge=2, le=16)
     env: EnvSettings
 
 
 class Atari:
-    """Observations are (N, 1, 80, 80) floats, and rewards are not clipped.
+    """Observations are (N, 1, 80, 80) standardised floats, or with `stack` the latest frames as bytes, oldest first.
 
-    A done marks a lost life. When it ends the game too, `info["game_score"]` is not NaN there.
+    Rewards are not clipped. A done marks a lost life. When it ends the game too, `info["game_score"]` is not NaN there.
     """
 
     backend = "ale-py"
@@ -66,6 +67,10 @@ class Atari:
         self.consoles = [Console(self.rom, settings.step_limit) for _ in range(self.num_envs)]
         self.action_space: spaces.Discrete = spaces.Discrete(len(self.consoles[0].actions))
         self.observation_space = spaces.Box(-np.inf, np.inf, (1, SIZE, SIZE), np.float32)
+        self._stacks: np.ndarray | None = None
+        if settings.stack:
+            self.observation_space = spaces.Box(0, 255, (settings.stack, SIZE, SIZE), np.uint8)
+            self._stacks = np.zeros((self.num_envs, settings.stack, SIZE, SIZE), np.uint8)
         self._shrink, self._random = Resizer(self.rom), np.random.default_rng(settings.seed)
         self._standardisers = [Standardiser() for _ in self.consoles]
         self._grey = np.zeros((self.num_envs, SIZE, SIZE), np.float32)
@@ -91,6 +96,8 @@ class Atari:
             raise UserError(f"Give {wanted}, each a whole number below {self.action_space.n}.")
         rewards, dones, scores = [0.0] * self.num_envs, [0] * self.num_envs, [np.nan] * self.num_envs
         cut_short = torch.zeros(self.num_envs, dtype=torch.bool)
+        if self._stacks is not None:
+            self._stacks = np.roll(self._stacks, -1, 1)  # `observe` writes over the oldest frame
         for env in self._playing():
             console = self.consoles[env]
             rewards[env] = console.step(int(chosen[env]))
@@ -144,7 +151,7 @@ class Atari:
         return ScriptedPolicy(lambda: self._random_actions(seed))
 
     def sight(self, env: int) -> Sight:
-        screen, grey = self.consoles[env].screen.copy(), (self._grey[env] * 255).round().astype(np.uint8)
+        screen, grey = self.consoles[env].screen.copy(), _as_bytes(self._grey[env])
         return Sight(screen, np.stack([grey] * 3, -1), screen, self._shrink.rows)
 
     def default_edits(self) -> list[EditRequest]:
@@ -170,13 +177,25 @@ class Atari:
         elif env in self._playing():
             self.consoles[env].new_game(self._starts[self.episode_numbers[env]], from_power_on=True)
             self._standardisers[env] = Standardiser()
+        if self._stacks is not None:
+            self._stacks[env] = _as_bytes(self._shrink(self.consoles[env].screen))
 
     def observe(self) -> dict[str, Tensor]:
+        """Reads the screens as they are now. It may be called again after they have been edited."""
+        if self._stacks is not None:
+            for env in self._playing():
+                self._grey[env] = self._shrink(self.consoles[env].screen)
+            self._stacks[:, -1] = _as_bytes(self._grey)
+            return {"obs": torch.tensor(self._stacks, device=self.rl_device)}
         obs = np.zeros((self.num_envs, 1, SIZE, SIZE), np.float32)
         for env in self._playing():
             self._grey[env] = self._shrink(self.consoles[env].screen)
             obs[env, 0] = self._standardisers[env](self._grey[env])
         return {"obs": torch.from_numpy(obs).to(self.rl_device)}
+
+
+def _as_bytes(grey: np.ndarray) -> np.ndarray:
+    return (grey * 255).round().astype(np.uint8)
 
 
 DEFAULT_STEP = 200

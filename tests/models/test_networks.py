@@ -165,3 +165,21 @@ def test_every_gradient_has_its_weights_strides_as_fused_adam_on_cuda_demands(si
     output = network(pictures(4), steps=2)
     (output.policy.output.sum() + output.value.output.sum() + network.head.log_sigma.sum()).backward()
     assert [name for name, weight in network.named_parameters() if weight.stride() != weight.grad.stride()] == []
+
+
+def stack_network(foreground):
+    return GraspNetwork(NetworkSettings(size="fast", foreground=foreground), {"camera": (4, 32, 32)}, 3)
+
+
+def test_weights_stored_without_a_background_answer_as_they_did():
+    old, new, obs = stack_network(False), stack_network(True), {"camera": torch.rand(8, 4, 32, 32)}
+    for network in (old, new):
+        network.calibrate(obs)
+    new.load_state_dict(old.state_dict())
+    torch.testing.assert_close(new(obs).value.output, old(obs).value.output)
+
+
+def test_first_frames_that_are_all_alike_do_not_make_later_ones_deafening():
+    network, later = stack_network(True), {"camera": torch.rand(8, 4, 32, 32)}
+    network.calibrate({"camera": torch.rand(1, 4, 32, 32).expand(8, -1, -1, -1)})
+    assert network.encode(later)[0].std() < 100

@@ -139,3 +139,11 @@ def test_an_emulator_that_was_never_closed_leaves_no_complaint_at_exit():
     script += "cycle = [ale_py.ALEInterface()]; cycle.append(cycle); del cycle"
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "Did you mean seed?" in ended.stderr and "leaked" not in ended.stderr
+
+
+def test_a_stack_holds_the_latest_frames_and_none_of_the_game_before():
+    task = make("Breakout", 1, "task.stack=4", "task.step_limit=12")
+    stacks = [task.reset()["obs"][0], *(task.step(torch.tensor([2]))[0]["obs"][0] for _ in range(10))]
+    assert stacks[5].dtype == torch.uint8 and stacks[5][:3].equal(stacks[4][1:])
+    assert not stacks[5][3].equal(stacks[5][2]), "the ball moves"
+    assert task.episode_numbers[0] == 1 and (stacks[10] == stacks[10][0]).all()

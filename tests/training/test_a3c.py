@@ -93,3 +93,31 @@ def test_no_process_outlives_a_run_and_it_can_be_resumed(tmp_path, ending):
 
 def test_a_worker_that_diverges_is_reported(refused):
     assert "diverged" in refused("train", *BRIEF, "train.learning_rate=1e30", "max_steps=10000")
+
+
+FAST = "task=Atari", "recipe=fast", "rl_device=cpu", "train.games=3", "train.rollout_length=4", "task.step_limit=10"
+
+
+def test_the_fast_recipe_trains_with_workers_and_resumes_without(tmp_path):
+    chosen = "train=MaskA3C_MaskattL", "mask_loss.start_step=0", "train.workers=2", "episodes=1"
+    maskppo("train", *FAST, *chosen, "max_steps=24", f"run_dir={tmp_path}")
+    assert "losses/mask_attention" in logged(tmp_path)[-1]
+    before = saved(tmp_path)["model"]
+    maskppo("train", f"checkpoint={tmp_path}", "max_steps=36", "train.workers=1", "rl_device=cpu")
+    after = saved(tmp_path)["model"]
+    assert before["camera_extractor.background"].any()
+    assert after["camera_extractor.background"].equal(before["camera_extractor.background"])
+    assert not after["policy.linear.weight"].equal(before["policy.linear.weight"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ([*FAST, "task.stack=null"], "Set task.stack=4"),
+        ([*FAST, "train.workers=4"], "more than the 3 games"),
+        ([*FAST, "train.minibatches=13"], "a rollout's 12 steps"),
+        ([*BRIEF, "task.stack=4"], "task.stack is for recipe=fast"),
+    ],
+)
+def test_settings_that_do_not_fit_the_recipe_are_refused(refused, settings, words):
+    assert words in refused("train", *settings)

@@ -33,6 +33,10 @@ EPOCHS = {
     ],
     "augmented": [*GRASPING, "recipe=quick", "max_iterations=1", f"augment=[{','.join(GENERAL)}]"],
     "gym": ["task=Gym", "task.id=toy_envs:ToyPatch-v0", "num_envs=2", "max_iterations=1", "task.step_limit=2"],
+    "atari": [
+        *["task=Atari", "train=MaskA3C_MaskattL", "recipe=fast", "task.step_limit=10", "mask_loss.start_step=0"],
+        *["train.games=2", "train.rollout_length=2", "train.minibatches=1", "max_steps=8"],
+    ],
     "outage": ["task=Outage", "max_steps=60"],
 }
 

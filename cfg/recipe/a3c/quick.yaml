@@ -5,5 +5,6 @@ train:
   games_per_worker: 8
   learning_rate: 3.0e-4
   adam_epsilon: 3.0e-4
+  amsgrad: true
   critic_coef: 0.5
   tau: 0.95

@@ -2,11 +2,8 @@
 _target_: isaac_maskppo.training.a3c.learner.A3cLearner
 network: {policy_mask: true, value_mask: true}
 workers: null  # null: one for each core
-games_per_worker: 1
 rollout_length: 20
 learning_rate: 1.0e-4
-adam_epsilon: 1.0e-3
-amsgrad: true
 grad_norm: null
 gamma: 0.99
 tau: 1.0

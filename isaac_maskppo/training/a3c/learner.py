@@ -16,7 +16,7 @@ from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.models.settings import MaskLossSettings, uses_bf16
-from isaac_maskppo.training.a3c.network import AtariNetwork
+from isaac_maskppo.training.a3c.network import AtariNetwork, NetworkSettings
 from isaac_maskppo.training.a3c.update import A3cSettings, SharedState
 from isaac_maskppo.training.a3c.worker import WorkerReport, work
 from isaac_maskppo.training.augmenting import TrainingSteps
@@ -31,23 +31,42 @@ BYTES_PER_WORKER, BYTES_PER_ROLLOUT_STEP = 200_000_000, 3_000_000
 MOST_GAMES_TO_EVALUATE = 100  # side by side
 
 
-class A3cLearner:
-    algorithm = "a3c"
+class AtariLearner:
+    """What the learners of all Atari recipes share."""
+
     score = Score("reward_per_life", "clipped reward per life", ".2f", window=200)
 
-    def __init__(self, cfg: TrainingSettings, resumed: Checkpoint | None) -> None:
+    def __init__(self, cfg: TrainingSettings, network: NetworkSettings, steps_per_update: int) -> None:
         self._cfg = cfg
+        cfg.fix_schedule(steps_per_update)
+        if MaskLossSettings.parse(cfg.mask_loss, "mask_loss").weight and not (
+            network.policy_mask or network.value_mask
+        ):
+            raise UserError("mask_loss.weight is set, but this network has no masks. Use train=MaskA3C_MaskattL.")
+        if cfg.sigma is not None:
+            raise UserError("sigma is for continuous actions. Leave it out, or change train.entropy_coef.")
+
+    @staticmethod
+    def score_for(task_kind: type) -> Score:
+        return AtariLearner.score
+
+    def evaluation_task(self, episodes: int) -> Task:
+        return build_task(self._cfg, min(episodes, MOST_GAMES_TO_EVALUATE))
+
+
+class A3cLearner(AtariLearner):
+    algorithm = "a3c"
+
+    def __init__(self, cfg: TrainingSettings, resumed: Checkpoint | None) -> None:
         settings = A3cSettings.of_section(cfg.train, "train")
+        if cfg.task.get("stack"):
+            raise UserError("task.stack is for recipe=fast. The paper's network has a memory instead. Leave it out.")
         self._workers = workers = settings.workers or min(usable_cores(), cfg.num_envs or usable_cores())
         games, spare = divmod(cfg.num_envs or workers * settings.games_per_worker, workers)
         if spare:
             raise UserError(f"num_envs={cfg.num_envs} must be a multiple of train.workers={workers}.")
         self._settings = settings.model_copy(update={"games_per_worker": games})
-        cfg.fix_schedule(games * settings.rollout_length)
-        if MaskLossSettings.parse(cfg.mask_loss, "mask_loss").weight and not any(dict(settings.network).values()):
-            raise UserError("mask_loss.weight is set, but this network has no masks. Use train=MaskA3C_MaskattL.")
-        if cfg.sigma is not None:
-            raise UserError("sigma is for continuous actions. Leave it out, or change train.entropy_coef.")
+        super().__init__(cfg, settings.network, games * settings.rollout_length)
         device = resolve_device(cfg.rl_device, "rl_device")
         needed = workers * (BYTES_PER_WORKER + games * settings.rollout_length * BYTES_PER_ROLLOUT_STEP)
         check_memory(needed, device, "Lower train.workers or train.games_per_worker.")
@@ -65,13 +84,6 @@ class A3cLearner:
         precision = "bf16" if uses_bf16(cfg.precision, device) else "fp32"
         sizes = f"{counted(workers, 'worker')} with {counted(games, 'game')} each"
         self.summary = f"{cfg.task['game']}, {sizes}, on {device} in {precision}"
-
-    @staticmethod
-    def score_for(task_kind: type) -> Score:
-        return A3cLearner.score
-
-    def evaluation_task(self, episodes: int) -> Task:
-        return build_task(self._cfg, min(episodes, MOST_GAMES_TO_EVALUATE))
 
     def train(self, run: Run) -> None:
         run.start(self._state)

@@ -29,6 +29,11 @@ class A3cSettings(Settings):
     critic_coef: float = Field(ge=0)
 
 
+def sampled(logits: Tensor) -> Tensor:
+    """Draws an action for each row, by Gumbel's trick."""
+    return (logits - torch.empty_like(logits).exponential_().log()).argmax(1)
+
+
 def advantages(rewards: Tensor, dones: Tensor, values: Tensor, gamma: float, tau: float) -> Tensor:
     """Generalised advantage estimates (T, N). `values` has one more row: the state after the rollout."""
     going_on = gamma * (1 - dones.float())

@@ -21,7 +21,7 @@ from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.mask_loss import mask_attention_loss
 from isaac_maskppo.models.settings import MaskLossSettings, uses_bf16
 from isaac_maskppo.training.a3c.network import AtariNetwork
-from isaac_maskppo.training.a3c.update import A3cSettings, SharedState, a3c_loss
+from isaac_maskppo.training.a3c.update import A3cSettings, SharedState, a3c_loss, sampled
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
@@ -87,8 +87,8 @@ class Worker:
         values = torch.stack([output.value.output[:, 0] for output in (*outputs, after)])
         loss, terms = a3c_loss(logits, values, actions, rewards, dones, settings)
         if mask_loss.active_at(int(self._shared.step)):
-            sampled = outputs[:: mask_loss.every]
-            results = [mask_attention_loss(network, out, mask_loss.threshold, mask_loss.reference) for out in sampled]
+            chosen = outputs[:: mask_loss.every]
+            results = [mask_attention_loss(network, out, mask_loss.threshold, mask_loss.reference) for out in chosen]
             terms["losses/mask_attention"] = torch.stack([result.loss for result in results]).mean()
             loss = loss + len(outputs) * mask_loss.weight * terms["losses/mask_attention"]
             for name in results[0].selected_share:
@@ -101,8 +101,7 @@ class Worker:
         return report
 
     def _act(self, output: NetworkOutput, report: WorkerReport) -> tuple[torch.Tensor, ...]:
-        logits = output.policy.output.detach()
-        actions = (logits - torch.empty_like(logits).exponential_().log()).argmax(1)  # a sample, by Gumbel's trick
+        actions = sampled(output.policy.output.detach())
         if self._films and isinstance(self._task, Watchable):
             masks = [
                 None if b.mask is None else b.mask[:1].detach().cpu().numpy() for b in (output.policy, output.value)
@@ -127,11 +126,7 @@ class Worker:
 
 def work(number: int, cfg: TrainingSettings, settings: A3cSettings, shared: SharedState, parent: Connection) -> None:
     """Sends a `WorkerReport` for each update until the parent closes the pipe; or, on failure, one line of text."""
-    for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or scheduler signals the whole group; the parent decides
-        signal.signal(stop, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    torch.set_num_threads(1)
-    keep_freed_memory()
+    become_worker()
     try:
         worker = Worker(number, cfg, settings, shared)
         with subnormals_flushed():
@@ -141,6 +136,15 @@ def work(number: int, cfg: TrainingSettings, settings: A3cSettings, shared: Shar
         return
     except Exception as error:
         parent.send(str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}")
+
+
+def become_worker() -> None:
+    """Gives this process one thread, and leaves its ending to its parent."""
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or scheduler signals the whole group; the parent decides
+        signal.signal(stop, signal.SIG_IGN)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    torch.set_num_threads(1)
+    keep_freed_memory()
 
 
 def _die_with_parent() -> None:
