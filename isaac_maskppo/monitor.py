@@ -34,19 +34,20 @@ from isaac_maskppo.policies.introspection.trial_frames import agree
 from isaac_maskppo.policies.outputs import OutputReader
 from isaac_maskppo.reports.monitor import FILES, monitor_as_text, write_monitor
 from isaac_maskppo.reports.outputs import Writer, output_folder
+from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.sources.recordings.stores import is_recording
 from isaac_maskppo.utils.arrays import as_observation, as_tensor, space_as_tree, space_of_tree
 from isaac_maskppo.utils.files import user_path, write_atomically
 from isaac_maskppo.utils.random_numbers import seeded
 from isaac_maskppo.utils.tree import Tree
 
-FORMAT, VERSION = "isaac_maskppo monitor", 1
+FORMAT, VERSION = "isaac_maskppo monitor", 2
 TOLERANCE = 0.02  # between a policy's outputs on two devices
 
 
 class MonitorOutput(NamedTuple):
     action: Tensor  # the policy's own
-    risk: Tensor  # float (N,): about 0 in a usual success
+    risk: Tensor  # float (N,): below 1 in a usual success
     alarm: Tensor  # bool (N,): whether the risk is above the threshold
 
 
@@ -57,7 +58,6 @@ class Monitor:
         """Use `fit` or `load`. `policy` says how the policy is called, and how it is recognised."""
         self._reader, self._model, self._policy = reader, model, policy
         self._space = space_of_tree(policy["observation_space"])
-        self._risk = np.zeros(0, np.float32)
         self.reset()
 
     @property
@@ -134,14 +134,13 @@ class Monitor:
         write_atomically(user_path(path), lambda file: torch.save(contents, file))
 
     def act(self, obs: object) -> MonitorOutput:
-        """Takes a batch of observations, in the environment's own layout."""
-        self._obs = as_observation(obs, self._space)
+        """Takes a batch of observations, in the environment's own layout. A recording's names for them will do too."""
+        self._obs = as_observation(self._as_named_by_the_policy(obs), self._space)
         if isinstance(obs, Mapping) and (extras := obs.keys() & {ACTION_MASKS, INSTRUCTION}):
             self._obs = {**named(self._obs), **{key: as_tensor(obs[key]) for key in extras}}
         action = self._reader.act(self._obs).action
-        steps = self._reader.steps
-        unusual = self._model.unusual(self._reader.signals, steps)
-        self._risk = self._model.next_risk(np.where(steps > 0, self._risk, 0) if steps.any() else 0.0, unusual)
+        unusual = self._model.unusual(self._reader.signals, self._reader.steps)
+        self._risk = self._model.next_risk(self._risk, unusual)
         is_quiet = self._risk <= self.threshold  # which NaN is not
         return MonitorOutput(action, torch.from_numpy(self._risk.copy()), torch.from_numpy(~is_quiet))
 
@@ -151,6 +150,10 @@ class Monitor:
         if ended is not None and len(self._reader.steps) not in (0, len(ended)):
             raise UserError(f"done has {len(ended)} entries. Give one for each of {len(self._reader.steps)} rows.")
         self._reader.reset(ended)
+        if ended is None:
+            self._risk = np.zeros(1, np.float32)  # for any number of rows
+        elif len(self._reader.steps):
+            self._risk[self._reader.steps < 0] = 0
 
     def explain(self, row: int = 0) -> Reasons:
         """Says why one row of the latest `act` had its risk. Call it before that row's `reset`."""
@@ -170,7 +173,10 @@ class Monitor:
     def of_fitted(cls, opened: Inspection, fitted: Fitted) -> Monitor:
         """The monitor that `fit_monitor` has fitted on an opened inspection."""
         given, example = opened.given, each(Tensor.cpu, fitted.example)
+        recording = opened.task if isinstance(opened.task, Recording) else None
         policy = {
+            "stored_as": {name: key for name, key in recording.stored_as.items() if key != name} if recording else {},
+            "fixed": recording.fixed if recording else {},
             "observation_space": space_as_tree(given.observation_space),
             "native_space": space_as_tree(given.native_space),
             "action_space": None if given.reader.space is None else space_as_tree(given.reader.space),
@@ -185,6 +191,15 @@ class Monitor:
             "answers": _answers(opened.agent, example),
         }
         return cls(fitted.reader, fitted.model, policy)
+
+    def _as_named_by_the_policy(self, obs: object) -> object:
+        """Adds the policy's name for each input that has a recording's, and any that the recording did without."""
+        stored_as, fixed = self._policy["stored_as"], self._policy["fixed"]
+        if not (stored_as or fixed) or not isinstance(obs, Mapping):
+            return obs
+        parts = {**{name: obs[key] for name, key in stored_as.items() if key in obs}, **obs}
+        count = max((len(parts[name]) for name in named(self._policy["example"]) if name in parts), default=0)
+        return {**{name: one.expand(count, *one.shape[1:]) for name, one in fixed.items()}, **parts}
 
 
 def run_monitor(subject: Subject, options: MonitorOptions, out: str) -> None:

@@ -54,7 +54,8 @@ def _watched(recipe: Recipe, monitor: Monitor, seed: int, change: str) -> tuple[
 def _row(scene: str, episodes: list[tuple[np.ndarray, bool]], halfway: int, threshold: float) -> dict[str, object]:
     failed = np.array([has_failed for _, has_failed in episodes])
     alarmed = np.array([risks.max() > threshold for risks, _ in episodes])
-    found = auroc([risks[min(halfway, len(risks) - 1)] for risks, _ in episodes], failed)
+    going_on = np.array([len(risks) > halfway for risks, _ in episodes])
+    found = auroc([risks[halfway] for risks, _ in episodes if len(risks) > halfway], failed[going_on])
     return {
         "scene": scene,
         "AUROC": with_interval(found) if found else "-",

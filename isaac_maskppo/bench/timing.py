@@ -9,14 +9,16 @@ from typing import Any, Callable, Mapping
 import torch
 
 
-def take_turns(work: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
+def take_turns(
+    work: Mapping[str, Callable[[], Any]], rounds: int, clock: Callable[[], float] = time.perf_counter
+) -> dict[str, list[float]]:
     """Seconds for each round, after one to warm up."""
     seconds: dict[str, list[float]] = {name: [] for name in work}
     for _ in range(rounds + 1):
         for name, run in work.items():
-            start = _now()
+            start = _now(clock)
             run()
-            seconds[name].append(_now() - start)
+            seconds[name].append(_now(clock) - start)
     return {name: times[1:] for name, times in seconds.items()}
 
 
@@ -35,7 +37,7 @@ def stage(unit: str, amount: float, ours: list[float], baseline: list[float] | s
     }
 
 
-def _now() -> float:
+def _now(clock: Callable[[], float]) -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return clock()

@@ -58,7 +58,10 @@ def table_of(result: MonitorResult) -> Table:
         for name, one in figures.items()
         if one and (one["count"] or one is tested["caught"])
     ]
-    note = "That step is halfway through a usual success. An AUROC of 0.5 is chance. Brackets are 95% intervals."
+    note = (
+        "That step is halfway through a usual success, and episodes that end before it are left out. An AUROC of 0.5 "
+        "is chance. Brackets are 95% intervals."
+    )
     return Table("monitor", "On held-out episodes", rows, note)
 
 

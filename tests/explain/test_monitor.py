@@ -12,8 +12,8 @@ from helpers import ROOT, maskppo, read_json
 import isaac_maskppo
 from isaac_maskppo import Monitor, UserError
 from isaac_maskppo.contracts.agent import Response
-from isaac_maskppo.explain.monitor.risk import MARGIN, SUCCEEDED, RiskModel, Track
-from isaac_maskppo.explain.monitor.signals import PLANS, WIDTH, SignalReader
+from isaac_maskppo.explain.monitor.risk import SLOW, SUCCEEDED, RiskModel, Track
+from isaac_maskppo.explain.monitor.signals import LEAST_GAP, PLANS, WIDTH, SignalReader
 from isaac_maskppo.policies.foreign_agent import ForeignAgent
 from isaac_maskppo.utils.arrays import space_as_tree, space_of_tree
 from isaac_maskppo.utils.intervals import auroc
@@ -119,7 +119,8 @@ def test_each_environment_has_its_own_episode(fitted):
         monitor.reset([True])
 
 
-def test_the_stated_share_of_new_successes_raises_a_false_alarm():
+def test_at_most_the_stated_share_of_new_successes_raises_a_false_alarm(monkeypatch):
+    monkeypatch.setattr("isaac_maskppo.explain.monitor.risk.MARGIN", 0)
     random = np.random.default_rng(0)
 
     def tracks(count):
@@ -128,8 +129,17 @@ def test_the_stated_share_of_new_successes_raises_a_false_alarm():
         return [Track(0, one, {}, SUCCEEDED) for one in signals]
 
     models = [RiskModel.fit(["action"], tracks(18), 0.2, 0.1, seed) for seed in range(150)]
-    excess = np.array([model.risks(track).max() - model.threshold for model in models for track in tracks(10)])
-    assert 0.17 < np.mean(excess > -MARGIN / 9) < 0.23  # the second highest of 9 is passed by exactly 2 in 10
+    passed = [model.risks(track).max() > model.threshold for model in models for track in tracks(10)]
+    assert 0.1 < np.mean(passed) < 0.2  # 2 in 10 pass the second highest of 9, and 3 in 19 the third highest of 18
+
+
+def test_an_odd_success_raises_the_threshold_whichever_half_it_falls_in():
+    signals = np.random.default_rng(0).normal(size=(16, 3, 1, WIDTH)).astype(np.float32)
+    usual, odd = (
+        [RiskModel.fit(["action"], [Track(0, one, {}, SUCCEEDED) for one in all_], 0.1, 0.1, seed) for seed in range(8)]
+        for all_ in (signals, [4 * signals[0], *signals[1:]])
+    )
+    assert all(one.threshold > 1.5 * other.threshold for one, other in zip(odd, usual))
 
 
 def test_critics_name_the_failure_that_the_signals_point_to():
@@ -145,6 +155,55 @@ def test_critics_name_the_failure_that_the_signals_point_to():
     for outcome, signal in (("dropped", "first"), ("wrong object", "second")):
         reasons = model.reasons(track(outcome).signals[1], 1, None)
         assert (reasons.expects, next(iter(reasons.signals))) == (outcome, signal)
+
+
+@pytest.mark.parametrize("failing_steps", [None, 30, 2])
+def test_slow_progress_is_a_risk_unless_failures_end_early(failing_steps):
+    def track(distances, outcome=SUCCEEDED):
+        signals = np.zeros((len(distances), 1, WIDTH), np.float32)
+        signals[:, 0, 0] = distances  # to the goal, in steps
+        return Track(0, signals, {}, outcome)
+
+    tracks = [track(range(start, 0, -1)) for start in [*range(4, 13)] * 8]
+    tracks += [track([8] * failing_steps, "failed")] if failing_steps else []
+    model = RiskModel.fit(["distance"], tracks, 0.1, 0.1, 0)
+    slow = model.reasons(track([8] * 9).signals[8], 8, None).signals.get(SLOW)
+    assert slow is None if failing_steps == 2 else slow == pytest.approx(2, abs=0.4)  # 16 steps, where 8 are usual
+    assert model.risks(track([8] * 9))[-1] > model.threshold > model.risks(track(range(8, 0, -1))).max()
+
+
+def test_a_view_that_successes_show_only_in_passing_is_no_risk():
+    signals = np.random.default_rng(0).normal(0, 0.01, (256, 9, 2, WIDTH)).astype(np.float32)
+    signals[::64, 3, 1] += 1  # one frame in 576
+    model = RiskModel.fit(["action", "view from door"], [Track(0, one, {}, SUCCEEDED) for one in signals], 0.1, 0.1, 0)
+    assert model.unusual(signals[:1, 3], np.array([3]))[0, 1] < 0
+
+
+def test_a_knock_to_the_camera_is_noticed_although_the_new_view_is_a_familiar_one(tmp_path):
+    random = np.random.default_rng(0)
+    scenes = random.integers(0, 200, (2, 4, 4, 3), np.uint8).repeat(6, 1).repeat(6, 2)
+
+    def frames(views):
+        return scenes[views] + random.integers(0, 20, (len(views), 24, 24, 3), np.uint8)
+
+    episodes = np.arange(24).repeat(STEPS)
+    np.savez(tmp_path / "two.npz", image=frames(episodes % 2), episode=episodes)
+    monitor = Monitor.fit(black_box, tmp_path / "two.npz", inputs={"image": {"range": (0, 255)}})
+    assert not through(monitor, frames([1, 1, 1])[:, None])[2].any()
+    assert through(monitor, frames([0, 0, 1])[:, None])[2].flatten().tolist() == [False, False, True]
+    assert next(iter(monitor.explain().signals)) == "jump in the view from image"
+
+
+def test_fitted_on_a_recording_it_takes_the_recordings_names_or_the_policys(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 255, (12, 128, 128, 3), np.uint8)
+    np.savez(tmp_path / "wrist.npz", wrist=frames, episode=np.arange(6).repeat(2))
+    policy, obs = "pretrained-ppo", isaac_maskppo.make(num_envs=2).reset()["obs"]
+    Monitor.fit(policy, tmp_path / "wrist.npz", false_alarms=0.25).save(tmp_path / "monitor.pth")
+    monitor = Monitor.load(tmp_path, policy)
+    as_recorded, as_played = (through(monitor, [one]) for one in ({"wrist": obs["camera"].numpy()}, obs))
+    torch.testing.assert_close(as_recorded, as_played)
+    with pytest.raises(UserError, match=r"'elbow'.*no camera"):
+        through(monitor, [{"elbow": obs["camera"]}])
 
 
 def test_too_few_episodes_for_the_share_are_refused():
@@ -180,7 +239,7 @@ def test_its_file_gives_the_same_risks_runs_no_code_and_refuses_another_policy(f
     saved = torch.load("monitor.pth", weights_only=True)
     for contents, error in (
         ({**saved, "model": Trap()}, "Python objects"),
-        ({**saved, "version": 2}, "another release"),
+        ({**saved, "version": 99}, "another release"),
     ):
         torch.save(contents, "other.pth")
         with pytest.raises(UserError, match=error):
@@ -225,7 +284,7 @@ def test_a_chunked_policy_is_also_judged_by_how_its_plans_disagree():
     for inputs in ([0, 0], [1, 1], [2, 5], [3, 9]):  # the first follows its plan, and the second is 3 off at step 2
         reader.act(torch.tensor(inputs).float()[:, None])
         found.append(reader.signals[:, reader.names.index(PLANS), 0].tolist())
-    assert found == [[0, 0], [0, 0], [0, 3], [0, 3]]
+    np.testing.assert_allclose(LEAST_GAP * np.expm1(found), [[0, 0], [0, 0], [0, 3], [0, 3]], rtol=1e-5)
 
 
 def test_auroc_matches_a_count_on_paper():

@@ -59,7 +59,7 @@ class Tested(TypedDict):
     caught: Estimate  # of the failures
     steps_to_go: Optional[float]  # the median, at the first alarm of a failure that was caught
     halfway: int  # the step that is halfway through a usual success
-    auroc: Optional[Estimate]  # of the risk at that step
+    auroc: Optional[Estimate]  # of the risk at that step, among the episodes that are still going on
     auroc_of_value: Optional[Estimate]
     named: Estimate  # of the failures that were caught, those whose kind it expected at that first alarm
     commonest: Estimate  # and those of the kind that was commonest in fitting
@@ -126,7 +126,7 @@ def check_monitor(
     result = MonitorResult(
         false_alarms=options.false_alarms,
         threshold=fitted.model.threshold,
-        signals=fitted.model.names,
+        signals=fitted.model.reasons_given,
         episodes=len(fitted.tracks),
         successes=sum(track.outcome == SUCCEEDED for track in fitted.tracks),
         least_score=fitted.least_score,
@@ -143,19 +143,20 @@ def summarise(fitted: Fitted, tracks: Sequence[Track]) -> tuple[Tested, list[Wat
     """How a monitor does on held-out `tracks`."""
     model, watched = fitted.model, [_watched(fitted.model, track) for track in tracks]
     halfway = int(np.median([len(track.signals) for track in fitted.tracks if track.outcome == SUCCEEDED])) // 2
-    failed = [one.outcome != SUCCEEDED for one in watched]
+    going_on = [place for place, track in enumerate(tracks) if len(track.signals) > halfway]  # the rest are decided
+    failed = [tracks[place].outcome != SUCCEEDED for place in going_on]
     caught = [one for one in watched if one.outcome != SUCCEEDED and one.step is not None]
     named = [(one.outcome, one.reasons.expects) for one in caught if one.reasons and one.reasons.expects]
     failures = [track.outcome for track in fitted.tracks if track.outcome != SUCCEEDED]
     commonest = max(sorted(set(failures)), key=failures.count, default=None)
     value = [model.names.index(VALUE)] if VALUE in model.names else []
-    values = [track.signals[: halfway + 1][-1, place, 0] for place in value for track in tracks]
+    values = [tracks[place].signals[halfway, signal, 0] for signal in value for place in going_on]
     tested = Tested(
         false_alarms=estimate([one.step is not None for one in watched if one.outcome == SUCCEEDED], binary=True),
         caught=estimate([one.step is not None for one in watched if one.outcome != SUCCEEDED], binary=True),
         steps_to_go=float(np.median([len(one.risks[one.step :]) for one in caught])) if caught else None,
         halfway=halfway,
-        auroc=auroc([one.risks[: halfway + 1][-1] for one in watched], failed),
+        auroc=auroc([watched[place].risks[halfway] for place in going_on], failed),
         auroc_of_value=auroc(values, failed) if values else None,
         named=estimate([outcome == expected for outcome, expected in named], binary=True),
         commonest=estimate([outcome == commonest for outcome, _ in named], binary=True),

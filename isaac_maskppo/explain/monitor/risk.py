@@ -13,18 +13,22 @@ from PIL import Image
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, Observation
+from isaac_maskppo.explain.monitor import distances
 from isaac_maskppo.explain.monitor.signals import LEVELS, VIEW
 from isaac_maskppo.explain.statewise import StateWiseCritics, Transitions
 
-SUCCEEDED = "succeeded"
-STAGES = 16  # of the longest successful episode, at most
+SUCCEEDED, SLOW = "succeeded", "slow progress"
+STAGES, STAGE_FRAMES = 16, 16  # at most: of the longest successful episode, and of each episode in a stage
 LEAST_EPISODES, MOST_EPISODES, MOST_FRAMES = 3, 256, 1024  # to compare with. The frames are those of one stage
-NEIGHBOURS = 5  # episodes
-NEAR, LEAST_SPREAD = 0.05, 0.05  # of a signal's whole spread: what is finer than these counts as the same
+SIMILAR = 10  # successful moments, that a picture is compared with
+PRIOR_EPISODES = 8  # that the variance over all stages counts for, in that of one
+LEAST_SPREAD = 0.05  # of a signal's whole spread: what is finer counts as the same
+RIDGE = 0.01  # the penalty in fitting the steps to go
+VIEW_FRAMES = 512  # the thumbnails that are kept of each camera
 LEAST_REACH = 2.0  # between thumbnails, which are about 7 long: any nearer, and the camera is as it was
-SLACK, VIEW_RISK = 1.2, 40  # the reach over the farthest success's view, and the risk of one at twice the reach
+SLACK = 1.35  # the reach over the farthest success's view
 MEMORY_SECONDS = 0.2  # that the risk is smoothed over
-MARGIN = 10  # over the number of held-out successes, it is added to the threshold: a few say little about the rest
+MARGIN = 10  # over the number of held-out successes, it is the share added to the threshold: a few say little
 LEAST_FAILURES = 5  # for critics to learn from
 HEIGHT, PATCH = 96, 8  # pixels, of the pictures that are kept
 
@@ -77,23 +81,27 @@ def check_enough(successes: int, false_alarms: float, found: str) -> int:
 @dataclass
 class RiskModel:
     names: list[str]  # of the signals, and then of the cameras' views. Below, "signals" are without those views
-    views: np.ndarray  # (cameras, frames, WIDTH): the successes' thumbnails, from any stage
-    reach: np.ndarray  # (cameras,): a little beyond the farthest that any of those is from the other successes'
+    views: np.ndarray  # (views, 1, frames, WIDTH): the successes' thumbnails and their jumps, from any stage
+    reach: np.ndarray  # (views,): somewhat beyond the farthest that any of those is from the other successes'
     middle: np.ndarray  # (signals, WIDTH). This and `scale` give each signal a whole variance of 1
     scale: np.ndarray
     stage_steps: int
-    bank: np.ndarray  # (stages, signals, WIDTH, episodes, frames): the successes that it compares with
+    bank: np.ndarray  # (stages, signals, episodes, frames, WIDTH): the successes that it compares with
     pictures: list[list[bytes]]  # of those, by stage and episode
     usual: np.ndarray  # (stages, 2, signals): the mean and deviation of those successes' own scores
     memory: float  # the share of the risk that is carried to the next step
+    to_go: np.ndarray  # (signals * WIDTH + 1,): weights and a bias that foretell the steps to go
+    length: float = 0.0  # of a usual success, or 0 where being slow is no risk
     threshold: float = math.inf
     critics: StateWiseCritics | None = None  # with a group for each outcome
 
     def __post_init__(self) -> None:
-        self._frames = self.bank.reshape(*self.bank.shape[:3], -1)
-        self._squares = np.square(self._frames).sum(2, keepdims=True)
         self._is_level = np.array([name in LEVELS for name in self.names[: len(self.middle)]])
-        self._view_squares = np.square(self.views).sum(2)[:, None]
+
+    @property
+    def reasons_given(self) -> list[str]:
+        """The names of all that goes into the risk."""
+        return [*self.names, SLOW] if self.length else self.names
 
     @classmethod
     def fit(
@@ -102,12 +110,19 @@ class RiskModel:
         """Compares with about half of the successes, and sets the threshold on the others (split conformal)."""
         shuffled = [tracks[place] for place in np.random.default_rng(seed).permutation(len(tracks))]
         successes = [track for track in shuffled if track.outcome == SUCCEEDED]
+        failures = [track for track in shuffled if track.outcome != SUCCEEDED]
         needed = check_enough(len(successes), false_alarms, f"{len(successes)} of {len(tracks)} succeeded")
         kept = min(MOST_EPISODES, len(successes) - needed, max(LEAST_EPISODES, len(successes) // 2))
         model = cls._of(names, successes[:MOST_EPISODES], kept, math.exp(-step_seconds / MEMORY_SECONDS))
-        peaks = sorted(float(model.risks(track).max()) for track in successes[kept:])
-        model.threshold = peaks[math.ceil((len(peaks) + 1) * (1 - false_alarms) - 1e-9) - 1] + MARGIN / len(peaks)
-        failures = [track for track in shuffled if track.outcome != SUCCEEDED]
+        lengths = [len(track.signals) for track in successes[:kept]]
+        # Being slow means nothing where all successes are equally long, or where failing ends an episode early.
+        if np.ptp(lengths) and (not failures or np.median([len(one.signals) for one in failures]) > np.median(lengths)):
+            model.to_go, model.length = model._fitted_to_go(successes[:kept]), float(np.median(lengths))
+        peaks = [float(model.risks(track).max()) for track in successes[kept:]]
+        # The compared ones can only raise it. Otherwise it would hang on which half an odd success falls in.
+        own = [float(model.risks(track, without).max()) for without, track in enumerate(successes[:kept])]
+        passed = max(_passed_by(peaks, false_alarms), _passed_by([*peaks, *own], false_alarms))
+        model.threshold = passed + max(1, passed) * MARGIN / len(peaks)
         if len(failures) >= LEAST_FAILURES:
             model.critics = model._fitted_critics([*successes[kept:], *failures], seed)
         return model
@@ -115,7 +130,7 @@ class RiskModel:
     @classmethod
     def _of(cls, names: list[str], successes: Sequence[Track], kept: int, memory: float) -> RiskModel:
         """The views are those of all `successes`, and the signals those of the first `kept`."""
-        count = sum(not name.startswith(VIEW) for name in names)
+        count = sum(VIEW not in name for name in names)
         views, reach = _views_of([track.signals[:, count:] for track in successes])
         successes = [track._replace(signals=track.signals[:, :count]) for track in successes[:kept]]
         frames = np.concatenate([track.signals for track in successes]).astype(float)
@@ -126,51 +141,50 @@ class RiskModel:
         longest = max(len(track.signals) for track in successes)
         steps = math.ceil(longest / STAGES)
         slack = steps if steps > 1 else 0  # a long episode may be a stage ahead or behind
-        offsets = np.linspace(-slack, steps - 1 + slack, min(steps + 2 * slack, MOST_FRAMES // len(successes)))
+        samples = min(steps + 2 * slack, STAGE_FRAMES, MOST_FRAMES // len(successes))
         starts = np.arange(0, longest, steps)
-        wanted = (starts[:, None] + offsets).round().astype(int)  # an episode that has ended stays at its last frame
+        wanted = (starts[:, None] + np.linspace(-slack, steps - 1 + slack, samples)).round().astype(int)
+        # An episode that has ended stays at its last frame.
         bank = (np.stack([track.signals.take(wanted, 0, mode="clip") for track in successes]) - middle) / scale
         pictured = [track.pictures for track in successes if track.pictures]
         pictures = [[one[min(one, key=lambda at: abs(at - step))] for one in pictured] for step in starts + steps // 2]
-        usual = np.zeros((len(starts), 2, count), np.float32)
-        by_stage = bank.transpose(1, 3, 4, 0, 2).copy()
-        model = cls(names, views, reach, middle, scale, steps, by_stage, pictures, usual, memory)
-        for stage in range(len(starts)):
-            scores = np.concatenate([model._scores(own, stage, without) for without, own in enumerate(bank[:, stage])])
-            usual[stage] = scores.mean(0), np.hypot(scores.std(0), LEAST_SPREAD)
+        usual, to_go = np.zeros((len(starts), 2, count), np.float32), np.zeros(middle.size + 1, np.float32)
+        by_stage = bank.transpose(1, 3, 0, 2, 4).copy()
+        model = cls(names, views, reach, middle, scale, steps, by_stage, pictures, usual, memory, to_go)
+        for stage, signal in np.ndindex(len(starts), count):
+            known, is_level = by_stage[stage, signal], model._is_level[signal]
+            scores = [distances.score(one, known, is_level, own) for own, all_ in enumerate(known) for one in all_]
+            usual[stage, :, signal] = np.mean(scores), np.var(scores)
+        # A few episodes may happen to agree at one stage, so its variance leans on that of the others.
+        variance = (kept * usual[:, 1] + PRIOR_EPISODES * usual[:, 1].mean(0)) / (kept + PRIOR_EPISODES)
+        usual[:, 1] = np.sqrt(variance + LEAST_SPREAD**2)
         return model
 
-    def unusual(self, signals: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """(N, names): each signal's score in deviations from the successes' at that stage, and each view's risk."""
-        count = len(self.middle)
-        scaled, views = (signals[:, :count] - self.middle) / self.scale, signals[:, count:].transpose(1, 0, 2)
-        stages = np.minimum(steps // self.stage_steps, len(self.bank) - 1)
-        found = np.empty(signals.shape[:2], np.float32)
-        for stage in set(stages.tolist()):
-            mean, deviation = self.usual[stage]
-            rows = stages == stage
-            found[rows, :count] = (self._scores(scaled[rows], stage) - mean) / deviation
-        squares = (self._view_squares - 2 * views @ self.views.transpose(0, 2, 1)).min(2) + np.square(views).sum(2)
-        found[:, count:] = VIEW_RISK * (np.sqrt(np.abs(squares.T)) / self.reach - 1)
-        return found
+    def unusual(self, signals: np.ndarray, steps: np.ndarray, without: int = -1) -> np.ndarray:
+        """(N, names + 1): each signal's deviations from the successes at that stage, and the views' and SLOW's risk.
 
-    def next_risk(self, risk: np.ndarray | float, unusual: np.ndarray) -> np.ndarray:
-        """The risk a step later, from 0 before an episode. A view counts only if it is beyond the successes' reach."""
-        count = len(self.middle)
-        now = unusual[..., :count].sum(-1) / count + unusual[..., count:].max(-1, initial=0)
-        return self.memory * risk + (1 - self.memory) * now
+        `without` is the place in the bank of a success that is not to be compared with.
+        """
+        scaling, stages = (self.middle, self.scale, self._is_level), (self.stage_steps, self.bank, self.usual)
+        return distances.unusual(
+            signals, steps, without, *scaling, *stages, self.views, self.reach, self.to_go, self.length
+        )
 
-    def risks(self, track: Track) -> np.ndarray:
+    def next_risk(self, risk: np.ndarray, unusual: np.ndarray) -> np.ndarray:
+        """(N,): the risk a step later, from 0 before an episode."""
+        return self.memory * risk + (1 - self.memory) * distances.risk_now(unusual, len(self.middle))
+
+    def risks(self, track: Track, without: int = -1) -> np.ndarray:
         """(steps,): the risk through a whole episode."""
-        risks = [np.zeros(())]
-        for unusual in self.unusual(track.signals, np.arange(len(track.signals))):
-            risks.append(self.next_risk(risks[-1], unusual))
-        return np.array(risks[1:])
+        risks = [np.zeros(1, np.float32)]
+        for unusual in self.unusual(track.signals, np.arange(len(track.signals)), without):
+            risks.append(self.next_risk(risks[-1], unusual[None]))
+        return np.concatenate(risks[1:])
 
     def reasons(self, signals: np.ndarray, step: int, picture: bytes | None) -> Reasons:
         """Explains one moment, from its `signals` (signals, WIDTH) and its `picture_of`."""
         unusual = self.unusual(signals[None], np.array([step]))
-        ranked = dict(sorted(zip(self.names, unusual[0].tolist()), key=lambda pair: -pair[1]))
+        ranked = dict(sorted(zip(self.reasons_given, unusual[0].tolist()), key=lambda pair: -pair[1]))
         expects = None
         if self.critics:
             chances = self.critics.predict(self._critics_state(unusual, np.array([step])), torch.zeros(1, 0))[1][0]
@@ -179,8 +193,8 @@ class RiskModel:
             return Reasons(ranked, expects)
         stage = min(step // self.stage_steps, len(self.bank) - 1)
         scaled = (signals[: len(self.middle)] - self.middle) / self.scale
-        distances = self._distances(scaled[None], stage)[~self._is_level, 0]
-        order = np.log(distances + NEAR**2).mean(0).argsort()[: 2 * NEIGHBOURS]
+        squares = np.stack([distances.to_episodes(*pair) for pair in zip(scaled, self.bank[stage])])[~self._is_level]
+        order = np.log(squares + LEAST_SPREAD**2).mean(0).argsort()[:SIMILAR]
         jpegs = picture, *(self.pictures[stage][episode] for episode in order)
         now, *similar = (np.array(Image.open(io.BytesIO(one))) for one in jpegs)
         # The scale is set by a control: how new the nearest success's own parts are to the other successes.
@@ -188,21 +202,14 @@ class RiskModel:
         unfamiliar = (_newness(now, similar) / control - 1).clip(0, 1)
         return Reasons(ranked, expects, Pictures(now, unfamiliar, similar[0]))
 
-    def _distances(self, scaled: np.ndarray, stage: int) -> np.ndarray:
-        """(signals, N, episodes): the squared distance to each episode's nearest frame."""
-        own = scaled.transpose(1, 0, 2)
-        squares = (-2 * own) @ self._frames[stage] + self._squares[stage]
-        nearest = squares.reshape(*own.shape[:2], *self.bank.shape[3:]).min(3)
-        return nearest + np.square(own).sum(2, keepdims=True)
-
-    def _scores(self, scaled: np.ndarray, stage: int, without: int | None = None) -> np.ndarray:
-        """(N, signals): a level as it is, and otherwise the log of the distance to the nearest few episodes."""
-        distances = self._distances(scaled, stage)
-        if without is not None:
-            distances[:, :, without] = np.inf
-        count = min(NEIGHBOURS, 1 + distances.shape[2] // 8)
-        nearest = np.partition(distances, count - 1)[:, :, :count].sum(2).T / count
-        return np.where(self._is_level, scaled[:, :, 0], np.log(np.abs(nearest) + NEAR**2) / 2)
+    def _fitted_to_go(self, successes: Sequence[Track]) -> np.ndarray:
+        """Ridge regression of the steps to go on the signals: a critic that needs no reward and no failure."""
+        signals = np.concatenate([track.signals[:, : len(self.middle)] for track in successes])
+        inputs = ((signals - self.middle) / self.scale).reshape(len(signals), -1)
+        to_go = np.concatenate([np.arange(len(track.signals), 0, -1, np.float32) for track in successes])
+        penalty = RIDGE * len(inputs) * np.eye(inputs.shape[1])
+        weights = np.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ (to_go - to_go.mean()))
+        return np.append(weights, to_go.mean()).astype(np.float32)
 
     def _critics_state(self, unusual: np.ndarray, steps: np.ndarray) -> torch.Tensor:
         progress = np.minimum(1, steps / (self.stage_steps * len(self.bank)))
@@ -220,13 +227,22 @@ class RiskModel:
         return StateWiseCritics(groups, state.shape[1], 0, 16, seed).fit(data, lambda last: last[:, 0], 0, 300, 0.01)
 
 
+def _passed_by(peaks: Sequence[float], share: float) -> float:
+    """The lowest of the `peaks` that at most that `share` of further episodes would pass."""
+    return sorted(peaks)[math.ceil((len(peaks) + 1) * (1 - share) - 1e-9) - 1]
+
+
 def _views_of(episodes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """`RiskModel.views` and `reach`, from each episode's thumbnails (steps, cameras, WIDTH)."""
-    each = MOST_FRAMES // len(episodes)
-    views = np.concatenate([one[np.linspace(0, len(one) - 1, each).round().astype(int)] for one in episodes])
-    by_camera, owner = torch.from_numpy(views).transpose(0, 1).contiguous(), torch.arange(len(views)) // each
-    distances = torch.cdist(by_camera, by_camera).masked_fill(owner[:, None] == owner, math.inf)
-    return by_camera.numpy(), (SLACK * distances.amin(2).amax(1)).clamp(min=LEAST_REACH).numpy()
+    """`RiskModel.views` and `reach`, from each episode's views (steps, views, WIDTH)."""
+    frames = np.concatenate(episodes)
+    owners = np.repeat(np.arange(len(episodes)), [len(one) for one in episodes])
+    kept = np.random.default_rng(0).permutation(len(frames))[:VIEW_FRAMES]
+    known = np.ascontiguousarray(frames[kept].transpose(1, 0, 2)[:, None])
+    squares = np.zeros(len(known), np.float32)
+    for number, episode in enumerate(episodes):  # with every frame, since the odd ones are seldom among those kept
+        for view, others in enumerate(known.compress(owners[kept] != number, 2)):
+            squares[view] = max(squares[view], *(distances.to_episodes(one[view], others)[0] for one in episode))
+    return known, np.maximum(SLACK * np.sqrt(squares), LEAST_REACH)
 
 
 def _newness(picture: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:

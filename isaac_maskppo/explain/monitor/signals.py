@@ -7,21 +7,25 @@ import math
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence, Union
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.contracts.agent import Agent, Chunked, PolicyOutput, Response, steps_into_chunk
+from isaac_maskppo.contracts.agent import Agent, Chunked, PolicyOutput, Response
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Camera, Memory, Observation, count_of
+from isaac_maskppo.contracts.observation import Camera, Memory, Observation, count_of, named
+from isaac_maskppo.explain.monitor.distances import thumbnails
 from isaac_maskppo.policies.foreign_agent import Call, ForeignAgent
 
 WIDTH = 64  # of every signal. A wider one is projected at random, which keeps its distances
-FEATURE_CELLS, SAMPLES = 3, 32  # along a side of a feature map, and of a picture that a thumbnail is made from
+FEATURE_CELLS, SAMPLES = 3, 8  # along a side: the cells of a feature map, and the pixels read in a thumbnail's cell
 FEATURES, VALUE, PLANS, VIEW = "features", "low value", "disagreement between plans", "view from "
+LEAST_GAP = 0.01  # between plans, in the scaled units that the network gives
+JUMP = "jump in the "  # and then the name of a view
 LEVELS = (VALUE, PLANS)  # single numbers, of which more is worse. The other signals are compared by distance
+Rows = Union[np.ndarray, slice]
 
 
 class Tap(NamedTuple):
@@ -44,10 +48,12 @@ def find_taps(agent: Agent, example: Observation) -> dict[str, Tap]:
     layers = network.modules() if isinstance(network, nn.Module) else ()
     taps = [Tap(one, end) for one in layers if not isinstance(one, torch.jit.ScriptModule) for end in (False, True)]
     passed: list[tuple[Tap, torch.Size]] = []
+    fed: dict[Tap, Tensor] = {}  # what each linear layer was last given
 
     def note(tap: Tap, tensor: Tensor) -> None:
         if tensor.is_floating_point() and tensor.dim() > 1:
             passed.append((tap, tensor.shape))
+            fed.update({tap: tensor} if isinstance(tap.layer, nn.Linear) and not tap.is_output else {})
 
     with ExitStack() as hooks:
         for tap in taps:
@@ -60,22 +66,28 @@ def find_taps(agent: Agent, example: Observation) -> dict[str, Tap]:
     valuing = [Tap(tap.layer, False) for tap, width in linear if width == 1 and response.value is not None]
     others = [(Tap(tap.layer, False), width) for tap, width in linear if Tap(tap.layer, False) not in valuing[-1:]]
     acting = [tap for tap, width in others if width == response.scores.shape[1]] or [tap for tap, _ in others]
+    if acting and valuing and fed.get(acting[-1]) is fed.get(valuing[-1]):  # the two heads share one hidden layer
+        valuing = []
     found = {FEATURES: maps, "policy's hidden layer": acting, "value's hidden layer": valuing}
     return {name: candidates[-1] for name, candidates in found.items() if candidates}
 
 
 class SignalReader:
-    """Plays an agent, and keeps each environment's latest `signals` (N, len(names), WIDTH) and their `steps` (N,)."""
+    """Plays an agent, and keeps each environment's latest `signals` (N, len(names), WIDTH) and their `steps` (N,).
+
+    It computes with NumPy, whose calls on small arrays cost a fraction of torch's.
+    """
 
     steps: np.ndarray  # empty before the first step
     _state: Memory | None
-    _plans: Tensor | None  # (N, T, A): a chunked policy's latest
+    _plans: np.ndarray | None  # (N, T, A): a chunked policy's latest
 
     def __init__(self, agent: Agent, cameras: Sequence[Camera], example: Observation) -> None:
         self.cameras = cameras
         self._agent = agent
         self._taps = find_taps(agent, example)
-        self._plays = agent.plays if isinstance(agent, Chunked) else 1
+        self._chunked = agent if isinstance(agent, Chunked) and agent.plays > 1 else None
+        self._samples = {camera.name: _samples_of(camera) for camera in cameras}
         self._tapped: dict[str, list[Tensor]] = defaultdict(list)
         if isinstance(agent, Chunked) and isinstance(agent, ForeignAgent):
             self._agent = copy.copy(agent)
@@ -85,27 +97,24 @@ class SignalReader:
         self.act(example)
         self.reset()
 
-    @torch.no_grad()
     def act(self, obs: Observation) -> PolicyOutput:
         count = count_of(obs)
         if len(self.steps) not in (0, count):
             raise UserError(f"The monitor follows {len(self.steps)} environments, not {count}. Call reset() first.")
         steps = self.steps + 1 if len(self.steps) else np.zeros(count, int)
-        is_chunked = self._plays > 1
-        looking = steps_into_chunk(self._agent, self._state, count).numpy() == 0 if is_chunked else np.ones(count, bool)
+        looking: Rows = slice(None)
+        if self._chunked:
+            looking = np.flatnonzero(self._chunked.steps_into_chunk(self._state, count).numpy() == 0)
+        rows = len(steps[looking])
         self._tapped.clear()
-        with ExitStack() as hooks:
-            for name, tap in self._taps.items():
-                hooks.enter_context(tap.hook(self._tapped[name].append))
+        hooks = [tap.hook(self._tapped[name].append) for name, tap in self._taps.items() if rows]
+        try:
             response = self._agent.respond(obs, self._state)
-        outside = {"action": response.scores}
-        if response.value is not None:
-            outside[VALUE] = -response.value
-        views = {VIEW + camera.name: _thumbnail(camera, obs) for camera in self.cameras}
-        if views and (is_chunked or FEATURES not in self._taps):  # in the place of features
-            outside["picture"] = torch.cat(list(views.values()), 1)
-        outside.update(views)  # which come last
-        inside = self._inside(response, looking, steps) if looking.any() else {}
+        finally:
+            for hook in hooks:
+                hook.remove()
+        inside = self._inside(response, looking, steps) if rows else {}
+        outside = self._outside(obs, response, steps)
         self.names = self.names or [*inside, *outside]
         if not len(self.steps):
             self.signals = np.zeros((count, len(self.names), WIDTH), np.float32)
@@ -120,6 +129,7 @@ class SignalReader:
     def reset(self, done: Tensor | None = None) -> None:
         if done is None:
             self._state = self._plans = None
+            self._views: dict[str, np.ndarray] = {}
             self.steps = np.zeros(0, int)
         elif len(self.steps) and done.any():
             self.steps = np.where(done.cpu().numpy(), -1, self.steps)
@@ -129,75 +139,118 @@ class SignalReader:
 
     def _plan(self, call: Call, obs: Observation, state: Memory | None) -> Response:
         response = call(obs, state)
-        self._tapped[PLANS].append(response.scores.unflatten(1, (response.action.shape[1], -1)).cpu())
+        self._tapped[PLANS].append(response.scores.unflatten(1, (response.action.shape[1], -1)))
         return response
 
-    def _inside(self, response: Response, looking: np.ndarray, steps: np.ndarray) -> dict[str, Tensor]:
+    def _inside(self, response: Response, looking: Rows, steps: np.ndarray) -> dict[str, np.ndarray]:
         """The signals from within the network, for the rows that were `looking` at this step."""
-        found, rows = {}, int(looking.sum())
+        found, rows = {}, len(steps[looking])
         masks = [one.policy for one in response.masks.values() if one.policy is not None]
         for name, calls in self._tapped.items():
             if not calls:
                 continue
             if name == PLANS:
-                found[name] = self._disagreement(calls[0], torch.from_numpy(looking), torch.from_numpy(steps))
+                found[name] = self._disagreement(_array(calls[0]), looking, steps)
             elif name == FEATURES and masks and calls[-1].shape[3] == sum(mask.shape[2] for mask in masks):
                 found.update(_under(masks, calls[-1]))
             else:
-                pool = partial(nn.functional.adaptive_avg_pool2d, output_size=FEATURE_CELLS)
-                vectors = [pool(one).flatten(1) if name == FEATURES else one.flatten(0, -2) for one in calls]
-                vectors = [torch.cat(vectors)] if getattr(self._agent, "row_by_row", False) else vectors
-                # A layer may run for several cameras, frames or tokens of a row.
-                found[name] = torch.cat([one.reshape(rows, -1, one.shape[1]) for one in vectors], 1).mean(1)
+                vectors = [_pooled(one) if name == FEATURES else _array(one) for one in calls]
+                vectors = [one.reshape(-1, one.shape[-1]) for one in vectors]
+                vectors = [np.concatenate(vectors)] if getattr(self._agent, "row_by_row", False) else vectors
+                if len(vectors) > 1 or len(vectors[0]) > rows:  # a layer ran for several cameras, frames or tokens
+                    vectors = [np.concatenate([one.reshape(rows, -1, one.shape[1]) for one in vectors], 1).mean(1)]
+                found[name] = vectors[0]
         return found
 
-    def _disagreement(self, plans: Tensor, looking: Tensor, steps: Tensor) -> Tensor:
-        """How far new `plans` (rows, T, A) are from the last, where the two overlap or else where they meet."""
+    def _outside(self, obs: Observation, response: Response, steps: np.ndarray) -> dict[str, np.ndarray]:
+        """The signals that any policy gives. Those of the cameras' views come last."""
+        found = {"action": _array(response.scores)}
+        if response.value is not None:
+            found[VALUE] = -_array(response.value)
+        views = {VIEW + name: thumbnails(_flat(named(obs)[name]), one) for name, one in self._samples.items()}
+        if views and (self._chunked or FEATURES not in self._taps):  # in the place of features
+            found["picture"] = np.concatenate(list(views.values()), 1)
+        jumps = {JUMP + name: one - self._views.get(name, one) for name, one in views.items()}
+        for jump in jumps.values() if 0 in steps.tolist() else ():
+            jump[steps == 0] = 0
+        self._views = views
+        return {**found, **views, **jumps}
+
+    def _disagreement(self, plans: np.ndarray, looking: Rows, steps: np.ndarray) -> np.ndarray:
+        """How far new `plans` (rows, T, A) are from the last, where the two overlap or else where they meet.
+
+        It is on a log scale, since a policy that has learnt the fitted episodes by heart agrees with itself far
+        better in those than in any other.
+        """
         if self._plans is None:
-            self._plans = plans.new_zeros(len(looking), *plans.shape[1:])
-        overlap = max(1, plans.shape[1] - self._plays)
-        gaps = (plans[:, :overlap] - self._plans[looking, -overlap:]).square().mean((1, 2)).sqrt()
+            self._plans = np.zeros((len(steps), *plans.shape[1:]), np.float32)
+        overlap = max(1, plans.shape[1] - (self._chunked.plays if self._chunked else 1))
+        gaps = np.square(plans[:, :overlap] - self._plans[looking, -overlap:]).mean((1, 2)) ** 0.5
         self._plans[looking] = plans
-        return gaps * (steps[looking] > 0)
+        return np.log1p(gaps / LEAST_GAP) * (steps[looking] > 0)
 
 
-def _under(masks: Sequence[Tensor], features: Tensor) -> Mapping[str, Tensor]:
-    """The mean of `features` (N, C, h, w) under each camera's mask, and the mask's centre, spread and weight."""
-    means, places = [], []
-    for mask, own in zip(masks, features.split([mask.shape[2] for mask in masks], 3)):
-        cells = own[:, :, : mask.shape[1]].flatten(2).float()
-        weights = mask.flatten(1).float()
-        sums = (weights @ _powers(mask.shape[1], mask.shape[2], mask.device)).cpu().numpy()
-        total = sums[:, :1] + 1e-6
-        centre = sums[:, 1:3] / total
-        spread = sums[:, 3:] / total - centre[:, [0, 1, 0]] * centre[:, [0, 1, 1]]
-        means.append((cells @ weights[:, :, None]).cpu().numpy()[:, :, 0] / total)
-        places += [centre, spread, np.log(total)]
-    parts = {"features under the mask": means, "place of the mask": places}
-    return {name: torch.from_numpy(np.concatenate(arrays, 1)) for name, arrays in parts.items()}
+def _array(values: Tensor) -> np.ndarray:
+    is_plain = values.dtype == torch.float32 and values.is_cpu and not values.requires_grad
+    return (values if is_plain else values.detach().float().cpu()).numpy()
+
+
+def _pooled(features: Tensor) -> np.ndarray:
+    """(N, C * cells): the means of a feature map (N, C, h, w) in a few cells."""
+    if features.is_cuda:  # where the whole map is dear to fetch
+        return _array(nn.functional.adaptive_avg_pool2d(features, FEATURE_CELLS).flatten(1))
+    count, channels, height, width = features.shape
+    return _array(features).reshape(count * channels, -1).dot(_cells(height, width)).reshape(count, -1)
 
 
 @lru_cache(maxsize=None)
-def _powers(height: int, width: int, device: torch.device) -> Tensor:
+def _cells(height: int, width: int) -> np.ndarray:
+    """(height * width, cells): average pooling as a matrix."""
+    down, across = (nn.functional.adaptive_avg_pool1d(torch.eye(side), FEATURE_CELLS) for side in (height, width))
+    return np.kron(down.numpy(), across.numpy())
+
+
+def _under(masks: Sequence[Tensor], features: Tensor) -> Mapping[str, np.ndarray]:
+    """The mean of `features` (N, C, h, w) under each camera's mask, and the mask's centre, spread and weight."""
+    means, places, maps, left = [], [], _array(features), 0
+    for mask in masks:
+        count, height, width = mask.shape
+        cells = maps[:, :, :height, left : left + width].reshape(count, -1, height * width)
+        weights, left = _array(mask).reshape(count, -1), left + width
+        sums = weights @ _powers(height, width)
+        total = sums[:, :1] + 1e-6
+        centre = sums[:, 1:3] / total
+        spread = sums[:, 3:] / total - centre[:, [0, 1, 0]] * centre[:, [0, 1, 1]]
+        means.append((cells @ weights[:, :, None])[:, :, 0] / total)
+        places += [centre, spread, np.log(total)]
+    return {"features under the mask": np.concatenate(means, 1), "place of the mask": np.concatenate(places, 1)}
+
+
+@lru_cache(maxsize=None)
+def _powers(height: int, width: int) -> np.ndarray:
     """(cells, 6): 1, y, x, y², x² and xy, with x and y from -1 to 1."""
     y, x = torch.cartesian_prod(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width)).T
-    return torch.stack([torch.ones_like(x), y, x, y * y, x * x, x * y], 1).to(device)
+    return torch.stack([torch.ones_like(x), y, x, y * y, x * x, x * y], 1).numpy()
 
 
-def _thumbnail(camera: Camera, obs: Observation) -> Tensor:
-    """(N, WIDTH) at most: the layout of the newest frame whatever its brightness, and the log of its contrast."""
-    down, across = (max(1, side // SAMPLES) for side in camera.size)
-    frames = camera.read(obs)[:, -camera.depth :, ::down, ::across].float().nan_to_num(0, 0, 0)
-    cells = nn.functional.adaptive_avg_pool2d(frames, math.isqrt((WIDTH - 1) // camera.depth)).flatten(1)
-    deviation, mean = torch.std_mean(cells, 1, keepdim=True)
-    deviation += 1e-3
-    return torch.cat([(cells - mean) / deviation, 2 * deviation.log()], 1)
+def _samples_of(camera: Camera) -> np.ndarray:
+    """(cells, SAMPLES²): for each number of a thumbnail, the places of its pixels in a flattened observation."""
+    side = math.isqrt((WIDTH - 1) // camera.depth)
+    places = camera.read({camera.name: torch.arange(math.prod(camera.shape)).view(1, *camera.shape)})[0].numpy()
+    rows, columns = (((np.arange(side * SAMPLES) + 0.5) * one / (side * SAMPLES)).astype(int) for one in camera.size)
+    grid = places[-camera.depth :, rows[:, None], columns].reshape(-1, side, SAMPLES, side, SAMPLES)
+    return grid.transpose(0, 1, 3, 2, 4).reshape(-1, SAMPLES**2).astype(np.uint32)
 
 
-def _write(signals: np.ndarray, rows: np.ndarray | slice, values: Tensor) -> None:
-    vectors = values.float().cpu().numpy().reshape(len(values), -1)
+def _flat(pictures: Tensor) -> np.ndarray:
+    """(N, numbers), as bytes or else as floats."""
+    return (pictures.cpu().numpy() if pictures.dtype == torch.uint8 else _array(pictures)).reshape(len(pictures), -1)
+
+
+def _write(signals: np.ndarray, rows: Rows, values: np.ndarray) -> None:
+    vectors = values.reshape(len(values), -1)
     if vectors.shape[1] > WIDTH:
-        vectors = vectors @ _projection(vectors.shape[1])
+        vectors = vectors.dot(_projection(vectors.shape[1]))
     signals[rows, : vectors.shape[1]] = vectors
 
 

@@ -144,6 +144,7 @@ class Sources:
         self._fit = fit
         self._fitters: dict[str, Fitter] = {}
         columns = matched_columns(store, wanted, optional)
+        self.stored_as = {name: key for name in columns for key, one in store.columns.items() if one is columns[name]}
         # An ONNX file that takes a picture flattened is given it as it is, and flattens it.
         flat = {name: Input(one.shape) for name, one in columns.items() if _is_flattened(wanted.get(name), one)}
         self._wanted = {**wanted, **flat}

@@ -82,9 +82,10 @@ class Recording:
         if doubt:
             self._sources.note(doubt, is_guess=True)
         self.guesses = self._sources.guesses  # of how it reaches the policy, which could make any result wrong
-        self._fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
+        self.stored_as = self._sources.stored_as  # its own name for each of the policy's inputs
+        self.fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
         boxes = {name: source.space for name, source in self._sources.inputs.items()}
-        boxes.update({name: box(part.shape[1:], part.numpy().dtype) for name, part in self._fixed.items()})
+        boxes.update({name: box(part.shape[1:], part.numpy().dtype) for name, part in self.fixed.items()})
         nesting = None if wanted else store.nesting
         is_bare = list(boxes) == [BARE] and not nesting
         self._is_bare = is_bare and not (self._wrappers and isinstance(self._wrappers.layers[0].space, spaces.Dict))
@@ -142,7 +143,7 @@ class Recording:
                 raw: collections.deque[Observation] = collections.deque(maxlen=history)
                 for step, action, text, *row in zip(run, actions, texts, *parts):
                     labels = row.pop() if self._sources.labels else None
-                    frame = {**dict(zip(self._sources.inputs, row)), **self._fixed}
+                    frame = {**dict(zip(self._sources.inputs, row)), **self.fixed}
                     raw.append(frame[BARE] if self._is_bare else frame)
                     if step in steps[episode]:
                         yield Row(episode, step, self._observation(raw, text), list(raw), action, labels, text)
