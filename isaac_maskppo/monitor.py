@@ -47,12 +47,14 @@ TOLERANCE = 0.02  # between a policy's outputs on two devices
 
 class MonitorOutput(NamedTuple):
     action: Tensor  # the policy's own
-    risk: Tensor  # float (N,): below 1 in a usual success
+    risk: Tensor  # float (N,): mostly below 1 in a usual success
     alarm: Tensor  # bool (N,): whether the risk is above the threshold
 
 
 class Monitor:
     """Plays a policy, and warns when an episode is going wrong. It never changes an action. See docs/monitor.md."""
+
+    _risk: np.ndarray  # (N,), at the latest step
 
     def __init__(self, reader: SignalReader, model: RiskModel, policy: Tree) -> None:
         """Use `fit` or `load`. `policy` says how the policy is called, and how it is recognised."""

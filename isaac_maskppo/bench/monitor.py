@@ -75,7 +75,7 @@ def benchmark(*arguments: str) -> None:
         going_on = [place for place, track in enumerate(tracks) if len(track.signals) > step]
         signals = np.stack([tracks[place].signals[step] for place in going_on])
         risks = {
-            "monitor": [watched[place].risks[step] for place in going_on],
+            "monitor": np.array([watched[place].risks[step] for place in going_on]),
             "value": signals[:, both.model.names.index(VALUE), 0],
             "neighbours": plain.unusual(signals[:, :1].copy(), np.full(len(signals), step))[:, 0],
         }

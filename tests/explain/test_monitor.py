@@ -206,6 +206,17 @@ def test_fitted_on_a_recording_it_takes_the_recordings_names_or_the_policys(tmp_
         through(monitor, [{"elbow": obs["camera"]}])
 
 
+def test_a_policy_without_a_camera_is_judged_by_its_actions():
+    def balance(obs):
+        lean = obs[:, 2:].sum(1, keepdims=True)
+        return np.concatenate([-lean, lean], 1)
+
+    monitor = Monitor.fit(balance, "CartPole-v1", episodes=24, game_steps=20, least_score=20)
+    upright, falling = np.zeros((3, 1, 4), np.float32), np.ones((3, 1, 4), np.float32)
+    assert not through(monitor, upright)[2].any() and through(monitor, falling)[2][-1]
+    assert monitor.explain().pictures is None
+
+
 def test_too_few_episodes_for_the_share_are_refused():
     with pytest.raises(UserError, match=r"needs 102 successful episodes.*only 30 would be played"):
         Monitor.fit(black_box, Lane, false_alarms=0.01, episodes=30)

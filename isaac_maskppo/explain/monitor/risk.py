@@ -206,7 +206,7 @@ class RiskModel:
         """Ridge regression of the steps to go on the signals: a critic that needs no reward and no failure."""
         signals = np.concatenate([track.signals[:, : len(self.middle)] for track in successes])
         inputs = ((signals - self.middle) / self.scale).reshape(len(signals), -1)
-        to_go = np.concatenate([np.arange(len(track.signals), 0, -1, np.float32) for track in successes])
+        to_go = np.concatenate([np.arange(len(track.signals), 0, -1, dtype=np.float32) for track in successes])
         penalty = RIDGE * len(inputs) * np.eye(inputs.shape[1])
         weights = np.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ (to_go - to_go.mean()))
         return np.append(weights, to_go.mean()).astype(np.float32)
