@@ -142,6 +142,35 @@ class Fruit(gymnasium.Env):
         return self.picture.copy(), float(action == self.right), True, False, {"is_success": action == self.right}
 
 
+class Catch(gymnasium.Env):
+    """Move a paddle under a small, dim ball that falls from a bright wall. It gives its last four frames, in grey."""
+
+    observation_space = spaces.Box(0, 255, (4, 56, 56), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, self.column, self.drift = 22, self.np_random.integers(16, 39), self.np_random.integers(-2, 3)
+        self.paddle = self.np_random.integers(18, 38)
+        self.frames = np.stack([self._draw()] * 4)
+        return self.frames, {}
+
+    def step(self, action):
+        self.row, self.column = self.row + 5, self.column + self.drift
+        self.paddle = np.clip(self.paddle + 5 * (action - 1), 8, 48)
+        self.frames = np.concatenate([self.frames[1:], self._draw()[None]])
+        has_landed = self.row >= 52
+        return self.frames, float(has_landed and abs(self.column + 1 - self.paddle) <= 5), has_landed, False, {}
+
+    def _draw(self):
+        frame = np.zeros((56, 56), np.uint8)
+        frame[:6] = frame[:, :3] = frame[:, -3:] = 140
+        frame[10:20] = np.linspace(100, 200, 10)[:, None]
+        frame[self.row : self.row + 2, self.column : self.column + 1] = 90
+        frame[54:, self.paddle - 4 : self.paddle + 4] = 110
+        return frame
+
+
 def by_shape(obs):
     grey = obs["main"].mean(3)
     return grey[:, 12:36, 22:26].mean((1, 2)) > grey[:, 22:26, 12:36].mean((1, 2))
@@ -156,5 +185,5 @@ def by_tint(obs):
     return blue > red + 5
 
 
-for kind in (Patch, Sides, Bars, Fruit):
+for kind in (Patch, Sides, Bars, Fruit, Catch):
     gymnasium.register(f"Toy{kind.__name__}-v0", kind)

@@ -7,6 +7,8 @@ from typing import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from isaac_maskppo.utils.machine import median_along
+
 from .encoder import ConvBlock
 
 SCENERY_SHARE = 1e-3  # of a whole picture's variance, added to the foreground's, since the first frames may be alike
@@ -14,11 +16,22 @@ STILLNESS_CUT = 0.9  # the share of a first filter's answer to what stands still
 FIRST_SCALE = 0.25  # BatchNorm undoes a convolution's scale, so smaller weights only learn faster
 
 
+def scenery_of(images: Tensor) -> Tensor:
+    """(C, H, W): what stays put in these pictures (B, C, H, W). A pixel that keeps changing gets the median colour.
+
+    A mean picture would not do: where a thing often is, its absence would stand out.
+    """
+    ranked = images.sort(0).values
+    quarter = len(images) // 4
+    plain = median_along(ranked[2 * quarter].flatten(1), 1)
+    return plain[:, None, None].clamp(ranked[quarter], ranked[-1 - quarter])
+
+
 class Foreground(nn.Sequential):
-    """Runs its blocks on how a picture differs from the mean one, and then brings the loudest cells down to one level.
+    """Runs its blocks on how a picture differs from the scenery, and then brings the loudest cells down to one level.
 
     Without the first step, scenery sets the statistics and drowns whatever moves. Without the second, the largest
-    thing that moves takes the whole mask. Weights that were stored without a mean picture skip both.
+    thing that moves takes the whole mask. Weights that were stored without a background skip both.
     """
 
     background: Tensor | None  # (C, H, W)
@@ -45,7 +58,7 @@ class Foreground(nn.Sequential):
 
     def calibrate(self, images: Tensor) -> None:
         first, *others = (block for block in self if isinstance(block, ConvBlock))
-        self.background = images.mean(0)
+        self.background = scenery_of(images)
         first.calibrate(images - self.background)
         first.get_buffer("norm.running_var").add_(SCENERY_SHARE * first.conv(images).var((0, 2, 3)))
         features = first(images - self.background)

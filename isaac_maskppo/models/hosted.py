@@ -21,7 +21,7 @@ from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.models.sealed import SealedNetwork, build_network
 from isaac_maskppo.models.settings import MaskLossSettings
 
-NETWORK = {"size": "fast", "least_side": 56, "most_side": 160}  # as for `task=Gym`
+NETWORK = {"size": "fast", "foreground": True, "least_side": 56, "most_side": 160}  # as for `task=Gym`
 MASK_LOSS = {"weight": 0.02, "reference": "learned", "every": 5}
 
 

@@ -29,7 +29,7 @@ class ContrastScore(nn.Conv2d):
     """
 
     bias: nn.Parameter
-    sharpens = True  # False leaves out the second factor
+    power: float | None = None  # if set, the odds are r to this power, and do not sharpen
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, DIRECTIONS, 1)
@@ -50,7 +50,9 @@ class ContrastScore(nn.Conv2d):
         along = (directions.to(maps.dtype) @ maps.flatten(1)).view(-1, *maps.shape[1:]).to(directions.dtype)
         usual = along.mean(2, keepdim=True) if reference is None else (directions @ reference)[:, None, None]
         squared = (along - usual).square().sum(0) + FLOOR
-        return (squared.log() + 2 * squared.sqrt() if self.sharpens else squared.log()) + self.bias
+        if self.power:
+            return self.power / 2 * squared.log() + self.bias
+        return squared.log() + 2 * squared.sqrt() + self.bias
 
     def _fit_stored_directions(self, stored: Mapping[str, Tensor], prefix: str, *_: object) -> None:
         """In place, since an optimiser may hold the parameter already."""

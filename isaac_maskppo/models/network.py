@@ -57,7 +57,7 @@ class NetworkSettings(Settings):
     pooling: bool = False
     moments: bool = False
     edges: bool = False  # the first camera is seen only by its edges
-    foreground: bool = False  # each camera is seen by how it differs from its mean picture in the first rollout
+    foreground: bool = False  # each camera is seen by how it differs from the scenery of the first rollout
     hidden: int = Field(128, ge=1, le=4096)
     initial_sigma: float = Field(0.5, gt=0)
     camera_key: str = "camera"
@@ -273,6 +273,7 @@ class GraspNetwork(CameraNetwork):
 
     policy: MaskedBranch
     value: MaskedBranch
+    foreground_power = 5.0  # of `ContrastScore`. A higher one gives crisper masks, but finds a dim object later
 
     def __init__(
         self, settings: NetworkSettings, shapes: Mapping[str, Sequence[int]], actions: int, discrete: bool = False
@@ -291,7 +292,7 @@ class GraspNetwork(CameraNetwork):
         is_plain = not isinstance(self.camera_extractor, Foreground) or self.camera_extractor.background is None
         for attention in (self.policy.attention, self.value.attention):
             if isinstance(attention, ContrastScore):
-                attention.sharpens = is_plain
+                attention.power = None if is_plain else self.foreground_power
 
     @torch.no_grad()
     def _start_on_what_stands_out(self, memory: GatedMemory) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import maskppo, read_json
-from toy_envs import Patch
+from toy_envs import Catch, Patch
 
 import isaac_maskppo
 from isaac_maskppo import Inspector, UserError
@@ -22,13 +22,14 @@ def trained(env, steps=64, policy="CnnPolicy", **keys):
 @pytest.mark.parametrize("keys", [{}, {"windows": 8}], ids=["soft", "sealed"])
 @pytest.mark.system
 def test_it_learns_and_its_saved_file_is_audited_with_its_mask(keys, tmp_path):
-    """To find the bright patch is enough for a full score, so a true mask need not lie on the dark one."""
+    """To find the bright patch or the dark one is enough for a full score, so a true mask need not lie on both."""
     model = trained(Patch(), 1500, **keys)
     model.save(tmp_path / "model")
     frames = [Patch().reset(seed=seed) for seed in range(16)]
-    bright, patch = np.stack([obs for obs, _ in frames if obs.max() == 250]), frames[0][1]["patch"]
-    masks = Inspector(model, Patch).maps(bright, "mask")["mask"]["image"]
-    assert (masks[:, patch].mean(1) > 10 * masks.mean((1, 2))).all()
+    pictures, patch = np.stack([obs for obs, _ in frames]), frames[0][1]["patch"]
+    masks = Inspector(model, Patch).maps(pictures, "mask")["mask"]["image"]
+    is_found, is_bright = masks[:, patch].mean(1) > 10 * masks.mean((1, 2)), pictures.max((1, 2, 3)) == 250
+    assert is_found[is_bright].all() or is_found[~is_bright].all()
     given = [
         f"policy=sb3:{tmp_path / 'model.zip'}",
         "task=Gym",
@@ -39,6 +40,15 @@ def test_it_learns_and_its_saved_file_is_audited_with_its_mask(keys, tmp_path):
     result = read_json(tmp_path / "audit.json")
     assert result["verdict"]["supported"] and result["undisturbed"]["mean"] > 0.95
     assert ("seal" in result) == bool(keys)
+
+
+def test_it_learns_to_catch_a_small_dim_ball_among_bright_scenery():
+    """To ignore the ball and wait in the middle scores about 0.4, which is all that `foreground=False` learns."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    model = MaskPPO("CnnPolicy", make_vec_env(Catch, 32), n_steps=12, batch_size=96, n_epochs=4, gamma=0.9, seed=1)
+    assert evaluate_policy(model.learn(10_000), make_vec_env(Catch, 32, seed=99), 320)[0] > 0.55
 
 
 def test_the_inspector_plays_what_predict_does_and_a_loaded_model_trains_on(tmp_path):

@@ -5,12 +5,12 @@ task: {stack: 4}
 train:
   _target_: isaac_maskppo.training.a3c.fast_learner.FastLearner
   network: {width: 32, surround_layers: 0, hidden: 128}
-  games: 16  # in all. The workers share them out
+  games: 32  # in all. The workers share them out
   rollout_length: 32
   passes: 3  # over each rollout
-  minibatches: 2
-  clip: 0.2
-  learning_rate: 7.0e-4  # it falls to zero in a straight line
+  minibatches: 4
+  clip: 0.1
+  learning_rate: 4.0e-4  # it falls to zero in a straight line
   grad_norm: 1.0
-  tau: 0.9
+  tau: 0.95
   critic_coef: 0.5

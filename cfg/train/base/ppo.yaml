@@ -32,7 +32,7 @@ params:  # rl-games' own format
     pooling: false  # of the features under the mask
     moments: false  # the branches read how much of each feature is under the mask, and where
     edges: false  # the camera is seen only by its edges
-    foreground: false  # a camera is seen by how it differs from its mean picture in the first rollout
+    foreground: false  # a camera is seen by how it differs from the scenery of the first rollout
     hidden: 128
     initial_sigma: 0.5
     camera_key: null  # this and the next two name the observations to use. null: all that it can

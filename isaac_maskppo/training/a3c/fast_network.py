@@ -27,6 +27,7 @@ class FastNetworkSettings(MaskChoice):
 
 class FastNetwork(GraspNetwork):
     remembers = False
+    foreground_power = 2.0  # in runs this long, the mask loss has time to make the masks crisp
 
     def __init__(self, settings: FastNetworkSettings, shape: Sequence[int], actions: int) -> None:
         self._masks = settings.policy_mask, settings.value_mask

@@ -7,7 +7,7 @@ train:
   minibatches: 4
   _rates_: {fast: 1.0e-3, lite: 3.0e-4, paper: 3.0e-4}  # wider layers want smaller steps
   params:
-    network: {least_side: 56, most_side: 160}
+    network: {foreground: true, least_side: 56, most_side: 160}
     config:
       learning_rate: ${oc.select:train._rates_.${network},3.0e-4}
       lr_schedule: linear
