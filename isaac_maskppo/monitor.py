@@ -54,7 +54,7 @@ class MonitorOutput(NamedTuple):
 class Monitor:
     """Plays a policy, and warns when an episode is going wrong. It never changes an action. See docs/monitor.md."""
 
-    _risk: np.ndarray  # (N,), at the latest step
+    _risks: list[float]  # of each row, at the latest step
 
     def __init__(self, reader: SignalReader, model: RiskModel, policy: Tree) -> None:
         """Use `fit` or `load`. `policy` says how the policy is called, and how it is recognised."""
@@ -141,10 +141,13 @@ class Monitor:
         if isinstance(obs, Mapping) and (extras := obs.keys() & {ACTION_MASKS, INSTRUCTION}):
             self._obs = {**named(self._obs), **{key: as_tensor(obs[key]) for key in extras}}
         action = self._reader.act(self._obs).action
-        unusual = self._model.unusual(self._reader.signals, self._reader.steps)
-        self._risk = self._model.next_risk(self._risk, unusual)
-        is_quiet = self._risk <= self.threshold  # which NaN is not
-        return MonitorOutput(action, torch.from_numpy(self._risk.copy()), torch.from_numpy(~is_quiet))
+        steps = self._reader.steps
+        unusual = self._model.unusual(self._reader.signals, steps).tolist()
+        earlier = [self._risks[row] if step else 0.0 for row, step in enumerate(steps.tolist())]
+        self._risks = list(map(self._model.next_risk, earlier, unusual))
+        risk = np.array(self._risks, np.float32)
+        is_quiet = risk <= self.threshold  # which NaN is not
+        return MonitorOutput(action, torch.from_numpy(risk), torch.from_numpy(~is_quiet))
 
     def reset(self, done: object = None) -> None:
         """Begins a new episode, for the policy's memory too, where `done` (N,) is set. With no argument, everywhere."""
@@ -152,10 +155,6 @@ class Monitor:
         if ended is not None and len(self._reader.steps) not in (0, len(ended)):
             raise UserError(f"done has {len(ended)} entries. Give one for each of {len(self._reader.steps)} rows.")
         self._reader.reset(ended)
-        if ended is None:
-            self._risk = np.zeros(1, np.float32)  # for any number of rows
-        elif len(self._reader.steps):
-            self._risk[self._reader.steps < 0] = 0
 
     def explain(self, row: int = 0) -> Reasons:
         """Says why one row of the latest `act` had its risk. Call it before that row's `reset`."""

@@ -77,7 +77,7 @@ def benchmark(*arguments: str) -> None:
         risks = {
             "monitor": np.array([watched[place].risks[step] for place in going_on]),
             "value": signals[:, both.model.names.index(VALUE), 0],
-            "neighbours": plain.unusual(signals[:, :1].copy(), np.full(len(signals), step))[:, 0],
+            "neighbours": plain.unusual(signals[:, :1], np.full(len(signals), step))[:, 0],
         }
         failed = [tracks[place].outcome != SUCCEEDED for place in going_on]
         figures = {key: auroc(list(one), failed) for key, one in risks.items()}
@@ -122,4 +122,4 @@ def _time(opened: Inspection, fitted: procedure.Fitted) -> None:
 
 
 def _only(track: Track, signals: slice) -> Track:
-    return track._replace(signals=track.signals[:, signals].copy(), pictures={})
+    return track._replace(signals=track.signals[:, signals], pictures={})

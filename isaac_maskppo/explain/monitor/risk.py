@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Mapping, NamedTuple, Sequence
@@ -13,20 +14,20 @@ from PIL import Image
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, Observation
-from isaac_maskppo.explain.monitor import distances
 from isaac_maskppo.explain.monitor.signals import LEVELS, VIEW
 from isaac_maskppo.explain.statewise import StateWiseCritics, Transitions
 
 SUCCEEDED, SLOW = "succeeded", "slow progress"
 STAGES, STAGE_FRAMES = 16, 16  # at most: of the longest successful episode, and of each episode in a stage
 LEAST_EPISODES, MOST_EPISODES, MOST_FRAMES = 3, 256, 1024  # to compare with. The frames are those of one stage
-SIMILAR = 10  # successful moments, that a picture is compared with
+NEIGHBOURS, SIMILAR = 5, 10  # the nearest successes that a signal is compared with, and that a picture is
 PRIOR_EPISODES = 8  # that the variance over all stages counts for, in that of one
 LEAST_SPREAD = 0.05  # of a signal's whole spread: what is finer counts as the same
 RIDGE = 0.01  # the penalty in fitting the steps to go
 VIEW_FRAMES = 512  # the thumbnails that are kept of each camera
 LEAST_REACH = 2.0  # between thumbnails, which are about 7 long: any nearer, and the camera is as it was
 SLACK = 1.35  # the reach over the farthest success's view
+VIEW_RISK, DOUBLING_RISK = 40, 2  # of a view at twice the reach, and of heading for twice the usual length
 MEMORY_SECONDS = 0.2  # that the risk is smoothed over
 MARGIN = 10  # over the number of held-out successes, it is the share added to the threshold: a few say little
 LEAST_FAILURES = 5  # for critics to learn from
@@ -81,12 +82,12 @@ def check_enough(successes: int, false_alarms: float, found: str) -> int:
 @dataclass
 class RiskModel:
     names: list[str]  # of the signals, and then of the cameras' views. Below, "signals" are without those views
-    views: np.ndarray  # (views, 1, frames, WIDTH): the successes' thumbnails and their jumps, from any stage
+    views: np.ndarray  # (views, WIDTH, frames): the successes' thumbnails and their jumps, from any stage
     reach: np.ndarray  # (views,): somewhat beyond the farthest that any of those is from the other successes'
     middle: np.ndarray  # (signals, WIDTH). This and `scale` give each signal a whole variance of 1
     scale: np.ndarray
     stage_steps: int
-    bank: np.ndarray  # (stages, signals, episodes, frames, WIDTH): the successes that it compares with
+    bank: np.ndarray  # (stages, signals, WIDTH, frames, episodes): the successes that it compares with
     pictures: list[list[bytes]]  # of those, by stage and episode
     usual: np.ndarray  # (stages, 2, signals): the mean and deviation of those successes' own scores
     memory: float  # the share of the risk that is carried to the next step
@@ -96,7 +97,10 @@ class RiskModel:
     critics: StateWiseCritics | None = None  # with a group for each outcome
 
     def __post_init__(self) -> None:
-        self._is_level = np.array([name in LEVELS for name in self.names[: len(self.middle)]])
+        self._frames = self.bank.reshape(*self.bank.shape[:3], -1)
+        self._halves = np.square(self._frames).sum(2, keepdims=True) / 2
+        self._view_halves = np.square(self.views).sum(1, keepdims=True) / 2
+        self._is_level = [name in LEVELS for name in self.names[: len(self.middle)]]
 
     @property
     def reasons_given(self) -> list[str]:
@@ -149,37 +153,47 @@ class RiskModel:
         pictured = [track.pictures for track in successes if track.pictures]
         pictures = [[one[min(one, key=lambda at: abs(at - step))] for one in pictured] for step in starts + steps // 2]
         usual, to_go = np.zeros((len(starts), 2, count), np.float32), np.zeros(middle.size + 1, np.float32)
-        by_stage = bank.transpose(1, 3, 0, 2, 4).copy()
+        by_stage = bank.transpose(1, 3, 4, 2, 0).copy()
         model = cls(names, views, reach, middle, scale, steps, by_stage, pictures, usual, memory, to_go)
-        for stage, signal in np.ndindex(len(starts), count):
-            known, is_level = by_stage[stage, signal], model._is_level[signal]
-            scores = [distances.score(one, known, is_level, own) for own, all_ in enumerate(known) for one in all_]
-            usual[stage, :, signal] = np.mean(scores), np.var(scores)
+        for stage in range(len(starts)):
+            scores = [row for without, own in enumerate(bank[:, stage]) for row in model._scores(own, stage, without)]
+            usual[stage] = np.mean(scores, 0), np.var(scores, 0)
         # A few episodes may happen to agree at one stage, so its variance leans on that of the others.
         variance = (kept * usual[:, 1] + PRIOR_EPISODES * usual[:, 1].mean(0)) / (kept + PRIOR_EPISODES)
         usual[:, 1] = np.sqrt(variance + LEAST_SPREAD**2)
         return model
 
-    def unusual(self, signals: np.ndarray, steps: np.ndarray, without: int = -1) -> np.ndarray:
+    def unusual(self, signals: np.ndarray, steps: np.ndarray, without: int | None = None) -> np.ndarray:
         """(N, names + 1): each signal's deviations from the successes at that stage, and the views' and SLOW's risk.
 
         `without` is the place in the bank of a success that is not to be compared with.
         """
-        scaling, stages = (self.middle, self.scale, self._is_level), (self.stage_steps, self.bank, self.usual)
-        return distances.unusual(
-            signals, steps, without, *scaling, *stages, self.views, self.reach, self.to_go, self.length
-        )
+        count, times = len(self.middle), steps.tolist()
+        scaled, views = (signals[:, :count] - self.middle) / self.scale, signals[:, count:].transpose(1, 0, 2)
+        stages = [min(step // self.stage_steps, len(self.bank) - 1) for step in times]
+        found = np.zeros((len(signals), len(self.names) + 1), np.float32)
+        for stage in (distinct := set(stages)):
+            rows = np.equal(stages, stage) if len(distinct) > 1 else slice(None)
+            scores = self._scores(scaled[rows], stage, without)
+            found[rows, :count] = (scores - self.usual[stage, 0]) / self.usual[stage, 1]
+        squares = 2 * (self._view_halves - views @ self.views).min(2) + (views * views).sum(2)
+        found[:, count:-1] = VIEW_RISK * (np.sqrt(np.abs(squares.T)) / self.reach - 1)
+        if self.length:
+            to_go, bias = scaled.reshape(len(steps), -1).dot(self.to_go[:-1]).tolist(), float(self.to_go[-1])
+            lengths = [step + max(left + bias, 1) for step, left in zip(times, to_go)]
+            found[:, -1] = [DOUBLING_RISK * math.log2(one / self.length) for one in lengths]
+        return found
 
-    def next_risk(self, risk: np.ndarray, unusual: np.ndarray) -> np.ndarray:
-        """(N,): the risk a step later, from 0 before an episode."""
-        return self.memory * risk + (1 - self.memory) * distances.risk_now(unusual, len(self.middle))
+    def next_risk(self, risk: float, unusual: Sequence[float]) -> float:
+        """The risk a step later, from 0 before an episode. One usual signal does not make up for an unusual one."""
+        count, excess = len(self.middle), [0 if one < 0 else one for one in unusual]  # NaN stays NaN
+        now = math.hypot(*excess[:count]) / math.sqrt(count) + sum(excess[count:])
+        return self.memory * risk + (1 - self.memory) * now
 
-    def risks(self, track: Track, without: int = -1) -> np.ndarray:
+    def risks(self, track: Track, without: int | None = None) -> np.ndarray:
         """(steps,): the risk through a whole episode."""
-        risks = [np.zeros(1, np.float32)]
-        for unusual in self.unusual(track.signals, np.arange(len(track.signals)), without):
-            risks.append(self.next_risk(risks[-1], unusual[None]))
-        return np.concatenate(risks[1:])
+        unusual = self.unusual(track.signals, np.arange(len(track.signals)), without).tolist()
+        return np.array(list(itertools.accumulate(unusual, self.next_risk, initial=0.0))[1:], np.float32)
 
     def reasons(self, signals: np.ndarray, step: int, picture: bytes | None) -> Reasons:
         """Explains one moment, from its `signals` (signals, WIDTH) and its `picture_of`."""
@@ -193,7 +207,7 @@ class RiskModel:
             return Reasons(ranked, expects)
         stage = min(step // self.stage_steps, len(self.bank) - 1)
         scaled = (signals[: len(self.middle)] - self.middle) / self.scale
-        squares = np.stack([distances.to_episodes(*pair) for pair in zip(scaled, self.bank[stage])])[~self._is_level]
+        squares = self._distances(scaled[None], stage)[np.logical_not(self._is_level), 0]
         order = np.log(squares + LEAST_SPREAD**2).mean(0).argsort()[:SIMILAR]
         jpegs = picture, *(self.pictures[stage][episode] for episode in order)
         now, *similar = (np.array(Image.open(io.BytesIO(one))) for one in jpegs)
@@ -201,6 +215,21 @@ class RiskModel:
         control = _newness(similar[0], similar[1:]).max() + 1
         unfamiliar = (_newness(now, similar) / control - 1).clip(0, 1)
         return Reasons(ranked, expects, Pictures(now, unfamiliar, similar[0]))
+
+    def _distances(self, scaled: np.ndarray, stage: int) -> np.ndarray:
+        """(signals, N, episodes): the squared distance to each episode's nearest frame."""
+        own = scaled.transpose(1, 0, 2)
+        halves = self._halves[stage] - own @ self._frames[stage]
+        return 2 * halves.reshape(*own.shape[:2], *self.bank.shape[3:]).min(2) + (own * own).sum(2, keepdims=True)
+
+    def _scores(self, scaled: np.ndarray, stage: int, without: int | None) -> np.ndarray:
+        """(N, signals): a level as it is, and otherwise the distance to the nearest few episodes."""
+        squares = self._distances(scaled, stage)
+        if without is not None:
+            squares[:, :, without] = np.inf
+        count = min(NEIGHBOURS, 1 + squares.shape[2] // 8)
+        squares.sort()
+        return np.where(self._is_level, scaled[:, :, 0], np.sqrt(np.abs(squares[:, :, :count].sum(2).T) / count))
 
     def _fitted_to_go(self, successes: Sequence[Track]) -> np.ndarray:
         """Ridge regression of the steps to go on the signals: a critic that needs no reward and no failure."""
@@ -237,12 +266,13 @@ def _views_of(episodes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     frames = np.concatenate(episodes)
     owners = np.repeat(np.arange(len(episodes)), [len(one) for one in episodes])
     kept = np.random.default_rng(0).permutation(len(frames))[:VIEW_FRAMES]
-    known = np.ascontiguousarray(frames[kept].transpose(1, 0, 2)[:, None])
-    squares = np.zeros(len(known), np.float32)
-    for number, episode in enumerate(episodes):  # with every frame, since the odd ones are seldom among those kept
-        for view, others in enumerate(known.compress(owners[kept] != number, 2)):
-            squares[view] = max(squares[view], *(distances.to_episodes(one[view], others)[0] for one in episode))
-    return known, np.maximum(SLACK * np.sqrt(squares), LEAST_REACH)
+    known = torch.from_numpy(frames[kept]).transpose(0, 1)
+    farthest = [  # of every frame, since the odd ones are seldom among those kept
+        torch.cdist(torch.from_numpy(one).transpose(0, 1), known[:, owners[kept] != number]).amin(2).amax(1).numpy()
+        for number, one in enumerate(episodes)
+        if (owners[kept] != number).any()
+    ]
+    return known.mT.contiguous().numpy(), np.maximum(SLACK * np.max(farthest, 0), LEAST_REACH)
 
 
 def _newness(picture: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.agent import Agent, Chunked, PolicyOutput, Response
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import Camera, Memory, Observation, count_of, named
-from isaac_maskppo.explain.monitor.distances import thumbnails
 from isaac_maskppo.policies.foreign_agent import Call, ForeignAgent
 
 WIDTH = 64  # of every signal. A wider one is projected at random, which keeps its distances
@@ -167,7 +166,7 @@ class SignalReader:
         found = {"action": _array(response.scores)}
         if response.value is not None:
             found[VALUE] = -_array(response.value)
-        views = {VIEW + name: thumbnails(_flat(named(obs)[name]), one) for name, one in self._samples.items()}
+        views = {VIEW + name: _thumbnails(named(obs)[name], one) for name, one in self._samples.items()}
         if views and (self._chunked or FEATURES not in self._taps):  # in the place of features
             found["picture"] = np.concatenate(list(views.values()), 1)
         jumps = {JUMP + name: one - self._views.get(name, one) for name, one in views.items()}
@@ -239,12 +238,25 @@ def _samples_of(camera: Camera) -> np.ndarray:
     places = camera.read({camera.name: torch.arange(math.prod(camera.shape)).view(1, *camera.shape)})[0].numpy()
     rows, columns = (((np.arange(side * SAMPLES) + 0.5) * one / (side * SAMPLES)).astype(int) for one in camera.size)
     grid = places[-camera.depth :, rows[:, None], columns].reshape(-1, side, SAMPLES, side, SAMPLES)
-    return grid.transpose(0, 1, 3, 2, 4).reshape(-1, SAMPLES**2).astype(np.uint32)
+    return grid.transpose(0, 1, 3, 2, 4).reshape(-1, SAMPLES**2)
 
 
-def _flat(pictures: Tensor) -> np.ndarray:
-    """(N, numbers), as bytes or else as floats."""
-    return (pictures.cpu().numpy() if pictures.dtype == torch.uint8 else _array(pictures)).reshape(len(pictures), -1)
+def _thumbnails(pictures: Tensor, samples: np.ndarray) -> np.ndarray:
+    """(N, WIDTH) at most: the layout of the newest frame whatever its brightness, and the log of its contrast."""
+    is_bytes = pictures.dtype == torch.uint8
+    pixels = (pictures.cpu().numpy() if is_bytes else _array(pictures)).reshape(len(pictures), -1).take(samples, 1)
+    pixels = pixels.astype(np.float32) if is_bytes else np.where(np.isfinite(pixels), pixels, 0)
+    of_cell, of_all = _averaging(samples.shape[1]), _averaging(len(samples))
+    cells = pixels.reshape(-1, samples.shape[1]).dot(of_cell).reshape(len(pixels), -1)
+    cells -= cells.dot(of_all)
+    deviation = np.sqrt((cells * cells).dot(of_all)) + 1e-3
+    return np.concatenate([cells / deviation, 2 * np.log(deviation)], 1)
+
+
+@lru_cache(maxsize=None)
+def _averaging(count: int) -> np.ndarray:
+    """(count, 1). A product with it is several times quicker than `mean`, on so few numbers."""
+    return np.full((count, 1), 1 / count, np.float32)
 
 
 def _write(signals: np.ndarray, rows: Rows, values: np.ndarray) -> None:
