@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.errors import UserError, suggestion
 BENCHMARKS = {
     "stages": "[out=FILE.json] [network=fast]: each stage of training beside a plain baseline. The default",
     "time_to_grasp": "[overrides ...]: seconds to 60% and 75% success, in turns with Stable-Baselines3's PPO",
-    "sb3_masks": "minigrid|grasping [SEED ...]: our MaskPPO in turns with Stable-Baselines3's PPO",
+    "sb3_masks": "minigrid|breakout|carracing|grasping [SEED ...]: our MaskPPO in turns with Stable-Baselines3's PPO",
     "outage": "[FIRST_SEED] [overrides ...]: state-wise critics against exact values",
     "target_swap": "OUT.png CHECKPOINT ...: whether the policy mask follows the target's picture",
     "photographed_targets": "CHECKPOINT POOL PHOTOGRAPHS: success when OpenGL draws the target, on a photograph",

@@ -8,10 +8,13 @@ import math
 import statistics
 import time
 from dataclasses import replace
-from typing import Callable
+from typing import Callable, NamedTuple
 
 import gymnasium
+import numpy as np
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 from isaac_maskppo.bench.forecast_subjects import as_pixels
 from isaac_maskppo.bench.peer import ENVS, SETTINGS, GraspVecEnv
@@ -26,7 +29,15 @@ from isaac_maskppo.plugins.sb3 import MaskPPO
 from isaac_maskppo.utils.intervals import interval_of, score_estimate
 from isaac_maskppo.utils.machine import prepare_torch, subnormals_flushed
 
-EPISODES, AUDITED = 300, 32
+AUDITED = 32
+CAR_STEPS = 250  # of an episode, of which the first 50 only zoom in
+
+
+class Trial(NamedTuple):
+    model: PPO  # untrained
+    steps: int
+    env: object  # where it is judged. None: by its last 100 games of training, with no audit
+    episodes: int = 300
 
 
 def minigrid() -> gymnasium.Env:
@@ -34,21 +45,39 @@ def minigrid() -> gymnasium.Env:
     return as_pixels(gymnasium.make("minigrid:MiniGrid-Empty-Random-6x6-v0"))
 
 
-def on_minigrid(kind: type[PPO], seed: int) -> tuple[PPO, int, object]:
-    """An untrained model, its steps, and where it is judged."""
-    return kind("CnnPolicy", minigrid(), n_steps=512, n_epochs=4, seed=seed), 10_000, minigrid
+def on_minigrid(kind: type[PPO], seed: int) -> Trial:
+    return Trial(kind("CnnPolicy", minigrid(), n_steps=512, n_epochs=4, seed=seed), 10_000, minigrid)
 
 
-def on_grasping(kind: type[PPO], seed: int) -> tuple[PPO, int, object]:
+def on_breakout(kind: type[PPO], seed: int) -> Trial:
+    """With the settings of RL Baselines3 Zoo, at a constant rate."""
+    env = VecFrameStack(make_atari_env("ale_py:BreakoutNoFrameskip-v4", 8, seed), 4)
+    model = kind("CnnPolicy", env, 2.5e-4, 128, batch_size=256, n_epochs=4, clip_range=0.1, ent_coef=0.01, seed=seed)
+    return Trial(model, 120_000, None)
+
+
+def track() -> gymnasium.Env:
+    return gymnasium.make("CarRacing-v3", max_episode_steps=CAR_STEPS)
+
+
+def on_carracing(kind: type[PPO], seed: int) -> Trial:
+    """It needs Box2D and pygame."""
+    model = kind("CnnPolicy", make_vec_env(track, 4), n_steps=128, batch_size=128, n_epochs=4, seed=seed)
+    return Trial(model, 12_000, track, 8)
+
+
+def on_grasping(kind: type[PPO], seed: int) -> Trial:
     env = GraspVecEnv(seed, ENVS, as_dictionary=True)
     spread = {} if kind is MaskPPO else {"log_std_init": math.log(0.5)}  # which is where ours starts
     model = kind("MultiInputPolicy", env, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **SETTINGS)
     env.reset()  # the camera compiles here, off the clock
-    return model, 30_000, grasping(AUDITED)
+    return Trial(model, 30_000, grasping(AUDITED))
 
 
-TASKS: dict[str, Callable[[type[PPO], int], tuple[PPO, int, object]]] = {
+TASKS: dict[str, Callable[[type[PPO], int], Trial]] = {
     "minigrid": on_minigrid,
+    "breakout": on_breakout,
+    "carracing": on_carracing,
     "grasping": on_grasping,
 }
 
@@ -59,22 +88,31 @@ def benchmark(task: str, *seeds: str) -> None:
     seconds: dict[type[PPO], list[float]] = {MaskPPO: [], PPO: []}
     for seed in map(int, seeds or "123"):
         for kind in seconds:
-            prepare_torch(seed, False)
-            model, steps, env = TASKS[task](kind, seed)
-            start = time.process_time()
-            with subnormals_flushed():
-                model.learn(steps)
-            seconds[kind].append(time.process_time() - start)
-            verdict = _audit(model, env) if kind is MaskPPO else ""
-            print(
-                f"{kind.__name__}, seed {seed}: {seconds[kind][-1]:.0f} s, {_score(model, env)}. {verdict}", flush=True
-            )
+            seconds[kind].append(train_and_judge(task, kind, seed))
     print(f"MaskPPO takes {statistics.median(seconds[MaskPPO]) / statistics.median(seconds[PPO]):.2f} of PPO's time.")
 
 
-def _score(model: PPO, env: object) -> str:
-    with Inspection.opened(replace(Subject.of(model), env=env), PlayOptions(seed=EVALUATION_SEED), EPISODES) as opened:
-        scores = opened.scores(EPISODES)
+def train_and_judge(task: str, kind: type[PPO], seed: int) -> float:
+    """Prints the result, and returns the CPU seconds of training."""
+    prepare_torch(seed, False)
+    model, steps, env, episodes = TASKS[task](kind, seed)
+    start = time.process_time()
+    with subnormals_flushed():
+        model.learn(steps)
+    seconds = time.process_time() - start
+    print(f"{kind.__name__}, seed {seed}: {seconds:.0f} s, {_score(model, env, episodes)}.", flush=True)
+    if env and kind is MaskPPO:
+        print(_audit(model, env), flush=True)
+    return seconds
+
+
+def _score(model: PPO, env: object, episodes: int) -> str:
+    if env is None:
+        scores = np.array([game["r"] for game in model.ep_info_buffer or ()])
+    else:
+        subject = replace(Subject.of(model), env=env)
+        with Inspection.opened(subject, PlayOptions(seed=EVALUATION_SEED), episodes) as opened:
+            scores = opened.scores(episodes)
     low, high = interval_of(score_estimate(scores, set(scores) <= {0, 1}))
     return f"a score of {scores.mean():.3f} [{low:.3f}, {high:.3f}]"
 
