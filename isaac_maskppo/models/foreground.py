@@ -58,7 +58,7 @@ class Foreground(nn.Sequential):
 
     def calibrate(self, images: Tensor) -> None:
         first, *others = (block for block in self if isinstance(block, ConvBlock))
-        self.background = scenery_of(images)
+        self.background = scenery_of(images).contiguous()
         first.calibrate(images - self.background)
         first.get_buffer("norm.running_var").add_(SCENERY_SHARE * first.conv(images).var((0, 2, 3)))
         features = first(images - self.background)
