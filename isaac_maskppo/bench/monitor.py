@@ -113,7 +113,7 @@ def _time(opened: Inspection, fitted: procedure.Fitted) -> None:
         for _ in range(TURN_STEPS):
             player.act(obs)
 
-    for count, turns in ((1, TURNS), (count_of(fitted.example), 3)):
+    for count, turns in ((1, TURNS), (count_of(fitted.example), TURNS // 3)):
         obs = observation_rows(fitted.example, slice(count))
         work = {"own": partial(turn, Player(opened.agent), obs), "both": partial(turn, monitor, obs)}
         own, both = take_turns(work, turns, time.thread_time).values()  # which other processes do not add to
