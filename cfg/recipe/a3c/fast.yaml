@@ -4,7 +4,7 @@ mask_loss: {weight: 0.01, threshold: 0.01, reference: learned, start_step: 80%, 
 task: {stack: 4}
 train:
   _target_: isaac_maskppo.training.a3c.fast_learner.FastLearner
-  network: {width: 32, surround_layers: 0, hidden: 128}
+  network: {width: 32, surround_layers: 2, hidden: 128}
   games: 32  # in all. The workers share them out
   rollout_length: 32
   passes: 3  # over each rollout
