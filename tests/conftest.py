@@ -3,12 +3,12 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from charts import charts_painted_once
+from cheap_pictures import charts_painted_once, small_films_and_strips
 from helpers import DOUBLES
 
 import isaac_maskppo.sim.backends  # before torch, in case Isaac Gym is installed
@@ -59,9 +59,12 @@ def _maps_timed_once():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _shared_charts(request):
-    """The tests of pages and of privacy paint every chart for themselves."""
-    with nullcontext() if request.path.parent.name in ("reports", "utils") else charts_painted_once():
+def _cheap_pictures(request):
+    """The tests of pages and of privacy paint every picture in full."""
+    with ExitStack() as stack:
+        if request.path.parent.name not in ("reports", "utils"):
+            stack.enter_context(charts_painted_once())
+            stack.enter_context(small_films_and_strips())
         yield
 
 

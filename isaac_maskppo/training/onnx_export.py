@@ -12,6 +12,7 @@ from typing import Mapping
 
 import onnx
 import torch
+import torch.fx.config
 from google.protobuf.message import Message
 from torch import Tensor, nn
 
@@ -49,6 +50,7 @@ def export_onnx(path: Path, network: MaskedActorCritic, obs: Observation, facts:
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         if torch.__version__ >= "2.9":
+            torch.fx.config.do_not_emit_stack_traces = True  # they take a sixth of the time, and are dropped below
             batch = torch.export.Dim("batch")
             shapes = (tuple({0: batch} for _ in example),)
             program = torch.onnx.export(

@@ -73,10 +73,15 @@ def composed(groups: tuple[str, ...], edits: tuple[str, ...]) -> DictConfig:
 
 def check_top_level(groups: Sequence[str], edits: Sequence[str]) -> None:
     """Refuses an unknown top-level key. Hydra would take one with a +, and its own `hydra.*`."""
-    known = leaves(yaml.safe_load((CONFIG_DIR / "config.yaml").read_bytes()))
+    known = _top_level()
     keys = {edit: edit.partition("=")[0].lstrip("+~") for edit in edits}
     if doubtful := [edit for edit, key in keys.items() if key not in known and not key.startswith(SECTIONS)]:
         check_keys(doubtful, read_files(groups, []))
+
+
+@lru_cache(maxsize=1)
+def _top_level() -> frozenset[str]:
+    return frozenset(leaves(yaml.safe_load((CONFIG_DIR / "config.yaml").read_bytes())))
 
 
 def check_keys(edits: Sequence[str], unedited: Tree) -> None:

@@ -1,4 +1,4 @@
-"""Hundreds of tiny runs and audits end with charts that differ only in their numbers, and that no test looks at."""
+"""Hundreds of tiny runs and audits end with charts and films that no test looks at. These make them cheaper."""
 
 from contextlib import ExitStack, contextmanager
 from unittest import mock
@@ -25,6 +25,17 @@ def charts_painted_once():
     with ExitStack() as stack:
         for module in (audit, run_report):
             stack.enter_context(mock.patch.object(module, "save_figure", save_figure))
+        yield
+
+
+@contextmanager
+def small_films_and_strips():
+    """They are drawn and encoded as ever, with a sixteenth of the pixels."""
+    from isaac_maskppo.reports import explorer, overlay
+
+    with mock.patch.object(overlay, "HEIGHT", overlay.HEIGHT // 4), mock.patch.object(
+        explorer, "DPI", explorer.DPI // 4
+    ):
         yield
 
 
