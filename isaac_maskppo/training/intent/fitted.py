@@ -23,7 +23,7 @@ from isaac_maskppo.training.runs.checkpoint import read_tensors
 from isaac_maskppo.utils.files import write_atomically
 
 FORMAT, VERSION = "isaac_maskppo critics", 2
-NEXT_STEP, OUTCOME = "next step", "final outcome"
+OUTCOME = "final outcome"
 HIDDEN, BATCH, EPOCHS, RATE, WEIGHT_DECAY = 64, 256, 4, 2e-3, 0.3
 UNMEASURED_ERROR = 0.5  # of a Q, in a file of version 1: half of a grasp's reward
 LIKELY = 0.95  # the chance of success from which another action may be called worse
