@@ -1,5 +1,7 @@
 """An environment may be a real robot: it is never copied or closed, and only its owner's policy moves it."""
 
+import gc
+
 import gymnasium
 import numpy as np
 import pytest
@@ -101,6 +103,13 @@ def test_a_robot_sees_only_its_own_object_and_its_policys_actions(way, method):
     getattr(Inspector(careful, env), method)(**keys, **QUICK)
     assert_only_the_policy_moved_it()
     assert all(kind in ("reset", "step") and robot in robots for kind, robot, _ in CALLS)
+
+
+def test_a_frozen_robot_is_borrowed_when_one_environment_is_asked_for():
+    robot = SteadyRobot()
+    gc.freeze()
+    Inspector(careful, lambda: robot, num_envs=1).explain(methods=["centre"], **QUICK)
+    assert CALLS and all(kind in ("reset", "step") for kind, _, _ in CALLS)
 
 
 def test_maps_forecasts_and_the_checker_do_not_move_a_robot(tmp_path, capsys):

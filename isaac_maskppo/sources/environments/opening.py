@@ -140,11 +140,16 @@ def _made_by(function: Callable[[], object], count: int) -> tuple[list[gymnasium
         env = function()
         if not isinstance(env, gymnasium.Env):
             return None
-        if any(env.unwrapped is one for one in existing):
+        if any(env.unwrapped is one for one in existing) or (not envs and _is_frozen(env.unwrapped)):
             return envs or [env], True
         envs.append(env)
         existing.append(env.unwrapped)
     return envs, False
+
+
+def _is_frozen(thing: object) -> bool:
+    """Whether `gc.freeze()` hides it from the collector, as control loops do to their objects to avoid pauses."""
+    return bool(gc.get_freeze_count()) and not any(one is thing for one in gc.get_objects())
 
 
 def _copies(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
