@@ -108,7 +108,7 @@ def test_a_robot_sees_only_its_own_object_and_its_policys_actions(way, method):
 def test_a_frozen_robot_is_borrowed_when_one_environment_is_asked_for():
     robot = SteadyRobot()
     gc.freeze()
-    Inspector(careful, lambda: robot, num_envs=1).explain(methods=["centre"], **QUICK)
+    Inspector(careful, lambda: robot).explain(methods=["centre"], num_envs=1, **QUICK)
     assert CALLS and all(kind in ("reset", "step") for kind, _, _ in CALLS)
 
 
