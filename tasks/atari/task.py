@@ -66,7 +66,7 @@ class Atari:
         self.step_limit = settings.step_limit
         self.consoles = [Console(self.rom, settings.step_limit) for _ in range(self.num_envs)]
         self.action_space: spaces.Discrete = spaces.Discrete(len(self.consoles[0].actions))
-        self.observation_space = spaces.Box(-np.inf, np.inf, (1, SIZE, SIZE), np.float32)
+        self.observation_space: spaces.Space = spaces.Box(-np.inf, np.inf, (1, SIZE, SIZE), np.float32)
         self._stacks: np.ndarray | None = None
         if settings.stack:
             self.observation_space = spaces.Box(0, 255, (settings.stack, SIZE, SIZE), np.uint8)
