@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from statistics import fmean
 from typing import Mapping, Sequence
 
 import numpy as np
@@ -93,17 +94,21 @@ def deletion_pictures(found: Audit) -> list[tuple[str, str]]:
     pictures = [(picture_uri(glimpse.picture), "a frame"), (_overlaid(glimpse), result["titles"][method])]
     if method not in tested:
         return pictures
-    own = mean_of(point_at(tested[method], TOP_FIFTH))
-    if "open_loop" in result:  # its control is the same regions in another place
-        effects = [f"outputs move {one:.2g}" for one in (own, own - mean_of(tested[method]["lead_at_top_fifth"]))]
+    if "open_loop" in result:  # the verdict rests on all sizes, and at any one of them the two may be level
+        own, by_chance = (fmean(map(mean_of, part)) for part in (tested[method]["drop"], tested[method]["elsewhere"]))
+        captions = [
+            f"without its top regions: outputs move {own:.3g}, over all sizes",
+            f"without random ones: outputs move {by_chance:.3g}",
+        ]
     else:
-        figures = own, mean_of(point_at(tested["random"], TOP_FIFTH))
-        effects = [f"{result['measure']} {as_figure(one, result['measure'])}" for one in figures]
-    return [
-        *pictures,
-        (picture_uri(glimpse.without_top), f"without its top fifth: {effects[0]}"),
-        (picture_uri(glimpse.without_random), f"without a random fifth: {effects[1]}"),
-    ]
+        figures = [
+            as_figure(mean_of(point_at(tested[name], TOP_FIFTH)), result["measure"]) for name in (method, "random")
+        ]
+        captions = [
+            f"without its top fifth: {result['measure']} {figures[0]}",
+            f"without a random fifth: {result['measure']} {figures[1]}",
+        ]
+    return [*pictures, *zip(map(picture_uri, (glimpse.without_top, glimpse.without_random)), captions)]
 
 
 def _overlaid(glimpse: Glimpse) -> str:
@@ -121,11 +126,13 @@ def _cell(figure: Estimate | None, signed: bool = False) -> str:
 
 def _ranking(result: AuditResult) -> Table:
     recorded = "open_loop" in result
+    tested = result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
     rows = [
         {
             "method": result["titles"][row["method"]],
             "lead over random": _cell(row, signed=True),
             result.get("unit", "episodes"): row["count"],
+            "lead over all sizes": _cell(tested[row["method"]]["lead_over_random"], signed=True),
             "beats random": {"holds": "yes", "fails": "no", "undecided": "undecided"}[row["outcome"]],
         }
         for row in result["verdict"]["ranking"]
@@ -133,7 +140,7 @@ def _ranking(result: AuditResult) -> Table:
     harm = "further the outputs move" if recorded else f"more {result['measure']} is lost"
     note = f"The lead is how much {harm} without a map's top fifth of the picture than without a random fifth. "
     note += "Where intervals overlap, the order is not settled. "
-    note += "“Beats random” is one test over all the sizes that the method was given; “no” means that a lead of "
+    note += "“Beats random” tests the lead over all the sizes that the method was given; “no” means that a lead of "
     note += (
         f"{WORTHWHILE_LEAD:.0%} of {'what random regions do' if recorded else 'the undisturbed figure'} is ruled out."
     )
@@ -184,8 +191,14 @@ def _cuts(result: AuditResult, mode: Mode) -> Table:
         if curves.get(mode)
     ]
     if "open_loop" in result:
-        note = "The length of the change in the logits or the mean action. Higher is better."
-        note += " Scattered cells do more harm, so each map's lead is over the same map in a random place."
+        maps = {name: curves for name, curves in result["open_loop"].items() if name != "random" and mode == "drop"}
+        rows = [
+            {"regions": result["titles"][name] + where, **{f"{one['percent']}%": _cell(one) for one in points}}
+            for name, curves in maps.items()
+            for where, points in (("", curves["drop"]), (", in a random place", curves["elsewhere"]))
+        ]
+        note = "The length of the change in the logits or the mean action. A true map moves them further than the same "
+        note += "map does in a random place."
         return Table(f"audit_{what}", "How far the outputs move with the top regions removed", rows, note)
     heading = (
         f"{result['measure'].capitalize()} with the top regions {what} (undisturbed: {_cell(result['undisturbed'])})"

@@ -40,6 +40,9 @@ def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open
     maskppo("audit", *agent, "frames=27", f"out={tmp_path}")
     result = read_json(tmp_path / "audit.json")
     assert result["verdict"]["ranking"][0]["beats_random"] and result["undisturbed"] is None
+    best = result["open_loop"][result["verdict"]["ranking"][0]["method"]]  # what the page shows is what decided
+    leads = [own["mean"] - other["mean"] for own, other in zip(best["drop"], best["elsewhere"])]
+    assert sum(leads) / len(leads) == pytest.approx(best["lead_over_random"]["mean"], rel=1e-4)
     assert result["methods"]["occlusion"]["pointing"] == (1 if kind == "arrays" else None)
     assert "frames of a recording" in open_page(tmp_path / "audit.html").inner_text("body")
 

@@ -230,6 +230,7 @@ def open_loop_deletion(
         lead = PairedTest(own.mean(1), by_chance.mean(1), Scale(binary=False))
         result[name] = {
             "drop": [{"percent": percent, **lead.score(column)} for percent, column in zip(PERCENTS, own.T)],
+            "elsewhere": [{"percent": percent, **lead.score(column)} for percent, column in zip(PERCENTS, by_chance.T)],
             "lead_over_random": lead.estimate(),
             "outcome": lead.outcome(WORTHWHILE_LEAD * by_chance.mean()),
             "lead_at_top_fifth": PairedTest(own[:, fifth], by_chance[:, fifth], lead.scale).estimate(),
@@ -310,7 +311,7 @@ def judge_mask(top: np.ndarray, chance: np.ndarray, blind: np.ndarray, binary: b
     measure, form = ("success", ".0%") if binary else ("the score", ".3g")
     figures = (
         f"{measure} is {top.mean():{form}} without the mask's top fifth of the picture, {chance.mean():{form}} "
-        f"without a random fifth, and {blind.mean():{form}} without any of it"
+        f"without a random fifth, and {blind.mean():{form}} with the whole picture hidden"
     )
     return {
         "supported": supported,

@@ -31,6 +31,7 @@ class Curves(TypedDict, total=False):
 
     drop: List[Point]
     keep: List[Point]
+    elsewhere: List[Point]  # on a recording: as `drop`, for the same map in a random place
     lead_over_random: Estimate  # averaged over all the points
     lead_at_top_fifth: Estimate
     worse_to_keep: List[int]  # the percents at which keeping the top regions is worse than keeping random ones
