@@ -116,6 +116,13 @@ def test_a_loss_against_the_other_policy_is_told_with_its_size():
     assert "It fell under channel_order (from 100% to 0%)" in result["verdict"]
 
 
+def test_a_second_remedy_keeps_the_first_ones_changes_and_doubts_one_that_did_not_help():
+    keys = {"factors": ["channel_order"], "trained_on": ["channel_order", "blur"], "episodes": 16}
+    remedy = Inspector(by_colour, Fruit()).shortcuts(against=by_colour, **keys)["remedy"]
+    assert sorted(remedy["factors"]) == ["blur", "channel_order", "hue"] and '"blur"' in remedy["train"]
+    assert remedy["how"].startswith("first look at the picture for channel_order, which it was trained on")
+
+
 def test_other_trainers_are_told_to_train_on_delay_only_with_a_memory():
     opened = Inspector(by_colour, Fruit())._opened
     remedy = remedy_for(opened, ["hue", "delay"])

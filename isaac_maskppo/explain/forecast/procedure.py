@@ -99,8 +99,10 @@ def forecast(subject: Subject, options: ForecastOptions, against: Subject | None
         result = _concluded(result, options)
         broken = [plan.changes.ready[worst[name]] for name, one in result["factors"].items() if one["call"] == "breaks"]
         breaking = [change.training_name for change in broken if change.training_name]
-        result["remedy"] = remedy_for(opened, breaking, is_public=True)
-        return Forecast(result, examples, plan.changes.regions, remedy_for(opened, breaking))
+        is_untrained = result["motion"] and is_no_better_than_still(result["motion"])
+        first = "train it until it has learned the motion" if is_untrained else ""
+        result["remedy"] = remedy_for(opened, breaking, is_public=True, first=first)
+        return Forecast(result, examples, plan.changes.regions, remedy_for(opened, breaking, first=first))
 
 
 def _replayed(inspection: Inspection, plan: Plan) -> Replayed:
@@ -288,7 +290,8 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
         sentences.insert(0, _compared(result["against"], factors))
     if not result["doubts"] and any(one["call"] == "unsure" for one in factors.values()):
         sentences.append(
-            "To settle an unsure one, make that change on the robot for a few episodes, or use `shortcuts`."
+            "To settle an unsure one, make that change on the robot for a few episodes. "
+            "In a simulator, run maskppo shortcuts."
         )
     if result["skipped"]:
         sentences.append(f"These were not tried: {', '.join(result['skipped'])}.")

@@ -22,11 +22,28 @@ NOT_REPEATED = ("checkpoint", "policy", "against", "trained_on", "factors", "fai
 Shown = Callable[[str], str]  # how an argument, `key=value`, is written
 
 
-def remedy_for(inspection: Inspection, factors: Sequence[str], is_public: bool = False) -> Remedy | None:
-    """`inspection` is opened. A public one is for a file, and so has no private paths or free-form values."""
+def remedy_for(
+    inspection: Inspection,
+    factors: Sequence[str],
+    is_public: bool = False,
+    trained_on: Sequence[str] = (),
+    first: str = "",
+) -> Remedy | None:
+    """The way to train a policy on these changes. `first` is whatever has to be done before that.
+
+    `inspection` is opened. A public remedy is for a file, and so has no private paths or free-form values.
+    """
     if not factors:
         return None
-    shown: Shown = public_argument if is_public else str
+    if again := [name for name in factors if name in trained_on]:
+        first = f"look at the picture for {' and '.join(again)}, which it was trained on and may hide what it needs"
+    if not inspection.subject.lineage:  # trained anew, it would lose what it has learned to tolerate
+        factors = [*factors, *filter(_is_general, trained_on)]
+    remedy = _remedy(inspection, factors, public_argument if is_public else str)
+    return {**remedy, "how": f"first {first}. Then {remedy['how']}"} if remedy and first else remedy
+
+
+def _remedy(inspection: Inspection, factors: Sequence[str], shown: Shown) -> Remedy | None:
     if "channel_order" in factors:  # with it alone, a policy learns a second set of colours and still goes by them
         factors = [*factors, "hue"]
     names = _in_order(factors)

@@ -167,9 +167,10 @@ def _search(
         }
     harmful = [factors[name] for name, one in result["factors"].items() if one["flagged"] or one["outcome"] == "fails"]
     trainable = [change.training_name for change in harmful if change.training_name]
-    result["remedy"] = remedy_for(inspection, trainable, is_public=True)
+    tried = trained_on if against and trained_on else ()
+    result["remedy"] = remedy_for(inspection, trainable, is_public=True, trained_on=tried)
     result = conclude(result, options.fail_under, options.game_steps is not None, bool(options.factors))
-    return Shortcuts(result, examples, changes.regions, remedy_for(inspection, trainable))
+    return Shortcuts(result, examples, changes.regions, remedy_for(inspection, trainable, trained_on=tried))
 
 
 def _trained_on(
