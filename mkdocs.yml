@@ -13,6 +13,7 @@ theme:
   name: material
   font: false  # or it would fetch one
   features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [site.css]
 markdown_extensions: [pymdownx.superfences, tables, toc]
 plugins:
   - search

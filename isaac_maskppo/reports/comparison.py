@@ -189,7 +189,7 @@ def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[
         panel.set_axis_off()
         panel.text(0.5, 0.5, NO_CURVES, ha="center", transform=panel.transAxes)
     panel.set(
-        title=f"{score.label.capitalize()} in training, mean of the last {score.window} or fewer: a line for each run"
+        title=f"{score.label.capitalize()} in training, mean of up to {score.window} episodes: a line for each run"
     )
     over_steps(panel)
     panel.set_ylim(

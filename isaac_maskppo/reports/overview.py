@@ -130,7 +130,7 @@ def of_breaking(found: Shortcuts | Forecast | None) -> Answer:
     if harmful and result["control"]["registers"]:
         others = f", and under {counted(len(harmful) - NAMED, 'other change')}" if len(harmful) > NAMED else ""
         sentence = f"{lead} {', '.join(harmful[:NAMED])}{others}."
-        if any(one.breaks and one.name in OF_COLOUR for one in changes):
+        if isinstance(found, Shortcuts) and any(one.breaks and one.name in OF_COLOUR for one in changes):
             sentence += " So it relies on colour."
     if isinstance(found, Forecast):
         sentence = " ".join(dict.fromkeys([*main_findings(found.result), sentence]))

@@ -269,9 +269,7 @@ def _remarks(result: AuditResult) -> Iterator[Finding]:
         ]:
             yield remark("deletion", f"Ahead of the mask in pixel {label}, averaged over sizes: {', '.join(ahead)}.")
     if blind := [layer["layer"] for layer in result.get("randomisation", {}).get("mask", ()) if mean_of(layer) > 0.999]:
-        yield remark(
-            "randomisation", f"The mask is computed before {', '.join(blind)}, so it cannot reflect what they do."
-        )
+        yield remark("randomisation", f"The mask cannot reflect what the layers after it do: {', '.join(blind)}.")
     if "inversion" in result:
         inverted = mean_of(result["inversion"])
         usual = mean_of(result["undisturbed"])
