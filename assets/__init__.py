@@ -3,7 +3,7 @@
 from pathlib import Path
 
 ASSET_ROOT = Path(__file__).resolve().parent
-SHIPPED = (
+GRASPERS = (
     "pretrained",
     "pretrained-ppo",
     "pretrained-any",
@@ -11,4 +11,5 @@ SHIPPED = (
     "pretrained-robust",
     "pretrained-sealed",
 )
+SHIPPED = (*GRASPERS, "pretrained-breakout")
 NOVEL = "pretrained-novel"  # the generalist, on procedural objects alone

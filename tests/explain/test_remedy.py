@@ -14,7 +14,7 @@ from toy_envs import Fruit
 
 import isaac_maskppo
 from isaac_maskppo import Inspector
-from isaac_maskppo.assets import SHIPPED
+from isaac_maskppo.assets import GRASPERS
 from isaac_maskppo.cli.common import read_command, subject_of
 from isaac_maskppo.cli.shortcuts import ShortcutSettings
 from isaac_maskppo.cli.train import load_training_config, training_settings
@@ -58,7 +58,7 @@ def test_the_printed_remedy_removes_a_planted_shortcut(tmp_path, monkeypatch, ca
     assert Path("my runs/it's (1)/nn/last.pth").read_bytes() == before
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", GRASPERS)
 def test_a_shipped_policy_gets_a_command_that_trains_on(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     subject = subject_of(*read_command("shortcuts", ShortcutSettings, [f"checkpoint={name}"]))

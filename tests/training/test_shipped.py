@@ -3,7 +3,7 @@
 import pytest
 
 import isaac_maskppo
-from isaac_maskppo.assets import SHIPPED
+from isaac_maskppo.assets import GRASPERS
 from isaac_maskppo.explain.evaluation import evaluate
 
 EPISODES = 200
@@ -20,9 +20,19 @@ SLACK = 7  # episodes. Another processor rounds differently, and contacts amplif
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", GRASPERS)
 def test_it_keeps_its_rate(name):
     task_name, overrides, successes = MEASURED[name]
     task = isaac_maskppo.make(task_name, 50, overrides=overrides)
     rate = evaluate(task, isaac_maskppo.load_policy(name), EPISODES, 42)["success_rate"]
     assert round(rate * EPISODES) >= successes - SLACK
+
+
+def test_the_breakout_agent_plays_only_with_its_mask():
+    pytest.importorskip("ale_py")
+    task = isaac_maskppo.make("Atari", 4, rl_device="cpu", overrides=["task.stack=4", "task.step_limit=400"])
+    policy = isaac_maskppo.load_policy("pretrained-breakout", "cpu")
+    own, inverted = (
+        evaluate(task, one, 4, 42)["mean_score"] for one in (policy, policy.with_policy_mask(lambda mask: 1 - mask))
+    )
+    assert own >= 8 and inverted < own * 2 / 3, (own, inverted)

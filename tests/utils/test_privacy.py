@@ -20,7 +20,7 @@ from reports.test_outputs import INTENT, masks_for_every_method
 from sim.test_importer import SIZES, textured_bar
 from toy_envs import Bars
 
-from isaac_maskppo.assets import ASSET_ROOT, SHIPPED
+from isaac_maskppo.assets import ASSET_ROOT, GRASPERS, SHIPPED
 from isaac_maskppo.cli.sweep import expand
 from isaac_maskppo.sim.importer.baking import colours_at
 from isaac_maskppo.sim.importer.cache import Conversion
@@ -193,7 +193,7 @@ def test_a_swept_address_does_not_name_a_run():
     assert list(jobs) == ["camera_1-size_5", "camera_1-size_7", "camera_2-size_5", "camera_2-size_7"]
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", GRASPERS)
 def test_packing_leaves_out_free_form_settings_and_none_of_ours(name, capsys):
     checkpoint = read_checkpoint(ASSET_ROOT / f"policies/{name}.pth")
     ours = {key: one for key, one in copy.deepcopy(checkpoint.config).items() if not key.startswith("wandb_")}
