@@ -6,10 +6,9 @@ ASSET_ROOT = Path(__file__).resolve().parent
 GRASPERS = (
     "pretrained",
     "pretrained-ppo",
-    "pretrained-any",
     "pretrained-general",
     "pretrained-robust",
     "pretrained-sealed",
 )
 SHIPPED = (*GRASPERS, "pretrained-breakout")
-NOVEL = "pretrained-novel"  # the generalist, on procedural objects alone
+GENERALIST_ON = {"pretrained-novel": "PandaGraspNovel", "pretrained-any": "PandaGraspAny"}  # its other names and tasks

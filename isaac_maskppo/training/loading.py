@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from isaac_maskppo.assets import ASSET_ROOT, NOVEL, SHIPPED
+from isaac_maskppo.assets import ASSET_ROOT, GENERALIST_ON, SHIPPED
 from isaac_maskppo.contracts.errors import UserError, suggestion
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.sources.environments.isaac_lab_runs import ENVIRONMENT, read_run_file, run_file, task_of_run
@@ -35,15 +35,16 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
     """`name` is a file, a run folder, or a policy that ships with the package. The file may be the paper's authors',
     or one that rl-games' own PPO wrote.
     """
-    if str(name).casefold() == NOVEL:
-        general = open_checkpoint("pretrained-general")
-        return replace(general, config={**general.config, "task": {**general.config["task"], "pool": "procedural"}})
+    if task_name := GENERALIST_ON.get(str(name).casefold()):
+        general, own = open_checkpoint("pretrained-general"), compose([f"task={task_name}"]).values["task"]
+        task = {**general.config["task"], **{key: own[key] for key in ("name", "objects", "pool")}}
+        return replace(general, choices={**general.choices, "task": task_name}, config={**general.config, "task": task})
     path = user_path(name)
     if str(name).casefold() in SHIPPED:
         path = ASSET_ROOT / f"policies/{str(name).casefold()}.pth"
     elif path.is_dir():
         path = path / "nn/last.pth"
-    elif not path.exists() and not path.suffix and (hint := suggestion(str(name), (*SHIPPED, NOVEL))):
+    elif not path.exists() and not path.suffix and (hint := suggestion(str(name), (*SHIPPED, *GENERALIST_ON))):
         raise UserError(f"There is no checkpoint {name}.{hint}")
     contents = read_tensors(path)
     if is_from_rl_games(contents):

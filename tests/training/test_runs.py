@@ -141,6 +141,14 @@ def test_the_novel_policys_name_opens_the_generalist_on_its_own_pool():
     assert [one.config["task"]["pool"] for one in (novel, general)] == ["procedural", "procedural_and_dumbbell"]
 
 
+def test_the_any_policys_name_opens_the_generalist_on_our_three_objects_and_trains_on(tmp_path):
+    own = open_checkpoint("pretrained-any")
+    assert own.path == open_checkpoint("pretrained-general").path
+    few = "num_envs=2", "train.minibatches=1", "episodes=3", f"max_steps={own.step + 24}"
+    maskppo("train", "checkpoint=pretrained-any", *few, f"run_dir={tmp_path}")
+    assert set(read_json(tmp_path / "eval.json")["targets"]) <= {"dumbbell", "wrap", "tennis_case"}
+
+
 def test_the_shipped_policies_stay_small():
     sizes = [(ASSET_ROOT / f"policies/{name}.pth").stat().st_size for name in SHIPPED]
     assert max(sizes) <= 10_000_000 and sum(sizes) <= 30_000_000

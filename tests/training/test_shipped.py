@@ -20,7 +20,7 @@ SLACK = 7  # episodes. Another processor rounds differently, and contacts amplif
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("name", GRASPERS)
+@pytest.mark.parametrize("name", [*GRASPERS, "pretrained-any"])
 def test_it_keeps_its_rate(name):
     task_name, overrides, successes = MEASURED[name]
     task = isaac_maskppo.make(task_name, 50, overrides=overrides)

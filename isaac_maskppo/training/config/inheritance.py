@@ -72,6 +72,7 @@ BEFORE_THE_KEY = {
 }
 # Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
 UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}
+OUR_PLANNER = "isaac_maskppo.tasks.grasp.planner.clearance.ClearancePlanner"  # may teach on any grasping task
 TRUSTED_WRAPPERS = "gymnasium.wrappers:"
 
 
@@ -90,7 +91,8 @@ def inherit(values: Tree, unchosen: Tree, saved: Tree, keys: Sequence[str], type
         if not is_under(key, keys) or is_typed or is_rechosen or is_for_training or is_untuned:
             continue
         will_run = keys != TO_PLAY or is_under(key, ["task"])
-        if will_run and value != now.get(key) and names_code(key, value) and not _is_imported(key, value):
+        is_foreign = value not in (now.get(key), OUR_PLANNER) and names_code(key, value)
+        if will_run and is_foreign and not _is_imported(key, value):
             raise UserError(
                 f"This checkpoint was trained with code of its own, which is not imported on a file's word. If you "
                 f"trust it, add {shortened(as_argument(key, value), 300)}"

@@ -77,7 +77,9 @@ def how_trained(checkpoint: Checkpoint) -> str | None:
         notes.append("A head beside the masks was taught the target's pixels, in training only.")
     if teacher and train["params"]["network"].get("shape_matching"):
         notes.append("Its readers of shape were taught every object's pixels and true shapes, in training only.")
-    if teacher and steps <= taught:
+    if teacher and steps <= taught and (epochs := checkpoint.state["epoch"]):  # only PPO counts epochs
+        notes.append(f"Among those steps were {epochs:,} rollouts of PPO, after which imitation began again.")
+    elif teacher and steps <= taught:
         notes.append("It has had no reinforcement learning.")
     elif train.get("true_critic", {}).get("enabled"):
         notes.append("A critic that reads true poses judged its actions, in training only.")
