@@ -13,8 +13,8 @@ MEASURED = {
     "pretrained-ppo": ("PandaGraspDumbbell", [], 187),
     "pretrained-sealed": ("PandaGraspDumbbell", [], 178),
     "pretrained-robust": ("PandaGraspDumbbell", ["task.randomize.all=1"], 170),
-    "pretrained-any": ("PandaGraspAny", [], 182),
-    "pretrained-general": ("PandaGraspNovel", [], 182),
+    "pretrained-any": ("PandaGraspAny", [], 180),
+    "pretrained-general": ("PandaGraspNovel", [], 185),
 }
 SLACK = 7  # episodes. Another processor rounds differently, and contacts amplify that
 
