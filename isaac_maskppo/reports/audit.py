@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from isaac_maskppo.explain.audit.deletion import MODES, PERCENTS, TOP_FIFTH, WORTHWHILE_LEAD, Cut, Mode, point_at
 from isaac_maskppo.explain.audit.procedure import Audit, Glimpse
-from isaac_maskppo.explain.audit.result import AuditResult, figure_of
+from isaac_maskppo.explain.audit.result import AuditResult, figure_of, pixel_deletion
 from isaac_maskppo.explain.shortcuts.verdict import as_figure
 from isaac_maskppo.reports.overlay import overlay
 from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
@@ -90,7 +90,7 @@ def deletion_pictures(found: Audit) -> list[tuple[str, str]]:
     result, method = found.result, found.best
     if method not in found.glimpses:
         return []
-    glimpse, tested = found.glimpses[method], result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
+    glimpse, tested = found.glimpses[method], pixel_deletion(result)
     pictures = [(picture_uri(glimpse.picture), "a frame"), (_overlaid(glimpse), result["titles"][method])]
     if method not in tested:
         return pictures
@@ -126,7 +126,7 @@ def _cell(figure: Estimate | None, signed: bool = False) -> str:
 
 def _ranking(result: AuditResult) -> Table:
     recorded = "open_loop" in result
-    tested = result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
+    tested = pixel_deletion(result)
     rows = [
         {
             "method": result["titles"][row["method"]],
@@ -178,9 +178,23 @@ def _maps(result: AuditResult) -> Table:
     return Table("audit_maps", "Their shape and cost", rows, note)
 
 
+def _moves(result: AuditResult) -> Table:
+    """A recording's deletion test: each map, and under it the control that it is judged against."""
+    rows = [
+        {"regions": result["titles"][name] + where, **{f"{one['percent']}%": _cell(one) for one in points}}
+        for name, curves in result["open_loop"].items()
+        if name != "random"
+        for where, points in (("", curves["drop"]), (", in a random place", curves["elsewhere"]))
+    ]
+    note = "The length of the change in the logits or the mean action. A true map moves them further than the same "
+    note += "map does in a random place."
+    return Table("audit_removed", "How far the outputs move with the top regions removed", rows, note)
+
+
 def _cuts(result: AuditResult, mode: Mode) -> Table:
-    what = "removed" if mode == "drop" else "kept"
-    tested = {"pixels": result["open_loop"]} if "open_loop" in result else result.get("deletion", {})
+    if "open_loop" in result and mode == "drop":
+        return _moves(result)
+    what, tested = "removed" if mode == "drop" else "kept", result.get("deletion", {})
     rows = [
         {
             "regions": f"{result['titles'][name]}, {where}",
@@ -190,16 +204,6 @@ def _cuts(result: AuditResult, mode: Mode) -> Table:
         for name, curves in methods.items()
         if curves.get(mode)
     ]
-    if "open_loop" in result:
-        maps = {name: curves for name, curves in result["open_loop"].items() if name != "random" and mode == "drop"}
-        rows = [
-            {"regions": result["titles"][name] + where, **{f"{one['percent']}%": _cell(one) for one in points}}
-            for name, curves in maps.items()
-            for where, points in (("", curves["drop"]), (", in a random place", curves["elsewhere"]))
-        ]
-        note = "The length of the change in the logits or the mean action. A true map moves them further than the same "
-        note += "map does in a random place."
-        return Table(f"audit_{what}", "How far the outputs move with the top regions removed", rows, note)
     heading = (
         f"{result['measure'].capitalize()} with the top regions {what} (undisturbed: {_cell(result['undisturbed'])})"
     )

@@ -134,3 +134,8 @@ def figure_of(result: AuditResult, method: str, name: str) -> Estimate:
         return {"mean": None, "ci95": None, "count": 0}
     mean = cast(Optional[float], figures.get(name))
     return {"mean": mean, "ci95": figures["ci95"][name], "count": figures["frames"][name]}
+
+
+def pixel_deletion(result: AuditResult) -> Dict[str, Curves]:
+    """By method: the test that paints over the picture, whether in play or on a recording."""
+    return result.get("open_loop") or result.get("deletion", {}).get("pixels", {})

@@ -7,7 +7,7 @@ from typing import Iterator, NamedTuple
 from isaac_maskppo.contracts.checks import Outcome
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.audit.deletion import MODES, PERCENTS, TOP_FIFTH, Cut, point_at
-from isaac_maskppo.explain.audit.result import AuditResult, Point, RankedMethod, Verdict, figure_of
+from isaac_maskppo.explain.audit.result import AuditResult, Point, RankedMethod, Verdict, figure_of, pixel_deletion
 from isaac_maskppo.explain.evidence import LEAST_TO_JUDGE
 from isaac_maskppo.explain.maps.methods import EMPTY
 from isaac_maskppo.utils.intervals import mean_of
@@ -68,7 +68,7 @@ def _mask_finding(about: str, check: str, outcome: Outcome, text: str) -> Findin
 
 def _ranking(result: AuditResult) -> list[RankedMethod]:
     """By the one test that every method gets."""
-    tested = result.get("open_loop") or result.get("deletion", {}).get("pixels", {})
+    tested = pixel_deletion(result)
     rows: list[RankedMethod] = [
         {
             "method": name,
