@@ -188,9 +188,7 @@ def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[
     else:
         panel.set_axis_off()
         panel.text(0.5, 0.5, NO_CURVES, ha="center", transform=panel.transAxes)
-    panel.set(
-        title=f"{score.label.capitalize()} in training, mean of up to {score.window} episodes: a line for each run"
-    )
+    panel.set(title=f"{score.label.capitalize()} in training, mean of up to {score.window} scores: a line for each run")
     over_steps(panel)
     panel.set_ylim(
         (-0.02, 1.02) if score.key == "success_rate" else (min(0, panel.get_ylim()[0]), max(0, panel.get_ylim()[1]))

@@ -122,7 +122,7 @@ def _curves(rows: Sequence[Mapping[str, float]], score: Score, first_step: int) 
     if series("teacher/success_rate")[0]:
         axes[0].plot(*series("teacher/success_rate"), color="0.6", linewidth=0.8, label="its teacher, each round")
         axes[0].legend(fontsize=8)
-    axes[0].set_title(f"{score.label.capitalize()} in training, mean of up to {score.window} episodes", fontsize=11)
+    axes[0].set_title(f"{score.label.capitalize()} in training, mean of up to {score.window} scores", fontsize=11)
     low, high = axes[0].get_ylim()
     axes[0].set_ylim((-0.02, 1.02) if score.key == "success_rate" else (min(0, low), max(0, high)))
     for key, (label, colour, style) in masks.items():

@@ -36,7 +36,7 @@ def remedy_for(
     if not factors:
         return None
     if again := [name for name in factors if name in trained_on]:
-        first = f"look at the picture for {' and '.join(again)}, which it was trained on and may hide what it needs"
+        first = f"look at the picture for {' and '.join(again)}, which it was trained on, in case it hides the task"
     if not inspection.subject.lineage:  # trained anew, it would lose what it has learned to tolerate
         factors = [*factors, *filter(_is_general, trained_on)]
     remedy = _remedy(inspection, factors, public_argument if is_public else str)
