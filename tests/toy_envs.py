@@ -187,3 +187,6 @@ def by_tint(obs):
 
 for kind in (Patch, Sides, Bars, Fruit, Catch):
     gymnasium.register(f"Toy{kind.__name__}-v0", kind)
+gymnasium.register(
+    "ToyPedals-v0", lambda: gymnasium.wrappers.RescaleAction(Patch(continuous=True), np.float32(0), np.float32(1))
+)

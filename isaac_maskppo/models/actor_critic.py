@@ -91,7 +91,9 @@ class MaskedActorCritic(nn.Module):
 
     def action_of(self, output: Tensor) -> Tensor:
         """The most likely one, as its environment takes it."""
-        action = self.head.mode(output)
+        return self.in_task_units(self.head.mode(output))
+
+    def in_task_units(self, action: Tensor) -> Tensor:
         if self.action_range is None:
             return action + self.first_action if self.first_action else action
         low, high = (end.to(action.device) for end in self.action_range)

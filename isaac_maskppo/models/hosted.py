@@ -62,7 +62,7 @@ class HostedNetwork(nn.Module):
         return output
 
     def for_rollout(self, obs: Observation) -> NetworkOutput:
-        """The output to gather experience with: zero until it is calibrated, as a new network's nearly is afterwards.
+        """The output to gather experience with: a constant until it is calibrated, as a new network's nearly is after.
 
         So the first rollout is an ordinary one, and its frames can set the statistics. A reset's frames will not do,
         since a tiled camera may start blank.
@@ -70,8 +70,9 @@ class HostedNetwork(nn.Module):
         output = self.forward(obs)
         if self.is_calibrated:
             return output
-        policy, value = (one._replace(output=torch.zeros_like(one.output)) for one in (output.policy, output.value))
-        return output._replace(policy=policy, value=value)
+        at_rest = self.network.policy.output_layer.bias.detach().expand_as(output.policy.output).clone()
+        value = output.value._replace(output=torch.zeros_like(output.value.output))
+        return output._replace(policy=output.policy._replace(output=at_rest), value=value)
 
     def calibrate(self, obs: Observation) -> None:
         self.network.calibrate(self._as_stated(obs))
@@ -113,6 +114,7 @@ class HostedNetwork(nn.Module):
             network.head = UnboundedHead(count, self.settings.initial_sigma)
         elif isinstance(actions, spaces.Box):
             network.action_range = torch.tensor(actions.low).float(), torch.tensor(actions.high).float()
+            network.start_at_rest(*network.action_range)
         return network
 
     def _as_stated(self, obs: Observation) -> dict[str, Tensor]:

@@ -149,6 +149,25 @@ class CameraNetwork(MaskedActorCritic):
             self.matching.modulation.weight.data.mul_(0.2).add_(0.1)
         if self.shape_matching:
             self.shape_matching.modulation.weight.data.mul_(0.1).add_(0.05)
+        self._follow_foreground()
+        self.register_load_state_dict_post_hook(type(self)._follow_foreground)
+
+    @property
+    def has_foreground(self) -> bool:
+        """False also where stored weights had none, whatever the settings say."""
+        return isinstance(self.camera_extractor, Foreground) and self.camera_extractor.background is not None
+
+    def _follow_foreground(self, unfit_keys: object = None) -> None:
+        """Away from the tray, the best action may lie on a bound, which a tanh never reaches: a brake must be off."""
+        if isinstance(self.head, GaussianHead):
+            self.head.squashes = not self.has_foreground
+
+    @torch.no_grad()
+    def start_at_rest(self, low: Tensor, high: Tensor) -> None:
+        """A new network's actions start at zero where their range has it. Mid-range is half gas and half brake."""
+        if self.has_foreground:
+            rest = (low + high) / (low - high).clamp(max=-1e-12)  # where zero lies, if the range ran from -1 to 1
+            self.policy.output_layer.bias.copy_(rest.where(rest.abs() <= 1, 0.0).flatten())
 
     @property
     def grids(self) -> Mapping[str, Grid]:
@@ -260,7 +279,8 @@ class CameraNetwork(MaskedActorCritic):
     def _as_input(self, key: str, pictures: Tensor) -> Tensor:
         images = self._cameras[key].read({key: pictures.to(self.memory.conv.weight.device)})
         if images.dtype == torch.uint8:
-            images = images.to(torch.bfloat16 if self.bf16 else torch.float32).div_(255)
+            dtype = torch.bfloat16 if self.bf16 else torch.float32
+            images = images.to(dtype, memory_format=torch.channels_last).div_(255)  # or each pass would reorder them
         elif not images.is_floating_point():
             images = images.float()
         if self._edges and key == self.camera_key:
@@ -284,15 +304,13 @@ class GraspNetwork(CameraNetwork):
         for branch in (self.policy, self.value):
             if settings.foreground and isinstance(branch, LocatingBranch):
                 branch.start_open()
-        self._choose_sharpening()
-        self.register_load_state_dict_post_hook(GraspNetwork._choose_sharpening)
 
-    def _choose_sharpening(self, unfit_keys: object = None) -> None:
+    def _follow_foreground(self, unfit_keys: object = None) -> None:
         """A foreground's masks do not sharpen: a sparse reward's noisy gradients would shrink them to a few cells."""
-        is_plain = not isinstance(self.camera_extractor, Foreground) or self.camera_extractor.background is None
+        super()._follow_foreground()
         for attention in (self.policy.attention, self.value.attention):
             if isinstance(attention, ContrastScore):
-                attention.power = None if is_plain else self.foreground_power
+                attention.power = self.foreground_power if self.has_foreground else None
 
     @torch.no_grad()
     def _start_on_what_stands_out(self, memory: GatedMemory) -> None:

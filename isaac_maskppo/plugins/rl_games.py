@@ -108,7 +108,7 @@ class RlGamesNetwork(nn.Module):
         states = tuple(part[None] for part in state)
         if self.settings.discrete:
             return policy, value, states
-        mean = self.agent.head.mode(policy)
+        mean = self.agent.head.parameters_of(policy)
         return mean, self.sigma.expand_as(mean), value, states
 
     def _act(self, microbatch: Mapping[str, Any]) -> tuple[Any, ...]:

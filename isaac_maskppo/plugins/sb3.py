@@ -82,7 +82,7 @@ class MaskPolicy(ActorCriticPolicy):
         assert isinstance(self.action_dist, DiagGaussianDistribution) and isinstance(network.head, GaussianHead)
         assert network.action_range is not None
         low, high = (end.flatten().to(self.device) for end in network.action_range)
-        mean = network.action_of(output.policy.output).flatten(1)
+        mean = network.in_task_units(network.head.parameters_of(output.policy.output)).flatten(1)
         return self.action_dist.proba_distribution(mean, network.head.log_sigma + ((high - low) / 2).log())
 
     def _get_constructor_parameters(self) -> dict[str, object]:

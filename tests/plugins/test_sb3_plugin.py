@@ -51,6 +51,17 @@ def test_it_learns_to_catch_a_small_dim_ball_among_bright_scenery():
     assert evaluate_policy(model.learn(10_000), make_vec_env(Catch, 32, seed=99), 320)[0] > 0.55
 
 
+@pytest.mark.parametrize(("foreground", "first", "least"), [(True, [0, 15], [0, 10]), (False, [0.5, 15], None)])
+def test_a_pedal_starts_released_and_can_be_released_fully(foreground, first, least):
+    """CarRacing's car crawls while any brake is on. Weights from before the foreground keep their tanh."""
+    env = gymnasium.wrappers.RescaleAction(Patch(continuous=True), np.float32([0, 10]), np.float32([1, 20]))
+    model, obs = MaskPPO("CnnPolicy", env, policy_kwargs={"foreground": foreground}), env.reset(seed=0)[0]
+    assert model.predict(obs, deterministic=True)[0] == pytest.approx(first, abs=0.2)
+    model.policy.hosted.network.policy.output_layer.bias.data.fill_(-1.5)
+    action = Inspector(model, env)._opened.agent.act(obs).action.tolist()
+    assert action == least if least else action == pytest.approx([0.05, 10.5], abs=0.03)
+
+
 def test_the_inspector_plays_what_predict_does_and_a_loaded_model_trains_on(tmp_path):
     def make():
         env = gymnasium.wrappers.RescaleAction(Patch(continuous=True), np.float32([0, -5]), np.float32([10, 3]))
@@ -65,7 +76,7 @@ def test_the_inspector_plays_what_predict_does_and_a_loaded_model_trains_on(tmp_
     ours = [agent.act(obs).action.numpy() for _ in range(2)]
     for other in (model, loaded, type(model.policy).load(str(tmp_path / "policy"))):
         assert np.allclose(ours, other.predict(obs, deterministic=True)[0], atol=1e-5)
-    assert abs(ours[0][0] - 5) < 2, "the middle of its range"
+    assert np.abs(ours[0]).max() < 2, "near zero, in both ranges"
     statistics = loaded.policy.hosted.network.camera_extractor[0].norm.running_mean.clone()
     loaded.learn(64)
     assert loaded.num_timesteps == 64 and loaded.policy.hosted.network.camera_extractor[0].norm.running_mean.equal(

@@ -27,6 +27,13 @@ def test_a_large_picture_is_shrunk_inside_the_network(tmp_path, monkeypatch, cap
     assert policy.act(Patch((330, 500)).reset()[0]).policy_mask.shape == (10, 15)
 
 
+def test_a_pedal_starts_released(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    maskppo("train", *PATCH, "task.id=toy_envs:ToyPedals-v0", "train.params.config.learning_rate=1e-9", "recipe=quick")
+    action = isaac_maskppo.load_policy("run").act(Patch().reset(seed=0)[0]).action
+    assert action.tolist() == pytest.approx([0, 0], abs=0.1)
+
+
 def test_a_shrunk_pictures_cells_lie_where_they_are_drawn():
     network = build_network(NetworkSettings(size="fast", most_side=160), {"camera": (330, 500, 3)}, 2)
     pictures = torch.rand(16, 330, 500, 3, requires_grad=True)

@@ -240,6 +240,8 @@ class PpoLearner(TrainingObserver):
             agent.dense_reward = self._teachable.dense_reward
         if critic.enabled and self._teachable:
             agent.true_critic = TrueCritic(self._teachable.true_value(), critic, device)
+        if isinstance(actions := self._task.action_space, spaces.Box):
+            agent.masked.agent.start_at_rest(torch.tensor(actions.low), torch.tensor(actions.high))
         if self._resumed:
             with self._resumed.expecting_fit():
                 agent.restore(self._resumed.state)
