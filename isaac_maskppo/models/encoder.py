@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Mapping, Sequence, Tuple
 
 import torch
@@ -85,9 +86,8 @@ def edges_of(pictures: Tensor) -> Tensor:
     A network that must ignore colour otherwise spends most of its training on learning to.
     """
     pixels = pictures.contiguous()
-    across = nn.functional.pad((pixels[..., 1:] - pixels[..., :-1]).abs().sum(1), (0, 1))
-    down = nn.functional.pad((pixels[..., 1:, :] - pixels[..., :-1, :]).abs().sum(1), (0, 0, 0, 1))
-    steps = torch.stack([across, down], 1)
+    across, down = (reduce(torch.add, pixels.diff(dim=axis).abs().unbind(1)) for axis in (3, 2))  # `sum` is far slower
+    steps = torch.stack([nn.functional.pad(across, (0, 1)), nn.functional.pad(down, (0, 0, 0, 1))], 1)
     return steps / (steps + HALF_EDGE)
 
 

@@ -38,7 +38,7 @@ class Foreground(nn.Sequential):
 
     def __init__(self, blocks: nn.Sequential, shape: Sequence[int]) -> None:
         super().__init__(*blocks)
-        self.register_buffer("background", torch.zeros(*shape))
+        self.register_buffer("background", torch.zeros(*shape[1:], shape[0]).movedim(-1, 0))  # laid out as pictures are
         self._register_load_state_dict_pre_hook(Foreground._fit_stored, with_module=True)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ class Foreground(nn.Sequential):
 
     def calibrate(self, images: Tensor) -> None:
         first, *others = (block for block in self if isinstance(block, ConvBlock))
-        self.background = scenery_of(images).contiguous()
+        self.background = torch.empty_like(images[0]).copy_(scenery_of(images))
         first.calibrate(images - self.background)
         first.get_buffer("norm.running_var").add_(SCENERY_SHARE * first.conv(images).var((0, 2, 3)))
         features = first(images - self.background)

@@ -108,7 +108,7 @@ class FastLearner(AtariLearner):
     def train(self, run: Run) -> None:
         run.start(self._state)
         with opened_games(self._cfg, self._games, self._workers, run.step) as games:
-            self._frames = torch.from_numpy(games.step(None).frames).to(self._device)
+            self._frames = self._on_device(games.step(None).frames)
             self._life_rewards = np.zeros(self._games)
             while run.step < self._cfg.last_step:
                 batch, lives, scores = self._play(games, run)
@@ -121,6 +121,10 @@ class FastLearner(AtariLearner):
                     metrics["game_score"] = float(np.mean(scores))
                 run.update(run.step + len(batch.frames), metrics, lives)
 
+    def _on_device(self, frames: np.ndarray) -> Tensor:
+        """With the stack last in memory, as the network reads it."""
+        return torch.from_numpy(frames).to(self._device, memory_format=torch.channels_last)
+
     @torch.no_grad()
     def _play(self, games: Games, run: Run) -> tuple[Batch, list[float], list[float]]:
         """Plays a rollout. Also returns the clipped reward of each life that ended, and the score of each game."""
@@ -132,20 +136,21 @@ class FastLearner(AtariLearner):
             if run.on_step:
                 run.on_step(games.own.task, Maps(output.policy.mask, output.value.mask), self._network.grid)
             step = games.step(actions.cpu().numpy())
-            self._frames = torch.from_numpy(step.frames).to(self._device)
+            self._frames = self._on_device(step.frames)
             results.append((step.rewards.clip(-1, 1), step.dones))
             self._life_rewards += results[-1][0]
             lives += self._life_rewards[step.dones > 0].tolist()
             self._life_rewards[step.dones > 0] = 0
             scores += step.game_scores[~np.isnan(step.game_scores)].tolist()
-        frames, actions, logits, values = map(torch.stack, zip(*rows))
+        seen, *others = zip(*rows)
+        actions, logits, values = map(torch.stack, others)
         rewards, dones = torch.tensor(np.array(results), dtype=torch.float32, device=self._device).unbind(1)
         following = self._network(self._frames).value.output.T
         advantage = advantages(rewards, dones, torch.cat([values, following]), settings.gamma, settings.tau)
         log_chances = logits.log_softmax(-1).gather(2, actions[..., None])[..., 0]
         standard = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        parts = frames, actions, log_chances, standard, values + advantage
-        return Batch(*(part.flatten(0, 1) for part in parts)), lives, scores
+        parts = actions, log_chances, standard, values + advantage
+        return Batch(torch.cat(seen), *(part.flatten() for part in parts)), lives, scores
 
     def _learn(self, batch: Batch, step: int) -> dict[str, float]:
         """Makes the passes over one rollout, and returns the last minibatch's metrics."""
@@ -153,7 +158,8 @@ class FastLearner(AtariLearner):
         self._optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 - step / self._cfg.last_step)
         for _ in range(settings.passes):
             for rows in torch.randperm(len(batch.frames), device=self._device).tensor_split(settings.minibatches):
-                part = Batch(*(one.index_select(0, rows) for one in batch))
+                frames = batch.frames.movedim(1, -1).index_select(0, rows).movedim(-1, 1)  # which keeps their layout
+                part = Batch(frames, *(one[rows] for one in batch[1:]))
                 output = network(part.frames)
                 loss, terms = clipped_loss(output.policy.output, output.value.output[:, 0], part, settings)
                 if mask_loss.active_at(step):
