@@ -87,6 +87,10 @@ def test_in_python_the_command_trains_on_the_task_that_was_played(tmp_path):
     opened = Inspector("pretrained-ppo", task)._opened
     settings = training_settings(load_training_config(shlex.split(remedy_for(opened, ["hue"])["train"])[2:], 1).config)
     assert [settings.task[key] for key in ("target", "target_picture")] == ["wrap", str(photo)]
+    compare = shlex.split(remedy_for(opened, ["hue"])["compare"])
+    assert compare[:3] == ["maskppo", "shortcuts", "checkpoint=runs/pretrained-ppo-remedied"]
+    compared, _ = read_command("shortcuts", ShortcutSettings, ["checkpoint=pretrained-ppo", *compare[3:]])
+    assert (compared.task["target"], compared.task["sim"]["dt"], compared.against) == ("wrap", 0.01, "pretrained-ppo")
     opened.subject = replace(
         opened.subject, typed=[f"task.kwargs={{xml:{tmp_path}/a.xml,more:['{tmp_path}/b c.xml']}}"]
     )

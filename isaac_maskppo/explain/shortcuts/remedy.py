@@ -76,9 +76,9 @@ def _for_our_run(inspection: Inspection, names: Sequence[str], shown: Shown) -> 
     schedules, duration = lineage.fine_tuning(names)
     train = [f"checkpoint={before}", f"run_dir={after}", *augment, *{**task, **own}.values(), *schedules]
     compare = _comparing(inspection, [f"checkpoint={after}", *lineage.arguments], [], f"{after}/shortcuts", shown)
-    if inspection.subject.typed is None:  # only Python has the environment that was played
+    if inspection.subject.typed is None and "task" not in task:  # only Python has the environment that was played
         new, old = (shown(f"checkpoint={one}").partition("=")[2] for one in (after, before))
-        compare = f"isaac_maskppo.Inspector({new!r}, env).shortcuts(against={old!r})"
+        compare = f"isaac_maskppo.Inspector({new!r}, env).shortcuts(against={old!r})  # env: your environment"
     how = "fine-tune it into a new folder" + (f", for {duration}" if duration else "")
     return {"factors": list(names), "how": how, "train": _command("train", train, shown), "compare": compare}
 
