@@ -10,7 +10,7 @@ from isaac_maskppo.cli.common import PlaySettings, policy_on, read_command, with
 from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.explain.audit.procedure import CheckOptions
-from isaac_maskppo.explain.comparison import audit_figures, summarise_variants
+from isaac_maskppo.explain.comparison import CompareResult, Measured, Run, audit_figures, summarise_variants
 from isaac_maskppo.explain.evaluation import are_successes, play
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.subject import Subject
@@ -30,7 +30,6 @@ from isaac_maskppo.training.runs.metrics import read_thinned
 from isaac_maskppo.utils.files import user_path, write_json
 from isaac_maskppo.utils.intervals import score_estimate
 from isaac_maskppo.utils.privacy import public_names
-from isaac_maskppo.utils.tree import Tree
 
 MOST_RUNS, AUDITED_EPISODES = 200, 16  # the second where the task names no number
 
@@ -62,33 +61,36 @@ def main(arguments: Sequence[str]) -> None:
     with ExitStack() as stack:
         out = stack.enter_context(output_folder(settings.out, FILES, writer)) if settings.out else None
         task = stack.enter_context(first.built_task(settings, episodes))
-        figures = []
+        figures: list[Run] = []
+        binary = True
         for (path, checkpoint), subject, variant in zip(runs.items(), subjects, variants):
             print(f"Playing {counted(episodes, 'held-out episode')} with {subject.given}.", flush=True)
-            run = {
+            measured, is_binary = _measure(task, subject, episodes, audited, settings)
+            binary &= is_binary
+            run: Run = {
                 "run": names[path],
                 "name": names[path],
                 "variant": variant,
                 "seed": checkpoint.config.get("seed"),
                 "step": checkpoint.step,
+                **measured,
             }
-            figures.append({**run, **_measure(task, subject, episodes, audited, settings)})
-        kinds = [run.pop("binary") for run in figures]
-        binary = all(kinds)
-        result: Tree = {
+            figures.append(run)
+        result: CompareResult = {
             "task": invocation.task_name,
             "simulator": task.backend,
             "episodes": episodes,
             "seed": settings.seed,
+            "audited_episodes": audited,
+            "measure": "success" if binary else "score",
+            "runs": figures,
         }
-        result.update(audited_episodes=audited, measure="success" if binary else "score", runs=figures)
         result.update(summarise_variants(figures, binary))
         for variant, label in labels.items():
             result["variants"][variant]["label"] = label
         policies = [{"policy": names[path], "sha256": one.sha256} for path, one in zip(runs, subjects)]
-        result.update(
-            conclusion=conclusion(result), provenance={**first.provenance(task, settings.seed), "policies": policies}
-        )
+        result["conclusion"] = conclusion(result)
+        result["provenance"] = {**first.provenance(task, settings.seed), "policies": policies}
         print(f"\n{as_text(tables(result))}\n\n{result['conclusion']}")
         if out:
             score = class_named(invocation.config.values["train"]["_target_"]).score_for(task_class(settings))  # type: ignore[attr-defined]
@@ -98,13 +100,16 @@ def main(arguments: Sequence[str]) -> None:
         print(f"\nWrote {settings.out}/compare.html, curves.png and compare.json")
 
 
-def _measure(task: Task, subject: Subject, episodes: int, audited: int, settings: CompareSettings) -> Tree:
+def _measure(
+    task: Task, subject: Subject, episodes: int, audited: int, settings: CompareSettings
+) -> tuple[Measured, bool]:
+    """A run's figures, and whether its scores are successes."""
     records = play(task, policy_on(task, subject, settings.seed), episodes, settings.seed)
     scores, binary, audit = [record["score"] for record in records], are_successes(records), None
     if audited:
         checks = settings.checks or ("localisation", "deletion")
         audit = audit_figures(Inspection(subject, task, settings.seed), audited, checks, settings.fill)
-    return {"score": score_estimate(scores, binary), "scores": scores, "audit": audit, "binary": binary}
+    return {"score": score_estimate(scores, binary), "scores": scores, "audit": audit}, binary
 
 
 def _expanded(given: Sequence[str]) -> list[tuple[str, str]]:

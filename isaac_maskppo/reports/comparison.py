@@ -11,11 +11,12 @@ from matplotlib.ticker import PercentFormatter
 
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.task import Score
+from isaac_maskppo.explain.comparison import CompareResult
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.reports.audit import POINTING
 from isaac_maskppo.reports.pages import figure_files, literal, over_steps, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
-from isaac_maskppo.utils.tree import Tree
+from isaac_maskppo.utils.intervals import Estimate, mean_of
 
 TERMS = {
     "variant": "is a group of runs that differ only in their seed.",
@@ -79,11 +80,11 @@ def variant_labels(variants: Sequence[str], names: Sequence[str], typed: Sequenc
     return labels
 
 
-def tables(result: Tree) -> list[Table]:
+def tables(result: CompareResult) -> list[Table]:
     share = result["measure"] == "success"
     measure = "success (%)" if share else "score"
 
-    def score(figure: Tree | None, signed: bool = False) -> str:
+    def score(figure: Estimate | None, signed: bool = False) -> str:
         return _cell(figure, "+.1f" if signed else ".1f", 100 if share else 1)
 
     variants = [
@@ -133,7 +134,7 @@ def tables(result: Tree) -> list[Table]:
     return with_terms([table for table in found if table.rows])
 
 
-def conclusion(result: Tree) -> str:
+def conclusion(result: CompareResult) -> str:
     if not result["differences"]:
         return "There is only one variant, so nothing to compare it with."
     clear = []
@@ -153,7 +154,7 @@ def conclusion(result: Tree) -> str:
     return f"{'. '.join(clear[:MOST_NAMED])}.{others}"
 
 
-def score_chart(result: Tree) -> Figure:
+def score_chart(result: CompareResult) -> Figure:
     """Draws each variant's held-out result, with its interval."""
     variants, is_share = result["variants"], result["measure"] == "success"
     figure = Figure((6, 0.9 + 0.35 * len(variants)), layout="constrained")
@@ -161,7 +162,7 @@ def score_chart(result: Tree) -> Figure:
     for place, variant in enumerate(variants.values()):
         if interval := variant["score"]["ci95"]:
             panel.plot(interval, [place, place], color=f"C{place}")
-        panel.plot(variant["score"]["mean"], place, "o", color=f"C{place}", clip_on=False)
+        panel.plot(mean_of(variant["score"]), place, "o", color=f"C{place}", clip_on=False)
     labels = [literal(textwrap.fill(_label(result, name), LABEL_WIDTH, max_lines=2)) for name in variants]
     panel.set_yticks(range(len(variants)), labels)
     panel.set(xlabel=f"held-out {result['measure']}", ylim=(len(variants) - 0.5, -0.5))
@@ -172,7 +173,7 @@ def score_chart(result: Tree) -> Figure:
     return figure
 
 
-def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> Figure:
+def learning_curves(result: CompareResult, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> Figure:
     """`logs` has each run's metrics."""
     figure, variants = Figure((9, 4), layout="constrained"), list(result["variants"])
     panel, lines = figure.subplots(), {}
@@ -196,7 +197,9 @@ def learning_curves(result: Tree, score: Score, logs: Sequence[Sequence[Mapping[
     return figure
 
 
-def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> None:
+def write_comparison(
+    out: Path, result: CompareResult, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]
+) -> None:
     figure, shown = learning_curves(result, score, logs), tables(result)
     write_tables(out, shown)
     curves = save_figure(out / "curves", figure)
@@ -209,14 +212,14 @@ def write_comparison(out: Path, result: Tree, score: Score, logs: Sequence[Seque
     )
 
 
-def _label(result: Tree, variant: str) -> str:
-    return str(result["variants"][variant].get("label", variant))
+def _label(result: CompareResult, variant: str) -> str:
+    return result["variants"][variant].get("label", variant)
 
 
-def _cell(figure: Tree | None, form: str, scale: float) -> str:
+def _cell(figure: Estimate | None, form: str, scale: float) -> str:
     if not figure:
         return "-"
-    mean = format(scale * figure["mean"], form)
+    mean = format(scale * mean_of(figure), form)
     if not figure["ci95"]:
         return mean
     low, high = (format(scale * end, form) for end in figure["ci95"])
