@@ -14,7 +14,7 @@ from isaac_maskppo.contracts.observation import Known, Observation
 from isaac_maskppo.contracts.setup_options import ObservationOptions
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.sources.environments.isaac_lab import camera_means, is_isaac_lab, space_of, tensors_in
-from isaac_maskppo.sources.environments.task import known_of
+from isaac_maskppo.sources.environments.task import FINAL_KEYS, known_of
 from isaac_maskppo.sources.environments.wrappers import unstacked_cameras
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.utils.arrays import as_observation, stacked, usable_space
@@ -24,8 +24,6 @@ from isaac_maskppo.vision.augmentation import Augmentation, known_factors
 
 if TYPE_CHECKING:
     from isaac_maskppo.sim.vec_task import VecTask
-
-FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")  # in `info`, where a step has also reset
 
 
 class Augment(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):

@@ -17,14 +17,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import (
-    Memory,
-    Observation,
-    count_of,
-    memory_rows,
-    named,
-    observation_rows,
-)
+from isaac_maskppo.contracts.observation import Memory, Observation, count_of, memory_rows, named, observation_rows
 from isaac_maskppo.policies.foreign_agent import ForeignAgent
 from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces
 from isaac_maskppo.policies.outputs import VALUE_NAMES

@@ -177,9 +177,8 @@ class OutputReader:
         if response := self._step(result, space, path):
             return response
         count, steps = (*result.shape, 0)[:2]
-        is_chunk = result.dim() > 2 or (
-            steps and not result.is_floating_point()
-        )  # a row of floats is likelier a mistake
+        # A long row of floats is likelier a mistake than a chunk.
+        is_chunk = result.dim() > 2 or (steps and not result.is_floating_point())
         each_step = self._step(result.flatten(0, 1), space, path) if is_chunk else None
         if each_step is None:
             raise UserError(
@@ -198,11 +197,8 @@ class OutputReader:
         width = rows.shape[1]
         if space is None and self._is_choice and width > 1:
             return self._choice(rows, width, 0, path)
-        if (
-            isinstance(space, spaces.Box)
-            and width == 2 * math.prod(space.shape)
-            and self.roles.get("action_logits") in ACTING
-        ):
+        may_hold_spreads = self.roles.get("action_logits") in ACTING
+        if may_hold_spreads and isinstance(space, spaces.Box) and width == 2 * math.prod(space.shape):
             self.readings[path] = "the means and then the spreads of a continuous action"  # Sample Factory's
             return Response.moving(_finite(rows[:, : width // 2]).reshape(-1, *space.shape))
         if isinstance(space, spaces.Box) or (space is None and (rows.is_floating_point() or width > 1)):

@@ -127,9 +127,7 @@ class FunctionFormat(PolicyFormat):
         function = cast(Callable[..., object], policy)
 
         def call(obs: Observation, state: Memory | None) -> Response:
-            arrays = as_arrays(
-                each(torch.clone, given.converted(obs))
-            )  # a copy, since a function may scale it in place
+            arrays = as_arrays(each(torch.clone, given.converted(obs)))  # a function may scale them in place
             return given.reader.read(given.recurrence(function, given.native(arrays)), count_of(obs))
 
         return tried(ForeignAgent(call), policy, given)

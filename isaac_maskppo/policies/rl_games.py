@@ -8,15 +8,7 @@ import torch
 from torch import nn
 
 from isaac_maskppo.contracts.agent import Response
-from isaac_maskppo.contracts.observation import (
-    Memory,
-    Observation,
-    cameras_of,
-    count_of,
-    named,
-    replaced,
-    spaces_by_name,
-)
+from isaac_maskppo.contracts.observation import Memory, Observation, count_of, named, replaced, spaces_by_name
 from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from
 from isaac_maskppo.policies.plain import tried_module
 from isaac_maskppo.policies.torch_agent import Caller
@@ -34,8 +26,7 @@ class RlGamesFormat(PolicyFormat):
         return vars(policy)["model"]
 
     def inputs(self, policy: object) -> Mapping[str, Input]:
-        space = vars(policy)["observation_space"]
-        return inputs_in(space, cameras_of(space))
+        return inputs_in(vars(policy)["observation_space"])
 
     def adapt(self, policy: object, given: PolicySpaces) -> Adapted:
         return tried_module(self.weights(policy), PlayerCaller(policy, given))

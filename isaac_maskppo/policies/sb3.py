@@ -13,16 +13,7 @@ from torch import Tensor, nn
 
 from isaac_maskppo.contracts.agent import Hosting, Response
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import (
-    ACTION_MASKS,
-    BARE,
-    Memory,
-    Observation,
-    cameras_of,
-    count_of,
-    named,
-    spaces_by_name,
-)
+from isaac_maskppo.contracts.observation import ACTION_MASKS, BARE, Memory, Observation, count_of, named, spaces_by_name
 from isaac_maskppo.contracts.task import Task
 from isaac_maskppo.policies.format import Adapted, PolicyFormat, PolicySpaces, descends_from
 from isaac_maskppo.policies.outputs import OutputReader
@@ -81,8 +72,7 @@ class Sb3Format(PolicyFormat):
         return getattr(import_module(package), name).load(file, device="cpu", custom_objects=UNNEEDED).policy
 
     def inputs(self, policy: object) -> Mapping[str, Input]:
-        space = vars(policy)["observation_space"]
-        return inputs_in(space, cameras_of(space))
+        return inputs_in(vars(policy)["observation_space"])
 
     def normaliser(self, policy: object) -> Normaliser | None:
         wrapper = vars(policy).get("_vec_normalize_env")

@@ -59,13 +59,18 @@ class Anatomy:
         return cameras_in_use(self._agent, self._frames, self._cameras)
 
     @functools.cached_property
-    def route(self) -> Route | str:
+    def route_or_reason(self) -> Route | str:
         scripted = any(isinstance(one, torch.jit.ScriptModule) for one in self._agent.module.modules())
         return find_route(self._agent, self._frames, self._cameras, self.in_use, scripted)
 
+    @property
+    def route(self) -> Route:
+        """How the module is differentiated. Ask only once it is known that it can be."""
+        assert isinstance(self.route_or_reason, Route)
+        return self.route_or_reason
+
     @functools.cached_property
     def adds_up(self) -> bool:
-        assert isinstance(self.route, Route)
         # The real frame may be flat, and so its own blank. The last is that frame with a light block.
         return adds_up(self._agent, self.route, self._frames[-1])
 
@@ -103,7 +108,6 @@ class Anatomy:
         return site._replace(rows=site.rows[-1:]) if site and site.rows and self._newest_only else site
 
     def _open_pass(self) -> Pass:
-        assert isinstance(self.route, Route)
         return self.route.traced(self._agent, self._frames[:2][-1], None, opening=True)
 
 
@@ -118,8 +122,8 @@ class TorchAgent(ForeignAgent):
     def lacks(self, ability: type) -> str | None:
         if self.unrepeatable or ability not in (Differentiable, Integrable, Layered, Weighted):
             return self.unrepeatable
-        if isinstance(self.anatomy.route, str):
-            return self.anatomy.route
+        if isinstance(self.anatomy.route_or_reason, str):
+            return self.anatomy.route_or_reason
         if ability is Integrable and not self.anatomy.adds_up:
             return "its gradients on the way from a blank picture do not add up to the change in its output"
         if ability is Weighted and not self.anatomy.path:
@@ -133,7 +137,7 @@ class TorchAgent(ForeignAgent):
             return []
         if reason := self.lacks(Differentiable):
             return [check(GRADIENTS, "left out", f"Gradient methods are left out: {reason}.")]
-        scaled = " Its pictures are given from 0 to 1 for that." if self._route.to_unit else ""
+        scaled = " Its pictures are given from 0 to 1 for that." if self.anatomy.route.to_unit else ""
         tested = f"They agree with what small changes to each picture really do.{scaled}"
         checks = [check(GRADIENTS, "repaired" if scaled else "holds", tested)]
         if Integrable in needs and (reason := self.lacks(Integrable)):
@@ -146,10 +150,10 @@ class TorchAgent(ForeignAgent):
         return [*checks, check(PLACED, "holds", " ".join(places) or "No picture reaches its outputs.")]
 
     def as_floats(self, obs: Observation) -> Observation:
-        return self._route.as_floats(obs)
+        return self.anatomy.route.as_floats(obs)
 
     def differentiate(self, floats: Observation, state: Memory | None) -> Response:
-        with Trace(self._route.forcing), torch.backends.cudnn.flags(enabled=False):
+        with Trace(self.anatomy.route.forcing), torch.backends.cudnn.flags(enabled=False):
             return self.answer(floats, state)
 
     def at_layer(self, obs: Observation, state: Memory | None, camera: str) -> list[Layer | None]:
@@ -170,14 +174,9 @@ class TorchAgent(ForeignAgent):
         for name in scramble(copies.items(), seed):
             yield name, twin
 
-    @property
-    def _route(self) -> Route:
-        assert isinstance(self.anatomy.route, Route)
-        return self.anatomy.route
-
     @torch.enable_grad()
     def _layers(self, obs: Observation, state: Memory | None, camera: str) -> list[Layer | None]:
-        run = self._route.traced(self, obs, state)
+        run = self.anatomy.route.traced(self, obs, state)
         nothing = torch.zeros(count_of(obs), 1, 1, 1)
         layers: list[Layer | None] = []
         for output, by_camera in zip(run.response.explained(), self.anatomy.sites):

@@ -76,9 +76,7 @@ def paired_difference(ours: Values, theirs: Values, binary: bool) -> Estimate:
         low, high = wilson_interval(round(sample.sum()), count)
         below.append(sample.mean() - low)
         above.append(high - sample.mean())
-    (neither, only_second), (only_first, both) = np.bincount((2 * first + second).astype(int), minlength=4).reshape(
-        2, 2
-    )
+    neither, only_second, only_first, both = np.bincount((2 * first + second).astype(int), minlength=4)
     agreement = float(both * neither - only_first * only_second)
     if agreement > 0:
         agreement = max(0.0, agreement - count / 2)  # his correction for continuity

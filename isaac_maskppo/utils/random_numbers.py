@@ -15,7 +15,6 @@ from torch.overrides import TorchFunctionMode
 Generator = Union[torch.Generator, np.random.Generator, np.random.RandomState, random.Random]
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 Item = TypeVar("Item")
-WEIGHTED = (nn.Conv2d, nn.Linear)
 
 
 def global_generators() -> list[Generator]:
@@ -112,7 +111,7 @@ class Reservoir(Generic[Item]):
 def weight_of(layer: nn.Module) -> Tensor | None:
     """The weight of a convolution or a linear layer, scripted or not. Returns None for any other module."""
     is_scripted = isinstance(layer, torch.jit.ScriptModule) and layer.original_name in ("Conv2d", "Linear")
-    is_weighted = is_scripted or isinstance(layer, WEIGHTED)
+    is_weighted = is_scripted or isinstance(layer, (nn.Conv2d, nn.Linear))
     return dict(layer.named_parameters(recurse=False)).get("weight") if is_weighted else None
 
 

@@ -1,5 +1,6 @@
-"""Changes to pictures. Each takes frames (N, 3 or 1, H, W) from 0 to 1, and a strength (N,) for each frame.
+"""Changes of colour and quality, which are called as those in `scene.py` are, but need nothing from the `Scene`.
 
+Each takes frames (N, 3 or 1, H, W) from 0 to 1, and a strength (N,) for each frame.
 Strength 0 changes nothing, and 1 is what `shortcuts` tries.
 """
 
@@ -16,6 +17,7 @@ from scipy.fft import dct
 from torch import Tensor, nn
 
 from isaac_maskppo.utils.machine import median_along, reads_are_free
+from isaac_maskppo.vision.scene import Scene, by_frame
 
 HUE_TURN, BRIGHTNESS, CONTRAST, NOISE, JPEG_QUALITY = math.radians(90), 0.7, 0.6, 0.04, 30
 BLUR, SHIFT, CORNER = 0.01, 0.03, 0.15  # of the picture's side
@@ -26,13 +28,13 @@ BLOCK = 8  # pixels
 TO_YCBCR = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
 
 
-def grey(frames: Tensor, strength: Tensor) -> Tensor:
+def grey(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     red, green, blue = frames.split(1, 1)
     luma = 0.299 * red + 0.587 * green + 0.114 * blue
-    return torch.lerp(frames, luma, _by_frame(strength))
+    return torch.lerp(frames, luma, by_frame(strength))
 
 
-def hue(frames: Tensor, strength: Tensor) -> Tensor:
+def hue(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     """A turn about the grey axis, by Rodrigues' formula."""
     same, angle = torch.eye(3, device=frames.device), HUE_TURN * strength[:, None, None]
     cross = (same.roll(1, 0) - same.roll(-1, 0)) / math.sqrt(3)
@@ -40,55 +42,50 @@ def hue(frames: Tensor, strength: Tensor) -> Tensor:
     return (turn @ frames.flatten(2)).view(frames.shape)
 
 
-def channel_order(frames: Tensor, strength: Tensor) -> Tensor:
-    return torch.where(_by_frame(strength) > 0, frames.flip(1), frames)
+def channel_order(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
+    return torch.where(by_frame(strength) > 0, frames.flip(1), frames)
 
 
-def brightness(frames: Tensor, strength: Tensor) -> Tensor:
-    return frames * BRIGHTNESS ** _by_frame(strength)
+def brightness(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
+    return frames * BRIGHTNESS ** by_frame(strength)
 
 
-def contrast(frames: Tensor, strength: Tensor) -> Tensor:
-    return torch.lerp(frames.mean((1, 2, 3), keepdim=True), frames, CONTRAST ** _by_frame(strength))
+def contrast(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
+    return torch.lerp(frames.mean((1, 2, 3), keepdim=True), frames, CONTRAST ** by_frame(strength))
 
 
-def blur(frames: Tensor, strength: Tensor) -> Tensor:
+def blur(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     return blurred(frames, BLUR * max(frames.shape[2:]) * strength)
 
 
-def noise(frames: Tensor, strength: Tensor) -> Tensor:
+def noise(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     """Random numbers are slow to draw, so the frames get overlapping stretches of one series."""
     size = frames[0].numel()
     series = torch.randn(size + NOISE_STRIDE * (len(frames) - 1), device=frames.device)
-    return torch.addcmul(frames, series.unfold(0, size, NOISE_STRIDE).view(frames.shape), NOISE * _by_frame(strength))
+    return torch.addcmul(frames, series.unfold(0, size, NOISE_STRIDE).view(frames.shape), NOISE * by_frame(strength))
 
 
-def jpeg(frames: Tensor, strength: Tensor) -> Tensor:
+def jpeg(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     changed = compressed(frames, (100 * (JPEG_QUALITY / 100) ** strength).round())
-    return torch.where(_by_frame(strength) > 0, changed, frames)
+    return torch.where(by_frame(strength) > 0, changed, frames)
 
 
-def shift_down(frames: Tensor, strength: Tensor) -> Tensor:
+def shift_down(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     return frames.gather(2, _sources(frames.shape[2], strength)[:, None, :, None].expand(frames.shape))
 
 
-def shift_right(frames: Tensor, strength: Tensor) -> Tensor:
+def shift_right(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     return frames.gather(3, _sources(frames.shape[3], strength)[:, None, None].expand(frames.shape))
 
 
-def corners(frames: Tensor, strength: Tensor) -> Tensor:
+def corners(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     def outer(side: int) -> Tensor:
-        return (torch.arange(side, device=frames.device) - (side - 1) / 2).abs() > (
-            0.5 - CORNER * strength[:, None]
-        ) * side
+        from_middle = (torch.arange(side, device=frames.device) - (side - 1) / 2).abs()
+        return from_middle > (0.5 - CORNER * strength[:, None]) * side
 
     rows, columns = map(outer, frames.shape[2:])
     usual = median_along(frames[:, :, ::4, ::4].flatten(2), 2)[..., None, None]
     return torch.where(rows[:, None, :, None] & columns[:, None, None], usual, frames)
-
-
-def _by_frame(strength: Tensor) -> Tensor:
-    return strength[:, None, None, None]
 
 
 def _sources(side: int, strength: Tensor) -> Tensor:

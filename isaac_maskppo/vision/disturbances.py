@@ -181,15 +181,6 @@ def blanking(*names: str) -> Intervention:
     return lambda obs, time: replaced(obs, {name: torch.zeros_like(named(obs)[name]) for name in names})
 
 
-def _of_pixels(*functions: Callable[[Tensor, Tensor], Tensor]) -> list[Step]:
-    """Steps that need to know nothing of the scene."""
-
-    def step(function: Callable[[Tensor, Tensor], Tensor], frames: Tensor, strength: Tensor, seen: Scene) -> Tensor:
-        return function(frames, strength)
-
-    return [partial(step, function) for function in functions]
-
-
 OF_THE_SCENE = {
     "surface": Disturbance(
         lambda share: "a patterned table or background" if share == 1 else f"a pattern at {share:.0%} of its contrast",
@@ -213,50 +204,34 @@ OF_THE_SCENE = {
     ),
 }
 OF_THE_PICTURE = {
-    "channel_order": Disturbance(
-        lambda share: "BGR for RGB", _of_pixels(changes.channel_order), (1, 1), "colour", False
-    ),
-    "hue": Disturbance(lambda share: f"hues turned by {90 * share:.0f}°", _of_pixels(changes.hue), (-2, 2), "colour"),
+    "channel_order": Disturbance(lambda share: "BGR for RGB", [changes.channel_order], (1, 1), "colour", False),
+    "hue": Disturbance(lambda share: f"hues turned by {90 * share:.0f}°", [changes.hue], (-2, 2), "colour"),
     "grey": Disturbance(
-        lambda share: "no colour" if share == 1 else f"{share:.0%} less colour",
-        _of_pixels(changes.grey),
-        (1, 1),
-        "colour",
+        lambda share: "no colour" if share == 1 else f"{share:.0%} less colour", [changes.grey], (1, 1), "colour"
     ),
     "brightness": Disturbance(
-        lambda share: f"{1 - changes.BRIGHTNESS**share:.0%} darker", _of_pixels(changes.brightness), (-1, 1.5)
+        lambda share: f"{1 - changes.BRIGHTNESS**share:.0%} darker", [changes.brightness], (-1, 1.5)
     ),
     "contrast": Disturbance(
-        lambda share: f"{1 - changes.CONTRAST**share:.0%} less contrast", _of_pixels(changes.contrast), (-0.5, 1.5)
+        lambda share: f"{1 - changes.CONTRAST**share:.0%} less contrast", [changes.contrast], (-0.5, 1.5)
     ),
     "corners": Disturbance(
-        lambda share: f"corners of {changes.CORNER * share:.0%} painted over",
-        _of_pixels(changes.corners),
-        (0.8, 1.4),
-        "pixels",
+        lambda share: f"corners of {changes.CORNER * share:.0%} painted over", [changes.corners], (0.8, 1.4), "pixels"
     ),
     "shift": Disturbance(
         lambda share: f"moved by {100 * changes.SHIFT * share:g}% of the side",
-        _of_pixels(changes.shift_down, changes.shift_right),
+        [changes.shift_down, changes.shift_right],
         (-1.4, 1.4),
         "pixels",
     ),
     "blur": Disturbance(
-        lambda share: f"blurred by {100 * changes.BLUR * share:g}% of the side",
-        _of_pixels(changes.blur),
-        (0.3, 1.4),
-        "pixels",
+        lambda share: f"blurred by {100 * changes.BLUR * share:g}% of the side", [changes.blur], (0.3, 1.4), "pixels"
     ),
     "noise": Disturbance(
-        lambda share: f"noise of {changes.NOISE * share:.0%} of the range",
-        _of_pixels(changes.noise),
-        (0.2, 1.5),
-        "pixels",
+        lambda share: f"noise of {changes.NOISE * share:.0%} of the range", [changes.noise], (0.2, 1.5), "pixels"
     ),
     "jpeg": Disturbance(
-        lambda share: f"JPEG of quality {100 * (changes.JPEG_QUALITY / 100) ** share:.0f}",
-        _of_pixels(changes.jpeg),
-        (0.3, 1.3),
+        lambda share: f"JPEG of quality {100 * (changes.JPEG_QUALITY / 100) ** share:.0f}", [changes.jpeg], (0.3, 1.3)
     ),
 }
 DISTURBANCES = {**OF_THE_SCENE, **OF_THE_PICTURE}  # in the order that training makes them, which is roughly the light's

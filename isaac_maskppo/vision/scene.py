@@ -57,7 +57,7 @@ def surface(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     light = frames.mean(1, keepdim=True)
     usual = (light * scene.surface).sum((2, 3), keepdim=True) / scene.surface.sum((2, 3), keepdim=True).clamp(min=1)
     shade = ((light + 0.05) / (usual + 0.05)).clamp(0.5, 1.2)
-    return torch.lerp(frames, cloth * shade, _by_frame(strength) * scene.surface)
+    return torch.lerp(frames, cloth * shade, by_frame(strength) * scene.surface)
 
 
 def distractor(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
@@ -69,7 +69,7 @@ def distractor(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
         place, angle, length, width, *colour = draws[7 * number : 7 * number + 7]
         centre = places[(place.flatten() * len(places)).long()]
         along, across = _turned(frames, 2 * math.pi * angle, centre[:, :, None, None, None].unbind(1))
-        half = _by_frame(strength) * (SMALLEST + (LARGEST - SMALLEST) * length)  # at 0, nothing is inside
+        half = by_frame(strength) * (SMALLEST + (LARGEST - SMALLEST) * length)  # at 0, nothing is inside
         across = across / (half * (0.4 + 0.6 * width))
         inside = (along / half).square().square() + across.square().square() < 1
         paint = torch.cat(colour[: frames.shape[1]], 1) * (1 - 0.4 * across.square())
@@ -80,7 +80,7 @@ def distractor(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
 def lighting(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     """Lights the scene from one side, with a warmer or colder lamp, and lays a soft shadow across it."""
     angle, warmth, shadow_angle, offset, width, *_ = scene.draws(2)
-    strength = _by_frame(strength)
+    strength = by_frame(strength)
     gain = 1 + 2 * SLANT * strength * _turned(frames, 2 * math.pi * angle)[0]
     distance = (_turned(frames, math.pi * shadow_angle)[0] - 0.6 * (offset - 0.5)).abs()
     gain = gain * (1 - SHADOW * strength * torch.sigmoid(60 * (0.06 + 0.12 * width - distance)))
@@ -106,10 +106,11 @@ def viewpoint(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
     right, down = (2 * max(frames.shape[2:]) * focal * zoom * rays[..., :2] / rays[..., 2:]).unbind(2)
     places = torch.stack([right / frames.shape[3], down / frames.shape[2]], 2).unflatten(1, frames.shape[2:])
     moved = nn.functional.grid_sample(frames, places, padding_mode="border", align_corners=False)
-    return torch.where(_by_frame(strength) != 0, moved, frames)
+    return torch.where(by_frame(strength) != 0, moved, frames)
 
 
-def _by_frame(strength: Tensor) -> Tensor:
+def by_frame(strength: Tensor) -> Tensor:
+    """Shapes strengths (N,) to broadcast over frames (N, C, H, W)."""
     return strength[:, None, None, None]
 
 

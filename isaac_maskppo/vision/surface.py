@@ -61,7 +61,7 @@ def find_surface(
     elif len(own_labels) == 1:
         in_frames, source = _by_class(own_labels[0], seen), f"the large classes of “{own_labels[0].name}”"
     else:
-        in_frames, source = _by_colour(torch.cat([_shrunk(one[-1:]) for one in frames])), "found from the pictures"
+        in_frames, source = _ByColour(torch.cat([_shrunk(one[-1:]) for one in frames])), "found from the pictures"
     found = torch.cat([_shrunk(in_frames(*pair)[:, None].float())[:, 0].cpu() for pair in zip(frames, seen)])
     is_trusted = found.any() if told is not None else (found.mean((1, 2)) >= LEAST_SHARE).float().mean() >= LEAST_FOUND
     return Surface(in_frames, found.mean(0), source) if is_trusted else None
@@ -96,18 +96,14 @@ def _by_class(labels: Camera, seen: Sequence[Observation]) -> Callable[[Tensor, 
     return lambda frames, obs: torch.isin(labels.read(obs).flatten(0, 1).long(), classes.to(frames.device))
 
 
-def _by_colour(frames: Tensor) -> _ByColour:
-    """Learns the surface from small frames."""
-    frames = frames.cpu().expand(-1, 3, -1, -1)
-    regions = _recurring_regions(frames)
-    allowed = _grown((regions.float().mean(0) >= SOMETIMES)[None], 2)[0]
-    return _ByColour(_colour_table(frames, regions), allowed)
-
-
 class _ByColour:
-    def __init__(self, table: Tensor, allowed: Tensor) -> None:
-        """`table` says for each colour whether it is the surface's, and `allowed` (h, w) where it can be."""
-        self._table, self._allowed = table, allowed
+    """Finds the surface by its colours, which it learns from small frames."""
+
+    def __init__(self, frames: Tensor) -> None:
+        frames = frames.cpu().expand(-1, 3, -1, -1)
+        regions = _recurring_regions(frames)
+        self._table = _colour_table(frames, regions)
+        self._allowed = _grown((regions.float().mean(0) >= SOMETIMES)[None], 2)[0]  # (h, w): where it can be
 
     def __call__(self, frames: Tensor, obs: Observation) -> Tensor:
         self._table, self._allowed = self._table.to(frames.device), self._allowed.to(frames.device)

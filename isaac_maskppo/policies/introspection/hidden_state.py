@@ -73,11 +73,6 @@ class Place(NamedTuple):
         self.entries.update(values)
 
 
-class Reach(NamedTuple):
-    places: list[Place]
-    generators: list[Generator]
-
-
 class HiddenState:
     """What `places` hold, as bytes that can go in a row of an agent's memory."""
 
@@ -119,9 +114,10 @@ class HiddenState:
             return HiddenState(places)
 
 
-def reach_of(policy: object) -> Reach:
-    """The places and generators that can be reached from it, the nearest first."""
-    reach = Reach([], [])
+def reach_of(policy: object) -> tuple[list[Place], list[Generator]]:
+    """Finds the places and the random generators that can be reached from `policy`, the nearest first."""
+    places: list[Place] = []
+    generators: list[Generator] = []
     waiting = collections.deque([policy])
     seen: dict[int, object] = {}
     while waiting and len(seen) < MOST_OBJECTS:
@@ -130,14 +126,14 @@ def reach_of(policy: object) -> Reach:
             continue
         seen[id(one)] = one
         if isinstance(one, GENERATORS):
-            reach.generators.append(one)
+            generators.append(one)
             continue
         waiting.extend(_parts_of(one))
         for entries, ignored in _entries_of(one):
             others = {name: value for name, value in entries.items() if name not in ignored and not _is_data(value)}
-            reach.places.append(Place(entries, frozenset({*ignored, *others})))
+            places.append(Place(entries, frozenset({*ignored, *others})))
             waiting.extend(others.values())
-    return reach
+    return places, generators
 
 
 def _parts_of(one: object) -> Iterable[object]:

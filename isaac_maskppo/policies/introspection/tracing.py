@@ -14,11 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 Key = Tuple[str, int]  # a function's name, and how often it had been called before
 LEARNED = ("conv2d", "linear")
 # The operators behind those, and which argument is the weight.
-LEARNED_OPERATORS = {
-    "convolution": ("conv2d", 1),
-    "addmm": ("linear", 2),
-    "mm": ("linear", 1),
-}
+LEARNED_OPERATORS = {"convolution": ("conv2d", 1), "addmm": ("linear", 2), "mm": ("linear", 1)}
 GATES = ("relu", "relu_", "relu6", "hardtanh", "threshold", "clamp", "clamp_", "clamp_min", "clip", "tanh", "sigmoid")
 
 

@@ -33,7 +33,6 @@ class Config(Protocol):
     type: str
     n_obs_steps: int
     input_features: Mapping[str, Feature]
-    image_features: Mapping[str, Feature]
     action_feature: Feature
     pretrained_path: str | None  # the policy that it was fine-tuned from
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from isaac_maskppo.contracts import task as contracts
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import Observation, cameras_of, count_of, each, named, spaces_by_name
-from isaac_maskppo.contracts.task import Info, Result, Task
+from isaac_maskppo.contracts.task import Result, Task
 from isaac_maskppo.sources.environments.actions import packed
 from isaac_maskppo.sources.environments.opening import may_be_hardware, open_task
 from isaac_maskppo.utils.arrays import as_observation
@@ -84,14 +84,10 @@ def _first_episode(task: Task) -> Result:
                 raise UserError(f"step must give its {name} as a tensor of {task.num_envs} finite numbers.")
         if not all(torch.equal(part, named(before)[name]) for name, part in named(kept).items()):
             raise UserError("step overwrote the observation that it gave before. Return a new tensor each time.")
-        if record := _first_record(task, done, info):
-            return record
+        for env in done.nonzero().flatten().tolist():
+            if (record := task.episode_record(info, env)) is not None:
+                return record
     raise UserError(f"No episode ended in {MOST_STEPS:,} random steps. Give the task a time limit.")
-
-
-def _first_record(task: Task, done: Tensor, info: Info) -> Result | None:
-    records = (task.episode_record(info, env) for env in done.nonzero().flatten().tolist())
-    return next((record for record in records if record is not None), None)
 
 
 def _checked(task: Task, answer: object, method: str) -> Observation:

@@ -23,7 +23,8 @@ from isaac_maskppo.sources.environments.isaac_lab_runs import (
     run_file,
     trained_settings,
 )
-from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, InRounds, Segmentation, Step
+from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, Segmentation, Step
+from isaac_maskppo.sources.environments.vectors import InRounds
 from isaac_maskppo.utils.arrays import Arrays, as_observation, without_tensors
 from isaac_maskppo.utils.importing import RUNTIMES, check_version, import_module
 from isaac_maskppo.utils.tree import WHOLE
@@ -133,9 +134,6 @@ class IsaacLabVector(InRounds):
         file = trained_settings(policy_file, getattr(getattr(self._lab, "spec", None), "id", ""))
         if keys := differences(self._lab.cfg, file) if file else []:
             warn(f"The policy was trained with other values of {shortened(', '.join(keys), 300)}. See {file}.")
-
-    def _masks(self) -> object:
-        raise AttributeError("action_masks")
 
     def _reset_all(self, seed: int) -> None:
         self._first(seed)

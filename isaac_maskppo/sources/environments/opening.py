@@ -14,14 +14,8 @@ from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.task import Branchable, Budget, Numbered, Task
 from isaac_maskppo.sources.environments.isaac_lab import IsaacLabVector, is_isaac_lab, is_isaac_lab_id, make_isaac_lab
 from isaac_maskppo.sources.environments.isaac_lab_runs import trained_settings
-from isaac_maskppo.sources.environments.task import (
-    EnvironmentTask,
-    GymnasiumVector,
-    Sb3VecEnv,
-    Sb3Vector,
-    Segmentation,
-    SeparateEnvironments,
-)
+from isaac_maskppo.sources.environments.task import EnvironmentTask, Segmentation, SeparateEnvironments
+from isaac_maskppo.sources.environments.vectors import GymnasiumVector, Sb3Vector
 from isaac_maskppo.sources.environments.wrappers import is_sb3_vector
 from isaac_maskppo.utils.importing import import_module, import_name
 
@@ -99,7 +93,7 @@ def open_task(
     if isinstance(env, gymnasium.vector.VectorEnv):
         return GymnasiumVector(env, *terms)
     if is_sb3_vector(env):
-        return Sb3Vector(cast(Sb3VecEnv, env), *terms)
+        return Sb3Vector(env, *terms)
     if is_isaac_lab(env):
         return IsaacLabVector(cast(gymnasium.Env, env), *terms)
     if isinstance(env, str) and is_isaac_lab_id(env):

@@ -1,10 +1,10 @@
-"""Gymnasium environments as a task: single ones, or a vector of Gymnasium's or Stable-Baselines3's."""
+"""Gymnasium environments as a task, which numbers, seeds and scores their episodes."""
 
 from __future__ import annotations
 
 import statistics
 from abc import ABC, abstractmethod
-from typing import Callable, Dict, Literal, Mapping, NamedTuple, Protocol, Sequence, Union, cast
+from typing import Callable, Dict, Literal, Mapping, NamedTuple, Sequence, Union, cast
 
 import gymnasium
 import numpy as np
@@ -33,12 +33,12 @@ from isaac_maskppo.utils.tree import leaves_in, nested
 Infos = Dict[str, object]
 Segmentation = Union[str, Callable[[Arrays], Arrays]]  # a key of `info`, or a function of a batch of observations
 SUCCESS_KEYS = ("is_success", "success")
-FINAL_KEYS = ("final_obs", "final_observation")  # where a wrapper resets within the step
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")  # in `info`, where a step has also reset
 USUAL_FPS = 10
 
 
 class Step(NamedTuple):
-    """Of every environment."""
+    """What one step gave, with a row for each environment."""
 
     rewards: np.ndarray
     terminated: np.ndarray
@@ -110,25 +110,25 @@ class EnvironmentTask(ScoredByReturn, ABC):
 
     @abstractmethod
     def _start(self, envs: Sequence[int]) -> None:
-        """Begins their episodes, or leaves them `_waiting`."""
+        """Begins an episode in each of `envs`, or leaves it `_waiting`."""
 
     @abstractmethod
     def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
-        """`actions` has a batch for each part of the action, by its path."""
-
-    @abstractmethod
-    def _masks(self) -> object:
-        """Each environment's `action_masks()`."""
+        """Steps the environments. `actions` has a batch for each part of the action, by its path."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def _masks(self) -> object:
+        """Each environment's `action_masks()`."""
+        raise AttributeError("action_masks")
 
     def _final_arrays(self) -> Arrays | None:
         """The observations that the latest step ended in, before any new episode began."""
         return None
 
     def give_action_masks(self) -> None:
-        """From now on, as a part of each observation."""
+        """Makes the environments' `action_masks()` a part of each observation from now on."""
         try:
             self._masks()
         except AttributeError:
@@ -141,11 +141,15 @@ class EnvironmentTask(ScoredByReturn, ABC):
         self._seed, self._episodes, self.episode_numbers = seed, episodes, np.arange(self.num_envs)
 
     def reset(self) -> dict[str, Observation]:
-        self._returns[:], self.steps[:], self._succeeded[:], self._waiting[:] = 0, 0, np.nan, True
+        def start() -> Observation:
+            self._start(range(self.num_envs))
+            return as_observation(self._arrays, self.observation_space)
+
+        self._clear_episodes(slice(None))
         if self.layers:
             self._start(range(self.num_envs))
         else:
-            self.layers = self._start_and_find_layers()
+            self.layers = layers_during(start, self.environments, self.native_space)
         return self._observe()
 
     def step(self, actions: Tensor) -> tuple[dict[str, Observation], Tensor, Tensor, Info]:
@@ -167,7 +171,7 @@ class EnvironmentTask(ScoredByReturn, ABC):
             parts = named(as_observation(final, self.observation_space, self.device))
             info.update({FINAL + name: part for name, part in parts.items()})
         info["time_outs"] = info["time_outs"].to(self.device)
-        self._returns[ended], self.steps[ended], self._succeeded[ended], self._waiting[ended] = 0, 0, np.nan, True
+        self._clear_episodes(ended)
         self.episode_numbers[ended] += self.num_envs
         self._start(np.flatnonzero(ended).tolist())
         info["waiting"] = torch.tensor(self._waiting)
@@ -209,12 +213,10 @@ class EnvironmentTask(ScoredByReturn, ABC):
         if env_state:
             self.episode_numbers = cast(int, env_state["first_episode"]) + np.arange(self.num_envs)
 
-    def _start_and_find_layers(self) -> Sequence[Layer]:
-        def start() -> Observation:
-            self._start(range(self.num_envs))
-            return as_observation(self._arrays, self.observation_space)
-
-        return layers_during(start, self.environments, self.native_space)
+    def _clear_episodes(self, envs: np.ndarray | slice) -> None:
+        self._returns[envs] = self.steps[envs] = 0
+        self._succeeded[envs] = np.nan  # until `info` reports on it
+        self._waiting[envs] = True
 
     def _taken(self, answer: Sequence[object]) -> tuple:
         """What a reset or a step gave, in numpy. An environment that gives tensors is then given tensors too."""
@@ -333,107 +335,3 @@ class SeparateEnvironments(EnvironmentTask):
             self._final[env] = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), obs)
             self._latest[env] = obs, info.get("final_info") or info  # where a wrapper resets it within the step
         return Step(rewards, terminated, truncated, [self._latest[env][1] for env in range(self.num_envs)])
-
-
-class InRounds(EnvironmentTask, ABC):
-    """A vector environment is seeded as a whole, so each of its environments waits until all have finished.
-
-    One that waits is still stepped, and so still gets the policy's actions. Its rewards do not count.
-    """
-
-    @abstractmethod
-    def _reset_all(self, seed: int) -> None: ...
-
-    def close(self) -> None:
-        """It is the caller's."""
-
-    def _start(self, envs: Sequence[int]) -> None:
-        if self._waiting.all():
-            self._reset_all(self._seed_of(0))
-            self._waiting[:] = False
-
-
-class GymnasiumVector(InRounds):
-    def __init__(
-        self, envs: gymnasium.vector.VectorEnv, seed: int, step_limit: int, segmentation: Segmentation | None
-    ) -> None:
-        single = envs.single_observation_space, envs.single_action_space
-        super().__init__(envs.num_envs, *single, envs.metadata, seed, step_limit, segmentation)
-        self._envs = envs
-        self.environments = [envs]
-
-    def _masks(self) -> object:
-        return self._envs.unwrapped.call("action_masks")  # type: ignore[attr-defined]
-
-    def _reset_all(self, seed: int) -> None:
-        self._arrays, info = self._taken(self._envs.reset(seed=seed))
-        self._infos = self._by_environment(info)
-
-    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
-        self._arrays, rewards, terminated, truncated, info = self._taken(self._envs.step(self._as_action(actions)))
-        self._infos = self._by_environment(info)
-        finals = info.get("final_info", {})  # where it resets within the step. Gymnasium 0.29 has a row for each
-        finals = self._by_environment(finals) if isinstance(finals, Mapping) else finals
-        step = Step(rewards, terminated, truncated, [final or now for final, now in zip(finals, self._infos)])
-        mode = self._envs.metadata.get("autoreset_mode")
-        if getattr(mode, "value", mode) == "Disabled" and (ended := terminated | truncated).any():
-            # It refuses to step one that has ended. Its wrappers need not know: those rows only wait.
-            self._envs.unwrapped.reset(options={"reset_mask": ended})
-        return step
-
-    def _by_environment(self, info: Mapping[str, object]) -> list[Infos]:
-        rows: list[Infos] = [{} for _ in range(self.num_envs)]
-        for key in (key for key in (*SUCCESS_KEYS, self._segmentation) if isinstance(key, str) and key in info):
-            column = info[key]
-            for env in np.flatnonzero(np.asarray(info.get(f"_{key}", np.ones(self.num_envs)))):
-                is_nested = isinstance(column, Mapping)
-                parts = cast(Mapping[str, np.ndarray], column if is_nested else {key: column})
-                row = {name: part[env] for name, part in parts.items() if not name.startswith("_")}
-                rows[env][key] = row if is_nested else row[key]
-        return rows
-
-
-class Sb3VecEnv(Protocol):
-    num_envs: int
-    observation_space: spaces.Space
-    action_space: spaces.Space
-    metadata: Mapping[str, object]
-
-    @property
-    def unwrapped(self) -> object: ...
-
-    def seed(self, seed: int) -> object: ...
-
-    def reset(self) -> Arrays: ...
-
-    def env_method(self, name: str) -> list[object]: ...
-
-    def step(self, actions: object) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
-
-    def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[Infos]]: ...
-
-
-class Sb3Vector(InRounds):
-    def __init__(self, envs: Sb3VecEnv, seed: int, step_limit: int, segmentation: Segmentation | None) -> None:
-        super().__init__(
-            envs.num_envs, envs.observation_space, envs.action_space, envs.metadata, seed, step_limit, segmentation
-        )
-        self._envs = envs
-        self.environments = [envs]
-
-    def _masks(self) -> object:
-        return self._envs.env_method("action_masks")
-
-    def _reset_all(self, seed: int) -> None:
-        self._envs.seed(seed)
-        self._arrays = self._envs.reset()
-        self._infos = getattr(self._envs.unwrapped, "reset_infos", [{}] * self.num_envs)
-
-    def _advance(self, actions: Mapping[str, np.ndarray]) -> Step:
-        batch = nested(actions, self.action_space)
-        if not isinstance(batch, np.ndarray):  # it takes a list of such actions
-            rows = ({path: part[env] for path, part in actions.items()} for env in range(self.num_envs))
-            batch = [nested(row, self.action_space) for row in rows]
-        self._arrays, rewards, dones, self._infos = self._envs.step(batch)
-        truncated = np.array([bool(info.get("TimeLimit.truncated")) for info in self._infos])
-        return Step(rewards, dones & ~truncated, truncated, self._infos)

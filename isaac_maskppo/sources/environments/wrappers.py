@@ -7,7 +7,7 @@ import copy
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Callable, Iterable, Iterator, Mapping, NamedTuple, Protocol, Sequence, cast
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator, Mapping, NamedTuple, Protocol, Sequence, cast
 
 import gymnasium
 import numpy as np
@@ -30,6 +30,10 @@ from isaac_maskppo.contracts.observation import (
 from isaac_maskppo.utils.arrays import Arrays, as_observation, stacked, usable_space, without_tensors
 from isaac_maskppo.utils.tree import WHOLE, part_at, with_parts
 from isaac_maskppo.vision.disturbances import CameraChange, looks_of
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
+    from typing_extensions import TypeGuard
 
 # By name, since Stable-Baselines3 need not be installed, and Gymnasium moves its own between releases.
 NORMALISERS = {"VecNormalize", "NormalizeObservation", "NormalizeReward"}
@@ -197,7 +201,7 @@ def is_vector(env: object) -> bool:
     return isinstance(env, gymnasium.vector.VectorEnv) or is_sb3_vector(env)
 
 
-def is_sb3_vector(env: object) -> bool:
+def is_sb3_vector(env: object) -> TypeGuard[VecEnv]:
     """Whether it is a `VecEnv`. It needs no import to tell."""
     return hasattr(env, "step_wait") and hasattr(env, "env_is_wrapped")
 

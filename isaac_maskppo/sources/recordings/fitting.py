@@ -18,14 +18,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import BARE, LEAST_SIDE, Camera, cameras_of, centred, spaces_by_name
-from isaac_maskppo.contracts.recording import (
-    SEGMENTATION,
-    Column,
-    Store,
-    Stream,
-    is_picture,
-    lerobot_features,
-)
+from isaac_maskppo.contracts.recording import SEGMENTATION, Column, Store, Stream, is_picture, lerobot_features
 from isaac_maskppo.contracts.setup_options import Channels, Fit
 from isaac_maskppo.utils.arrays import as_tensor, torch_type
 from isaac_maskppo.utils.pictures import check_picture_size
@@ -52,9 +45,9 @@ class Input(NamedTuple):
         return self._replace(camera=replace(camera, known_channels=channels))
 
 
-def inputs_in(space: spaces.Space, cameras: Iterable[Camera]) -> Mapping[str, Input]:
-    """The inputs of a policy that takes the flat `space`."""
-    by_name = {camera.name: camera for camera in cameras}
+def inputs_in(space: spaces.Space, cameras: Iterable[Camera] | None = None) -> Mapping[str, Input]:
+    """The inputs of a policy that takes the flat `space`. Its `cameras` are by default what the space alone shows."""
+    by_name = {camera.name: camera for camera in (cameras_of(space) if cameras is None else cameras)}
     return {
         name: Input(part.shape or (), part.dtype, by_name.get(name)) for name, part in spaces_by_name(space).items()
     }
@@ -99,9 +92,8 @@ class Fitter:
 
     def labels(self, mask: np.ndarray) -> Tensor:
         """(1, H, W) booleans, of a frame's segmentation."""
-        return (
-            as_tensor(self._resized(Image.fromarray((mask != 0).astype(np.uint8)), Image.Resampling.NEAREST))[None] > 0
-        )
+        picture = Image.fromarray((mask != 0).astype(np.uint8))
+        return as_tensor(self._resized(picture, Image.Resampling.NEAREST))[None] > 0
 
     def _channels(self, frame: np.ndarray) -> Tensor:
         """(depth, H, W), from 0 to 1."""
@@ -308,11 +300,8 @@ def _check_range(row: np.ndarray, camera: Camera, dtype: np.dtype) -> None:
     light = camera.floats({camera.name: as_tensor(row)[None]})[0, -camera.depth :][:3]
     low, high = float(light.min()), float(light.max())
     are_fractions = bool((light != light.round()).any())
-    if (
-        low < camera.low
-        or high > camera.high
-        or (are_fractions and (dtype.kind != "f" or high <= 1 < camera.high < np.inf))
-    ):
+    is_scaled_down = are_fractions and (dtype.kind != "f" or high <= 1 < camera.high < np.inf)
+    if low < camera.low or high > camera.high or is_scaled_down:
         raise UserError(
             f"The recording's “{camera.name}” goes from {low:g} to {high:g}, and the policy takes {dtype} from "
             f"{camera.low:g} to {camera.high:g}. Save it so, or as uint8 pictures."

@@ -14,7 +14,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from isaac_maskppo.contracts.checks import AS_IN_PLAY, Check, check
+from isaac_maskppo.contracts.checks import AS_IN_PLAY, check
 from isaac_maskppo.contracts.observation import BARE, Observation, cameras_of, named, replaced
 from isaac_maskppo.contracts.recording import ACTION, Store, instructed
 from isaac_maskppo.contracts.setup_options import Fit
@@ -81,6 +81,7 @@ class Recording:
         self._sources = Sources(store, wanted, fixed, unopened.fit)
         if doubt:
             self._sources.note(doubt, is_guess=True)
+        self.checks = self._sources.checks
         self.guesses = self._sources.guesses  # of how it reaches the policy, which could make any result wrong
         self.stored_as = self._sources.stored_as  # its own name for each of the policy's inputs
         self.fixed = {name: part[None] for name, part in fixed.items() if name not in self._sources.inputs}
@@ -95,7 +96,7 @@ class Recording:
         if self._wrappers:
             self.observation_space = layers[-1].space
             names = " and ".join(type(layer.wrapper).__name__ for layer in self._wrappers.layers[:-1])
-            self._sources.checks.append(check(AS_IN_PLAY, "repaired", f"It is passed through {names}."))
+            self.checks.append(check(AS_IN_PLAY, "repaired", f"It is passed through {names}."))
         self.native_space = space_like(nesting, boxes) if nesting else self.observation_space
         if layers:
             self.native_space = layers[-1].native_space
@@ -105,10 +106,6 @@ class Recording:
         if self._sources.labels:
             self.segment = self._segment
         self._instructions_at: Callable[[Sequence[int]], Sequence[str | None]] = lambda frames: [None] * len(frames)
-
-    @property
-    def checks(self) -> list[Check]:
-        return self._sources.checks
 
     @cached_property
     def lengths(self) -> list[int]:
@@ -139,7 +136,7 @@ class Recording:
             actions = files.enter_context(closing(column.read(indices))) if column else itertools.repeat(None)
             texts = iter(self._instructions_at(indices))
             for episode, run in runs:
-                parts = [_converted(source, stream, len(run)) for source, stream in zip(sources, streams)]
+                parts = [one.convert(itertools.islice(stream, len(run))) for one, stream in zip(sources, streams)]
                 raw: collections.deque[Observation] = collections.deque(maxlen=history)
                 for step, action, text, *row in zip(run, actions, texts, *parts):
                     labels = row.pop() if self._sources.labels else None
@@ -223,10 +220,6 @@ def _raw_inputs(space: spaces.Space, wanted: Mapping[str, Input]) -> Mapping[str
 def _in_colour(source: Source) -> spaces.Box:
     assert source.greying is not None
     return box((source.stack, *source.greying.camera.size, 3), np.dtype(np.uint8))
-
-
-def _converted(source: Source, stream: Iterator[np.ndarray], count: int) -> Iterator[Tensor]:
-    return source.convert(itertools.islice(stream, count))
 
 
 def _runs(steps: Collection[int], stack: int) -> Iterator[list[int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from functools import partial
-from typing import Mapping, Sequence, cast
+from typing import Callable, Mapping, Sequence, cast
 
 import gymnasium
 import numpy as np
@@ -13,9 +13,8 @@ import torch
 from gymnasium import spaces
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.contracts.observation import Observation, cameras_of, each, named, observation_rows, spaces_by_name
+from isaac_maskppo.contracts.observation import Observation, each, named, observation_rows, spaces_by_name
 from isaac_maskppo.contracts.recording import Column, Store, is_picture
-from isaac_maskppo.sources.environments.task import Sb3VecEnv
 from isaac_maskppo.sources.environments.wrappers import Layer, are_alike, held, is_sb3_vector, is_vector
 from isaac_maskppo.sources.recordings.fitting import inputs_in, matched_columns
 from isaac_maskppo.utils.arrays import as_observation, stacked
@@ -49,8 +48,9 @@ class Wrappers:
         # A wrapper that reads more than its observation fails on the stand-in.
         with suppress(AttributeError, LookupError, TypeError, ValueError, UserError):
             if are_alike(found([usual]), layers[-1].first):
-                for found.history in range(1, MOST_HISTORY):
-                    if are_alike(found([other, *[usual] * found.history]), found([usual] * found.history)):
+                for history in range(1, MOST_HISTORY):
+                    if are_alike(found([other, *[usual] * history]), found([usual] * history)):
+                        found.history = history
                         return found
         return None
 
@@ -98,7 +98,7 @@ def wrappers_for(store: Store, layers: Sequence[Layer]) -> tuple[Wrappers | None
 
 def _columns_for(store: Store, layer: Layer) -> Mapping[str, Column] | None:
     """The column for each part of the layer's observation, if all have one that fits or can be made to."""
-    wanted = inputs_in(layer.space, cameras_of(layer.space))
+    wanted = inputs_in(layer.space)
     with suppress(UserError):
         columns = matched_columns(store, wanted)
         unlike = {name: one for name, one in columns.items() if one.shape != tuple(wanted[name].shape)}
@@ -176,7 +176,8 @@ def _run(
     """What the layer's wrapper gives for each frame, while it has `attributes` in place of its own."""
     wrapper = cast(gymnasium.Env, layer.wrapper)
     beneath, is_sb3 = _StandIn(wrapper, layer.native_space), is_sb3_vector(wrapper)
-    step = cast(Sb3VecEnv, wrapper).step_wait if is_sb3 else partial(wrapper.step, None)
+    step: Callable[[], Sequence[object]]
+    step = layer.wrapper.step_wait if is_sb3_vector(layer.wrapper) else partial(wrapper.step, None)
     own = wrapper.__dict__
     wrapper.__dict__ = {**attributes, "venv" if is_sb3 else "env": beneath}
     given: list[Observation] = []
