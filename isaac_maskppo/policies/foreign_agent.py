@@ -21,7 +21,7 @@ AgentT = TypeVar("AgentT", bound="ForeignAgent")
 
 
 class ForeignAgent:
-    """`make_repeatable` finds what it needs of the settings below."""
+    """Calls a policy with the memory and random numbers that we choose. `make_repeatable` sets its attributes."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -43,7 +43,7 @@ class ForeignAgent:
         return self.unrepeatable if ability is Agent else None
 
     def map_checks(self, needs: Collection[type]) -> list[Check]:
-        """Of the abilities that some methods need. They take a while."""
+        """Tests the abilities in `needs`, which takes a while."""
         return []
 
     @property
@@ -121,7 +121,7 @@ class Part(NamedTuple):
         return f"{' at '.join(named)} of the actions" if named else "all the actions"
 
     def among(self, joints: Sequence[str]) -> Part:
-        """With the number of the joint that it names, in any case."""
+        """The same part, with the number of the joint that it names. Case does not matter."""
         if self.name is None:
             return self
         found = [number for number, name in enumerate(joints) if name.casefold() == self.name.strip().casefold()]
@@ -131,7 +131,7 @@ class Part(NamedTuple):
         return self._replace(joint=found[0])
 
     def of(self, response: Response) -> Response:
-        """With only those scores. Its action is as it was."""
+        """Narrows a response's scores to this part. Its action stays as it was."""
         if self.is_whole:
             return response
         joints = response.action[0].numel()

@@ -59,7 +59,7 @@ class Port(NamedTuple):
 
 
 class OnnxFile:
-    """An input that comes back as an output, of its shape and by a name like its own, is memory."""
+    """An opened ONNX file. An input that comes back as an output, of its shape and by a like name, is memory."""
 
     def __init__(self, path: Path) -> None:
         require("onnxruntime")
@@ -143,7 +143,7 @@ class OnnxFormat(PolicyFormat):
         }
 
     def own_pictures(self, policy: object) -> Mapping[str, Tensor]:
-        """The target's, from a file that `maskppo export` wrote for just one."""
+        """The target's picture, from a file that `maskppo export` wrote for just one target."""
         pictures = list(cast(OnnxFile, policy).metadata.get("target_pictures", {}).values())
         if len(pictures) != 1:
             return {}
@@ -192,7 +192,7 @@ class OnnxCaller:
         return self._given.reader.read({name: found[name] for name in self._answers}, count, memory)
 
     def _rows_axis(self, port: Port) -> int | None:
-        """Of a memory, which may have its layers first. None if it has none, being for one environment."""
+        """The batch's axis in a memory, which may have its layers first. None if it is for one environment."""
         return port.shape.index(self._batch) if self._batch != 1 and self._batch in port.shape else None
 
     def _run(self, obs: Observation, state: Memory | None) -> dict[str, Tensor]:
@@ -241,6 +241,6 @@ def _port(name: str, shape: Sequence[object], kind: str) -> Port:
 
 
 def _stem(name: str) -> list[str]:
-    """What is left of h_in, next_h and hn is the same."""
+    """The words of a port's name without those for before and after, so that h_in, next_h and hn are alike."""
     words = re.findall(r"[a-z]+|\d+", re.sub(r"^([hc])[0nx]$", r"\1", name.lower()))
     return [word for word in words if word not in BEFORE_AND_AFTER]

@@ -165,7 +165,7 @@ class OutputReader:
         return row.is_floating_point() and row.shape == recorded.shape and row.allclose(recorded.to(row.dtype), 1e-3)
 
     def _joined_heads(self, output: object) -> object:
-        """Several choices' logits may come one by one."""
+        """Joins the logits of several choices, if they come one by one."""
         if not isinstance(self.space, spaces.MultiDiscrete) or not isinstance(output, (list, tuple)):
             return output
         are_heads = [getattr(head, "shape", ())[1:] for head in output] == [(count,) for count in self.space.nvec.flat]
@@ -192,7 +192,7 @@ class OutputReader:
         return Response(each_step.action[::steps], scores, direction)
 
     def _step(self, result: Tensor, space: spaces.Space | None, path: str) -> Response | None:
-        """None if it is not one step's."""
+        """Reads `result` as one step's action or logits. Returns None if it has another shape."""
         rows = result.reshape(len(result), -1)
         width = rows.shape[1]
         if space is None and self._is_choice and width > 1:
@@ -225,7 +225,7 @@ class OutputReader:
         return None
 
     def _choice(self, rows: Tensor, count: int, start: int, path: str) -> Response:
-        """From logits, or from the choice itself."""
+        """Reads one choice among `count`, from logits or from the choice itself."""
         if rows.shape[1] == count:
             self.readings[path] = "logits"
             response = choosing_among_allowed(rows.float())
@@ -253,7 +253,7 @@ class OutputReader:
 
 
 def choosing_among_allowed(logits: Tensor) -> Response:
-    """A masked logit counts as zero in the scores, and takes no part in the direction."""
+    """Chooses the best of `logits`. A masked one counts as zero in the scores, and takes no part in the direction."""
     allowed = logits > FORBIDDEN
     if not allowed.any(1).all():
         raise NotFinite("The policy's logits forbid every action, or are not numbers. Check its action masks.")
@@ -291,7 +291,7 @@ def _is_scalar(output: object, count: int) -> bool:
 
 
 def _likeness_to_a_spread(seen: Tensor) -> int:
-    """From 0 to 3, for an output (frames, joints). A spread keeps one sign, and often one value too."""
+    """How like a spread an output (frames, joints) is, from 0 to 3. One keeps its sign, and often its value too."""
     if not ((seen >= 0).all() or (seen < 0).all()):
         return 0
     return 1 + int((seen == seen[:1]).all()) + int((seen == seen[:, :1]).all())
@@ -311,5 +311,5 @@ def _finite(result: Tensor) -> Tensor:
 
 
 def _whole_above_one(rows: Tensor) -> bool:
-    """Then it is a choice that is out of range, and no logit."""
+    """Whether all are whole numbers above 1, and so choices that are out of range, and no logits."""
     return bool(((rows > 1) & (rows == rows.round())).all())

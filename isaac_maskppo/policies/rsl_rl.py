@@ -123,7 +123,7 @@ class RslRlFormat(PolicyFormat):
 
 
 def parameters_near(path: Path) -> Mapping[str, object]:
-    """Empty if there are none."""
+    """The parameters of the run that holds the policy `path`. They are empty if there are none."""
     file = run_file(path, PARAMETERS)
     return read_run_file(file) if file else {}
 
@@ -144,7 +144,7 @@ def groups_in(parameters: Mapping[str, object], role: str) -> Sequence[str]:
 
 
 def _is_theirs(policy: object) -> bool:
-    """Version 3 has `actor_critic`, and is refused by its version."""
+    """Whether it is a runner or a model of RSL-RL's. Version 3's `actor_critic` counts, to be refused by version."""
     return any(descends_from(policy, f"rsl_rl.{part}") for part in ("runners", "models", "modules.actor_critic"))
 
 
@@ -164,7 +164,7 @@ def _models_of(policy: object) -> nn.Module:
 
 
 def _with_critic(actor: nn.Module, critic: nn.Module | None) -> RslRlModels:
-    """One that reads only the simulator's state has no map."""
+    """The actor, with the critic if that sees pictures. One that reads only the simulator's state has no map."""
     sees = bool(getattr(critic, "obs_groups_2d", None))
     return RslRlModels([actor, critic] if critic is not None and sees else [actor])
 
@@ -228,7 +228,7 @@ def exported_groups(space: spaces.Space, path: Path | None, pictures_are_named: 
 
 
 def side_by_side(obs: Observation, groups: Sequence[str]) -> Tensor:
-    """(N, 0) if there are none."""
+    """Joins those vectors of an observation into one, which is (N, 0) if there are none."""
     parts = named(obs)
     nothing = torch.zeros(count_of(obs), 0, device=next(iter(parts.values())).device)
     return torch.cat([nothing, *(parts[group] for group in groups)], 1)

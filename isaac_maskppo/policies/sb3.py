@@ -130,7 +130,7 @@ class Sb3Caller(Caller):
 
 
 def _recurrent_pass(policy: nn.Module, obs: Observation, state: Memory | None) -> tuple[Tensor, Memory]:
-    """Its memory is the actor's and the critic's hidden and cell states, each (layers, N, width)."""
+    """Runs RecurrentPPO's policy, for its value and its memory: the actor's and critic's hidden and cell states."""
     from sb3_contrib.common.recurrent.type_aliases import RNNStates
 
     lstm, count = policy.get_submodule("lstm_actor"), count_of(obs)
@@ -142,7 +142,7 @@ def _recurrent_pass(policy: nn.Module, obs: Observation, state: Memory | None) -
 
 
 def _transposed(obs: Observation, space: spaces.Space) -> Observation:
-    """Stable-Baselines3 wraps an environment to put its channels first."""
+    """Puts each picture's channels first if `space` has them so, as Stable-Baselines3's own wrapper does."""
     parts = {}
     for name, wanted in spaces_by_name(space).items():
         part = named(obs).get(name)

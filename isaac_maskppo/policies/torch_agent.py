@@ -77,7 +77,7 @@ class Anatomy:
     @functools.cached_property
     @torch.enable_grad()
     def sites(self) -> list[dict[str, Site | None]]:
-        """For the policy and then any value, by camera. One that is ignored has no entry."""
+        """The layers to explain at, for the policy and then any value, by camera. An ignored camera has no entry."""
         run = self._open_pass()
         outputs = [mixture(run.response.scores), *run.response.explained()[1:]]
         found = []
@@ -209,7 +209,7 @@ def _call(
 
 @contextmanager
 def _evaluating(module: nn.Module, weights: Mapping[nn.Module, nn.Parameter]) -> Iterator[None]:
-    """With these layers' weights in place of their own. Afterwards it is as it was, for its owner may train it on."""
+    """Puts the module in evaluation mode, with `weights` in its layers, then restores it for its owner to train on."""
     training = [one for one in module.modules() if one.training]
     own = {layer: layer.weight for layer in weights}
     try:

@@ -33,7 +33,7 @@ RUNTIMES = ExitStack()  # they outlive the environments that started them
 
 
 def how_to_install(module: str) -> str:
-    """We are on no index, so our name serves pip only once we are installed."""
+    """Says how to install the extra that brings `module`. We are on no index, so a clone is installed by path."""
     extra = EXTRA_OF[module]
     root = Path(__file__).resolve().parents[2]
     is_clone = (root / "setup.py").exists() and (root / "cfg").is_dir()
@@ -73,7 +73,7 @@ def import_module(name: str) -> ModuleType:
 
 
 def import_name(path: str) -> object:
-    """`module:name` or `module.name`."""
+    """Imports the object at `module:name` or `module.name`."""
     module, _, name = path.rpartition(":" if ":" in path else ".")
     try:
         return functools.reduce(getattr, name.split("."), import_module(module))

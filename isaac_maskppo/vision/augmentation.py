@@ -53,7 +53,7 @@ def known_factors(factors: Sequence[object]) -> list[object]:
 
 
 class Augmentation:
-    """For environments side by side. Its random numbers follow from `seed` and `steps`, and are nobody else's."""
+    """Changes the observations of several environments. Its own random numbers follow from `seed` and `steps`."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Augmentation:
         self._steps_seen = 0 if any(one.needs == "surface" for one in self._of_pictures.values()) else math.inf
 
     def begin(self, obs: Observation, means: Mapping[str, tuple[float, ...]] | None = None) -> Observation:
-        """For the first observations of all environments."""
+        """Changes the first observations of all environments, and draws their strengths."""
         if self._of_pictures and not self._cameras:
             self._read(obs, means or {})
         self._strengths = {}
@@ -92,7 +92,7 @@ class Augmentation:
         return self._changed(obs, torch.ones(count_of(obs), dtype=torch.bool, device=_device_of(obs)))
 
     def step(self, obs: Observation, starts: Tensor) -> Observation:
-        """`starts` (N,) marks the observations that are an episode's first."""
+        """Changes a step's observations. `starts` (N,) marks those that are an episode's first."""
         self.steps += 1
         if not self._strengths:  # the environment was reset before it was wrapped, or needs no reset
             return self.begin(obs)
@@ -101,7 +101,7 @@ class Augmentation:
         return result
 
     def ending(self, obs: Observation) -> Observation:
-        """For the observations that episodes ended in. It comes before the `step` that begins the next ones."""
+        """Changes the observations that episodes ended in. Call it before the `step` that begins the next ones."""
         if not self._strengths:
             return self.begin(obs)
         return self._changed(obs, torch.zeros(count_of(obs), dtype=torch.bool, device=_device_of(obs)))
@@ -140,7 +140,7 @@ class Augmentation:
                 )
 
     def _with_doubts_that_matter(self, reading: Reading, obs: Observation, pictures: int) -> Reading:
-        """A first frame shows less than play does. It may be dark, and a stack's frames are all alike."""
+        """Adjusts a reading's doubts to a first frame, which may be dark, and whose stacked frames are all alike."""
         camera = reading.camera
         assert camera is not None
         if reading.rivals.get("role") == "goal" or pictures == 1:  # changing a stored picture too does no harm
@@ -153,7 +153,7 @@ class Augmentation:
         return reading if matters else reading.without_doubt("channels")
 
     def _learn_surfaces(self, obs: Observation) -> None:
-        """From the first frames, and again as more have been seen. After a while it is known well enough."""
+        """Finds each camera's surface in the first frames, and again at `RELEARNED_AT`, as more have been seen."""
         for row in range(count_of(obs)) if self._steps_seen == 0 else [self.steps % count_of(obs)]:
             if self._seen.wants_next():
                 self._seen.keep(observation_rows(obs, [row]))
@@ -227,7 +227,7 @@ class Augmentation:
         surface: Surface | None,
         frames: Tensor,
     ) -> Tensor:
-        """The frames of a stack have their episode's strengths."""
+        """Makes the changes `names` to the single frames of `rows`. A stack's frames have their episode's strengths."""
         scene = scene_of(frames, looks, labels, surface)
         for name in names:
             change, strengths = self._of_pictures[name].change, self._strengths[name][rows]

@@ -59,7 +59,7 @@ def blur(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
 
 
 def noise(frames: Tensor, strength: Tensor, scene: Scene) -> Tensor:
-    """Random numbers are slow to draw, so the frames get overlapping stretches of one series."""
+    """Adds Gaussian noise. It is slow to draw, so the frames get overlapping stretches of one series."""
     size = frames[0].numel()
     series = torch.randn(size + NOISE_STRIDE * (len(frames) - 1), device=frames.device)
     return torch.addcmul(frames, series.unfold(0, size, NOISE_STRIDE).view(frames.shape), NOISE * by_frame(strength))
@@ -121,7 +121,7 @@ def _bell(distance: Tensor) -> Tensor:
 
 
 def compressed(frames: Tensor, quality: Tensor) -> Tensor:
-    """Frames (N, 3 or 1, H, W) from 0 to 1, each at its own quality (N,) from 1 to 100."""
+    """Passes frames (N, 3 or 1, H, W) from 0 to 1 through JPEG, each at its own quality (N,) from 1 to 100."""
     if not reads_are_free(frames.device):
         return quantised(frames, quality)
     pictures = (255 * frames).round_().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
@@ -130,7 +130,7 @@ def compressed(frames: Tensor, quality: Tensor) -> Tensor:
 
 
 def quantised(frames: Tensor, quality: Tensor) -> Tensor:
-    """Colour is halved in size, and each block's cosines are rounded to the standard's steps."""
+    """JPEG in torch, for a GPU: colour is halved in size, and each block's cosines are rounded to standard steps."""
     height, width = frames.shape[2:]
     cosines, colours, back, tables = _constants(frames.device)
     scale = torch.where(quality < 50, 50 / quality, 2 - quality / 50)

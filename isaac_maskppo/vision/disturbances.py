@@ -48,7 +48,7 @@ class Disturbance(NamedTuple):
         return camera.in_colour if self.needs == "colour" else self.needs == "pixels" or camera.kind != "depth"
 
     def change(self, frames: Tensor, strengths: Tensor | None = None, seen: Scene | None = None) -> Tensor:
-        """`strengths` is (N, len(steps)), and by default 1."""
+        """Changes single frames. `strengths` is (N, len(steps)), and by default 1."""
         strengths = frames.new_ones(len(frames), len(self.steps)) if strengths is None else strengths
         seen = seen or Scene(torch.zeros(len(frames), dtype=torch.long, device=frames.device))
         for step, strength in zip(self.steps, strengths.unbind(1)):
@@ -81,7 +81,7 @@ class Disturbance(NamedTuple):
 
 
 def scene_of(frames: Tensor, looks: Tensor, obs: Observation, surface: Surface | None) -> Scene:
-    """For a camera's single frames. Those of one stack have their row's look."""
+    """The `Scene` of a camera's single frames. Those of one stack have their row's look."""
     looks = looks.repeat_interleave(len(frames) // len(looks))
     return Scene(looks, surface.in_frames(frames, obs)[:, None], surface.free) if surface else Scene(looks)
 
@@ -92,7 +92,7 @@ def looks_of(envs: Tensor, episodes: Tensor | int) -> Tensor:
 
 
 def disturbance_of(factor: str | Factor) -> Disturbance:
-    """One of ours by its name, or one that makes the user's own change."""
+    """One of our disturbances by its name, or one that makes the user's own change."""
     if isinstance(factor, str):
         return DISTURBANCES[factor]
     name, function = factor.name, factor.change
@@ -133,7 +133,10 @@ def light_of(camera: Camera, obs: Observation) -> Tensor:
 
 
 def changed(obs: Observation, camera: Camera, of_light: Change, of_depth: Change | None) -> Observation:
-    """`of_depth` is for the depth beside a colour picture. Alpha stays, and so does a pixel with no finite reading."""
+    """Changes a camera's frames by `of_light`, and any depth beside their colours by `of_depth`.
+
+    Alpha stays, and so does a pixel with no finite reading.
+    """
     images = camera.floats(obs)
     frames = images.contiguous().view(-1, camera.depth, *camera.size)
     light, rest = frames[:, :3], frames[:, 3:]

@@ -52,7 +52,7 @@ class Route(NamedTuple):
 
 
 def cameras_in_use(agent: ForeignAgent, frames: Sequence[Observation], cameras: Sequence[Camera]) -> list[str]:
-    """Those whose picture is seen to move the outputs."""
+    """Names the cameras whose picture is seen to move the policy's outputs."""
     batch = batch_of(frames)
     plain = agent.respond(batch, None).scores
     swapped = {camera.name: named(batch_of([*frames[1:], frames[0]]))[camera.name] for camera in cameras}
@@ -63,7 +63,7 @@ def cameras_in_use(agent: ForeignAgent, frames: Sequence[Observation], cameras: 
 def find_route(
     agent: ForeignAgent, frames: Sequence[Observation], cameras: Sequence[Camera], in_use: Sequence[str], scripted: bool
 ) -> Route | str:
-    """Or else why there is none."""
+    """Finds how to differentiate the policy. If that cannot be done, it returns the reason."""
     batch = batch_of(frames)
     plain = agent.respond(batch, None).scores
     reason = "this policy's output changes, or it fails, when its pictures are given as floats"
@@ -139,14 +139,17 @@ def _gradients(run: Pass) -> list[Tensor | None]:
 
 
 def _could_reach(agent: ForeignAgent, route: Route, batch: Observation, name: str) -> bool:
-    """Whether it is only these frames that have none, by shutting a ReLU or saturating an output."""
+    """Whether a picture lacks a gradient only because these frames shut a ReLU or saturate an output."""
     run = route.traced(agent, batch, None, opening=True)
     gradient = dict(zip(run.pictures, _gradients(run)))[name]
     return gradient is not None and bool(gradient.any())
 
 
 def _is_borne_out(agent: ForeignAgent, floats: Observation, name: str, change: Tensor, expected: Tensor) -> bool:
-    """In half the frames, since one may lie on a kink. A change that rounding hides, as in a full sigmoid, is none."""
+    """Whether `change` has the `expected` effect in half the frames in which rounding does not hide its effect.
+
+    Half is enough, since a frame may lie on a kink.
+    """
     up, down = (agent.respond(replaced(floats, {name: named(floats)[name] + way * change}), None) for way in (1, -1))
     measured = mixture(up.scores - down.scores).to(expected) / 2
     size = torch.maximum(measured.abs(), expected.abs())

@@ -32,7 +32,7 @@ LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "pl
 
 
 class Attributes(MutableMapping):
-    """Those that are in no `__dict__`, as one."""
+    """A mapping of some attributes that are in no `__dict__`, such as a module's buffers."""
 
     def __init__(self, owner: object, names: Iterable[str]) -> None:
         self.owner = owner
@@ -101,7 +101,7 @@ class HiddenState:
                 place.fill(values)
 
     def changed(self) -> list[Place]:
-        """Those that now hold something other than an episode's start."""
+        """The places that now hold something other than an episode's start."""
         return [place for place, start in zip(self.places, self._starts) if not _same(place.read(), start)]
 
     @functools.cached_property
@@ -109,7 +109,7 @@ class HiddenState:
         return pickle.loads(self._fresh)
 
     def of_places(self, places: Sequence[Place]) -> HiddenState:
-        """The same, for fewer."""
+        """A state of only those places, whose episodes start as this one's do."""
         with self.holding():
             return HiddenState(places)
 
@@ -151,7 +151,7 @@ def _parts_of(one: object) -> Iterable[object]:
 
 
 def _entries_of(one: object) -> Iterator[tuple[MutableMapping, Iterable[object]]]:
-    """Each with the names that are of no interest."""
+    """Yields each mapping in which an object keeps values, with the names in it that are of no interest."""
     if isinstance(one, dict):
         if len(one) <= MOST_ITEMS:
             yield one, ()
@@ -175,7 +175,7 @@ def _entries_of(one: object) -> Iterator[tuple[MutableMapping, Iterable[object]]
 
 
 def _is_users(file: object) -> bool:
-    """A notebook has no file."""
+    """Whether code from that file is the user's, and no library's. A notebook has no file, and counts."""
     return not str(file).startswith(LIBRARIES)
 
 

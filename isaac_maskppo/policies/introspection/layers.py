@@ -28,7 +28,7 @@ MEASURING = 4  # tries, for one that had to be measured, which is slow
 
 
 class Axis(NamedTuple):
-    """Along one side of the picture. Kept cell i is centred on pixel `offset` + `stride` * i."""
+    """Where cells lie along one side of the picture. Kept cell i is centred on pixel `offset` + `stride` * i."""
 
     cells: slice  # of the feature map
     offset: float
@@ -51,17 +51,17 @@ class Placement(NamedTuple):
     size: tuple[int, int]
 
     def own_cells(self, features: Tensor) -> Tensor:
-        """Of (..., h, w): those that look at this picture, with their rows running down it."""
+        """Picks the cells of `features` (..., h, w) that look at this picture, with their rows running down it."""
         upright = features.transpose(-1, -2) if self.transposed else features
         return upright[..., self.down.cells, self.across.cells]
 
     def drawn(self, cells: Tensor) -> Tensor:
-        """(N, h, w) of `own_cells`, to (N, H, W)."""
+        """Spreads values (N, h, w) for the `own_cells` over the picture's pixels (N, H, W)."""
         return self.down.weights(self.size[0]).to(cells) @ cells @ self.across.weights(self.size[1]).to(cells).T
 
 
 def measure_placement(sensitivity: Sensitivity, shape: tuple[int, int]) -> Placement | None:
-    """None unless the cells lie on a grid over the picture, each sees only a part of it, and they see no other."""
+    """Finds where cells lie. None unless they form a grid, each sees only a part of the picture, and no other."""
     placement = _placement(sensitivity, torch.ones(shape))
     if placement is None:
         return None
@@ -73,7 +73,7 @@ def measure_placement(sensitivity: Sensitivity, shape: tuple[int, int]) -> Place
 
 
 def _placement(sensitivity: Sensitivity, within: Tensor) -> Placement | None:
-    """Each row is measured in the columns that `within` (h, w) has, and each column in its rows."""
+    """Fits both axes. Each row is measured in the columns that `within` (h, w) has, and each column in its rows."""
     lines = []
     for axis, count in enumerate(within.shape):
         crossing = within.amax(axis, keepdim=True)
@@ -96,7 +96,7 @@ def _kept(placement: Placement, shape: tuple[int, int]) -> Tensor:
 
 
 def _fitted(profiles: np.ndarray, others: np.ndarray) -> Axis | None:
-    """From each line of cells' squared gradient along a side (lines, pixels), and its sum in other pictures."""
+    """Fits an axis to each line of cells' squared gradient along a side (lines, pixels) and sum in other pictures."""
     own = profiles.sum(1)
     shares = own / np.maximum(own + others, np.finfo(float).tiny)
     lines = np.flatnonzero((own > 0) & (shares >= shares.max() / 2))
@@ -124,7 +124,7 @@ class Candidate(NamedTuple):
     shape: tuple[int, int]  # of its cells
 
     def as_map(self, features: Tensor) -> Tensor:
-        """(B, C, h, w)."""
+        """Lays out a feature map, or a transformer's patch tokens, as (B, C, h, w)."""
         if features.dim() == 4:
             return features
         return features[:, -math.prod(self.shape) :].transpose(1, 2).unflatten(2, self.shape)
@@ -136,18 +136,18 @@ class Site(NamedTuple):
     placement: Placement
 
     def own(self, features: Tensor) -> Tensor:
-        """(N, C, h, w), of the operation's output or its gradient."""
+        """The camera's own cells (N, C, h, w) in the operation's output or its gradient."""
         maps = self.candidate.as_map(features)
         return self.placement.own_cells(maps if self.rows is None else maps[self.rows].flatten(0, 1)[None])
 
     def features(self, output: Tensor) -> Tensor:
-        """Tokens share a large offset, where zero means nothing, so theirs are taken from the picture's mean token."""
+        """The camera's own features. Tokens share a large offset, so the picture's mean token is subtracted."""
         own = self.own(output)
         return own if output.dim() == 4 else own - own.mean((2, 3), keepdim=True)
 
 
 def find_site(run: Pass, output: Tensor, camera: Camera) -> Site | None:
-    """`run` is of one observation, and `output` (1,) is to be explained."""
+    """Finds the layer at which to explain `output` (1,) for `camera`, in a pass of one observation."""
     picture = run.pictures[camera.name]
     (whole,) = slope(output, [picture])
     assert whole is not None
@@ -221,7 +221,7 @@ def _candidates(operations: Sequence[Operation], camera: Camera) -> Iterator[tup
 
 
 def _patch_grids(tokens: int, camera: Camera) -> list[tuple[int, int]]:
-    """A square one, and one of the picture's own shape, where they fit."""
+    """The grids that so many patches could form: a square one, and one of the picture's own shape."""
     height, width = camera.size
     row_counts = round(math.sqrt(tokens)), round(math.sqrt(tokens * height / width))
     return [(rows, tokens // rows) for rows in row_counts if rows and tokens % rows == 0]

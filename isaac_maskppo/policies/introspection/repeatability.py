@@ -66,7 +66,7 @@ class _Trial:
         self._call = agent.call
 
     def scores(self, batches: Sequence[Observation], seed: int = 0) -> Tensor:
-        """As one episode, with the same random numbers for each."""
+        """The policy's scores for `batches`, played as one episode, with the same random numbers for each."""
         generators = [*global_generators(), *self.own_generators]
         found = []
         with self.state.holding():
@@ -99,7 +99,7 @@ def _repeats(agent: ForeignAgent, frames: Sequence[Observation]) -> bool:
 
 
 def _reset_of(policy: object) -> Callable[[], object] | None:
-    """Its `reset()`, which begins an episode. A method's is that of its object."""
+    """The policy's `reset()`, if it has one that needs no arguments. A method's is that of its object."""
     reset = getattr(getattr(policy, "__self__", policy), "reset", None)
     if not callable(reset):
         return None

@@ -63,7 +63,7 @@ class Trace(TorchFunctionMode):
         self.operations = [one for one in self.operations if one.output.requires_grad]
 
     def _note_operator(self, name: str, args: Sequence[object], result: object) -> None:
-        """Autograd has yet to give `result` its gradient."""
+        """Keeps an operator that TorchScript ran. Autograd has yet to give `result` its gradient."""
         if not self._is_in_function and isinstance(result, Tensor) and _in_graph(args):
             name, place = LEARNED_OPERATORS.get(name, (name, 0))
             self._keep(name, result, args[place] if place else None)

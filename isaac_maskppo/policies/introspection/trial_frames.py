@@ -14,7 +14,7 @@ TOLERANCE = 1e-3  # of the largest output. Another batch or kernel rounds differ
 
 
 def trial_frames(example: Observation, cameras: Sequence[Camera]) -> list[Observation]:
-    """Of one row each. The first is real, and the second has noise in every picture."""
+    """Makes six observations of one row each. The first is real, and the second has noise in every picture."""
     real = observation_rows(example, slice(0, 1))
     random = torch.Generator().manual_seed(0)
     frames = [real] * 6
@@ -45,5 +45,5 @@ def batch_of(frames: Sequence[Observation]) -> Observation:
 
 
 def agree(one: Tensor, other: Tensor, tolerance: float = TOLERANCE) -> bool:
-    """But for rounding."""
+    """Whether two outputs are equal but for rounding."""
     return bool((one - other).abs().max() <= tolerance * one.abs().max())

@@ -36,7 +36,7 @@ TRIAL_STEPS = 3  # that are played past the end of the first chunk
 
 
 class Plans(NamedTuple):
-    """All zeros begin an episode."""
+    """What a policy that plans in chunks remembers. All zeros begin an episode."""
 
     steps: Tensor  # (N,) since then
     actions: Tensor  # (N, T, A): from the next step on, each summed over the chunks that hold it
@@ -62,7 +62,7 @@ class Chunking(NamedTuple):
         return Plans(torch.zeros(count, dtype=torch.long), torch.zeros(count, 0, 0), torch.zeros(count, 0, 1), past)
 
     def frames(self, obs: Observation, plans: Plans) -> list[Observation]:
-        """Its history, with the newest last. An episode's first frame stands for those before it."""
+        """The frames that a plan is made from, the newest last. An episode's first stands for those before it."""
         frames = []
         for place in range(self.history - 1):
             earlier = {}
@@ -74,7 +74,7 @@ class Chunking(NamedTuple):
         return [*frames, obs]
 
     def seen(self, obs: Observation, plans: Plans) -> Plans:
-        """One step later, with `obs` in its history."""
+        """The plans one step later, with `obs` in their history."""
         if self.history == 1:
             return plans._replace(steps=plans.steps + 1)
         kept = self.frames(obs, plans)[1:]
@@ -82,7 +82,7 @@ class Chunking(NamedTuple):
         return plans._replace(steps=plans.steps + 1, past=past)
 
     def with_chunks(self, plans: Plans, rows: Tensor, chunks: Tensor) -> Plans:
-        """`chunks` (len(rows), T, A) are new."""
+        """Adds new `chunks` (len(rows), T, A) to the plans of `rows`."""
         count, length = len(plans.steps), chunks.shape[1]
         if not plans.actions.numel():
             plans = plans._replace(actions=torch.zeros(count, *chunks.shape[1:]), weights=torch.zeros(count, length, 1))
@@ -106,7 +106,7 @@ class Chunking(NamedTuple):
 
 
 class Planner(Caller):
-    """Its scores are a new chunk, as the network gives it: scaled, so that joints of any unit count alike."""
+    """Plans a new chunk. Its scores are as the network gives it: scaled, so that joints of any unit count alike."""
 
     def __init__(self, given: PolicySpaces, policy: LeRobotPolicy) -> None:
         super().__init__(given)
@@ -142,7 +142,7 @@ class Planner(Caller):
 
 
 class LeRobotAgent(TorchAgent):
-    """A copy `with_seed` plans at every step, which is how variants of a frame are compared."""
+    """Plays chunks as LeRobot does. A copy `with_seed` plans at every step, to compare variants of a frame."""
 
     def __init__(self, policy: LeRobotPolicy, given: PolicySpaces) -> None:
         self._planner = Planner(given, policy)
@@ -180,7 +180,7 @@ class LeRobotAgent(TorchAgent):
         return super().lacks(ability)
 
     def attention(self, obs: Observation, state: Memory | None, camera: str) -> Tensor:
-        """From the decoder's queries, one for each step of the chunk, averaged over those, its heads and its layers."""
+        """The attention of ACT's decoder to a camera's cells, averaged over the chunk's steps, heads and layers."""
         weights: list[Tensor] = []
         cells: list[torch.Size] = []  # of each camera, in the order of their tokens
         with ExitStack() as hooks:
@@ -197,7 +197,7 @@ class LeRobotAgent(TorchAgent):
         return tokens[:, -sum(counts) :].split(counts, 1)[place].unflatten(1, cells[place])
 
     def tried_on(self, example: Observation) -> list[Check]:
-        """Sets it up. A type of policy that is not played as its own `select_action` plays is refused."""
+        """Sets the agent up. It refuses a type of policy that it does not play as its own `select_action` does."""
         cameras = list(self._planner.inputs.cameras.values())
         frames = trial_frames(example, cameras)
         kind = self._planner.policy.config.type

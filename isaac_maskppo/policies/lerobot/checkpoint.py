@@ -48,7 +48,7 @@ class LeRobotPolicy(NamedTuple):
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
-        """Their shapes, by the names that they have in its dataset."""
+        """The inputs' shapes, by the names that they have in the policy's dataset."""
         in_dataset = {new: old for old, new in self._renamed.items()}
         shapes = {in_dataset.get(name, name): tuple(one.shape) for name, one in self.config.input_features.items()}
         if hasattr(self.config, "max_state_dim"):  # it takes any width, and a fine-tune still lists that of its base
@@ -74,14 +74,14 @@ class LeRobotPolicy(NamedTuple):
         return name if name.startswith("observation.") else self._renamed.get(name, name)
 
     def width_in_use(self, name: str, width: int) -> int:
-        """Of a vector, without the zeros that `maskppo record` pads a short one with."""
+        """A vector's width, without the zeros that `maskppo record` pads a short one with."""
         stats = self._stats(name)
         if width != LEAST_WIDTH or not {"min", "max"} <= stats.keys():
             return width
         return len(np.trim_zeros(np.abs(np.ravel(stats["min"])) + np.abs(np.ravel(stats["max"])), "b"))
 
     def _stats(self, name: str) -> Mapping[str, np.ndarray]:
-        """Those of one feature of its dataset, which may be kept under its new name."""
+        """The statistics of one feature of its dataset, which may be kept under its new name."""
         known = (getattr(step, "stats", None) or {} for step in self._steps)
         return next((one[key] for one in known for key in (self._renamed.get(name), name) if key in one), {})
 
@@ -95,7 +95,7 @@ class LeRobotPolicy(NamedTuple):
 
 
 def checkpoint_folder(path: Path) -> Path:
-    """`pretrained_model`, given that, a step's folder, `checkpoints` or the run's folder."""
+    """Finds the folder `pretrained_model`, given that, a step's folder, `checkpoints` or the run's folder."""
     if not path.is_dir():
         raise UserError(f"There is no folder {path}. Give a run of lerobot-train. Fetch a hub's with `hf download`.")
     # The link `last` is lost when a run is copied by some tools.
@@ -108,7 +108,7 @@ def checkpoint_folder(path: Path) -> Path:
 
 
 def load_lerobot(path: Path, device: torch.device) -> LeRobotPolicy:
-    """On `device`, whichever it was trained on."""
+    """Loads a checkpoint with its processors on `device`, whichever it was trained on."""
     folder = checkpoint_folder(path)
     _require_processors(folder)  # or its weights would be refused first, with no advice
     require("lerobot")
@@ -141,7 +141,7 @@ def as_lerobot(policy: object) -> LeRobotPolicy:
 
 
 def _own_folder(policy: nn.Module) -> Path:
-    """Its configuration may name none, or the model that it was fine-tuned from, whose statistics are others."""
+    """The folder with the policy's own weights. Its configuration may name none, or the model it was tuned from."""
     from safetensors.torch import load_file
 
     path = getattr(vars(policy)["config"], "pretrained_path", None)

@@ -18,7 +18,7 @@ from isaac_maskppo.sources.recordings.fitting import SAME_SHAPE, Input
 
 
 def wanted_by(policy: LeRobotPolicy) -> dict[str, Input]:
-    """What a recording must hold for it."""
+    """The inputs that a recording must hold for the policy."""
     wanted = {}
     for name, shape in policy.inputs.items():
         if is_picture(shape):
@@ -66,7 +66,7 @@ class LeRobotInputs:
                 )
 
     def checks(self) -> list[Check]:
-        """ACT takes a picture of any size without complaint, and acts wrongly on it."""
+        """Reports pictures of another size than the policy's. ACT takes any without complaint, and acts wrongly."""
         resized = {name: one for name, one in self.cameras.items() if one.size != self._shapes[name][1:]}
         details = [
             "“{}” is resized from {} x {} to {} x {}.".format(one.name, *one.size[::-1], *self._shapes[name][:0:-1])
@@ -79,7 +79,7 @@ class LeRobotInputs:
         return [check(AS_DEPLOYED, "repaired", " ".join([*details, advice]))] if details else []
 
     def batch(self, obs: Observation) -> dict[str, object]:
-        """For its preprocessor."""
+        """The observation as the policy's preprocessor takes it."""
         count, parts = count_of(obs), named(obs)
         batch: dict[str, object] = {}
         for name, shape in self._shapes.items():
@@ -103,7 +103,7 @@ class LeRobotInputs:
 
     @staticmethod
     def _picture(camera: Camera, obs: Observation, size: tuple[int, ...]) -> Tensor:
-        """(N, C, H, W), from 0 to 1."""
+        """The camera's pictures at `size`, as (N, C, H, W) from 0 to 1."""
         images = camera.read(obs).contiguous().float() / (camera.high if math.isfinite(camera.high) else 1)
         if camera.size == size:
             return images

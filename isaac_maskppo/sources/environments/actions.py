@@ -33,7 +33,7 @@ def resting(space: spaces.Space) -> np.ndarray:
 
 
 def unpacked(rows: np.ndarray, count: int, space: spaces.Space) -> Mapping[str, np.ndarray]:
-    """`count` rows by the path of each part, checked, clipped, and of that part's own type."""
+    """Splits `count` rows into the action's parts by their paths, checked, clipped, and in each part's own type."""
     leaves = leaves_of(space)
     widths = [math.prod(leaf.shape or ()) for leaf in leaves.values()]
     if rows.size != count * sum(widths):

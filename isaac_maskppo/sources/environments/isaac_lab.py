@@ -36,7 +36,7 @@ SAME_PICTURE = 2 / 255  # the mean difference, which leaves room for a little ob
 
 
 def is_isaac_lab(env: object) -> bool:
-    """It needs no import to tell."""
+    """Whether `env` is one of Isaac Lab's, bare or wrapped. It needs no import to tell."""
     kinds = type(getattr(env, "unwrapped", None)).__mro__
     return any(kind.__module__.startswith(("isaaclab.envs", "isaaclab_experimental.envs")) for kind in kinds)
 
@@ -86,7 +86,7 @@ def make_isaac_lab(
 
 
 def _check_keys(cfg: object, overrides: Sequence[str]) -> None:
-    """Isaac Lab adds a key that it does not have, and so ignores a slip."""
+    """Refuses an override of a key that `cfg` lacks. Isaac Lab would add the key, and so ignore a slip."""
     for key in (one.partition("=")[0] for one in overrides if one.startswith("env.")):
         section = cfg
         for part in key.split(".")[1:]:
@@ -185,7 +185,7 @@ def _array(tensor: object) -> np.ndarray:
 
 
 def tensors_in(obs: object, path: str = WHOLE) -> dict[str, Tensor]:
-    """A group whose terms are not concatenated is a dictionary itself."""
+    """An observation's tensors by their paths. A group whose terms are not concatenated is a dictionary itself."""
     if isinstance(obs, Tensor):
         return {path: obs}
     parts = cast(Mapping[str, object], obs).items()

@@ -32,7 +32,7 @@ class TaskFactory(NamedTuple):
 
 
 def name_of(env: object) -> str:
-    """For pages, of anything that `open_task` takes."""
+    """A name for a page, of anything that `open_task` takes."""
     if isinstance(env, TaskFactory):
         return env.name
     if isinstance(env, Task) and (section := getattr(env, "cfg", None)):
@@ -62,7 +62,7 @@ def make_env(name: str, kwargs: Mapping[str, object] | None = None, wrappers: Se
 
 
 def _wrapped(env: gymnasium.Env, wrapper: Mapping[str, object]) -> gymnasium.Env:
-    """YAML has no tuples, and Gymnasium's wrappers insist on one for a shape."""
+    """Wraps `env` in the class `_target_`. A shape becomes a tuple, which YAML lacks and Gymnasium insists on."""
     if "_target_" not in wrapper:
         raise UserError(f"The wrapper {dict(wrapper)} names no class. Write {{_target_: MODULE:NAME, KEY: VALUE}}.")
     arguments = {key: tuple(one) if key == "shape" and isinstance(one, list) else one for key, one in wrapper.items()}

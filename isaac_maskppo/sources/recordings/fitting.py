@@ -38,7 +38,7 @@ class Input(NamedTuple):
     optional: bool = False
 
     def read_as(self, name: str, channels: Channels | None) -> Input:
-        """With the user's word for its channels, if it is a picture."""
+        """The same input with the user's word for its channels, if it is a picture."""
         if channels is None or not all(self.shape) or len(self.shape) < 3:
             return self
         camera = self.camera or Camera(name, tuple(side or 0 for side in self.shape))
@@ -80,7 +80,7 @@ class Fitter:
         return spaces.Box(self.camera.low, self.camera.high, shape, self.dtype.type)
 
     def observations(self, frames: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        """Of one row each. A stack begins as copies of the first frame."""
+        """Turns frames into observations of one row each. A stack begins as copies of the first frame."""
         camera = self.camera
         count = camera.channels // camera.depth
         stack: collections.deque[Tensor] = collections.deque(maxlen=count)
@@ -96,7 +96,7 @@ class Fitter:
         return as_tensor(self._resized(picture, Image.Resampling.NEAREST))[None] > 0
 
     def _channels(self, frame: np.ndarray) -> Tensor:
-        """(depth, H, W), from 0 to 1."""
+        """A frame in the policy's size and channels, as (depth, H, W) from 0 to 1."""
         kind = self.camera.kind
         if frame.dtype == np.uint16:
             picture = Image.fromarray(frame.astype(np.float32))
@@ -118,7 +118,7 @@ class Fitter:
 
 
 class Source(NamedTuple):
-    """Of one part of the observation."""
+    """How one part of the observation is read and converted."""
 
     read: Callable[[Sequence[int]], Stream]
     convert: Callable[[Iterable[np.ndarray]], Iterator[Tensor]]  # frames that follow each other, to batches of one
@@ -288,7 +288,7 @@ def box(shape: Sequence[int], dtype: np.dtype) -> spaces.Box:
 
 
 def _newest_frames(column: Column, indices: Sequence[int]) -> Stream:
-    """(H, W, 3) uint8."""
+    """The newest frame of each of those rows, which may be stacks, as (H, W, 3) uint8."""
     camera = Camera(BARE, column.shape)
     with closing(column.read(indices)) as rows:
         for row in rows:

@@ -100,7 +100,7 @@ def _json_lines(path: Path) -> Iterator[Mapping[str, int]]:
 
 
 def _places_in_v2(root: Path, tables: str, films: str, cameras: Sequence[str], chunk_size: int) -> Iterator[Place]:
-    """`tables` and `films` are templates of paths."""
+    """Lists the episodes of a v2 dataset. `tables` and `films` are templates of paths."""
     for episode in _json_lines(root / "meta" / "episodes.jsonl"):
         number = episode["episode_index"]
         keys = {"episode_index": number, "episode_chunk": number // chunk_size}
@@ -109,7 +109,7 @@ def _places_in_v2(root: Path, tables: str, films: str, cameras: Sequence[str], c
 
 
 def _places_in_v3(root: Path, films: str, cameras: Sequence[str]) -> Iterator[Place]:
-    """Every table is searched for its episodes, since a converted dataset's own list of them may be stale."""
+    """Lists the episodes of a v3 dataset. Every table is searched, since a converted dataset's list may be stale."""
     from pyarrow import parquet
 
     held = {}
@@ -168,7 +168,7 @@ def _instructions(
 
 
 def _is_depth(feature: Mapping[str, Mapping[str, object]]) -> bool:
-    """Its video is quantised, and would be misread as colour."""
+    """Whether a feature is a depth map, whose quantised video would be misread as colour."""
     about = feature.get("info") or {}
     return bool(about.get("is_depth_map") or about.get("video.is_depth_map"))
 
@@ -196,7 +196,7 @@ def _read(
 
 
 def _cells(table: Path, name: str, rows: Sequence[int]) -> Iterator[object]:
-    """Only the groups that hold those rows are read, and of pictures only a few at a time."""
+    """Yields those rows of a column. Only the groups that hold them are read, and pictures only a few at a time."""
     from pyarrow import parquet
 
     with parquet.ParquetFile(table) as file:
@@ -220,7 +220,7 @@ def _as_array(cell: object, width: int | None) -> np.ndarray:
 
 
 def _frames(video: Path, seconds: Sequence[float], fps: float) -> Stream:
-    """(H, W, 3) uint8, by the decoder that LeRobot uses."""
+    """Yields a video's frames (H, W, 3) uint8 at those times, by the decoder that LeRobot uses."""
     import av
 
     with av.open(f"file:{video.resolve()}", options={"max_pixels": str(MOST_PIXELS)}) as container:

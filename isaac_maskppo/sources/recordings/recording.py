@@ -109,7 +109,7 @@ class Recording:
 
     @cached_property
     def lengths(self) -> list[int]:
-        """Of its episodes. A video is read to find that out, as far as `most_steps`."""
+        """The number of frames in each episode. A video is read to count them, as far as `most_steps`."""
         if self._store.episodes is not None:
             return [len(frames) for frames in self._store.episodes]
         count = sum(1 for _ in self._store.columns[BARE].read(range(self.most_steps + 1)))
@@ -204,7 +204,7 @@ class Recording:
         return boxes[BARE] if self._is_bare else spaces.Dict(list(boxes.items()))
 
     def _segment(self) -> dict[str, Tensor]:
-        """A wrapper may have resized the first camera's picture, and its labels follow."""
+        """The first camera's labels for the latest row, resized as a wrapper may have resized its picture."""
         camera, labels = cameras_of(self.observation_space)[0], self._labels
         assert labels is not None
         return {camera.name: torch.nn.functional.interpolate(labels[None].float(), camera.size)[0] > 0}
