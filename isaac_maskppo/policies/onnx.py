@@ -235,9 +235,12 @@ def _session_of(path: Path) -> onnxruntime.InferenceSession:
 
 
 def _port(name: str, shape: Sequence[object], kind: str) -> Port:
-    element = kind[len("tensor(") : -1]
+    element = re.sub(r"^tensor\((.*)\)$", r"\1", kind)
     sides = tuple(side if isinstance(side, int) else None for side in shape)
-    return Port(name, sides, np.dtype(TYPES.get(element, element)))
+    try:
+        return Port(name, sides, np.dtype(TYPES.get(element, element)))
+    except TypeError:
+        raise UserError(f"The ONNX file's {name} is a {kind}. Export it with only tensors of numbers.") from None
 
 
 def _stem(name: str) -> list[str]:

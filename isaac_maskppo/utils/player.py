@@ -42,8 +42,8 @@ class Player:
         if done is None:
             self.state = self.playing = None
         elif self.state:
-            going_on = ~torch.as_tensor(done, device=self.state[0].device).bool().flatten()
-            self.state = tuple(part * going_on.view(-1, *[1] * (part.dim() - 1)) for part in self.state)
+            going_on = ~torch.as_tensor(done).bool().flatten()
+            self.state = tuple(part * going_on.to(part.device).view(-1, *[1] * (part.dim() - 1)) for part in self.state)
 
 
 def _widened(response: Response, rows: Tensor, count: int) -> Response:

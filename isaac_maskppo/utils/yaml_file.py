@@ -40,7 +40,7 @@ def parse_yaml(text: str | bytes, what: str) -> object:
     try:
         _check_size(text, what)
         return yaml.load(text, Loader)
-    except (yaml.YAMLError, ValueError, KeyError, AttributeError, IndexError) as error:  # the rest are from bad !!tags
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # the rest: bad !!tags
         raise UserError(f"Cannot read {what}: {shortened(' '.join(str(error).split()), 300)}") from None
 
 

@@ -318,6 +318,24 @@ def test_an_onnx_file_that_samples_gets_the_same_numbers_for_each_variant(tmp_pa
     assert finds_the_spot(path, Signal(actions=THRUST))
 
 
+@pytest.mark.parametrize(
+    ("kind", "operator"), [("string[N]", "Cast<to = 8>"), ("seq(float[N])", "SequenceConstruct")], ids=["text", "list"]
+)
+def test_an_onnx_file_that_gives_no_numbers_is_refused(kind, operator, tmp_path):
+    signature = f"(float[N, {SIDE}, {SIDE}, 3] image) => ({kind} answer)"
+    path = onnx_file(tmp_path / "policy.onnx", signature, f"row = Squeeze(level)\n answer = {operator}(row)")
+    with pytest.raises(UserError, match="only tensors of numbers"):
+        Inspector(path, Signal)
+
+
+def test_a_memory_whose_parts_are_on_two_devices_is_cleared():
+    """A hidden state's bytes stay on the CPU, beside an LSTM's state on a GPU."""
+    player = Player(None)
+    player.state = torch.ones(2, 3), torch.ones(2, 3, device="meta")
+    player.reset(torch.tensor([1, 0]))
+    assert player.state[0][:, 0].tolist() == [0, 1] and player.state[1].is_meta
+
+
 def test_dict_actions_reach_a_vector_environment():
     finish, actions, answer = OUTPUTS["a tuple of actions"]
     envs = gymnasium.vector.SyncVectorEnv([lambda: Signal(actions=actions, answer=answer)] * 3)

@@ -10,7 +10,7 @@ from helpers import maskppo
 from signals import SPOT, bright
 
 import isaac_maskppo
-from isaac_maskppo import Inspector, check_task
+from isaac_maskppo import Inspector, UserError, check_task
 
 CALLS = []  # all robots share one driver
 QUICK = {"episodes": 3, "seed": 1}
@@ -122,6 +122,14 @@ def test_maps_forecasts_and_the_checker_do_not_move_a_robot(tmp_path, capsys):
     inspector.explain(recording=tmp_path / "log.npz", methods=["centre"], episodes=1)
     check_task(robot)
     assert set(CALLS) == {("reset", robot, None)} and "random_actions=True" in capsys.readouterr().err
+
+
+def test_a_failed_check_closes_what_it_made_and_nothing_else():
+    own = Robot()
+    for env in (Robot, own):
+        with pytest.raises(UserError, match="two different starts"):
+            check_task(env)
+    assert {robot for _, robot, _ in calls("close")} == {robot for _, robot, _ in calls("reset")} - {own} != set()
 
 
 def test_a_robot_is_never_sent_the_actions_of_an_earlier_episode():

@@ -132,6 +132,11 @@ def test_episodes_are_kept_apart_however_they_are_marked(marks, tmp_path):
     assert isinstance(recording.observation_space, spaces.Box), "the marks are no inputs"
 
 
+@pytest.mark.parametrize("name", ["episode_starts", "episode_ends"])
+def test_a_log_in_which_no_episode_has_ended_is_one_episode(name, tmp_path):
+    assert npz_of(tmp_path, **{name: []}).lengths == [10]
+
+
 def test_a_counter_that_starts_again_begins_an_episode_and_a_countdown_does_not(tmp_path):
     assert npz_of(tmp_path, timestep=STEPS).lengths == [3, 4, 3]
     assert npz_of(tmp_path, time=np.arange(10)[::-1]).lengths == [10]
@@ -144,6 +149,8 @@ def test_a_counter_that_starts_again_begins_an_episode_and_a_countdown_does_not(
         ({"dones": LAST[:7]}, "a number for each frame"),
         ({"episode_ends": [3, 40]}, "rising numbers of frames"),
         ({"episode_lengths": [3, 4]}, "adds up to 7"),
+        ({"episode_lengths": []}, "adds up to 0"),
+        ({"episode_lengths": [-2, 12]}, "negative length"),
         ({"episode": np.array(["a"] * 10, object)}, "plain arrays"),
         ({"actions": np.zeros(4)}, "an action for each"),
         ({"actions": np.zeros(10), "acts": np.ones(10)}, "both actions and acts"),

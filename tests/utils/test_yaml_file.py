@@ -20,6 +20,12 @@ def test_a_repeated_key_is_refused_with_its_line(text):
         parse_yaml(text, "it")
 
 
+@pytest.mark.parametrize("text", ["!!seq a: 1", "!!map a: 1", "!!set a: 1", "a: !!int b", "a: !!bool b"])
+def test_a_tag_that_does_not_fit_is_refused(text):
+    with pytest.raises(UserError, match="Cannot read it"):
+        parse_yaml(text, "it")
+
+
 def test_a_merged_key_may_be_overridden():
     assert parse_yaml("a: &a {x: 1, y: 1}\nb: {<<: *a, x: 2}", "it")["b"] == {"x": 2, "y": 1}
 

@@ -38,20 +38,26 @@ def check_task(task: object, random_actions: bool = False) -> list[str]:
         if missing and not callable(task):
             raise UserError(f"The task lacks {', '.join(missing)}. docs/development.md lists what a task has.")
     opened = open_task(task, 2, None, None)
-    if not cameras_of(opened.observation_space):
-        raise UserError(f"The observation, {opened.observation_space}, holds no picture, so there is nothing to map.")
-    first, again = (named(each(torch.clone, _start(opened))) for _ in range(2))
+    try:
+        _check_episodes(opened, may_step=random_actions or not may_be_hardware(task, opened))
+    finally:
+        if opened is not task:
+            opened.close()
+    return [name for name in ABILITIES if isinstance(opened, getattr(contracts, name))]
+
+
+def _check_episodes(task: Task, may_step: bool) -> None:
+    if not cameras_of(task.observation_space):
+        raise UserError(f"The observation, {task.observation_space}, holds no picture, so there is nothing to map.")
+    first, again = (named(each(torch.clone, _start(task))) for _ in range(2))
     if not all(torch.equal(part, again[name]) for name, part in first.items()):
         raise UserError("One seed gives two different starts, so episodes cannot be paired. Draw only from the seed.")
-    if random_actions or not may_be_hardware(task, opened):
-        _check_result(opened, _first_episode(opened))
-        if not all(torch.equal(part, first[name]) for name, part in named(_start(opened)).items()):
-            raise UserError("After an episode, the same seed gives another start. Let reset undo all that step does.")
-    else:
+    if not may_step:
         warn("step was not checked, since this may drive hardware. If it is a simulator, pass random_actions=True.")
-    if opened is not task:
-        opened.close()
-    return [name for name in ABILITIES if isinstance(opened, getattr(contracts, name))]
+        return
+    _check_result(task, _first_episode(task))
+    if not all(torch.equal(part, first[name]) for name, part in named(_start(task)).items()):
+        raise UserError("After an episode, the same seed gives another start. Let reset undo all that step does.")
 
 
 def _check_result(task: Task, record: Result) -> None:

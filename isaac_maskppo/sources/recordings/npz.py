@@ -118,10 +118,12 @@ def _episode_starts(marks: Mapping[str, StoredArray], frames: int, lengths: set[
         return changes
 
     def of_lengths(array: StoredArray) -> np.ndarray:
-        ends = np.cumsum(array.values().astype(int))
-        if ends[-1] not in lengths:
-            raise UserError(f"{array.name} in {array.path} adds up to {ends[-1]}, and there are {frames} frames.")
-        return ends
+        counts = array.values().astype(int)
+        if (counts < 0).any():
+            raise UserError(f"{array.name} in {array.path} has a negative length. Give each episode's frame count.")
+        if counts.sum() not in lengths:
+            raise UserError(f"{array.name} in {array.path} adds up to {counts.sum()}, and there are {frames} frames.")
+        return counts.cumsum()
 
     def of_starts(array: StoredArray) -> np.ndarray:
         return np.flatnonzero(by_frame(array)) if _holds_flags(array) else _frame_numbers(array, frames)
@@ -130,7 +132,7 @@ def _episode_starts(marks: Mapping[str, StoredArray], frames: int, lengths: set[
         if _holds_flags(array):
             return np.flatnonzero(by_frame(array)) + 1
         ends = _frame_numbers(array, frames)
-        return ends + 1 if ends[-1] == frames - 1 else ends  # each is an episode's last frame, or the one after
+        return ends + 1 if frames - 1 in ends[-1:] else ends  # each is an episode's last frame, or the one after
 
     def of_counter(array: StoredArray) -> np.ndarray:
         counts = array.values()[:frames].astype(float) if array.shape[0] in lengths else np.zeros(1)
