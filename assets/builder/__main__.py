@@ -10,7 +10,7 @@ from isaac_maskppo.sim.urdf import write_urdf
 def build(folder: Path) -> None:
     write_urdf(folder, "panda", panda.links(), panda.joints())
     for link in (objects.tray(), objects.dumbbell(), objects.wrap(), objects.tennis_case()):
-        write_urdf(folder, link.name, [link], [])
+        write_urdf(folder, link.name, [link])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from isaac_maskppo.sim.urdf import Link, Solid, ball, box, cylinder, decal, hull, joined
+import numpy as np
+
+from isaac_maskppo.sim.urdf import Inertial, Link, Solid, ball, box, cylinder, decal, hull, joined
 
 # Pen paths on a 2 x 2 grid.
 LETTERS: dict[str, list[list[tuple[float, float]]]] = {
@@ -27,7 +29,7 @@ def tray() -> Link:
         "tray_floor": [box((inside, inside, 0.002))],
         "table": [box((1.7, 1.5, 0.04), (-0.1, 0, -0.0195))],
     }
-    return Link("tray", 1.0, (0, 0, 0), (0.02, 0, 0, 0.02, 0, 0.04), visuals, walls)
+    return Link("tray", Inertial(1.0, np.zeros(3), np.diag([0.02, 0.02, 0.04])), visuals, walls)
 
 
 def dumbbell() -> Link:
@@ -79,5 +81,5 @@ def _rod(radius: float, start: float, end: float, sides: int = 16) -> Solid:
 def _uniform(name: str, mass: float, visuals: dict[str, list[Solid]], collisions: list[Solid]) -> Link:
     """A link whose mass is spread evenly through its collision shapes."""
     solid = joined(collisions)
-    xx, yy, zz = solid.moment_inertia.diagonal() * mass / solid.mass
-    return Link(name, mass, (0, 0, 0), (xx, 0, 0, yy, 0, zz), visuals, collisions)
+    moments = solid.moment_inertia.diagonal() * mass / solid.mass
+    return Link(name, Inertial(mass, np.zeros(3), np.diag(moments)), visuals, collisions)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from isaac_maskppo.sim.urdf import Joint, Link, Solid, Vector, ball, box, cylinder, hull, transform
+import numpy as np
+
+from isaac_maskppo.sim.urdf import Inertial, Joint, Link, Solid, Vector, ball, box, cylinder, hull, transform
 
 RIGHT_ANGLE = math.pi / 2
 
@@ -19,7 +21,7 @@ ARM_JOINTS = [
     ((0.088, 0, 0), RIGHT_ANGLE, (-2.8973, 2.8973, 12, 2.61)),
 ]
 
-# Mass, centre of mass and inertia of links 0 to 7, as in `Link`.
+# Mass, centre of mass and inertia of links 0 to 7, as `_inertial` takes them.
 ARM_INERTIALS = [
     (0.629769, (-0.041018, -0.00014, 0.049974), (0.00315, 8.2904e-7, 0.00015, 0.00388, 8.2299e-6, 0.004285)),
     (4.970684, (0.003875, 0.002081, -0.04762), (0.70337, -0.000139, 0.006772, 0.70661, 0.019169, 0.009117)),
@@ -79,7 +81,7 @@ def _arm_link(index: int) -> Link:
     collar = cylinder(radius + 0.002, path[0], towards_next)
     hubs = [cylinder(0.9 * radius, (0, 0, -0.06), (0, 0, 0.06))] if index in (2, 4, 6) else []
     visuals = {"white": tubes + bends, "charcoal": [collar, *hubs]}
-    return Link(f"panda_link{index}", *ARM_INERTIALS[index], visuals, tubes)
+    return Link(f"panda_link{index}", _inertial(*ARM_INERTIALS[index]), visuals, tubes)
 
 
 def _hand() -> Link:
@@ -87,7 +89,7 @@ def _hand() -> Link:
     palm = hull([(i * x, j * y, z) for z, x, y in sections for i in (-1, 1) for j in (-1, 1)])
     camera_housing = box((0.05, 0.04, 0.02), (0.055, 0, 0.006))
     visuals = {"white": [palm], "charcoal": [camera_housing]}
-    return Link("panda_hand", 0.73, (-0.01, 0, 0.03), (0.001, 0, 0, 0.0025, 0, 0.0017), visuals, [palm])
+    return Link("panda_hand", _inertial(0.73, (-0.01, 0, 0.03), (0.001, 0, 0, 0.0025, 0, 0.0017)), visuals, [palm])
 
 
 def _finger(side: str, sign: int) -> Link:
@@ -96,5 +98,10 @@ def _finger(side: str, sign: int) -> Link:
         box((0.0175, 0.007, 0.0235), (0, sign * 0.0159, 0.02835), sign * math.pi / 6),
     ]
     pad = box((0.0175, 0.0152, 0.0185), (0, sign * 0.00758, 0.04525))
-    inertia = (2.375e-6, 0, 0, 2.375e-6, 0, 7.5e-7)
-    return Link(f"panda_{side}finger", 0.015, (0, 0, 0), inertia, {"steel": shank, "charcoal": [pad]}, [*shank, pad])
+    inertial = _inertial(0.015, (0, 0, 0), (2.375e-6, 0, 0, 2.375e-6, 0, 7.5e-7))
+    return Link(f"panda_{side}finger", inertial, {"steel": shank, "charcoal": [pad]}, [*shank, pad])
+
+
+def _inertial(mass: float, centre: Vector, inertia: Vector) -> Inertial:
+    xx, xy, xz, yy, yz, zz = inertia
+    return Inertial(mass, np.array(centre), np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]))

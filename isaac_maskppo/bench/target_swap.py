@@ -18,7 +18,7 @@ from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.reports.overlay import overlay
 from isaac_maskppo.reports.tables import text_table, with_interval
 from isaac_maskppo.sim.scene import FIRST_OBJECT
-from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
+from isaac_maskppo.tasks.grasp.targets import TargetCamera
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.utils.files import write_atomically

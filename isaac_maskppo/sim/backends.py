@@ -1,4 +1,4 @@
-"""Finds and builds the back end that a configuration names. Imports no simulator, nor torch, until asked."""
+"""Finds the back end that a configuration names. Imports no simulator, nor torch, until asked."""
 
 from __future__ import annotations
 
@@ -6,14 +6,10 @@ import importlib
 import sys
 from importlib import metadata
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.utils.importing import how_to_install
-
-if TYPE_CHECKING:
-    from isaac_maskppo.sim.scene import Scene
-    from isaac_maskppo.sim.simulator import Placement, SimSettings, Simulator
 
 
 class Backend(NamedTuple):
@@ -86,10 +82,3 @@ def _why_no_mujoco() -> str:
     if is_installed("isaaclab"):
         return f"and Isaac Lab holds it at {found}. Use sim=isaaclab, or an environment without Isaac Lab."
     return f"and this environment has {found}. Run: pip install 'mujoco>=4.2,<5'"
-
-
-def create_simulator(
-    backend: str, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement
-) -> Simulator:
-    module = importlib.import_module(f"{__package__}.{backend}.simulator")
-    return getattr(module, BACKENDS[backend].simulator)(scene, settings, num_envs, placement)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -50,3 +52,8 @@ def look_at(eye: tuple[float, float, float], point: tuple[float, float, float]) 
     yaw = torch.atan2(direction[1], direction[0])
     pitch = torch.atan2(-direction[2], direction[:2].norm())
     return torch.cat([torch.tensor(eye), quat_mul(quat_about(2, yaw), quat_about(1, pitch))])
+
+
+def within_a_quarter_turn(angle: Tensor) -> Tensor:
+    """Wraps an angle (rad) into [-pi/2, pi/2), for something that is the same after half a turn."""
+    return torch.remainder(angle + math.pi / 2, math.pi) - math.pi / 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Protocol, Sequence, runtime_checkable
 
@@ -30,6 +30,7 @@ CYLINDER_SIDES = 24
 USUAL_TRAITS = np.array([-2.44, -2.99, -3.08, 0.55, 0.13, 0.13, 0.4])  # over the procedural pool
 TRAIT_SPREADS = np.array([0.5, 0.23, 0.26, 0.53, 0.05, 0.06, 0.09])
 LINK = "object"
+MOST_PROPS_KEPT = 512  # of those read from files, at about 0.4 MB each
 # Segmentation labels. Object i is FIRST_OBJECT + i.
 BACKGROUND, ROBOT, FIXTURE, FIRST_OBJECT = 0, 1, 2, 3
 
@@ -84,6 +85,7 @@ class SwapsProps(Protocol):
         """Exchanges the objects of every environment. Where they have changed, `set_state` must follow."""
 
 
+@lru_cache(maxsize=MOST_PROPS_KEPT)
 def read_prop(name: str, urdf: Path) -> Prop:
     """Reads an object from a one-link URDF."""
     (link,), _ = parse_urdf(urdf)
@@ -101,11 +103,8 @@ def _corners(shape: Shape, folder: Path) -> np.ndarray:
 
 def write_prop(prop: Prop, folder: Path) -> Path:
     """Writes an object as a URDF, for a simulator that loads only files, and returns that file."""
-    mass, centre, inertia = prop.inertial
     solids = [hull(list(vertices)) for vertices in prop.hulls]
-    link = Link(LINK, mass, list(centre), list(inertia[np.triu_indices(3)]), {}, solids, prop.visuals)
-    write_urdf(folder, LINK, [link], [])
-    return folder / LINK / f"{LINK}.urdf"
+    return write_urdf(folder, LINK, [Link(LINK, prop.inertial, {}, solids, prop.visuals)])
 
 
 @dataclass(frozen=True)
@@ -144,6 +143,8 @@ class Robot:
 
 @dataclass(frozen=True)
 class Scene:
+    """A robot, a fixture and some objects, of which each environment has a copy."""
+
     robot: Robot
     fixture: Path  # a one-link URDF, fixed at the origin
     objects: dict[str, Path]  # one-link URDFs, free to move
@@ -153,6 +154,11 @@ class Scene:
     angular_damping: float  # 1/s, on objects: stands in for rolling resistance
     props: PropsByEnv = ()  # in place of `objects`: each environment's own, at the start
     most_hulls: int = 0  # of any prop that will ever be in it
+
+    @property
+    def shared_props(self) -> list[Prop]:
+        """The `objects`, which every environment has."""
+        return [read_prop(name, urdf) for name, urdf in self.objects.items()]
 
     @property
     def object_count(self) -> int:

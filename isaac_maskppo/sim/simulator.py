@@ -5,7 +5,7 @@ A task never imports a simulator, and a simulator knows no reward.
 
 from __future__ import annotations
 
-from typing import Any, Dict, Literal, NamedTuple, Protocol, Tuple, Union
+from typing import Dict, Literal, NamedTuple, Protocol, Tuple, Union
 
 import torch
 from pydantic import Field, field_validator
@@ -14,6 +14,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.backends import BACKENDS
 from isaac_maskppo.sim.scene import Scene
+from isaac_maskppo.utils.machine import usable_cores
 from isaac_maskppo.utils.validation import Settings
 
 # At MuJoCo's default the arm pushes its fingers up to 3 cm into clutter, which makes grasping ten points easier.
@@ -45,6 +46,9 @@ class SimSettings(Settings):
         if name not in ("auto", *BACKENDS):
             raise ValueError(f"choose from auto, {', '.join(BACKENDS)}")
         return name
+
+    def threads_for(self, num_envs: int) -> int:
+        return min(self.num_threads or usable_cores(), num_envs)
 
 
 class Placement(NamedTuple):
@@ -157,7 +161,7 @@ class Variation(NamedTuple):
     def looks(self) -> Looks:
         return Looks(self.tints, self.lights, self.prints)
 
-    def select(self, env_ids: Any) -> Variation:
+    def select(self, env_ids: Tensor | list[int]) -> Variation:
         return Variation(*(field[env_ids] for field in self))
 
     def copy(self) -> Variation:

@@ -20,6 +20,7 @@ from trimesh.transformations import euler_from_matrix, euler_matrix, translation
 from isaac_maskppo.sim.visuals import Visual, read_visual, write_textured
 
 Vector = Sequence[float]
+LIMITS = ("lower", "upper", "effort", "velocity")
 COLOURS = {
     "white": (0.93, 0.93, 0.92),
     "charcoal": (0.16, 0.16, 0.18),
@@ -44,9 +45,9 @@ class Shape(NamedTuple):
 
 
 class Inertial(NamedTuple):
-    mass: float
+    mass: float  # kg
     centre: np.ndarray  # (3,)
-    inertia: np.ndarray  # (3, 3), about the centre, along the link's axes
+    inertia: np.ndarray  # (3, 3), kg m^2, about the centre, along the link's axes
 
 
 class LinkEntry(NamedTuple):
@@ -63,22 +64,20 @@ class Joint(NamedTuple):
     child: str
     origin: np.ndarray  # (4, 4)
     axis: Sequence[float] = (0, 0, 1)
-    limit: Sequence[float] = ()  # lower, upper, effort and velocity; empty for a joint without
+    limit: Sequence[float] = ()  # as in LIMITS; empty for a joint without
     mimic: str | None = None
 
 
-@dataclass(frozen=True)
-class Dof:
+class Dof(NamedTuple):
     name: str
+    mimic: str | None
     lower: float
     upper: float
     effort: float
     velocity: float
-    mimic: str | None
 
 
-@dataclass(frozen=True)
-class Urdf:
+class Urdf(NamedTuple):
     links: list[str]
     dofs: list[Dof]
     visuals: list[Visual]
@@ -89,11 +88,7 @@ class Urdf:
 def read_urdf(path: Path) -> Urdf:
     """Reads a URDF as our asset builder writes it: every visual is a coloured mesh in its link's frame."""
     links, joints = parse_urdf(path)
-    dofs = []
-    for joint in joints:
-        if joint.limit:
-            lower, upper, effort, velocity = joint.limit
-            dofs.append(Dof(joint.name, lower, upper, effort, velocity, joint.mimic))
+    dofs = [Dof(joint.name, joint.mimic, *joint.limit) for joint in joints if joint.limit]
     centres = {link.name: tuple(link.inertial.centre.tolist()) for link in links if link.inertial}
     return Urdf([link.name for link in links], dofs, visuals_of(path, links), centres)
 
@@ -144,7 +139,7 @@ def _joint(element: Element) -> Joint:
         child=_attributes(element, "child")["link"],
         origin=_origin(element),
         axis=_numbers(_attributes(element, "axis").get("xyz", "1 0 0")),
-        limit=[float(limit.get(key, 0)) for key in ("lower", "upper", "effort", "velocity")] if limit else [],
+        limit=[float(limit.get(key, 0)) for key in LIMITS] if limit else [],
         mimic=_attributes(element, "mimic").get("joint"),
     )
 
@@ -178,7 +173,7 @@ def joined(solids: Sequence[Solid]) -> trimesh.Trimesh:
 
 
 def box(size: Vector, centre: Vector = (0, 0, 0), roll: float = 0.0) -> Solid:
-    origin = translation_matrix(centre) @ euler_matrix(roll, 0, 0)
+    origin = transform(centre, (roll, 0, 0))
     return Solid(trimesh.creation.box(size, origin), "box", {"size": size}, origin)
 
 
@@ -218,18 +213,18 @@ def primitive(shape: Shape, sides: int = 16) -> Solid:
     return Solid(mesh.apply_transform(shape.origin), shape.kind, dict(sizes), shape.origin)
 
 
-@dataclass
-class Link:
+class Link(NamedTuple):
+    """A link to be written. One that was read is a `LinkEntry`."""
+
     name: str
-    mass: float  # kg
-    centre_of_mass: Vector
-    inertia: Vector  # xx, xy, xz, yy, yz, zz about the centre of mass, kg m^2
+    inertial: Inertial
     visuals: dict[str, list[Solid]]  # flat, by the name of their colour
     collisions: list[Solid]
     textured: Sequence[Visual] = ()
 
 
-def write_urdf(root: Path, name: str, links: list[Link], joints: list[Joint]) -> None:
+def write_urdf(root: Path, name: str, links: Sequence[Link], joints: Sequence[Joint] = ()) -> Path:
+    """Writes `root/name/name.urdf` with its meshes beside it, and returns that file."""
     folder = root / name
     folder.mkdir(parents=True, exist_ok=True)
     robot = Element("robot", name=name)
@@ -237,7 +232,9 @@ def write_urdf(root: Path, name: str, links: list[Link], joints: list[Joint]) ->
         _add_link(robot, link, folder)
     for joint in joints:
         _add_joint(robot, joint)
-    (folder / f"{name}.urdf").write_text(minidom.parseString(tostring(robot)).toprettyxml(indent="  "))
+    path = folder / f"{name}.urdf"
+    path.write_text(minidom.parseString(tostring(robot)).toprettyxml(indent="  "))
+    return path
 
 
 def _as_text(*values: float) -> str:
@@ -256,10 +253,10 @@ def _add_colour(visual: Element, name: str, rgb: Vector) -> None:
 def _add_link(robot: Element, link: Link, folder: Path) -> None:
     element = SubElement(robot, "link", name=link.name)
     inertial = SubElement(element, "inertial")
-    SubElement(inertial, "origin", xyz=_as_text(*link.centre_of_mass))
-    SubElement(inertial, "mass", value=_as_text(link.mass))
-    terms = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
-    SubElement(inertial, "inertia", {term: _as_text(value) for term, value in zip(terms, link.inertia)})
+    SubElement(inertial, "origin", xyz=_as_text(*link.inertial.centre))
+    SubElement(inertial, "mass", value=_as_text(link.inertial.mass))
+    terms = zip(("ixx", "ixy", "ixz", "iyy", "iyz", "izz"), link.inertial.inertia[np.triu_indices(3)])
+    SubElement(inertial, "inertia", {term: _as_text(value) for term, value in terms})
     for colour, solids in link.visuals.items():
         visual = SubElement(element, "visual")
         _add_mesh(visual, joined(solids), folder / f"{link.name}_{colour}.obj")
@@ -287,7 +284,6 @@ def _add_joint(robot: Element, joint: Joint) -> None:
     SubElement(element, "origin", xyz=_as_text(*joint.origin[:3, 3]), rpy=_as_text(*euler_from_matrix(joint.origin)))
     if joint.limit:
         SubElement(element, "axis", xyz=_as_text(*joint.axis))
-        keys = ("lower", "upper", "effort", "velocity")
-        SubElement(element, "limit", {key: _as_text(value) for key, value in zip(keys, joint.limit)})
+        SubElement(element, "limit", {key: _as_text(value) for key, value in zip(LIMITS, joint.limit)})
     if joint.mimic:
         SubElement(element, "mimic", joint=joint.mimic)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from abc import ABC, abstractmethod
 from typing import Any, Dict, Sequence
 
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.backends import choose_backend, create_simulator
+from isaac_maskppo.sim.backends import BACKENDS, choose_backend
 from isaac_maskppo.sim.host import FaultFlags, HostCopy, send
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Placement, SimSettings, Simulator
@@ -34,26 +35,17 @@ class VecTask(ABC):
     observation_space: spaces.Dict
 
     def __init__(
-        self,
-        scene: Scene,
-        sim_settings: SimSettings,
-        num_envs: int,
-        num_actions: int,
-        rl_device: str,
-        sim_device: str,
-        graphics_device_id: int,
-        headless: bool,
+        self, scene: Scene, settings: SimSettings, num_envs: int, num_actions: int, rl_device: str, placement: Placement
     ) -> None:
         self.num_envs = self.num_environments = num_envs
         self.num_actions = self.num_acts = num_actions
         self.action_space = spaces.Box(-1.0, 1.0, (num_actions,), np.float32)
-        self.headless = headless
-        self.dt = sim_settings.dt
+        self.headless = placement.headless
+        self.dt = settings.dt
         self.scene = scene
-        self.backend = choose_backend(sim_settings.backend)
+        self.backend = choose_backend(settings.backend)
         self.rl_device = resolve_device(rl_device, "rl_device")
-        placement = Placement(resolve_device(sim_device, "sim_device"), graphics_device_id, headless)
-        self.sim = self.create_sim(sim_settings, placement)
+        self.sim = self.create_sim(settings, placement)
         self.device = self.sim.device
         self.allocate_buffers()
 
@@ -66,7 +58,8 @@ class VecTask(ABC):
         return self.action_space
 
     def create_sim(self, settings: SimSettings, placement: Placement) -> Simulator:
-        return create_simulator(self.backend, self.scene, settings, self.num_envs, placement)
+        module = importlib.import_module(f"{__package__}.{self.backend}.simulator")
+        return getattr(module, BACKENDS[self.backend].simulator)(self.scene, settings, self.num_envs, placement)
 
     def allocate_buffers(self) -> None:
         count, device = self.num_envs, self.device
@@ -107,9 +100,8 @@ class VecTask(ABC):
         """Fills `rew_buf`, `reset_buf`, `extras` and, if an episode was cut short, `timeout_buf`."""
 
     @abstractmethod
-    def start_episodes(self, env_ids: Tensor) -> None:
-        """Lays out new episodes in these environments, and leaves the others as they are. `_starting` has the
-        same ids on the host."""
+    def start_episodes(self, envs: np.ndarray, env_ids: Tensor) -> None:
+        """Lays out new episodes in just these environments, given both on the host and on the device."""
 
     @abstractmethod
     def compute_observations(self) -> None:
@@ -147,8 +139,8 @@ class VecTask(ABC):
         if not self._started:
             envs = np.arange(self.num_envs)  # the others have no episode to keep
         if len(envs):
-            self._starting, on_device = envs, send(envs, self.device)
-            self.start_episodes(on_device)
+            on_device = send(envs, self.device)
+            self.start_episodes(envs, on_device)
             steps = self.steps_taken
             steps[envs] = 0
             self._progress.write(self.progress_buf, steps)

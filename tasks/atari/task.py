@@ -19,7 +19,7 @@ from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.observation import Observation, Record
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Edit, EditRequest, Info, Remark, Result, Sight
 from isaac_maskppo.tasks.atari.console import FRAME_SKIP, MOST_NOOPS, SIZE, Console, Resizer, Standardiser, rom_id
-from isaac_maskppo.tasks.scripted import ScriptedPolicy
+from isaac_maskppo.tasks.scripted import choose_script
 from isaac_maskppo.utils.intervals import mean_interval
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.validation import Settings
@@ -144,11 +144,8 @@ class Atari:
         return f"mean score {summary['mean_score']:,.1f}{interval}, best {summary['max_score']:,g}"
 
     def scripted_policy(self, name: str, seed: int = 0) -> Policy:
-        if name == "still":
-            return ScriptedPolicy(lambda: torch.zeros(self.num_envs, dtype=torch.long))
-        if name != "random":
-            raise UserError(f"Atari has no policy={name}. Use policy=random|still, or a checkpoint.")
-        return ScriptedPolicy(lambda: self._random_actions(seed))
+        still = partial(torch.zeros, self.num_envs, dtype=torch.long)
+        return choose_script("Atari", name, {"random": partial(self._random_actions, seed), "still": still})
 
     def sight(self, env: int) -> Sight:
         screen, grey = self.consoles[env].screen.copy(), _as_bytes(self._grey[env])
@@ -182,14 +179,14 @@ class Atari:
 
     def observe(self) -> dict[str, Tensor]:
         """Reads the screens as they are now. It may be called again after they have been edited."""
+        playing = self._playing()
+        for env in playing:
+            self._grey[env] = self._shrink(self.consoles[env].screen)
         if self._stacks is not None:
-            for env in self._playing():
-                self._grey[env] = self._shrink(self.consoles[env].screen)
             self._stacks[:, -1] = _as_bytes(self._grey)
             return {"obs": torch.tensor(self._stacks, device=self.rl_device)}
         obs = np.zeros((self.num_envs, 1, SIZE, SIZE), np.float32)
-        for env in self._playing():
-            self._grey[env] = self._shrink(self.consoles[env].screen)
+        for env in playing:
             obs[env, 0] = self._standardisers[env](self._grey[env])
         return {"obs": torch.from_numpy(obs).to(self.rl_device)}
 

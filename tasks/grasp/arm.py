@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Sequence
+from typing import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -118,6 +118,23 @@ def steered(goal: Tensor, actions: Tensor, steps: Tensor) -> Tensor:
     forward, left = MAX_MOVE * actions[:, 0], MAX_MOVE * actions[:, 1]
     x, y = x + yaw.cos() * forward - yaw.sin() * left, y + yaw.sin() * forward + yaw.cos() * left
     return within_reach(x, y, yaw + MAX_TURN * actions[:, 2], steps)
+
+
+def moves_to(hands: Tensor, goal: Tensor) -> Tensor:
+    """(N, K, 3): the actions, not yet clipped, that would take the arm from its `goal` (N, 4) to `hands` (N, K, 3)."""
+    x, y, turn = (hands - goal[:, None, [0, 1, 3]]).unbind(-1)
+    return as_actions(x, y, turn, goal[:, 3:])
+
+
+def as_actions(x: Tensor, y: Tensor, turn: Tensor, yaw: Tensor) -> Tensor:
+    """Converts a move along the tray's axes and a turn into actions (..., 3), not yet clipped, for a hand at `yaw`."""
+    cos, sin = yaw.cos(), yaw.sin()
+    return torch.stack([(cos * x + sin * y) / MAX_MOVE, (cos * y - sin * x) / MAX_MOVE, turn / MAX_TURN], -1)
+
+
+def mirrored(obs: Mapping[str, Tensor], moves: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    """Exchanges left and right, in observations and in the actions that go with them."""
+    return {**obs, "camera": obs["camera"].flip(-2)}, moves * moves.new_tensor([1, -1, -1])
 
 
 def within_reach(x: Tensor, y: Tensor, yaw: Tensor, steps: Tensor) -> Tensor:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from isaac_maskppo.contracts.agent import Policy
+from isaac_maskppo.tasks.grasp.arm import as_actions
 from isaac_maskppo.tasks.grasp.planner.clearance import ClearancePlanner
 from isaac_maskppo.tasks.grasp.results import grasp_error
-from isaac_maskppo.tasks.grasp.scene import MAX_MOVE, MAX_TURN
+from isaac_maskppo.tasks.scripted import choose_script
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
-
-
-def still(task: PandaGrasp, seed: int) -> Tensor:
-    return task.zero_actions()
 
 
 def random(task: PandaGrasp, seed: int) -> Tensor:
@@ -27,19 +25,24 @@ def random(task: PandaGrasp, seed: int) -> Tensor:
     return torch.tensor(actions, dtype=torch.float32, device=task.rl_device)
 
 
-def teacher(task: PandaGrasp, seed: int) -> Tensor:
+def teacher(task: PandaGrasp) -> Tensor:
     """Centres on the target and lines up with it, whatever lies on top. It reads true poses, which no agent sees."""
     goal = task.arm.goal
     offset, turn = grasp_error(goal, task.target_pose())
-    cos, sin = goal[:, 3].cos(), goal[:, 3].sin()
-    forward, left = cos * offset[:, 0] + sin * offset[:, 1], cos * offset[:, 1] - sin * offset[:, 0]
-    action = torch.stack([forward / MAX_MOVE, left / MAX_MOVE, turn / MAX_TURN], 1)
-    return action.clamp(-1, 1).to(task.rl_device)
+    return as_actions(offset[:, 0], offset[:, 1], turn, goal[:, 3]).clamp(-1, 1).to(task.rl_device)
 
 
-def planner(task: PandaGrasp, seed: int) -> Tensor:
+def planner(task: PandaGrasp) -> Tensor:
     """Goes for a grasp where the hand has room. It reads true poses and shapes."""
     return ClearancePlanner(task).advise().clamp(-1, 1).to(task.rl_device)
 
 
-BASELINES = {"random": random, "still": still, "teacher": teacher, "planner": planner}
+def baseline(task: PandaGrasp, name: str, seed: int = 0) -> Policy:
+    """Returns `planner`, `teacher`, `still`, or `random` with this seed. It reads this task, and so plays only here."""
+    scripts: dict[str, Callable[[], Tensor]] = {
+        "random": lambda: random(task, seed),
+        "still": task.zero_actions,
+        "teacher": lambda: teacher(task),
+        "planner": lambda: planner(task),
+    }
+    return choose_script("Grasping", name, scripts)

@@ -44,16 +44,15 @@ def hand_reaches_its_target(task: PandaGrasp) -> None:
 
 
 def jacobian_is_of_the_hands_origin(task: PandaGrasp) -> None:
-    """Against the motion that a small turn of each joint brings."""
+    """Compares the Jacobian with the motion that a small turn of each joint brings."""
     _arrange(task, (0.0, 0.0))
-    everyone, start = torch.arange(task.num_envs, device=task.device), task.sim.get_state()
-    jacobian = task.sim.hand_jacobian()
+    start, jacobian = task.sim.get_state(), task.sim.hand_jacobian()
     for joint in range(ARM_JOINTS):
         ends = []
         for turn in (-SMALL_TURN, SMALL_TURN):
             angles = start.dof_pos.clone()
             angles[:, joint] += turn
-            task.sim.set_state(everyone, start._replace(dof_pos=angles))
+            task.sim.set_state(task.all_envs, start._replace(dof_pos=angles))
             ends.append(task.sim.body_poses()[:, task.scene.hand_body, :3])
         error = (ends[1] - ends[0]) / (2 * SMALL_TURN) - jacobian[:, :3, joint]
         _expect(f"the Jacobian's column {joint}", error, 0, 0.003)
@@ -81,7 +80,7 @@ def known_point_lands_on_its_pixel(task: PandaGrasp) -> None:
 
 
 def spin_dies_away(task: PandaGrasp) -> None:
-    """In free fall, at the scene's rate. Without that, a can would roll on and on."""
+    """In free fall, spin must decay at the scene's rate. Without that, a can would roll on and on."""
     _arrange(task, (0.0, 0.0))
     state = task.sim.get_state()
     state.object_pose[..., 2] += 2.0
@@ -132,9 +131,8 @@ def _arrange(task: PandaGrasp, position: tuple[float, float], yaw: float = 0.0) 
     """The arm at its start, the target lying at `position`, and the other objects along the tray's sides."""
     rows = [[0, 0.19, 0.024, 0, 0, 0, 1], [0, -0.19, 0.037, 0, 0, 0, 1]]
     rows.insert(task.candidates[0], [*position, 0.026, 0, 0, math.sin(yaw / 2), math.cos(yaw / 2)])
-    everyone = torch.arange(task.num_envs, device=task.device)
-    task.arm.reset(everyone)
-    task.place_objects(everyone, torch.tensor(rows, device=task.device).repeat(task.num_envs, 1, 1))
+    task.arm.reset(task.all_envs)
+    task.place_objects(task.all_envs, torch.tensor(rows, device=task.device).repeat(task.num_envs, 1, 1))
 
 
 def _expect(what: str, found: Tensor, wanted: float | Sequence[float], tolerance: float) -> None:

@@ -14,11 +14,10 @@ from torch import Tensor
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.importer.objects import import_object
-from isaac_maskppo.sim.scene import read_prop
 from isaac_maskppo.tasks.grasp import scene
 from isaac_maskppo.tasks.grasp.pools.folder import FolderPool
 from isaac_maskppo.tasks.grasp.settings import GraspSettings, ObjectSettings
-from isaac_maskppo.tasks.grasp.target_camera import TargetCamera
+from isaac_maskppo.tasks.grasp.targets import TargetCamera
 from isaac_maskppo.utils.pictures import read_photograph
 from isaac_maskppo.utils.tree import Tree
 
@@ -28,7 +27,7 @@ def is_grasping(task: Mapping[str, object]) -> bool:
 
 
 def datasheet(task: Tree) -> Record:
-    """SI units."""
+    """Describes the action, the episode and the camera, in SI units."""
     size = _size(task)
     focal = size / 2 / math.tan(math.radians(scene.HAND_LENS.fov) / 2)
     return {
@@ -60,7 +59,7 @@ def datasheet(task: Tree) -> Record:
 
 
 def target_pictures(task: Tree) -> dict[str, str]:
-    """By name, as PNG files in base64. A pool has them only for the targets that are named."""
+    """Returns the targets' pictures by name, as PNG files in base64. A pool has them only for named targets."""
     if task.get("target_picture"):
         picture = read_photograph(task["target_picture"], _size(task))
         return {Path(task["target_picture"]).stem: _encoded(picture)}
@@ -68,7 +67,7 @@ def target_pictures(task: Tree) -> dict[str, str]:
     settings = GraspSettings.of_section({**known, "env": {"numEnvs": 1}, "reward": {}, "robot": {}}, "task")
     built = scene.build_scene(settings)
     if settings.pool is None:
-        props = [read_prop(*list(built.objects.items())[index]) for index in settings.candidates]
+        props = [built.shared_props[index] for index in settings.candidates]
     elif settings.pool not in BUILT_IN_POOLS and settings.named_targets:
         props = FolderPool(Path(settings.pool), settings.named_targets).wanted_props()
     else:

@@ -40,18 +40,17 @@ def scene_edit(task: PandaGrasp, request: EditRequest) -> Edit:
     last = EPISODE_STEPS - 1 if kind == "remove" else LAST_DROP_STEP
     if step > last:
         raise UserError(f"edit.step={step} is too late to {kind} an object. Use {last} at most.")
-    everyone = torch.arange(task.num_envs, device=task.device)
 
     def put(shift: float | Sequence[float], height: float | None) -> None:
         state = task.sim.get_state()
         index = names.index(name) if name else task.targets
-        pose = state.object_pose[everyone, index]
+        pose = state.object_pose[task.all_envs, index]
         pose[:, :2] += torch.as_tensor(shift, device=task.device)
         if height is not None:
             pose[:, :2] = pose[:, :2].clamp(-LAYOUT_HALF_WIDTH, LAYOUT_HALF_WIDTH)
             pose[:, 2], pose[:, 3:] = height, quat_about(2, heading(pose[:, 3:]))
-        state.object_pose[everyone, index] = pose
-        task.sim.set_state(everyone, state)
+        state.object_pose[task.all_envs, index] = pose
+        task.sim.set_state(task.all_envs, state)
 
     def intervene(active: bool, obs: Observation, time: Tensor) -> Observation:
         now = int(time[0])  # episodes run in step

@@ -18,12 +18,11 @@ if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 MOST_SETTLINGS_KEPT = 1024
-
 LIFT_STAGES = 4  # the target's height is read after each, to tell a drop from a miss
 
 
 def lay_out(task: PandaGrasp, envs: np.ndarray, env_ids: Tensor) -> None:
-    """`envs` and `env_ids` are the same environments, on the host and on the device."""
+    """Starts new episodes. `envs` and `env_ids` are the same environments, on the host and on the device."""
     cache = task.layout_cache
     numbers = task.schedule.advance(envs)
     episodes = task.schedule.ids(numbers)
@@ -76,7 +75,7 @@ def end_episodes(task: PandaGrasp, envs: np.ndarray) -> None:
 
 
 def _close_and_lift(task: PandaGrasp) -> Tensor:
-    """The `Outcome` (N,)."""
+    """Closes the fingers, lifts the hand, and returns each `Outcome` (N,)."""
     arm, look = task.arm, task.on_ending or (lambda: None)
     arm.move(arm.goal, 0.0, scene.CLOSE_SECONDS)
     bed = peak = task.target_pose()[:, 2]
@@ -88,4 +87,4 @@ def _close_and_lift(task: PandaGrasp) -> Tensor:
         peak = torch.maximum(peak, task.target_pose()[:, 2])
     arm.hold(scene.HOLD_SECONDS)
     look()
-    return judge(task.sim.body_poses()[:, task.scene.first_object_body :, 2], task.targets, peak - bed)
+    return judge(task.object_poses()[..., 2], task.targets, peak - bed)

@@ -1,23 +1,26 @@
-"""Where the objects are dropped. A layout depends only on its stream, seed and number."""
+"""Where the objects are dropped, and which layouts are played. A layout depends only on its stream, seed and number."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
+from isaac_maskppo.sim.host import send
+from isaac_maskppo.sim.rotations import compose
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp.scene import LAYOUT_HALF_WIDTH, START_HEIGHT
 
 DROP_GAP = 0.005  # m between one object and the next above it
 # Each kind of choice has its own random numbers, so that turning one on leaves the others as they are.
 VARIATION_STREAM, TARGET_STREAM, OBJECT_STREAM, TARGET_PICTURE_STREAM, DELAY_STREAM, NOISE_STREAM = range(1, 7)
 SPARING_STREAM, SAME_COLOUR_STREAM = 7, 8
+TURNS = 4  # the tray is square, so a settled layout turned by a quarter is as likely as any other
+SOLVED_WEIGHT = 0.15  # how often a layout is retried that has never failed, beside 1.15 for one that always has
 
 
 class LayoutIds(NamedTuple):
@@ -54,9 +57,8 @@ class LayoutSchedule:
 
 
 def stack_height(scene: Scene) -> float:
-    """Of the scene's own objects, dropped one above another (m)."""
-    looks = [read_urdf(urdf).visuals for urdf in scene.objects.values()]
-    stack = sum(2 * max(abs(part.vertices[:, 2]).max() for part in parts) + DROP_GAP for parts in looks)
+    """Returns the height (m) of the scene's own objects, dropped one above another."""
+    stack = sum(2 * prop.half_sizes[2] + DROP_GAP for prop in scene.shared_props)
     if stack > START_HEIGHT:
         raise UserError(
             f"Dropped one above another, the objects stand {stack:.2f} m high, and the hand waits at "
@@ -66,7 +68,7 @@ def stack_height(scene: Scene) -> float:
 
 
 def drop_poses(half_heights: np.ndarray, layouts: LayoutIds) -> Tensor:
-    """(N, O, 7), for objects of these half heights (N, O)."""
+    """Draws the poses (N, O, 7) from which objects of these half heights (N, O) are dropped."""
     count = half_heights.shape[1]
     poses = np.zeros((len(half_heights), count, 7), np.float32)
     for pose, halves, random in zip(poses, half_heights, layouts.streams()):
@@ -79,8 +81,60 @@ def drop_poses(half_heights: np.ndarray, layouts: LayoutIds) -> Tensor:
     return torch.from_numpy(poses)
 
 
-def draw_targets(candidates: Sequence[int], layouts: LayoutIds) -> np.ndarray:
-    """(N,): the object that each of these layouts asks for."""
-    return np.array(
-        [candidates[int(key.generate_state(1)[0]) % len(candidates)] for key in layouts.keys(TARGET_STREAM)]
-    )
+class LayoutCache:
+    """For `train.hurry`: a settled layout is kept, and serves four episodes, one in each of its four turns.
+
+    With `retry`, the later three go mostly to the layouts that failed, in whichever environment. Held-out
+    episodes never come here.
+    """
+
+    def __init__(self, num_envs: int, objects: int, device: torch.device) -> None:
+        self.retry = False
+        self._num_envs, self._device = num_envs, device
+        self._poses = torch.zeros(num_envs, objects, 7, device=device)
+        self._kept = np.full(num_envs, -1)  # the number of each environment's layout in `_poses`
+        self._tally = torch.zeros(num_envs, 2, device=device)  # each kept layout's failures and episodes
+        self._playing = torch.arange(num_envs, device=device)  # which of them each environment has
+
+    def unturned(self, numbers: np.ndarray) -> np.ndarray:
+        """The layouts of which these are turns. It depends on the number alone, so that a run resumes exactly."""
+        return numbers - self._turns(numbers) * self._num_envs
+
+    def holds(self, envs: np.ndarray, numbers: np.ndarray) -> bool:
+        return bool((self._kept[envs] == self.unturned(numbers)).all())
+
+    def keep(self, envs: np.ndarray, numbers: np.ndarray, settled: Tensor) -> None:
+        rows = send(envs, self._device)
+        self._kept[envs], self._poses[rows] = self.unturned(numbers), settled
+        self._tally.index_fill_(0, rows, 0)
+
+    def poses_for(self, envs: np.ndarray, numbers: np.ndarray) -> Tensor:
+        """The objects' poses (len(envs), O, 7) for these episodes."""
+        rows = chosen = send(envs, self._device)
+        if self.retried(numbers).all():
+            failures, episodes = self._tally.unbind(1)
+            weights = failures / episodes.clamp(min=1) + SOLVED_WEIGHT
+            shares = (2**24 * weights).long().cumsum(0)  # a GPU's cumsum is deterministic only for integers
+            chosen = torch.searchsorted(shares / shares[-1], send((envs + 0.5) / self._num_envs, self._device).float())
+        self._playing[rows] = chosen
+        half_angles, turn = self._turns(numbers) * math.pi / TURNS, np.zeros((len(envs), 1, 7), np.float32)
+        turn[:, 0, 5], turn[:, 0, 6] = np.sin(half_angles), np.cos(half_angles)
+        return compose(send(turn, self._device), self._poses[chosen])
+
+    def retried(self, numbers: np.ndarray) -> np.ndarray:
+        """Which of these episodes are harder than the benchmark's, and so must stay out of the score."""
+        return self.retry & (self._turns(numbers) > 0)
+
+    def note(self, ended: Tensor, success: Tensor) -> None:
+        self._tally.index_add_(0, self._playing, torch.stack([ended * (1 - success), ended], 1))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"kept": torch.tensor(self._kept), "poses": self._poses.clone(), "tally": self._tally.clone()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        if state["poses"].shape == self._poses.shape:  # with other environments or objects, layouts are settled anew
+            self._kept = state["kept"].numpy().copy()
+            self._poses, self._tally = (state[key].to(self._device, copy=True) for key in ("poses", "tally"))
+
+    def _turns(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers // self._num_envs % TURNS

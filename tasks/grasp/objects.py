@@ -10,7 +10,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, OTHER_SHAPES, PROCEDURAL
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
-from isaac_maskppo.sim.scene import Prop, PropsByEnv, Scene, SwapsProps, read_prop
+from isaac_maskppo.sim.scene import Prop, PropsByEnv, Scene, SwapsProps
 from isaac_maskppo.sim.simulator import Simulator
 from isaac_maskppo.tasks.grasp.layouts import OBJECT_STREAM, LayoutIds
 from isaac_maskppo.tasks.grasp.pools.awkward import HELD_OUT, MOST_HULLS, MixedPool
@@ -46,14 +46,13 @@ def draw_props(pool: Pool, layouts: LayoutIds) -> PropsByEnv:
 
 class SceneObjects:
     def __init__(self, scene: Scene, pool: Pool | None, sim: Simulator, views: Views, num_envs: int) -> None:
-        own = tuple(read_prop(name, urdf) for name, urdf in scene.objects.items())
-        self.props_by_env: PropsByEnv = scene.props or [own] * num_envs
+        self.props_by_env: PropsByEnv = scene.props or [scene.shared_props] * num_envs
         self._pool, self._sim, self._views = pool, sim, views
         self._drawn_for: list[tuple[int, int, bool] | None] = [None] * num_envs  # layout, seed and stream
 
     @property
     def can_swap(self) -> bool:
-        """If not, each environment keeps the objects that it was built with."""
+        """Whether objects change between episodes. If not, each environment keeps those that it was built with."""
         return self._pool is not None and isinstance(self._sim, SwapsProps)
 
     def draw(self, envs: np.ndarray, layouts: LayoutIds) -> None:
@@ -75,11 +74,11 @@ class SceneObjects:
         self._set_props(props_by_env)
 
     def half_sizes(self, envs: Sequence[int] | np.ndarray) -> np.ndarray:
-        """(len(envs), O, 3)."""
+        """Returns how far each object reaches from its origin, (len(envs), O, 3)."""
         return np.array([[prop.half_sizes for prop in self.props_by_env[env]] for env in envs])
 
     def highest_point(self, poses: Tensor) -> float:
-        """Of the boxes around every environment's objects, at these poses (N, O, 7)."""
+        """Returns the highest point (m) of the boxes around all objects, at these poses (N, O, 7)."""
         upward = quat_rotate(quat_conjugate(poses[..., 3:]), poses.new_tensor([0.0, 0.0, 1.0])).abs().cpu().numpy()
         reaches = (upward * self.half_sizes(range(len(poses)))).sum(-1)
         return float((poses[..., 2].cpu().numpy() + reaches).max())

@@ -44,29 +44,29 @@ class Randomiser:
         self._envs = torch.arange(num_envs)
 
     @property
-    def varied_sim(self) -> Variable | None:
+    def _varied_sim(self) -> Variable | None:
         return cast(Variable, self._sim) if self.settings.in_simulator else None
 
     def use(self, settings: RandomizeSettings) -> None:
-        """From the next reset on."""
+        """Changes the settings, from the next reset on."""
         self.restore(Variation.none(self._scene, len(self._envs)))
         self.settings = settings
 
     def draw(self, envs: np.ndarray, env_ids: Tensor, targets: Tensor, episodes: LayoutIds) -> None:
         self.delay.begin(env_ids, self.settings.action_delay, episodes)
-        if sim := self.varied_sim:
+        if sim := self._varied_sim:
             sim.set_variation(torch.from_numpy(envs), draw_variation(self.settings, self._scene, targets, episodes))
 
     def variation(self) -> Variation | None:
-        return sim.get_variation() if (sim := self.varied_sim) else None
+        return sim.get_variation() if (sim := self._varied_sim) else None
 
     def restore(self, variation: Variation | None) -> None:
-        if (sim := self.varied_sim) and variation:
+        if (sim := self._varied_sim) and variation:
             sim.set_variation(self._envs, variation)
 
 
 def settings_to_train(factors: Sequence[str], inherited: Sequence[str], possible: Collection[str]) -> list[str]:
-    """Half of the episodes go without each factor, so that the plain scene is not forgotten."""
+    """Lists the keys that train under `factors`. Half of the episodes go without each, to keep the plain scene."""
     strengths: dict[str, float] = {
         kind: 0 for kind in RandomizeSettings().strengths if kind in inherited and kind not in possible
     }
@@ -77,7 +77,7 @@ def settings_to_train(factors: Sequence[str], inherited: Sequence[str], possible
 
 
 def draw_variation(settings: RandomizeSettings, scene: Scene, targets: Tensor, layouts: LayoutIds) -> Variation:
-    """One kind's values do not depend on which others are on."""
+    """Draws these episodes' looks and physics. One kind's values do not depend on which others are on."""
     streams, count = layouts.streams(VARIATION_STREAM), len(targets)
 
     def spread(*shape: int) -> Tensor:
@@ -119,7 +119,7 @@ def _strengths(settings: RandomizeSettings, layouts: LayoutIds) -> dict[str, Ten
 
 
 def vary_lights(lights: Tensor, tilts: Tensor, levels: Tensor) -> None:
-    """In place. `tilts` (N, 3) and `levels` (N, 2) go from -1 to 1."""
+    """Tilts and scales `lights` in place. `tilts` (N, 3) and `levels` (N, 2) go from -1 to 1."""
     lights[:, :3] = quat_rotate(_turned(LIGHT_TILT * tilts), lights[:, :3])
     lights[:, 3:] *= LIGHT_FACTOR**levels
 
@@ -151,7 +151,7 @@ class ActionDelay:
 
 
 def with_noise(pictures: Tensor, strength: float, layouts: LayoutIds, steps: np.ndarray) -> Tensor:
-    """It follows from the layout and the step, so not from the number of environments."""
+    """Adds camera noise. It follows from the layout and the step, so not from the number of environments."""
     noise = np.empty(pictures.shape, np.float32)
     for field, episode, step in zip(noise, layouts.keys(NOISE_STREAM), steps.tolist()):
         level = strength * NOISE * np.random.default_rng(episode).random()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from enum import IntEnum
 from typing import Any, Mapping, Sequence
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Result
-from isaac_maskppo.sim.rotations import heading
+from isaac_maskppo.sim.rotations import heading, within_a_quarter_turn
 from isaac_maskppo.tasks.grasp.scene import SUCCESS_HEIGHT
 from isaac_maskppo.utils.intervals import wilson_interval
 
@@ -33,7 +32,7 @@ def grasp_error(fingertips: Tensor, target_pose: Tensor) -> tuple[Tensor, Tensor
 
     The handle looks the same from both ends, so the turn is within a quarter circle.
     """
-    turn = torch.remainder(heading(target_pose[:, 3:]) - fingertips[:, 3] + math.pi / 2, math.pi) - math.pi / 2
+    turn = within_a_quarter_turn(heading(target_pose[:, 3:]) - fingertips[:, 3])
     return target_pose[:, :2] - fingertips[:, :2], turn
 
 

@@ -48,7 +48,7 @@ class ObjectSettings(Settings):
         return self
 
     def request(self, key: str, place: str | None = None) -> Request:
-        """Of one with a `mesh`."""
+        """Returns the request to import its `mesh`."""
         return Request(key, str(self.mesh), self.units, self.mass, self.colour, self.scale, place)
 
 
@@ -69,7 +69,7 @@ class RewardSettings(Settings):
 
 
 class RandomizeSettings(Settings):
-    """Strengths. One that is None follows `all`."""
+    """The strength of each kind of randomisation. One that is None follows `all`."""
 
     all: float = Field(0.0, ge=0, le=1)
     target_colour: Optional[float] = Field(None, ge=0, le=1)
@@ -138,7 +138,7 @@ class GraspSettings(Settings):
 
     @property
     def named_targets(self) -> list[str]:
-        """Empty if any object may be the target."""
+        """The names in `target`, or none if any object may be the target."""
         wanted = [self.target] if isinstance(self.target, str) else self.target or ["[]"]
         return [] if [name.casefold() for name in wanted] == ["any"] else wanted
 
@@ -170,7 +170,7 @@ def unused_settings(section: Mapping[str, object]) -> dict[str, str]:
 
 
 def object_called(name: str, names: Sequence[str]) -> str:
-    """In any letter case, unless that would leave a doubt."""
+    """Finds `name` among `names` in any letter case, unless that would leave a doubt."""
     alike = [other for other in names if other.casefold() == name.casefold()]
     if name not in alike and len(alike) != 1:
         options = shortened(", ".join(alike or [*names, "any"]), 400)

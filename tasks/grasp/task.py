@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from isaac_maskppo.contracts.agent import Policy
 from isaac_maskppo.contracts.errors import UserError, warn
 from isaac_maskppo.contracts.observation import Record
-from isaac_maskppo.contracts.task import Budget, Edit, EditRequest, Info, Result, Sight
+from isaac_maskppo.contracts.task import Budget, Info, Result, Sight
 from isaac_maskppo.sim.backends import BACKENDS, choose_backend
 from isaac_maskppo.sim.host import FaultFlags, send
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS
 from isaac_maskppo.sim.scene import FIRST_OBJECT
-from isaac_maskppo.sim.simulator import SimState, diverged
+from isaac_maskppo.sim.simulator import Placement, SimState, diverged
 from isaac_maskppo.sim.vec_task import VecTask
-from isaac_maskppo.tasks.grasp import conformance, edits, events, results, scene, sensors
+from isaac_maskppo.tasks.grasp import conformance, edits, events, results, scene
 from isaac_maskppo.tasks.grasp.arm import Arm, steered, steps_above, within_reach
-from isaac_maskppo.tasks.grasp.baselines import BASELINES
+from isaac_maskppo.tasks.grasp.baselines import baseline
 from isaac_maskppo.tasks.grasp.commentary import GraspCommentary
 from isaac_maskppo.tasks.grasp.episodes import end_episodes, lay_out
-from isaac_maskppo.tasks.grasp.layout_cache import LayoutCache
-from isaac_maskppo.tasks.grasp.layouts import LayoutIds, LayoutSchedule, stack_height
+from isaac_maskppo.tasks.grasp.layouts import LayoutCache, LayoutIds, LayoutSchedule, stack_height
 from isaac_maskppo.tasks.grasp.objects import SceneObjects, draw_props, open_pool
 from isaac_maskppo.tasks.grasp.planner.odds import TrueValue
 from isaac_maskppo.tasks.grasp.planner.survey import Grasps, survey
@@ -36,8 +33,8 @@ from isaac_maskppo.tasks.grasp.results import Outcome
 from isaac_maskppo.tasks.grasp.settings import OUTSIDE_THE_SIMULATOR, GraspSettings, RandomizeSettings, unused_settings
 from isaac_maskppo.tasks.grasp.snapshot import Snapshot, restore_snapshot, take_snapshot
 from isaac_maskppo.tasks.grasp.targets import Targets
-from isaac_maskppo.tasks.grasp.views import Views
-from isaac_maskppo.tasks.scripted import ScriptedPolicy
+from isaac_maskppo.tasks.grasp.views import Views, observation_space
+from isaac_maskppo.utils.machine import resolve_device
 
 FARTHEST_OBJECT = 20.0  # m: only a blown-up simulation throws anything farther
 
@@ -64,11 +61,14 @@ class PandaGrasp(VecTask):
     instruction = "Pick up the target"
     baselines: Sequence[str] = ("random", "teacher", "planner")
     conformance_checks = conformance.CHECKS
-    event_fields, event_groups, alternatives = events.FIELDS, events.GROUPS, events.ALTERNATIVES
+    event_fields, event_groups = events.FIELDS, events.GROUPS
     alternatives_with = staticmethod(events.alternatives_with)
     describe = staticmethod(results.describe)
     unused_settings = staticmethod(unused_settings)
     snapshot = take_snapshot
+    scripted_policy = baseline
+    default_edits = edits.default_edits
+    edit = edits.scene_edit
 
     def __init__(
         self,
@@ -88,23 +88,15 @@ class PandaGrasp(VecTask):
             raise UserError(
                 f"task.randomize does not work on {backend.title} for {kinds}. Use sim=mujoco, or set them to 0."
             )
-        self.observation_space = sensors.observation_space(settings.sensors)
+        self.observation_space = observation_space(settings.sensors)
         self.candidates = settings.candidates
         built = scene.build_scene(settings)
         self._stack_height = stack_height(built)
         if pool := open_pool(settings):
             first = LayoutIds(range(settings.env.numEnvs), settings.seed, settings.built_to_evaluate)
             built = dataclasses.replace(built, props=draw_props(pool, first), most_hulls=pool.most_hulls)
-        super().__init__(
-            built,
-            settings.sim,
-            settings.env.numEnvs,
-            settings.env.numActions,
-            rl_device,
-            sim_device,
-            graphics_device_id,
-            headless,
-        )
+        placement = Placement(resolve_device(sim_device, "sim_device"), graphics_device_id, headless)
+        super().__init__(built, settings.sim, settings.env.numEnvs, settings.env.numActions, rl_device, placement)
         self.all_envs = torch.arange(self.num_envs, device=self.device)
         self.arm = Arm(self.sim, self.scene, self.num_envs, self.dt)
         self.views = Views(self.scene)
@@ -114,9 +106,7 @@ class PandaGrasp(VecTask):
         self.obs_buf["target"] = self.target_choice.pictures
         if settings.has_one_target and not (settings.randomize.target_picture or settings.randomize.same_colour):
             self.fixed_observations = ("target",)
-        self.segmentation = torch.zeros(
-            self.num_envs, *[settings.sensors.size] * 2, dtype=torch.uint8, device=self.device
-        )
+        self.segmentation = torch.zeros_like(self.obs_buf["camera"][..., 0])
         self.dense_weight = settings.reward.weight_at(0)
         self.on_ending: Callable[[], None] | None = None  # lets a recorder see what happens inside the last step
         self.on_moved: Callable[[], None] | None = None  # after each step's motion, and before any lift
@@ -131,16 +121,16 @@ class PandaGrasp(VecTask):
 
     @staticmethod
     def identity(cfg: Mapping[str, object]) -> object:
-        """Agents can be compared where this is the same."""
+        """Returns what sets this task apart. Agents can be compared where it is the same."""
         return cfg["target"], cfg["objects"], cfg["sensors"], cfg.get("pool")
 
     @property
     def targets(self) -> Tensor:
-        """(N,): by their place among the environment's objects."""
+        """(N,): each environment's target, as an index into its objects."""
         return self.target_choice.indices
 
     def stop_randomising(self) -> None:
-        """Back to the benchmark scene, from the next reset on."""
+        """Goes back to the benchmark scene, from the next reset on."""
         self.randomiser.use(RandomizeSettings())
 
     def use_layouts(self, seed: int, held_out: bool = False, first: int = 0) -> None:
@@ -176,22 +166,12 @@ class PandaGrasp(VecTask):
     def summarise(self, records: Sequence[Result]) -> Record:
         return {**results.summarise(records), "randomize": self.randomiser.settings.active}
 
-    def scripted_policy(self, name: str, seed: int = 0) -> Policy:
-        """`planner`, `teacher`, `still`, or `random` with this seed. It reads this task, and so plays only here."""
-        return ScriptedPolicy(partial(BASELINES[name], self, seed))
-
     def segment(self) -> dict[str, Tensor]:
         return {"camera": self.target_pixels()}
 
     def object_shapes(self) -> tuple[Tensor, Tensor, Tensor]:
         traits = np.array([[prop.shape_traits for prop in props] for props in self.objects.props_by_env], np.float32)
         return send(traits, self.targets.device), self.targets, (self.segmentation.long() - FIRST_OBJECT).clamp(min=-1)
-
-    def default_edits(self) -> list[EditRequest]:
-        return edits.default_edits(self)
-
-    def edit(self, request: EditRequest) -> Edit:
-        return edits.scene_edit(self, request)
 
     def factors(self) -> dict[str, str]:
         fixed = ("target_picture", "same_colour") if self.settings.target_picture else ()
@@ -213,8 +193,7 @@ class PandaGrasp(VecTask):
     def sight(self, env: int) -> Sight:
         view = self.obs_buf["camera"][env].cpu().numpy()
         variation = self.randomiser.variation()
-        looks = variation.select([env]).looks if variation else None
-        outside = self.views.outside(self.sim.body_poses()[env, None], looks, [env])
+        outside = self.views.outside(self.sim.body_poses()[env, None], variation and variation.select([env]), [env])
         return Sight(outside[0].numpy(), view, view, (0, len(view)))
 
     def true_value(self) -> TrueValue:
@@ -259,6 +238,10 @@ class PandaGrasp(VecTask):
             self.use_layouts(self.schedule.seed, self.schedule.held_out, env_state["first_layout"])
             self._saved_cache = env_state.get("hurry")
 
+    def object_poses(self) -> Tensor:
+        """(N, O, 7), in the form of `target_pose`."""
+        return self.sim.body_poses()[:, self.scene.first_object_body :]
+
     def target_pose(self) -> Tensor:
         """(N, 7): position in metres from the tray's centre, then a quaternion, xyzw."""
         return self.sim.body_poses()[self.all_envs, self.scene.first_object_body + self.targets]
@@ -291,10 +274,10 @@ class PandaGrasp(VecTask):
         self._grasps = None
         restore_snapshot(self, snapshot)
 
-    def start_episodes(self, env_ids: Tensor) -> None:
+    def start_episodes(self, envs: np.ndarray, env_ids: Tensor) -> None:
         self._grasps = None
         if not self._replaying:
-            lay_out(self, self._starting, env_ids)
+            lay_out(self, envs, env_ids)
             self.obs_buf["target"] = self.target_choice.pictures
 
     def place_objects(self, env_ids: Tensor, poses: Tensor) -> None:
@@ -327,14 +310,19 @@ class PandaGrasp(VecTask):
             self._ended_props = self.objects.props_by_env
 
     def compute_observations(self) -> None:
-        if self._rendering:
-            self.obs_buf["camera"], self.segmentation = self.sim.render()
-            if noise := self.randomiser.settings.camera_noise:
-                episodes = self.schedule.ids(self.schedule.current)
-                self.obs_buf["camera"] = with_noise(self.obs_buf["camera"], noise, episodes, self.steps_taken)
-            self.obs_buf.update(
-                sensors.readings(self.settings.sensors, self.sim, self.views, self.randomiser.varied_sim)
-            )
+        if not self._rendering:
+            return
+        obs, sim, sensors = self.obs_buf, self.sim, self.settings.sensors
+        obs["camera"], self.segmentation = sim.render()
+        if noise := self.randomiser.settings.camera_noise:
+            obs["camera"] = with_noise(obs["camera"], noise, self.schedule.ids(self.schedule.current), self.steps_taken)
+        if sensors.depth:
+            obs["depth"] = self.views.depth(sim.body_poses(), self.randomiser.variation()).to(self.device)
+        if sensors.joints:
+            state = sim.get_state()
+            obs["joints"] = torch.cat([state.dof_pos, state.dof_vel], 1)
+        if sensors.outside:
+            obs["outside"] = self.views.from_the_side(sim.body_poses(), self.randomiser.variation()).to(self.device)
 
     def _placing_the_arm(self) -> Callable[[], None]:
         """What puts the arm at its targets, with the objects at rest where they are now."""

@@ -5,7 +5,7 @@ docs/statewise.md says how the paper's open points are settled.
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Mapping, NamedTuple, Sequence, Tuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from torch import Tensor
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.task import Budget, Info, Result
 from isaac_maskppo.sources.environments.task import ScoredByReturn
-from isaac_maskppo.tasks.scripted import ScriptedPolicy
+from isaac_maskppo.tasks.scripted import ScriptedPolicy, choose_script
 from isaac_maskppo.utils.validation import MAX_ENVS, Settings
 
 STEPS, AREAS = 3, 3
@@ -188,11 +188,8 @@ class Outage(ScoredByReturn):
         return {"score": float(info["return"][env])}
 
     def scripted_policy(self, name: str, seed: int = 0) -> ScriptedPolicy:
-        if name not in self.baselines:
-            raise UserError(f"Outage has no policy={name}. Use policy={'|'.join(self.baselines)}, or a checkpoint.")
-        if name == "still":  # all zeros share the vehicles equally
-            return ScriptedPolicy(lambda: torch.zeros(self.num_envs, AREAS))
-        return ScriptedPolicy(lambda: self._random_actions(seed))
+        still = partial(torch.zeros, self.num_envs, AREAS)  # all zeros share the vehicles equally
+        return choose_script("Outage", name, {"random": partial(self._random_actions, seed), "still": still})
 
     def first_observation(self) -> Tensor:
         return torch.zeros(2 * AREAS)

@@ -7,8 +7,8 @@ import torch
 from helpers import logged, maskppo, read_json
 
 import isaac_maskppo
-from isaac_maskppo.tasks.grasp.planner.grasps import hand_poses, moves_to
-from isaac_maskppo.tasks.grasp.planner.planner import GraspPlanner
+from isaac_maskppo.tasks.grasp.arm import moves_to
+from isaac_maskppo.tasks.grasp.planner.planner import GraspPlanner, hand_poses
 from isaac_maskppo.training.loading import open_checkpoint
 from isaac_maskppo.training.runs.checkpoint import read_checkpoint
 

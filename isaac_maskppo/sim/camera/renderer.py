@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Collection, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from isaac_maskppo.sim.camera.patterns import SIDE, numbered_pattern
 from isaac_maskppo.sim.camera.rasteriser import Geometry, rasterise
 from isaac_maskppo.sim.rotations import compose
-from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens, PropsByEnv, Scene
+from isaac_maskppo.sim.scene import FIRST_OBJECT, FIXTURE, ROBOT, Lens, Prop, PropsByEnv, Scene
 from isaac_maskppo.sim.simulator import Frame, Looks, Variation
 from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.sim.visuals import Visual
@@ -24,6 +24,10 @@ class Images(NamedTuple):
     depth: Tensor  # (N, S, S), metres along the optical axis
     segmentation: Tensor  # (N, S, S), uint8
 
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.rgb, self.segmentation)
+
 
 class Part(NamedTuple):
     body: int
@@ -31,28 +35,19 @@ class Part(NamedTuple):
     visual: Visual
 
 
-def scene_parts(scene: Scene, labels: Collection[int] | None = None) -> list[Part]:
-    """Lists the parts that all environments have, or those with `labels`. Small ones come first, to spare overdraw."""
-    parts = [
-        Part(scene.robot_links.index(visual.link), ROBOT, visual) for visual in read_urdf(scene.robot.urdf).visuals
-    ]
-    for index, urdf in enumerate(scene.objects.values()):
-        parts += [Part(scene.first_object_body + index, FIRST_OBJECT + index, v) for v in read_urdf(urdf).visuals]
-    parts += [Part(scene.first_object_body - 1, FIXTURE, visual) for visual in read_urdf(scene.fixture).visuals]
-    return [part for part in parts if labels is None or part.label in labels]
+def scene_parts(scene: Scene) -> list[Part]:
+    """Lists the parts that all environments have. Small ones come first, to spare overdraw."""
+    robot = [Part(scene.robot_links.index(one.link), ROBOT, one) for one in read_urdf(scene.robot.urdf).visuals]
+    fixture = [Part(scene.first_object_body - 1, FIXTURE, one) for one in read_urdf(scene.fixture).visuals]
+    return [*robot, *_object_parts(scene, scene.shared_props), *fixture]
 
 
-def prop_parts(scene: Scene, props_by_env: PropsByEnv, only: int | None = None) -> list[list[Part]]:
-    """Lists each environment's own parts: those of all its objects, or of the object at index `only`."""
-    first = scene.first_object_body
+def _object_parts(scene: Scene, props: Sequence[Prop], only: int | None = None) -> list[Part]:
     return [
-        [
-            Part(first + index, FIRST_OBJECT + index, visual)
-            for index, prop in enumerate(props)
-            for visual in prop.visuals
-            if only in (None, index)
-        ]
-        for props in props_by_env
+        Part(scene.first_object_body + index, FIRST_OBJECT + index, visual)
+        for index, prop in enumerate(props)
+        for visual in prop.visuals
+        if only in (None, index)
     ]
 
 
@@ -135,20 +130,24 @@ def _pack(parts: Sequence[Sequence[Part]]) -> tuple[Geometry, np.ndarray]:
     return geometry, drawn
 
 
-class HandCamera:
-    """The CPU camera on the robot's hand, for the back ends that draw nothing themselves."""
+class SceneCamera(Camera):
+    """Draws a scene with each environment's own objects. With `only`, it draws just the object at that index."""
 
-    def __init__(self, scene: Scene, threads: int) -> None:
-        self._hand, self._mount = scene.hand_body, torch.tensor(scene.camera_pose)
-        self._camera = Camera(scene_parts(scene), scene.lens, threads)
-        self._scene = scene
+    def __init__(self, scene: Scene, lens: Lens, threads: int, only: int | None = None) -> None:
+        shared = scene_parts(scene) if only is None else _object_parts(scene, scene.shared_props, only)
+        super().__init__(shared, lens, threads)
+        self._scene, self._only = scene, only
         self.set_props(scene.props)
 
     def set_props(self, props_by_env: PropsByEnv) -> None:
-        self._camera.set_parts(prop_parts(self._scene, props_by_env))
+        self.set_parts([_object_parts(self._scene, props, self._only) for props in props_by_env])
 
-    def render(self, body_poses: Tensor, variation: Variation) -> Frame:
+    def from_hand(
+        self, body_poses: Tensor, variation: Variation | None = None, envs: Sequence[int] | None = None
+    ) -> Images:
+        """Draws the view from the camera's mount on the robot's hand."""
         body_poses = body_poses.cpu()
-        poses = compose(compose(body_poses[:, self._hand], self._mount), variation.camera_shift.float())
-        images = self._camera.render(body_poses, poses, variation.looks)
-        return Frame(images.rgb, images.segmentation)
+        poses = compose(body_poses[:, self._scene.hand_body], torch.tensor(self._scene.camera_pose))
+        if variation:
+            poses = compose(poses, variation.camera_shift.float())
+        return self.render(body_poses, poses, variation.looks if variation else None, envs)

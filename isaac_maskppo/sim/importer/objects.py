@@ -7,7 +7,7 @@ import io
 import math
 from functools import partial
 from pathlib import Path
-from typing import Callable, NamedTuple, Sequence, Tuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 import trimesh
@@ -17,7 +17,8 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.importer.baking import with_baked_texture
 from isaac_maskppo.sim.importer.cache import Conversion, cached, was_converted
 from isaac_maskppo.sim.importer.meshes import convex_pieces, read_pieces, simplified
-from isaac_maskppo.sim.urdf import Link, joined, write_urdf
+from isaac_maskppo.sim.scene import LINK
+from isaac_maskppo.sim.urdf import Inertial, Link, joined, write_urdf
 from isaac_maskppo.utils.files import MESH_FORMATS, user_path
 from isaac_maskppo.utils.importing import EXTRAS, require
 from isaac_maskppo.utils.machine import usable_cores
@@ -27,11 +28,8 @@ SHORTEST, LONGEST, THINNEST = 0.02, 0.45, 0.001  # m. The tray is 0.49 across
 FACES = 600
 FINGER_WIDTH = 0.02  # m
 DENSITY = 500  # kg/m^3, where no mass is given: between foam and fruit
-NAME = "object"
 SAMPLES = 20_000
 UNPAINTED = (0.9, 0.45, 0.1)  # stands out from the tray
-
-Advice = Callable[[Sequence[Tuple[str, str]]], str]  # from fields and their values, any one of which would do
 WORTH_A_PROCESS = 3  # meshes. One takes about as long to start as a mesh to convert
 
 
@@ -61,6 +59,12 @@ class Request(NamedTuple):
         """All that its conversion depends on, beside its files."""
         return [str(self.path), self.units, self.scale, self.mass, self.colour]
 
+    def how_to_set(self, choices: Sequence[tuple[str, str]]) -> str:
+        """Words the advice to set one of these fields to its value."""
+        if self.place:
+            return f"Add {' or '.join(f'{field}: {value}' for field, value in choices)} {self.place}."
+        return f"Add {' or '.join(f'+{self.key}.{field}={value}' for field, value in choices)}."
+
 
 def import_object(request: Request) -> Imported:
     if request.path.suffix.lower() not in MESH_FORMATS:
@@ -69,13 +73,7 @@ def import_object(request: Request) -> Imported:
         )
     sources: list[Path] = []
     folder, (width, height, tallness) = cached(request.options, partial(_convert, request), sources)
-    return Imported(folder / NAME / f"{NAME}.urdf", width, height, tallness, sources)
-
-
-def _how_to_set(key: str, place: str | None, choices: Sequence[tuple[str, str]]) -> str:
-    if place:
-        return f"Add {' or '.join(f'{field}: {value}' for field, value in choices)} {place}."
-    return f"Add {' or '.join(f'+{key}.{field}={value}' for field, value in choices)}."
+    return Imported(folder / LINK / f"{LINK}.urdf", width, height, tallness, sources)
 
 
 def _convert(request: Request, conversion: Conversion, folder: Path) -> tuple[float, float, float]:
@@ -83,7 +81,7 @@ def _convert(request: Request, conversion: Conversion, folder: Path) -> tuple[fl
     pieces = read_pieces(conversion, path)
     shape = simplified(pieces, FACES)
     to_box, sizes = _bounding_box(path, shape)
-    _check_size(partial(_how_to_set, request.key, request.place), path, scale * sizes, units)
+    _check_size(request, scale * sizes)
     for mesh in (shape, *pieces):
         mesh.apply_transform(to_box).apply_scale(scale * METRES[units])
     solids = convex_pieces(shape)
@@ -96,9 +94,9 @@ def _convert(request: Request, conversion: Conversion, folder: Path) -> tuple[fl
     for mesh in (shape, solid, *pieces, *(one.mesh for one in solids)):
         mesh.apply_translation(-origin)
     mass = request.mass or max(0.005, DENSITY * solid.volume)
-    inertia = (solid.moment_inertia * mass / solid.mass)[np.triu_indices(3)]
+    inertial = Inertial(mass, solid.center_mass, solid.moment_inertia * mass / solid.mass)
     visual = with_baked_texture(shape, pieces, colour or UNPAINTED, override=bool(colour))
-    write_urdf(folder, NAME, [Link(NAME, mass, list(solid.center_mass), list(inertia), {}, solids, [visual])], [])
+    write_urdf(folder, LINK, [Link(LINK, inertial, {}, solids, [visual])])
     return float(np.ptp(section[:, 1])), float(np.ptp(section[:, 2])), 2 * float(abs(shape.bounds[:, 2]).max())
 
 
@@ -110,12 +108,13 @@ def _bounding_box(path: Path, shape: trimesh.Trimesh) -> tuple[np.ndarray, np.nd
     return trimesh.transformations.rotation_matrix(math.pi / 2, (0, 1, 0)) @ transform, sizes[::-1]
 
 
-def _check_size(advise: Advice, path: Path, sizes: np.ndarray, units: str) -> None:
+def _check_size(request: Request, sizes: np.ndarray) -> None:
+    path, units = request.path, request.units
     length, _, thickness = sizes * METRES[units]
     if not SHORTEST <= length <= LONGEST:
         lengths = {unit: sizes[0] * metres for unit, metres in METRES.items()}
         fitting = [("units", f"{unit} ({one:.3g} m)") for unit, one in lengths.items() if SHORTEST <= one <= LONGEST]
-        advice = advise([*fitting, ("scale", "FACTOR")])
+        advice = request.how_to_set([*fitting, ("scale", "FACTOR")])
         raise UserError(
             f"Read in {units}, {path} is {length:.3g} m long, and objects are {SHORTEST} to {LONGEST} m. {advice}"
         )

@@ -71,8 +71,7 @@ class Description:
         pieces = [piece for shape in theirs.visuals for piece in self._visual(shape)]
         pieces = pieces or [solid.mesh for solid in collisions]
         visuals = [with_baked_texture(simplified(pieces, FACES), pieces, COLOURS["white"])] if pieces else []
-        inertia = list(inertial.inertia[np.triu_indices(3)])
-        return Link(ours.name, inertial.mass, list(inertial.centre), inertia, {}, collisions, visuals)
+        return Link(ours.name, inertial, {}, collisions, visuals)
 
     def joint(self, ours: Joint) -> Joint:
         """Returns their version of one of our joints. Links in between, such as the flange, are folded into it."""

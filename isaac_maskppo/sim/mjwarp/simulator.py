@@ -14,7 +14,7 @@ from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.camera.rasteriser import SKY
-from isaac_maskppo.sim.camera.renderer import HandCamera
+from isaac_maskppo.sim.camera.renderer import SceneCamera
 from isaac_maskppo.sim.host import send
 from isaac_maskppo.sim.mjwarp.overflows import Overflows
 from isaac_maskppo.sim.mujoco.model import (
@@ -30,7 +30,6 @@ from isaac_maskppo.sim.mujoco.simulator import MujocoArrays, MujocoViewer
 from isaac_maskppo.sim.rotations import compose, quat_mul
 from isaac_maskppo.sim.scene import Scene
 from isaac_maskppo.sim.simulator import Frame, Placement, SimSettings, SimState, Variation
-from isaac_maskppo.utils.machine import usable_cores
 
 # A free body's derived constants go with its mass or against it, so nothing needs MuJoCo's `set_const`.
 POWER_OF_MASS = {
@@ -60,7 +59,7 @@ class MjwarpSimulator(MujocoArrays):
         props = PropModels(scene, settings, faces=()) if scene.props else None
         model = props.with_every_hull() if props else build_model(scene, settings, visuals=True)
         self._models = props.models if props else [model]  # each environment's, or one for all
-        self._cpu_camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
+        self._cpu_camera = SceneCamera(scene, scene.lens, settings.threads_for(num_envs))
         self._scene, self._variation = scene, Variation.none(scene, num_envs)
         # The CPU camera draws these: Warp's renderer would shade them otherwise, and has one set of meshes.
         self._has_textures, self._has_prints = scene.has_textures, False
@@ -109,9 +108,13 @@ class MjwarpSimulator(MujocoArrays):
         return self._variation.copy()
 
     def set_variation(self, env_ids: Tensor, variation: Variation) -> None:
+        """Writes into each world's row of the model in place, since the graphs hold these addresses."""
         self._variation.put(env_ids, variation)
         self._has_prints = bool(self._variation.prints[:, 2].any())
-        vary(self._model, self._models, self._scene, env_ids, variation)
+        models = [self._models[env] for env in env_ids.tolist()] if self._scene.props else self._models
+        for name, rows in _field_rows(models, self._scene, variation).items():
+            field = wp.to_torch(getattr(self._model, name))
+            field[send(env_ids, field.device)] = send(rows.float(), field.device)
 
     def advance(self, dof_targets: Tensor) -> None:
         targets, path = dof_targets.contiguous(), []
@@ -128,7 +131,7 @@ class MjwarpSimulator(MujocoArrays):
 
     def render(self) -> Frame:
         if self._has_textures or self._has_prints:
-            frame = self._cpu_camera.render(self.body_poses(), self._variation)
+            frame = self._cpu_camera.from_hand(self.body_poses(), self._variation).frame
             return Frame(*(send(part, self.device) for part in frame))
         with self._in_warp():
             self._draw()
@@ -193,19 +196,6 @@ def set_props(warp_model: mjw.Model, models: Sequence[mujoco.MjModel], scene: Sc
         if name == "geom_dataid":
             rows[:, -hulls:] += hulls * np.arange(len(models))[:, None]
         field.copy_(torch.from_numpy(rows).view_as(field))
-
-
-def vary(
-    warp_model: mjw.Model, models: Sequence[mujoco.MjModel], scene: Scene, env_ids: Tensor, variation: Variation
-) -> None:
-    """Writes a variation into each world's row of the model, in place, since the graphs hold these addresses.
-
-    `models` has each environment's MuJoCo model, or one for all.
-    """
-    own = [models[env] for env in env_ids.tolist()] if scene.props else models
-    for name, rows in _field_rows(own, scene, variation).items():
-        field = wp.to_torch(getattr(warp_model, name))
-        field[send(env_ids, field.device)] = send(rows.float(), field.device)
 
 
 def _field_rows(models: Sequence[mujoco.MjModel], scene: Scene, variation: Variation) -> dict[str, Tensor]:

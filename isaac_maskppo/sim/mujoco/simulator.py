@@ -14,12 +14,11 @@ from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.camera.renderer import HandCamera
+from isaac_maskppo.sim.camera.renderer import SceneCamera
 from isaac_maskppo.sim.mujoco.model import PropModels, body_names, build_model
 from isaac_maskppo.sim.rotations import quat_conjugate, quat_rotate
 from isaac_maskppo.sim.scene import PropsByEnv, Scene
 from isaac_maskppo.sim.simulator import Frame, Placement, SimSettings, SimState, Variation, diverged
-from isaac_maskppo.utils.machine import usable_cores
 
 # MuJoCo's viewer aborts the whole process when it gets no window, so a child process tries first.
 OPEN_A_WINDOW = """
@@ -120,7 +119,7 @@ class MujocoSimulator(MujocoArrays):
     device = torch.device("cpu")
 
     def __init__(self, scene: Scene, settings: SimSettings, num_envs: int, placement: Placement) -> None:
-        threads = min(settings.num_threads or usable_cores(), num_envs)
+        threads = settings.threads_for(num_envs)
         if scene.props and not placement.headless:
             raise UserError("The viewer cannot show a pool's objects. Use capture_video=true or `maskppo explain`.")
         self._viewer = None if placement.headless else MujocoViewer(build_model(scene, settings, visuals=True))
@@ -128,7 +127,7 @@ class MujocoSimulator(MujocoArrays):
         model = self._props.models[0] if self._props else build_model(scene, settings)
         self._scene, self._model, self._variation = scene, model, Variation.none(scene, num_envs)
         super().__init__(scene, model, self.device)
-        self._camera = HandCamera(scene, threads)
+        self._camera = SceneCamera(scene, scene.lens, threads)
         self._batch = Batch(model, num_envs, threads)
         if self._props:
             self._batch.set_models(self._props.models)
@@ -180,7 +179,7 @@ class MujocoSimulator(MujocoArrays):
             self._viewer.play(path["qpos"][0])
 
     def render(self) -> Frame:
-        return self._camera.render(self.body_poses(), self._variation)
+        return self._camera.from_hand(self.body_poses(), self._variation).frame
 
     def close(self) -> None:
         if self._viewer:

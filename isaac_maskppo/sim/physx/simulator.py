@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.sim.camera.renderer import HandCamera
+from isaac_maskppo.sim.camera.renderer import SceneCamera
 from isaac_maskppo.sim.rotations import compose, quat_rotate
 from isaac_maskppo.sim.scene import Prop, PropsByEnv, Scene
 from isaac_maskppo.sim.simulator import (
@@ -25,7 +25,7 @@ from isaac_maskppo.sim.simulator import (
     Variation,
     material_friction,
 )
-from isaac_maskppo.utils.machine import check_memory, usable_cores
+from isaac_maskppo.utils.machine import check_memory
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "Failed to find")  # Vulkan and its drivers
@@ -217,7 +217,7 @@ class PhysxSimulator:
         builder = WorldBuilder(scene, settings)
         self._scene, self._worlds = scene, [World(builder, props) for props in scene.props or [()] * num_envs]
         self._variation = Variation.none(scene, num_envs)
-        self._camera = HandCamera(scene, min(settings.num_threads or usable_cores(), num_envs))
+        self._camera = SceneCamera(scene, scene.lens, settings.threads_for(num_envs))
         first = self._worlds[0]
         frames = [joint.pose_in_child for joint in first.joints]  # each turns about its x axis
         self._joint_frames = _from_sapien(np.array([[*frame.p, *frame.q] for frame in frames], np.float32))
@@ -227,7 +227,7 @@ class PhysxSimulator:
             above_hand.append(link.joint.name)
             link = link.parent
         self._moves_hand = torch.tensor([joint.name in above_hand for joint in first.joints])
-        self._poses = _from_sapien(np.array([world.poses() for world in self._worlds]))
+        self._poses = _poses_of(self._worlds)
 
     def get_state(self) -> SimState:
         motions = zip(*(world.motion() for world in self._worlds))
@@ -239,7 +239,7 @@ class PhysxSimulator:
         rows = zip(*(part.numpy() for part in state._replace(object_pose=poses)))
         for env, row in zip(env_ids.tolist(), rows):
             self._worlds[env].place(*row)
-        self._poses[env_ids] = _from_sapien(np.array([self._worlds[env].poses() for env in env_ids.tolist()]))
+        self._poses[env_ids] = _poses_of([self._worlds[env] for env in env_ids.tolist()])
 
     def set_props(self, props_by_env: PropsByEnv) -> None:
         for env, (world, props) in enumerate(zip(self._worlds, props_by_env)):
@@ -258,7 +258,7 @@ class PhysxSimulator:
     def advance(self, dof_targets: Tensor) -> None:
         for world, targets in zip(self._worlds, dof_targets.transpose(0, 1).tolist()):
             world.advance(targets)
-        self._poses = _from_sapien(np.array([world.poses() for world in self._worlds]))
+        self._poses = _poses_of(self._worlds)
 
     def body_poses(self) -> Tensor:
         return self._poses.clone()
@@ -270,10 +270,14 @@ class PhysxSimulator:
         return torch.cat([torch.linalg.cross(axes, levers), axes], -1).transpose(1, 2)
 
     def render(self) -> Frame:
-        return self._camera.render(self._poses, self._variation)
+        return self._camera.from_hand(self._poses, self._variation).frame
 
     def close(self) -> None:
         """Its scenes go when it does."""
+
+
+def _poses_of(worlds: Sequence[World]) -> Tensor:
+    return _from_sapien(np.array([world.poses() for world in worlds]))
 
 
 def _from_sapien(poses: np.ndarray) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.tasks.grasp.planner.grasps import mirrored, moves_to
+from isaac_maskppo.tasks.grasp.arm import mirrored, moves_to
 from isaac_maskppo.tasks.grasp.planner.survey import places_along
 from isaac_maskppo.tasks.grasp.scene import MAX_TURN, MAX_YAW
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.rotations import quat_rotate
 from isaac_maskppo.sim.scene import Scene
-from isaac_maskppo.sim.urdf import read_urdf
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, FINGER_OPEN, TRAY_HALF_WIDTH
 
 if TYPE_CHECKING:
@@ -92,8 +91,7 @@ def rod_half_lengths(scene: Scene) -> list[float]:
             "train.true_critic and GraspPlanner learn a fixed set of objects, not a pool. Leave them out, or use "
             "task=PandaGraspAny with objects=FILE."
         )
-    looks = [read_urdf(urdf).visuals for urdf in scene.objects.values()]
-    return [float(max(abs(part.vertices[:, 0]).max() for part in parts)) for parts in looks]
+    return [float(prop.half_sizes[0]) for prop in scene.shared_props]
 
 
 def _squashed(metres: Tensor) -> Tensor:
@@ -112,7 +110,7 @@ class TrueValue(nn.Module):
     def observe(self, actions: Tensor | None = None) -> Tensor:
         """(N, 7 * O + 5): the objects' poses, the target, the hand's x, y and yaw, and the step."""
         task = self._task
-        objects = task.sim.body_poses()[:, task.scene.first_object_body :].flatten(1)
+        objects = task.object_poses().flatten(1)
         goal, step = task.arm.goal, task.progress_buf
         if actions is not None:  # no value is learned for the state after the last step
             goal, step = task.goals_around(actions)[1], (step + 1).clamp(max=EPISODE_STEPS - 1)

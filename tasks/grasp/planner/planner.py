@@ -1,4 +1,7 @@
-"""Tries grasps, learns their odds, and steers towards a good one that the hand can still reach."""
+"""Tries grasps, learns their odds, and steers towards a good one that the hand can still reach.
+
+A grasp is a place on the target: metres along it, metres across it, and radians turned from lining up with it.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Mapping
 import torch
 from torch import Tensor, nn
 
-from isaac_maskppo.tasks.grasp.planner.grasps import grasp_grid, hand_poses, mirrored, moves_to
+from isaac_maskppo.sim.rotations import heading, quat_rotate, within_a_quarter_turn
+from isaac_maskppo.tasks.grasp.arm import mirrored, moves_to
 from isaac_maskppo.tasks.grasp.planner.odds import SuccessModel, rod_half_lengths
 from isaac_maskppo.tasks.grasp.scene import EPISODE_STEPS, MAX_YAW
 
 if TYPE_CHECKING:
     from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
+MOST_ACROSS, MOST_TURN = 0.02, 0.9  # m and rad: the edges of the grid of grasps
 TRIES_PER_LAYOUT = 4
 FIRST_TRIED_STEP = 6  # until then the hand is above every pile, so a try can start there
 TREMOR = (0.005, 0.004, 0.07)  # added to each try, so that the odds are those of a hand that is guided by eye
@@ -28,6 +33,23 @@ ARRIVAL_STEP = 9  # the fingers go down among the objects after it
 NEIGHBOURHOOD, TEMPERATURE = (0.02, 0.015, 0.35), 0.03  # for averaging around the best grasp, to aim at its middle
 
 
+def grasp_grid(half_length: float) -> Tensor:
+    """Lists grasps (K, 3) in an even grid."""
+    along, across = torch.linspace(-half_length, half_length, 17), torch.linspace(-MOST_ACROSS, MOST_ACROSS, 5)
+    return torch.cartesian_prod(along, across, torch.linspace(-MOST_TURN, MOST_TURN, 7))
+
+
+def hand_poses(target: Tensor, grasps: Tensor, yaw: Tensor) -> Tensor:
+    """The hand's x, y and yaw (N, K, 3) at `grasps` (N or 1, K, 3) of a target (N, 7), turning least from `yaw`."""
+    along, across, turn = grasps.unbind(-1)
+    axis = quat_rotate(target[:, 3:], target.new_tensor([1.0, 0.0, 0.0]))
+    angle = heading(target[:, 3:])[:, None]
+    x = target[:, :1] + along * axis[:, :1] - across * angle.sin()
+    y = target[:, 1:2] + along * axis[:, 1:2] + across * angle.cos()
+    change = within_a_quarter_turn(angle + turn - yaw[:, None])
+    return torch.stack([x, y, yaw[:, None] + change], -1)
+
+
 class GraspPlanner:
     mirrored = staticmethod(mirrored)
 
@@ -38,9 +60,8 @@ class GraspPlanner:
         self._optimiser = torch.optim.AdamW(self._odds.parameters(), RATE, weight_decay=0.05)
         self._grids = torch.stack([grasp_grid(half) for half in half_lengths]).to(task.device)  # (O, K, 3)
         self._oddness = COST_OF_LEAVING_THE_MIDDLE * (self._grids[0] / self._grids[0].amax(0)).abs().sum(1)
-        self._tries = self._grids.new_zeros(
-            0, 7 * len(half_lengths) + 5
-        )  # objects' poses, target, hand's pose, success
+        # A row has the objects' poses, the target, the hand's x, y and yaw, and the success.
+        self._tries = self._grids.new_zeros(0, 7 * len(half_lengths) + 5)
 
     def practise(self, progress: float) -> tuple[int, dict[str, float]]:
         """Tries some grasps on new layouts, and learns. Returns the steps taken, and metrics. `progress` is 0 to 1."""
@@ -88,23 +109,20 @@ class GraspPlanner:
             self._optimiser.load_state_dict(state["optimiser"])
             self._tries = state["tries"].to(self._task.device)
 
-    def _objects(self) -> Tensor:
-        return self._task.sim.body_poses()[:, self._task.scene.first_object_body :]
-
     def _hands(self, grasps: Tensor) -> Tensor:
         return hand_poses(self._task.target_pose(), grasps, self._task.arm.goal[:, 3])
 
     @torch.no_grad()
     def _chances(self) -> Tensor:
-        """(N, K), a few layouts at a time to stay in the cache."""
+        """Returns each grasp's chance of success (N, K), a few layouts at a time to stay in the cache."""
         targets = self._task.targets
-        pieces = zip(self._objects().split(4), targets.split(4), self._hands(self._grids[targets]).split(4))
+        pieces = zip(self._task.object_poses().split(4), targets.split(4), self._hands(self._grids[targets]).split(4))
         return torch.cat([self._odds(*piece) for piece in pieces]).sigmoid()
 
     def _try(self, grasps: Tensor) -> Tensor:
         """Plays `grasps` (N, 1, 3) out, and returns a row of `_tries` for each."""
         task = self._task
-        intended = torch.cat([self._objects().flatten(1), task.targets[:, None], self._hands(grasps)[:, 0]], 1)
+        intended = torch.cat([task.object_poses().flatten(1), task.targets[:, None], self._hands(grasps)[:, 0]], 1)
         grasps = grasps + torch.randn_like(grasps) * grasps.new_tensor(TREMOR)
         task.skip_to(FIRST_TRIED_STEP, self._hands(grasps)[:, 0])
         with task.replaying():

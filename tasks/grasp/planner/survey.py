@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from isaac_maskppo.sim.host import send
-from isaac_maskppo.sim.rotations import heading, quat_rotate
+from isaac_maskppo.sim.rotations import heading, quat_rotate, within_a_quarter_turn
 from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, TRAY_HALF_WIDTH
 from isaac_maskppo.utils.machine import median_along
 
@@ -43,7 +43,7 @@ class Grasps(NamedTuple):
 
     def turns_from(self, yaw: Tensor) -> Tensor:
         """(N, K): the shortest turns from the hand's `yaw` (N,). The hand is the same after half a circle."""
-        return torch.remainder(self.yaws - yaw[:, None] + math.pi / 2, math.pi) - math.pi / 2
+        return within_a_quarter_turn(self.yaws - yaw[:, None])
 
     def potential(self, hand: Tensor, target: Tensor) -> Tensor:
         """(N,): how near the hand's goal (N, 4) is to any grasp with room, on a target whose pose is (N, 7)."""
@@ -61,7 +61,7 @@ def places_along(target: Tensor, shifts: Tensor) -> Tensor:
 
 def survey(task: PandaGrasp) -> Grasps:
     """Rates the grasps of every environment's target, as the objects lie now."""
-    poses = task.sim.body_poses()[:, task.scene.first_object_body :]
+    poses = task.object_poses()
     outlines = np.array([[prop.outline for prop in props] for props in task.objects.props_by_env], np.float32)
     size = CPU_ENVS_AT_ONCE if task.device.type == "cpu" else GPU_ENVS_AT_ONCE
     batches = zip(poses.split(size), send(outlines, task.device).split(size), task.targets.split(size))
@@ -70,7 +70,7 @@ def survey(task: PandaGrasp) -> Grasps:
 
 
 def _rate(poses: Tensor, outlines: Tensor, targets: Tensor) -> Grasps:
-    """From the objects' poses (N, O, 7), points on their surfaces (N, O, P, 3), and which is the target (N,)."""
+    """Rates grasps from the objects' poses (N, O, 7), points on their surfaces (N, O, P, 3), and the targets (N,)."""
     rows = torch.arange(len(poses), device=poses.device)
     target, own = poses[rows, targets], outlines[rows, targets]
     points = poses[:, :, None, :3] + quat_rotate(poses[:, :, None, 3:], outlines)  # (N, O, P, 3)

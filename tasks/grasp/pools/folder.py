@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from pathlib import Path
 from typing import Sequence
 
@@ -17,7 +16,6 @@ from isaac_maskppo.tasks.grasp.layouts import DROP_GAP
 from isaac_maskppo.tasks.grasp.scene import FINGER_OPEN, LOWEST_GRASPED, START_HEIGHT
 from isaac_maskppo.tasks.grasp.settings import POOLED_OBJECTS, ObjectSettings, object_called
 
-MOST_KEPT = 512  # props in memory, at about 0.4 MB each
 TALLEST = START_HEIGHT / POOLED_OBJECTS - DROP_GAP  # m: they are dropped one above another, below the hand
 
 
@@ -39,7 +37,6 @@ class FolderPool:
         requests = [item.request(name, f"to {name} in {folder / DESCRIPTIONS}") for name, item in items.items()]
         prepare(requests)
         self._imported = {request.key: _imported(request) for request in requests}
-        self._prop = lru_cache(MOST_KEPT)(self._read)
         self._warn_of_hard_ones()
 
     def draw(self, random: np.random.Generator, count: int) -> tuple[Prop, ...]:
@@ -50,7 +47,7 @@ class FolderPool:
     def wanted_props(self) -> list[Prop]:
         return [self._prop(self.names[index]) for index in self._wanted]
 
-    def _read(self, name: str) -> Prop:
+    def _prop(self, name: str) -> Prop:
         return read_prop(name, self._imported[name].urdf)
 
     def _warn_of_hard_ones(self) -> None:

@@ -100,12 +100,12 @@ def _cup(random: Random) -> list[Piece]:
 
 
 def _between(random: Random, least: float, most: float) -> float:
-    """Evenly in its logarithm."""
+    """Draws a number whose logarithm is uniform."""
     return math.exp(random.uniform(math.log(least), math.log(most)))
 
 
 def _inertial(random: Random, hulls: Sequence[np.ndarray]) -> Inertial:
-    """Each piece turns as the box around it would."""
+    """Draws a mass, and spreads it as if each piece were the box around it."""
     volumes = np.array([ConvexHull(corners).volume for corners in hulls])
     mass = float(np.clip(volumes.sum() * _between(random, *DENSITIES), *MASSES))
     shares, centres = volumes / volumes.sum(), np.array([corners.mean(0) for corners in hulls])

@@ -17,7 +17,7 @@ SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
 class Piece(NamedTuple):
-    """It collides as its convex hull."""
+    """A part of an object, which collides as its convex hull."""
 
     vertices: np.ndarray  # (V, 3)
     normals: np.ndarray  # (V, 3)
@@ -26,13 +26,13 @@ class Piece(NamedTuple):
     corners: np.ndarray  # (C, 3), of its hull
 
     def moved(self, offset: Sequence[float] | np.ndarray, turn: np.ndarray | None = None) -> Piece:
-        """`turn` is a rotation (3, 3), which comes first."""
+        """Rotates it by `turn` (3, 3), and then shifts it."""
         turn = np.eye(3) if turn is None else turn
         vertices, corners = (points @ turn.T + offset for points in (self.vertices, self.corners))
         return self._replace(vertices=vertices, normals=self.normals @ turn.T, corners=corners)
 
     def scaled(self, factors: Sequence[float] | np.ndarray) -> Piece:
-        """Along each axis (3,), about the origin."""
+        """Scales it along each axis (3,), about the origin."""
         normals = self.normals / factors
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         return self._replace(vertices=self.vertices * factors, normals=normals, corners=self.corners * factors)
@@ -43,7 +43,7 @@ class Piece(NamedTuple):
 
 
 def block(sizes: Sequence[float]) -> Piece:
-    """About the origin, with the whole texture on each side."""
+    """Builds a box about the origin, with the whole texture on each side."""
     vertices, normals = [], []
     for axis in range(3):
         for sign in (1, -1):
@@ -56,7 +56,7 @@ def block(sizes: Sequence[float]) -> Piece:
 
 
 def turned(profile: Sequence[tuple[float, float]], smooth: bool = False, outer: int | None = None) -> Piece:
-    """About the x axis, through the points (x, radius) from back to front. The first `outer` of them give its hull."""
+    """Revolves the points (x, radius), from back to front, about x. The first `outer` of them give its hull."""
     points = np.array(profile)
     steps = np.diff(points, axis=0)
     lengths = np.linalg.norm(steps, axis=1)
@@ -84,7 +84,7 @@ def hull_of(points: np.ndarray) -> Piece:
 
 
 def rod(radius: float, half: float) -> Piece:
-    """Along the x axis, with rounded ends."""
+    """Builds a rod along the x axis, with rounded ends."""
     end = half - radius / 2
     rounded = [(-half, radius / 2), (-end, radius), (end, radius), (half, radius / 2)]
     return turned([(-half, 0), *rounded, (half, 0)])
