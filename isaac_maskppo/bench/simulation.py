@@ -13,7 +13,7 @@ from unittest import mock
 from isaac_maskppo.bench.subjects import grasping
 from isaac_maskppo.bench.timing import stage, take_turns
 from isaac_maskppo.contracts.errors import UserError
-from isaac_maskppo.sim.backends import BACKENDS, is_installed
+from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 ENVS, ENV_ROUNDS, CAMERA_ROUNDS = 64, 3, 11
@@ -60,7 +60,9 @@ def _measure(envs: int, reason: str) -> dict[str, dict[str, Any]]:
     build = partial(grasping, envs, rl_device="cpu", overrides=["task.sim.num_threads=1"])
     tasks, renderer = {"ours": build()}, None
     if os.environ["MUJOCO_GL"] in SOFTWARE_GL:
-        with mock.patch.dict(BACKENDS, mujoco=("isaac_maskppo.bench.plain_simulator", "PlainSimulator")):
+        from isaac_maskppo.bench.plain_simulator import PlainSimulator  # needs MuJoCo, which may be missing
+
+        with mock.patch("isaac_maskppo.sim.mujoco.simulator.MujocoSimulator", PlainSimulator):
             tasks.update({"plain": build(), "colour only": build()})
         vars(tasks["colour only"].sim)["segments"] = False
         from OpenGL import GL

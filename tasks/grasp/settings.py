@@ -127,6 +127,8 @@ class GraspSettings(Settings):
     def _consistent(self) -> GraspSettings:
         if (self.pool is None) == (self.objects is None):
             raise UserError("task.pool goes with task=PandaGraspNovel, and task.objects with the others. Choose one.")
+        if self.objects == {}:
+            raise UserError("task.objects is empty, so there is nothing to grasp. Keep one, or add your own.")
         if self.target_picture is not None and not self.has_one_target:
             raise UserError(
                 "task.target_picture shows one object, but here the target changes. Say which it is with "

@@ -205,20 +205,20 @@ class PandaGrasp(VecTask):
     @contextmanager
     def replaying(self) -> Iterator[None]:
         """An episode that ends inside is followed by no new layout, so `reset` or `restore` must come next."""
-        self._replaying = True
+        before, self._replaying = self._replaying, True
         try:
             yield
         finally:
-            self._replaying = False
+            self._replaying = before
 
     @contextmanager
     def without_rendering(self) -> Iterator[None]:
         """Draws no pictures. Observations stay stale until the first step or reset after it."""
-        self._rendering = False
+        before, self._rendering = self._rendering, False
         try:
             yield
         finally:
-            self._rendering = True
+            self._rendering = before
 
     def skip_to(self, step: int, hands: Tensor) -> None:
         """Puts the hand where it would be after `step` steps, at x, y and yaw (N, 3). Only a teacher's practice may."""

@@ -1,4 +1,6 @@
 import math
+import sys
+from unittest import mock
 
 import mujoco
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 import torch
 
 import isaac_maskppo
+from isaac_maskppo.bench import simulation
 from isaac_maskppo.sim.camera.renderer import Camera, Part, scene_parts
 from isaac_maskppo.sim.mujoco.model import VISUAL_GROUP, body_names, build_model
 from isaac_maskppo.sim.rotations import compose, look_at, quat_rotate
@@ -59,3 +62,14 @@ def test_threads_draw_the_same_pictures():
     view = task.sim.body_poses(), look_at((0.5, 0.2, 0.5), (0.0, 0.0, 0.0)).expand(5, 7)
     one, three = (Camera(scene_parts(task.scene), task.scene.lens, threads).render(*view) for threads in (1, 3))
     assert all(map(torch.equal, one, three))
+
+
+def test_the_benchmarks_baseline_plays_the_same_task(monkeypatch):
+    """OpenGL is imitated, so this shows only that the baseline is built and timed."""
+    renderer = mock.Mock(render=lambda: np.zeros((128, 128, 3), np.uint8))
+    monkeypatch.setattr(mujoco, "Renderer", lambda *_: renderer, raising=False)
+    monkeypatch.setitem(sys.modules, "OpenGL", mock.Mock(**{"GL.glGetString.return_value": b"llvmpipe"}))
+    monkeypatch.setenv("MUJOCO_GL", "osmesa")
+    monkeypatch.setattr(simulation, "ENV_ROUNDS", 1)
+    stages = simulation._measure(1, "no OpenGL")
+    assert stages["env"]["baseline"] > 0 and stages["camera"]["baseline"] > 0 and renderer.update_scene.called

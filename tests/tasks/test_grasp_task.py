@@ -191,3 +191,20 @@ def test_a_task_can_be_made_and_played_in_inference_mode():
         task.reset()
         dones = [task.step(task.zero_actions())[2].tolist() for _ in range(12)]
     assert dones == [[0, 0]] * 11 + [[1, 1]]
+
+
+def test_an_inner_block_leaves_rendering_off_and_replaying_on():
+    task = make(1)
+    picture = task.reset()["obs"]["camera"]
+    with task.without_rendering(), task.replaying():
+        with task.without_rendering(), task.replaying():
+            pass
+        assert task.reset()["obs"]["camera"] is picture and task.layout_numbers.tolist() == [0]
+    assert not task.reset()["obs"]["camera"].equal(picture)
+
+
+def test_an_empty_tray_and_an_unknown_script_are_named():
+    with pytest.raises(UserError, match="nothing to grasp"):
+        make(1, task="PandaGraspAny", overrides=[f"~task.objects.{one}" for one in ("dumbbell", "wrap", "tennis_case")])
+    with pytest.raises(UserError, match=r"policy=random\|still\|teacher\|planner"):
+        make(1).scripted_policy("techer")
