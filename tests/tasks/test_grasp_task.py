@@ -82,9 +82,14 @@ def test_the_planner_rates_the_grasps_of_a_restored_moment_anew():
     assert torch.allclose(planner.act(None).action, before[order], atol=1e-3)
 
 
+@pytest.fixture(scope="module")
+def small_and_large():
+    return make(3), make(16, seed=5)
+
+
 @pytest.mark.parametrize("name", ["teacher", "planner", "random"])
-def test_evaluation_plays_the_same_episodes_with_any_number_of_environments(name):
-    few, many = (play(task, task.scripted_policy(name), 10, 3) for task in (make(3), make(16, seed=5)))
+def test_evaluation_plays_the_same_episodes_with_any_number_of_environments(name, small_and_large):
+    few, many = (play(task, task.scripted_policy(name), 10, 3) for task in small_and_large)
     assert few == many and len(few) == 10
 
 
