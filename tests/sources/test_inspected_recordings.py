@@ -17,8 +17,13 @@ from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecord
 from isaac_maskppo.sources.recordings.stores import open_store
 
 
+@pytest.fixture(scope="module")
+def patch_reader(tmp_path_factory):
+    return as_onnx(Patch(), tmp_path_factory.mktemp("onnx"), batch=8)
+
+
 @pytest.mark.parametrize("kind", ["video", "folder", "arrays"])
-def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open_page):
+def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, patch_reader, tmp_path, open_page):
     env = Patch()
     frames, infos = zip(*(env.reset(seed=seed) for seed in range(30)))  # six stretches, the fewest for a verdict
     large = np.array(frames).repeat(2, 1).repeat(2, 2)
@@ -32,7 +37,7 @@ def test_a_recording_gets_the_page_and_the_open_loop_checks(kind, tmp_path, open
             Image.fromarray(frame).save(path / f"frame_{number}.PNG")
     else:
         np.savez(path, pictures=large, segmentation=[info["patch"] for info in infos])
-    agent = f"policy={as_onnx(env, tmp_path, batch=8)}", f"recording={path}", "methods=occlusion"
+    agent = f"policy={patch_reader}", f"recording={path}", "methods=occlusion"
     maskppo("explain", *agent, "frames=3", f"out={tmp_path}")
     arrays = np.load(tmp_path / "episode_0.npz")
     assert np.abs(arrays["view"].astype(int) - frames).mean() < (8 if kind == "video" else 1e-9)

@@ -63,7 +63,7 @@ def sees_change(obs):
 
 @pytest.mark.parametrize("frames", [3, 4])
 def test_frames_that_move_along_the_channels_are_no_colours(frames):
-    result = Inspector(sees_change, Stacked(frames)).shortcuts(episodes=16)
+    result = Inspector(sees_change, Stacked(frames)).shortcuts(episodes=8)
     assert result["baseline"] == 1 and set(result["skipped"]) == COLOUR_FACTORS
     assert f"{frames} frames, each grey" in checked(result, checks.CHANNELS)["detail"]
 

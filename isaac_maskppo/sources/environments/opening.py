@@ -143,7 +143,8 @@ def _made_by(function: Callable[[], object], count: int) -> tuple[list[gymnasium
 
 def _is_frozen(thing: object) -> bool:
     """Whether `gc.freeze()` hides it from the collector, as control loops do to their objects to avoid pauses."""
-    return bool(gc.get_freeze_count()) and not any(one is thing for one in gc.get_objects())
+    # Asking `gc.get_freeze_count()` first would be slower, since it walks every frozen object.
+    return not any(one is thing for one in gc.get_objects())
 
 
 def _copies(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
