@@ -53,6 +53,7 @@ setup(
         "hydra-core>=1.3,<1.4",  # its minor releases break the API
         "imageio-ffmpeg>=0.5",
         "jinja2>=3",
+        "markupsafe",
         "matplotlib>=3.7",  # legends outside the axes
         "mujoco>=3.12,<5; python_version >= '3.11'",  # sim=mujoco needs 4.2, but Isaac Lab holds it at 3.12
         "numba>=0.58",

@@ -60,9 +60,9 @@ def _maps_timed_once():
 
 @pytest.fixture(autouse=True, scope="module")
 def _cheap_pictures(request):
-    """The tests of pages and of privacy paint every picture in full."""
+    """The tests of privacy, and those that measure the explain page's files, paint every picture in full."""
     with ExitStack() as stack:
-        if request.path.parent.name not in ("reports", "utils"):
+        if request.path.parent.name != "utils" and request.path.name != "test_pages.py":
             stack.enter_context(charts_painted_once())
             stack.enter_context(small_films_and_strips())
         yield

@@ -16,9 +16,8 @@ from isaac_maskppo.explain.audit.procedure import Audit, Glimpse
 from isaac_maskppo.explain.audit.result import AuditResult, figure_of, pixel_deletion
 from isaac_maskppo.explain.shortcuts.verdict import as_figure
 from isaac_maskppo.reports.overlay import overlay
-from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
-from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
-from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.reports.pages import figure_files, from_zero, literal, picture_uri, save_figure, write_analysis
+from isaac_maskppo.reports.tables import Table, as_text, early_stop_note, notable, number, table_files, with_interval
 from isaac_maskppo.utils.intervals import Estimate, interval_of, mean_of
 
 POINTING = {
@@ -56,16 +55,15 @@ def tables(result: AuditResult) -> list[Table]:
 
 def audit_as_text(result: AuditResult) -> str:
     verdict = result["verdict"]
-    lines = [
+    points = [
         *verdict["findings"],
         *(f"WARNING: {text}" for text in verdict["warnings"]),
         *_skipped(result),
         *notable(result["checked"]),
+        _early_stops(result),
         verdict["caveat"],
     ]
-    return "\n\n".join(
-        [as_text(tables(result)), "\n".join(f"- {line}" for line in lines), f"Verdict: {verdict['summary']}"]
-    )
+    return as_text(tables(result), points, f"Verdict: {verdict['summary']}")
 
 
 def write_audit(out: Path, name: str, found: Audit, has_shortcuts: bool) -> None:
@@ -74,15 +72,20 @@ def write_audit(out: Path, name: str, found: Audit, has_shortcuts: bool) -> None
     With `has_shortcuts`, the page links to `shortcuts.html` beside it.
     """
     result = found.result
-    write_json(out / "audit.json", result)
     drawn = zip(FIGURES, (_deletion, _randomisation, _counterfactual))
-    figures = {key: save_figure(out / key, draw(result)) for key, draw in drawn if result.get(key)}
-    write_tables(out, tables(result))
-    shown = {"result": result, "tables": tables(result), "figures": figures, "skipped": _skipped(result)}
     outcomes = {one["method"]: VERDICTS[one["outcome"]] for one in result["verdict"]["ranking"]}
-    maps = [(_overlaid(one), result["titles"][key] + outcomes.get(key, "")) for key, one in found.glimpses.items()]
-    pictures = {"deletion": deletion_pictures(found), "maps": maps}
-    write_analysis(out / "audit.html", name, result, has_shortcuts=has_shortcuts, **shown, **pictures)
+    write_analysis(
+        out / "audit",
+        name,
+        result,
+        tables(result),
+        figures={key: save_figure(out / key, draw(result)) for key, draw in drawn if result.get(key)},
+        deletion=deletion_pictures(found),
+        maps=[(_overlaid(one), result["titles"][key] + outcomes.get(key, "")) for key, one in found.glimpses.items()],
+        skipped=_skipped(result),
+        early_stops=_early_stops(result),
+        has_shortcuts=has_shortcuts,
+    )
 
 
 def deletion_pictures(found: Audit) -> list[tuple[str, str]]:
@@ -120,8 +123,10 @@ def _skipped(result: AuditResult) -> list[str]:
     return [f"Skipped {result['titles'].get(name, name)}: {reason}." for name, reason in result["skipped"].items()]
 
 
-def _cell(figure: Estimate | None, signed: bool = False) -> str:
-    return with_interval(figure, signed) if figure else "-"
+def _early_stops(result: AuditResult, modes: Sequence[Mode] = MODES) -> str:
+    tested = result.get("deletion", {}) if result["measure"] == "success" else {}
+    curves = [one for methods in tested.values() for one in methods.values()]
+    return early_stop_note((mean_of(point), point["count"]) for one in curves for mode in modes for point in one[mode])
 
 
 def _ranking(result: AuditResult) -> Table:
@@ -130,19 +135,19 @@ def _ranking(result: AuditResult) -> Table:
     rows = [
         {
             "method": result["titles"][row["method"]],
-            "lead over random": _cell(row, signed=True),
+            "lead over random": with_interval(row, signed=True),
             result.get("unit", "episodes"): row["count"],
-            "lead over all sizes": _cell(tested[row["method"]]["lead_over_random"], signed=True),
+            "lead over all sizes": with_interval(tested[row["method"]]["lead_over_random"], signed=True),
             "beats random": {"holds": "yes", "fails": "no", "undecided": "undecided"}[row["outcome"]],
         }
         for row in result["verdict"]["ranking"]
     ]
     harm = "further the outputs move" if recorded else f"more {result['measure']} is lost"
-    note = f"The lead is how much {harm} without a map's top fifth of the picture than without a random fifth. "
-    note += "Where intervals overlap, the order is not settled. "
-    note += "“Beats random” tests the lead over all the sizes that the method was given; “no” means that a lead of "
-    note += (
-        f"{WORTHWHILE_LEAD:.0%} of {'what random regions do' if recorded else 'the undisturbed figure'} is ruled out."
+    whole = "what random regions do" if recorded else "the undisturbed figure"
+    note = (
+        f"The lead is how much {harm} without a map's top fifth of the picture than without a random fifth. Where "
+        "intervals overlap, the order is not settled. “Beats random” tests the lead over all the sizes that the method "
+        f"was given; “no” means that a lead of {WORTHWHILE_LEAD:.0%} of {whole} is ruled out."
     )
     return Table("audit_ranking", "Methods, the most faithful first", rows, note)
 
@@ -156,7 +161,7 @@ def _pointing(result: AuditResult) -> Table:
     rows = [
         {
             "method": result["titles"][name],
-            **{title: _cell(figure_of(result, name, key)) for key, title in columns.items()},
+            **{title: with_interval(figure_of(result, name, key)) for key, title in columns.items()},
         }
         for name in result["methods"]
     ]
@@ -170,7 +175,7 @@ def _maps(result: AuditResult) -> Table:
     rows = []
     for name, one in result["methods"].items():
         keys = ["sparseness", *(key for key in one["ci95"] if key.startswith("share_on_"))]
-        figures = {key.replace("share_on_", "share on "): _cell(figure_of(result, name, key)) for key in keys}
+        figures = {key.replace("share_on_", "share on "): with_interval(figure_of(result, name, key)) for key in keys}
         cost = {"frames": one["frames"].get("sparseness", "-"), "ms per map": f"{1000 * one['seconds_per_map']:.3g}"}
         rows.append({"method": result["titles"][name], **figures, **cost})
     note = "Sparseness is Gini's index: 0 for a flat map, near 1 for a single cell. "
@@ -181,7 +186,7 @@ def _maps(result: AuditResult) -> Table:
 def _moves(result: AuditResult) -> Table:
     """A recording's deletion test: each map, and under it the control that it is judged against."""
     rows = [
-        {"regions": result["titles"][name] + where, **{f"{one['percent']}%": _cell(one) for one in points}}
+        {"regions": result["titles"][name] + where, **{f"{one['percent']}%": with_interval(one) for one in points}}
         for name, curves in result["open_loop"].items()
         if name != "random"
         for where, points in (("", curves["drop"]), (", in a random place", curves["elsewhere"]))
@@ -198,18 +203,17 @@ def _cuts(result: AuditResult, mode: Mode) -> Table:
     rows = [
         {
             "regions": f"{result['titles'][name]}, {where}",
-            **{f"{percent}%": _cell(point_at(curves, Cut(mode, percent))) for percent in PERCENTS},
+            **{f"{percent}%": with_interval(point_at(curves, Cut(mode, percent))) for percent in PERCENTS},
         }
         for where, methods in tested.items()
         for name, curves in methods.items()
         if curves.get(mode)
     ]
-    heading = (
-        f"{result['measure'].capitalize()} with the top regions {what} (undisturbed: {_cell(result['undisturbed'])})"
-    )
+    undisturbed = with_interval(result["undisturbed"])
+    heading = f"{result['measure'].capitalize()} with the top regions {what} (undisturbed: {undisturbed})"
     note = f"{'Lower' if mode == 'drop' else 'Higher'} is better. Pixels are painted over in the picture"
     note += "; cells are shut in the policy mask itself." if "cells" in tested else "."
-    return Table(f"audit_{what}", heading, rows, note)
+    return Table(f"audit_{what}", heading, rows, f"{note} {_early_stops(result, [mode])}")
 
 
 def _seal(result: AuditResult) -> Table:
@@ -222,7 +226,7 @@ def _seal(result: AuditResult) -> Table:
         f"{measure} with the rest blanked": seal.get("blanked"),
         f"{measure} lost by that": seal.get("lost"),
     }
-    rows = [{"measure": name, "figure": _cell(figure)} for name, figure in figures.items() if figure]
+    rows = [{"measure": name, "figure": with_interval(figure)} for name, figure in figures.items() if figure]
     note = "The action comes from the chosen windows alone. The choice could still carry word of the rest."
     return Table("audit_seal", "The seal", rows, note)
 
@@ -234,8 +238,8 @@ def _edits(result: AuditResult) -> Table:
             "policy mask there": " to ".join(
                 number(edit["policy_mask_on_change"][key]["mean"]) for key in ("without", "with")
             ),
-            "action": _cell(edit["after"][0]["action"]),
-            "value": _cell(edit["after"][0].get("value")),
+            "action": with_interval(edit["after"][0]["action"]),
+            "value": with_interval(edit["after"][0].get("value")),
             result["measure"]: f"{number(edit['score_without']['mean'])} to {number(edit['score_with']['mean'])}",
         }
         for edit in result.get("counterfactual", ())
@@ -259,8 +263,7 @@ def _deletion(result: AuditResult) -> Figure:
             title = f"{'Mask cells' if where == 'cells' else 'Input pixels'} {what} ({better} is better)"
             panel.set(title=title, xlabel=f"top regions {what} (%)")
         row[0].set_ylabel(result["measure"])
-    low, high = axes[0, 0].get_ylim()
-    axes[0, 0].set_ylim((-0.02, 1.02) if result["measure"] == "success" else (min(0, low), max(0, high)))
+    from_zero(axes[0, 0], result["measure"] == "success")
     figure.legend(*axes[-1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5, fontsize=8)
     return figure
 

@@ -14,7 +14,15 @@ from isaac_maskppo.contracts.task import Score
 from isaac_maskppo.explain.comparison import CompareResult
 from isaac_maskppo.explain.maps.methods import METHODS
 from isaac_maskppo.reports.audit import POINTING
-from isaac_maskppo.reports.pages import figure_files, literal, over_steps, save_figure, write_page
+from isaac_maskppo.reports.pages import (
+    NARROW,
+    figure_files,
+    label_training,
+    literal,
+    over_steps,
+    save_figure,
+    write_page,
+)
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
 from isaac_maskppo.utils.intervals import Estimate, mean_of
 
@@ -146,12 +154,9 @@ def conclusion(result: CompareResult) -> str:
             clear.append(sentence + ("" if one["by_seed"] else ", for these agents"))
     if not clear:
         return f"No variant's {result['measure']} clearly differs from another's."
-    others = (
-        f" The difference is clear in {counted(len(clear) - MOST_NAMED, 'more pair')}."
-        if len(clear) > MOST_NAMED
-        else ""
-    )
-    return f"{'. '.join(clear[:MOST_NAMED])}.{others}"
+    named = "".join(f"{sentence}. " for sentence in clear[:MOST_NAMED])
+    more = len(clear) - MOST_NAMED
+    return f"{named}The difference is clear in {counted(more, 'more pair')}." if more > 0 else named.rstrip()
 
 
 def score_chart(result: CompareResult) -> Figure:
@@ -163,8 +168,7 @@ def score_chart(result: CompareResult) -> Figure:
         if interval := variant["score"]["ci95"]:
             panel.plot(interval, [place, place], color=f"C{place}")
         panel.plot(mean_of(variant["score"]), place, "o", color=f"C{place}", clip_on=False)
-    labels = [literal(textwrap.fill(_label(result, name), LABEL_WIDTH, max_lines=2)) for name in variants]
-    panel.set_yticks(range(len(variants)), labels)
+    panel.set_yticks(range(len(variants)), [_chart_label(result, name) for name in variants])
     panel.set(xlabel=f"held-out {result['measure']}", ylim=(len(variants) - 0.5, -0.5))
     if is_share:
         panel.set_xlim(0, 1)
@@ -175,7 +179,8 @@ def score_chart(result: CompareResult) -> Figure:
 
 def learning_curves(result: CompareResult, score: Score, logs: Sequence[Sequence[Mapping[str, float]]]) -> Figure:
     """`logs` has each run's metrics."""
-    figure, variants = Figure((9, 4), layout="constrained"), list(result["variants"])
+    variants = list(result["variants"])
+    figure = Figure((NARROW, 3.2 + 0.25 * len(variants)), layout="constrained")
     panel, lines = figure.subplots(), {}
     for run, log in zip(result["runs"], logs):
         if points := [(row["step"], row[score.key]) for row in log if score.key in row]:
@@ -185,15 +190,13 @@ def learning_curves(result: CompareResult, score: Score, logs: Sequence[Sequence
             (line,) = panel.plot(*zip(*points), style, color=f"C{place}", linewidth=1, marker=marker)
             lines[run["variant"]] = line
     if lines:
-        panel.legend(lines.values(), [literal(_label(result, name)) for name in lines], fontsize=8)
+        labels = [_chart_label(result, name) for name in lines]
+        figure.legend(lines.values(), labels, loc="outside lower center", frameon=False)
     else:
         panel.set_axis_off()
-        panel.text(0.5, 0.5, NO_CURVES, ha="center", transform=panel.transAxes)
-    panel.set(title=f"{score.label.capitalize()} in training, mean of up to {score.window} scores: a line for each run")
+        panel.text(0.5, 0.5, textwrap.fill(NO_CURVES, 40), ha="center", transform=panel.transAxes)
+    label_training(panel, score)
     over_steps(panel)
-    panel.set_ylim(
-        (-0.02, 1.02) if score.key == "success_rate" else (min(0, panel.get_ylim()[0]), max(0, panel.get_ylim()[1]))
-    )
     return figure
 
 
@@ -202,18 +205,25 @@ def write_comparison(
 ) -> None:
     figure, shown = learning_curves(result, score, logs), tables(result)
     write_tables(out, shown)
-    curves = save_figure(out / "curves", figure)
-    no_curves = "" if figure.axes[0].lines else NO_CURVES
-    undrawn = [run["name"] for run, log in zip(result["runs"], logs) if not any(score.key in row for row in log)]
-    values = {"result": result, "tables": shown, "curves": curves, "no_curves": no_curves, "undrawn": undrawn}
-    values["scores"] = save_figure(out / "compare_scores", score_chart(result))
     write_page(
-        out / "compare.html", "compare.html", result["provenance"], name=f"Runs of {result['task']} compared", **values
+        out / "compare.html",
+        "compare.html",
+        f"Runs of {result['task']} compared",
+        result,
+        tables=shown,
+        scores=save_figure(out / "compare_scores", score_chart(result)),
+        curves=save_figure(out / "curves", figure),
+        no_curves="" if figure.axes[0].lines else NO_CURVES,
+        undrawn=[run["name"] for run, log in zip(result["runs"], logs) if not any(score.key in row for row in log)],
     )
 
 
 def _label(result: CompareResult, variant: str) -> str:
     return result["variants"][variant].get("label", variant)
+
+
+def _chart_label(result: CompareResult, variant: str) -> str:
+    return literal(textwrap.fill(_label(result, variant), LABEL_WIDTH, max_lines=2))
 
 
 def _cell(figure: Estimate | None, form: str, scale: float) -> str:

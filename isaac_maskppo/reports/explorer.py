@@ -52,8 +52,7 @@ def write_strip(stem: Path, episode: Episode, titles: Mapping[str, str]) -> None
     steps = sorted({int(step) for step in np.linspace(0, episode.length - 1, STRIP_COLUMNS).round()})
     frames = [frame for step, frame in enumerate(episode) if step in steps]
     keys, cameras = episode.complete_maps, list(episode.grids)
-    labels = ["picture"] if len(cameras) == 1 else cameras
-    labels = [*labels, *(map_title(key, titles, len(cameras)) for key in keys)]
+    labels = (["picture"] if len(cameras) == 1 else cameras) + [map_title(key, titles, len(cameras)) for key in keys]
     height, width = frames[0].sights[cameras[0]].backdrop.shape[:2]
     wide, high = PANEL * len(frames), PANEL * min(2, height / width) * len(labels)
     figure = Figure((LEFT + wide + RIGHT, BOTTOM + high + TOP))
@@ -170,15 +169,7 @@ def write_explorer(path: Path, found: ExplainedEpisodes) -> None:
         for episode in one.episodes
     )
     name = " against ".join(one.name for one in played)
-    values = {
-        "finding": found.result["finding"],
-        "parted": PARTED,
-        "notes": found.notes,
-        "setup": setup,
-        "episodes": shown,
-    }
-    tested = {"described": found.result["setup"], "checked": found.result["checked"]}
-    write_page(path, "explorer.html", found.result["provenance"], name=name, **values, **tested)
+    write_page(path, "explorer.html", name, found.result, parted=PARTED, notes=found.notes, setup=setup, episodes=shown)
 
 
 def _layout(played: PolicyEpisodes, titles: Mapping[str, str]) -> Record:
@@ -211,13 +202,12 @@ def _layout(played: PolicyEpisodes, titles: Mapping[str, str]) -> Record:
 
 def _header(episode: Episode) -> Record:
     record = episode.record
+    has_own_score = record.get("success") != record["score"] and record.get("outcome") != "recorded"
     return {
         "number": episode.number,
         "outcome": record.get("outcome", "ended").replace("_", " "),
         "failed": succeeded(record) is False,
-        "score": None
-        if record.get("success") == record["score"] or record.get("outcome") == "recorded"
-        else record["score"],
+        "score": record["score"] if has_own_score else None,
         "ending": None if episode.ending is None else picture_uri(episode.ending),
         "goals": {name: picture_uri(picture) for name, picture in episode.goals.items()},
         "tracking": episode.tracking and _by_joint(episode.tracking),

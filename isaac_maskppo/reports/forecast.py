@@ -7,6 +7,8 @@ from typing import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.explain.forecast.calls import sizes_of
@@ -21,10 +23,9 @@ from isaac_maskppo.explain.forecast.result import (
     Shift,
     Tally,
 )
-from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
+from isaac_maskppo.reports.pages import NARROW, figure_files, literal, picture_uri, save_figure, write_analysis
 from isaac_maskppo.reports.shortcuts import ShownChange, remedy_as_text
-from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
-from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.reports.tables import Table, as_text, bracketed, notable, number, table_files, with_interval
 from isaac_maskppo.utils.pictures import side_by_side
 from isaac_maskppo.vision.disturbances import OF_THE_SCENE
 
@@ -136,25 +137,23 @@ def record_in_words(result: ForecastResult) -> str:
 
 def forecast_as_text(found: Forecast) -> str:
     result = found.result
-    checks = "\n".join(f"- {line}" for line in notable(result["checked"]))
-    parts = [as_text(tables(result)[:-1]), checks, record_in_words(result), f"Verdict: {result['verdict']}"]
-    return "\n\n".join(filter(None, [*parts, remedy_as_text(found.remedy)]))
+    paragraphs = record_in_words(result), f"Verdict: {result['verdict']}", remedy_as_text(found.remedy)
+    return as_text(tables(result)[:-1], notable(result["checked"]), *paragraphs)
 
 
 def write_forecast(out: Path, name: str, found: Forecast) -> None:
     """Writes the JSON, page, chart and tables into the folder `out`. `name` is the policy's."""
     result = found.result
-    write_json(out / "forecast.json", result)
-    write_tables(out, tables(result))
-    values = {
-        "result": result,
-        "record": record_in_words(result),
-        "tables": tables(result),
-        "pictures": shown_changes(found),
-    }
-    regions = {caption: picture_uri(picture) for caption, picture in found.regions.items()}
-    chart = save_figure(out / "forecast", _chart(result))
-    write_analysis(out / "forecast.html", name, result, chart=chart, regions=regions, **values)
+    write_analysis(
+        out / "forecast",
+        name,
+        result,
+        tables(result),
+        chart=save_figure(out / "forecast", _chart(result)),
+        pictures=shown_changes(found),
+        regions={caption: picture_uri(picture) for caption, picture in found.regions.items()},
+        record=record_in_words(result),
+    )
 
 
 def shown_changes(found: Forecast) -> list[ShownChange]:
@@ -182,10 +181,7 @@ def _how_often(record: CallRecord) -> dict[str, str]:
 
 
 def _figures(one: Shift) -> dict[str, str]:
-    return {
-        "shift": with_interval({"mean": one["shift"], "ci95": one["ci95"], "count": 0}),
-        "peak": with_interval({"mean": one["peak"], "ci95": one["peak_ci95"], "count": 0}),
-    }
+    return {"shift": bracketed(one["shift"], one["ci95"]), "peak": bracketed(one["peak"], one["peak_ci95"])}
 
 
 def _use(one: InputForecast) -> str:
@@ -211,7 +207,7 @@ def _action(action: np.ndarray) -> str:
 
 def _chart(result: ForecastResult) -> Figure:
     factors = result["factors"]
-    figure = Figure((7, 1.4 + 0.26 * len(factors)), layout="constrained")
+    figure = Figure((NARROW, 1.7 + 0.26 * len(factors)), layout="constrained")
     panel = figure.subplots()
     for place, one in enumerate(factors.values()):
         panel.barh(place, one["shift"] or 0, color=COLOURS[one["call"]])
@@ -220,12 +216,16 @@ def _chart(result: ForecastResult) -> Figure:
     peaks = {place: one["peak_ci95"][1] for place, one in enumerate(factors.values()) if one["peak_ci95"]}
     reach = 1.15 * max([1.0, *(one["ci95"][1] for one in factors.values() if one["ci95"])])
     marks = np.minimum(list(peaks.values()), 0.99 * reach)  # one beyond the chart is drawn at its edge
-    panel.plot(marks, list(peaks), "k>", markersize=4, label="the most that its peak may be")
+    panel.plot(marks, list(peaks), "k>", markersize=5, label="the most that the peak may be")
     safe, breaks = result["thresholds"]["safe"], result["thresholds"]["breaks"]
-    panel.axvline(safe, color=COLOURS["safe"], linestyle=":", label="safe: line and peak are below")
+    panel.axvline(safe, color=COLOURS["safe"], linestyle=":", label="safe only if interval and peak stay below")
     if breaks is not None:
-        panel.axvline(breaks, color=COLOURS["breaks"], linestyle=":", label="breaks: the bar is above")
-    figure.legend(fontsize=8, loc="outside upper center", ncols=3, frameon=False)
+        panel.axvline(breaks, color="0.25", linestyle="--", label="breaks only if the bar goes beyond")
+    calls = [Patch(color=colour, label=call) for call, colour in COLOURS.items()]
+    interval = Line2D([], [], color="black", linewidth=1, label="95% interval")
+    marked, _ = panel.get_legend_handles_labels()
+    figure.legend(handles=calls, title="The call", loc="outside lower left", alignment="left", frameon=False)
+    figure.legend(handles=[interval, *marked], loc="outside lower right", frameon=False)
     panel.set_yticks(range(len(factors)), [literal(name) for name in factors])
-    panel.set(xlabel="shift of the action, with its 95% interval", xlim=(0, reach), ylim=(len(factors) - 0.4, -0.6))
+    panel.set(xlabel="shift of the action", xlim=(0, reach), ylim=(len(factors) - 0.4, -0.6))
     return figure

@@ -11,7 +11,7 @@ from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.explain.monitor.procedure import MonitorResult, Watched
 from isaac_maskppo.explain.monitor.risk import PATCH, SUCCEEDED
 from isaac_maskppo.reports.overlay import overlay
-from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_analysis
+from isaac_maskppo.reports.pages import figure_files, picture_uri, save_figure, write_page
 from isaac_maskppo.reports.tables import Table, as_text, with_interval
 from isaac_maskppo.utils.files import write_json
 from isaac_maskppo.utils.intervals import Estimate
@@ -66,7 +66,7 @@ def table_of(result: MonitorResult) -> Table:
 
 
 def monitor_as_text(result: MonitorResult) -> str:
-    return f"{as_text([table_of(result)])}\n\n{verdict_of(result)}"
+    return as_text([table_of(result)], (), verdict_of(result))
 
 
 def write_monitor(out: Path, name: str, result: MonitorResult, watched: Sequence[Watched]) -> None:
@@ -74,13 +74,12 @@ def write_monitor(out: Path, name: str, result: MonitorResult, watched: Sequence
     write_json(out / "monitor.json", {"verdict": verdict_of(result), **result})
     alarms = sorted((one for one in watched if one.reasons), key=lambda one: one.outcome == SUCCEEDED)[:MOST_ALARMS]
     values = {
-        "result": result,
         "verdict": verdict_of(result),
         "chart": save_figure(out / "monitor", _chart(watched, result["threshold"])),
         "alarms": [(one, _pictures(one)) for one in alarms],
         "tables": [table_of(result)],
     }
-    write_analysis(out / "monitor.html", name, result, **values)
+    write_page(out / "monitor.html", "monitor.html", name, result, **values)
 
 
 def _pictures(alarm: Watched) -> list[tuple[str, str]]:

@@ -114,16 +114,14 @@ def of_breaking(found: Shortcuts | Forecast | None) -> Answer:
     """Names the most harmful changes, and shows the frames that the policy did worse on."""
     if found is None:
         return Answer("undecided", MORE_TIME)
-    result = found.result
+    result, changes = found.result, _shown_changes(found)
     if isinstance(found, Shortcuts):
-        page, changes = PAGES["shortcuts"], shortcuts_report.shown_changes(found)
         measure, factors = found.result["measure"], found.result["factors"]
         harmful = [
             f"to {as_figure(one['score'], measure)} under {name}" for name, one in factors.items() if one["flagged"]
         ]
         lead = f"Its {measure} falls from {as_figure(found.result['baseline'], measure)}"
     else:
-        page, changes = PAGES["forecast"], forecast_report.shown_changes(found)
         harmful = [name for name, one in found.result["factors"].items() if one["call"] == "breaks"]
         lead = "Going by the recording, expect it to break under"
     sentence = first_sentence(result["verdict"])[0]
@@ -137,30 +135,27 @@ def of_breaking(found: Shortcuts | Forecast | None) -> Answer:
     if untried := [name for name, reason in result["skipped"].items() if reason == OUT_OF_TIME]:
         sentence += f" There was no time for {counted(len(untried), 'change')}."
     shown = [one for one in changes if one.breaks] or changes
-    pictures = [(one.after, f"{one.name}: {one.description}") for one in shown[: PICTURES - 1]]
-    return Answer(result["outcome"], sentence, [*((one.before, "unchanged") for one in shown[:1]), *pictures], page)
+    pictures = [(one.before, "unchanged") for one in shown[:1]]
+    pictures += [(one.after, f"{one.name}: {one.description}") for one in shown[: PICTURES - 1]]
+    return Answer(result["outcome"], sentence, pictures, _page_of(found))
 
 
 def of_next_step(audited: Audit | None, found: Shortcuts | Forecast | None) -> Answer:
     """The one thing that is most worth doing."""
     if found is None or audited is None:
         return Answer(None, "Run this again with more minutes, so that every question is answered.")
-    result, page = found.result, PAGES["shortcuts" if isinstance(found, Shortcuts) else "forecast"]
+    result, page = found.result, _page_of(found)
     if isinstance(found, Forecast) and found.result["faults"]:
         return Answer(None, "Check the recording first, and train without its faulty episodes.", page=page)
     if not result["control"]["registers"]:
         step = "Check that the task needs the camera, and that no other input gives the answer away."
-        return Answer(
-            None, f"{step} If it should need it, train without the joint state, or on more varied scenes.", page=page
-        )
+        otherwise = "If it should need it, train without the joint state, or on more varied scenes."
+        return Answer(None, f"{step} {otherwise}", page=page)
     if isinstance(found, Forecast) and found.result["motion"] and is_no_better_than_still(found.result["motion"]):
         step = "It has not learned the motion of these episodes. Train it for longer, or on more episodes."
         return Answer(None, f"{step} Changes of the picture come after that.", page=page)
     if remedy := result.get("remedy"):
-        drawn = {
-            one.name: one
-            for one in (shortcuts_report if isinstance(found, Shortcuts) else forecast_report).shown_changes(found)
-        }
+        drawn = {one.name: one for one in _shown_changes(found)}
         pictures = [(drawn[name].after, name) for name in remedy["factors"] if name in drawn][:PICTURES]
         return Answer(None, f"Train it on the changes that break it: {remedy['how']}.", pictures, page)
     if result["outcome"] == "fails":
@@ -171,6 +166,16 @@ def of_next_step(audited: Audit | None, found: Shortcuts | Forecast | None) -> A
     if audited.result["verdict"]["outcome"] != "holds":
         return Answer(None, "Nothing broke it, but do not rely on its map. Try the other methods with `maskppo audit`.")
     return Answer(None, "Nothing that was tried breaks it. Try the changes that your robot will meet, with `Factor`.")
+
+
+def _page_of(found: Shortcuts | Forecast) -> str:
+    return PAGES["shortcuts" if isinstance(found, Shortcuts) else "forecast"]
+
+
+def _shown_changes(found: Shortcuts | Forecast) -> list[shortcuts_report.ShownChange]:
+    if isinstance(found, Shortcuts):
+        return shortcuts_report.shown_changes(found)
+    return forecast_report.shown_changes(found)
 
 
 def write_overview(
@@ -195,15 +200,12 @@ def write_overview(
         "provenance": found.result["provenance"] if found else inspection.provenance,
     }
     write_json(out / "inspect.json", result)
-    values = {"questions": QUESTIONS, "answers": answers, "result": result, "described": result["setup"]}
-    name = inspection.subject.name
-    write_page(
-        out / "index.html", "overview.html", result["provenance"], name=name, checked=result["checked"], **values
-    )
+    write_page(out / "index.html", "overview.html", inspection.subject.name, result, answers=answers)
     return result
 
 
 def overview_as_text(result: InspectResult, found: Shortcuts | Forecast | None) -> str:
     answers = (f"{one['question']}\n  {one['answer']}" for one in result["answers"].values())
     remedy = shortcuts_report.remedy_as_text(found.remedy if found else None)
-    return "\n\n".join(filter(None, [setup_as_text(result["setup"]), *answers, remedy]))
+    of_progress = shortcuts_report.early_stops(found.result) if isinstance(found, Shortcuts) else ""
+    return "\n\n".join(filter(None, [of_progress, setup_as_text(result["setup"]), *answers, remedy]))

@@ -48,13 +48,12 @@ def write_quiz(out: Path, title: str, inspection: Inspection, episodes: int, pro
         raise UserError(
             f"Only {counted(len(turns), 'frame')} had a clear action, of {ACTION_QUESTIONS} needed. Raise episodes."
         )
+    asked = [turns[place] for place in np.random.default_rng(seed).permutation(ACTION_QUESTIONS)]
     questions: list[Record] = [
         {"kind": "action", "text": "What will the agent do now?", "choices": commentary.choices, "answer": choice}
-        for _, choice in turns[:ACTION_QUESTIONS]
+        for _, choice in asked
     ]
-    shown = [[by_choice[choice][rank]] for rank, choice in turns[:ACTION_QUESTIONS]]
-    order = np.random.default_rng(seed).permutation(ACTION_QUESTIONS)
-    questions, shown = [questions[k] for k in order], [shown[k] for k in order]
+    shown = [[by_choice[choice][rank]] for rank, choice in asked]
     if openings:
         text = "Which object is the robot trying to grasp?"
         # It comes first, and the page then puts it away: in the other frames the hand is closing in on the target.
@@ -68,8 +67,8 @@ def write_quiz(out: Path, title: str, inspection: Inspection, episodes: int, pro
         write_page(
             out / file,
             "quiz.html",
-            None,
-            name=title,
+            title,
+            {},
             identity={"quiz": identity, "condition": condition},
             introduction=commentary.introduction,
             demonstration=demonstration,

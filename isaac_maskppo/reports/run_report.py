@@ -5,17 +5,28 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Mapping, NamedTuple, Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from isaac_maskppo.contracts.errors import counted
 from isaac_maskppo.contracts.task import Result, Score
-from isaac_maskppo.explain.statewise.explanation import Explanation, Future
-from isaac_maskppo.reports.pages import data_uri, figure_files, over_steps, save_figure, write_page
-from isaac_maskppo.reports.statewise import bar_charts
+from isaac_maskppo.reports.pages import (
+    NARROW,
+    data_uri,
+    figure_files,
+    from_zero,
+    label_training,
+    over_steps,
+    save_figure,
+    write_page,
+)
+from isaac_maskppo.reports.statewise import Bar, Panel, bar_charts
 from isaac_maskppo.reports.tables import Table, table_files, write_tables
 from isaac_maskppo.utils.tree import Tree
 
-FILES = ("report.html", *table_files("report"), *figure_files("report.learning", "report.updates", "report.intent"))
+FIGURES = ("report.learning", "report.masks", "report.updates", "report.intent")
+FILES = ("report.html", *table_files("report"), *figure_files(*FIGURES))
+TEACHER = "teacher/success_rate"
 MASK_CURVES = {
     "mask/policy_mean": ("policy mask, mean", "C0", "-"),
     "mask/value_mean": ("value mask, mean", "C1", "-"),
@@ -27,6 +38,7 @@ UPDATE_CURVES = {
     "info/explained_variance": "Explained variance of the value",
     "info/grad_norm": "Gradient norm, before clipping",
 }
+Metrics = Sequence[Mapping[str, float]]  # the rows of metrics.jsonl
 
 
 class Training(NamedTuple):
@@ -42,7 +54,7 @@ def write_report(
     score: Score,
     summary: Tree,
     episodes: Sequence[tuple[Result, Path]],
-    rows: Sequence[Mapping[str, float]],
+    rows: Metrics,
 ) -> None:
     """Into a run's `folder`. `summary` is its eval.json, `episodes` have their GIFs, and `rows` are its metrics."""
     results = {training.choices["train"]: summary, **summary["baselines"]}
@@ -50,27 +62,23 @@ def write_report(
     table = Table("report", f"Result over {counted(summary['episodes'], 'held-out episode')}", cells, _note(summary))
     write_tables(folder, [table])
     figures = {
-        "learning": _curves(rows, score, training.first_step),
+        "learning": _learning(rows, score, training.first_step),
+        "masks": _masks(rows, training.first_step),
         "updates": _updates(rows, training.first_step),
         "intent": _intent_through_training(rows),
     }
     write_page(
         folder / "report.html",
         "report.html",
-        summary["provenance"],
-        name=name,
+        name,
+        summary,
         training=training,
-        has_masks=any(key in row for row in rows for key in MASK_CURVES),
-        summary=summary,
         conclusion=_conclusion(summary),
         tables=[table],
         figures={key: save_figure(folder / f"report.{key}", figure) for key, figure in figures.items() if figure},
         episodes=[
-            {
-                "outcome": record.get("outcome", "ended").replace("_", " "),
-                "animation": data_uri(path.read_bytes(), "gif"),
-            }
-            for record, path in episodes
+            (record.get("outcome", "ended").replace("_", " "), data_uri(film.read_bytes(), "gif"))
+            for record, film in episodes
         ],
     )
 
@@ -79,19 +87,14 @@ def _conclusion(summary: Tree) -> str:
     """Beside its strongest baseline."""
     is_rate = "success_rate" in summary
     key, form = ("success_rate", ".1%") if is_rate else ("mean_score", ",.2f")
-    text = (
-        f"It succeeds in {summary[key]:{form}} of episodes" if is_rate else f"Its mean score is {summary[key]:{form}}"
-    )
+    own = format(summary[key], form)
+    text = f"It succeeds in {own} of episodes" if is_rate else f"Its mean score is {own}"
     if not summary["baselines"]:
         return f"{text}."
     name, best = max(summary["baselines"].items(), key=lambda item: item[1][key])
     text += f", where the best scripted policy ({name}) has {best[key]:{form}}."
-    if (
-        summary["ci95"]
-        and best["ci95"]
-        and summary["ci95"][0] <= best["ci95"][1]
-        and best["ci95"][0] <= summary["ci95"][1]
-    ):
+    ours, theirs = summary["ci95"], best["ci95"]
+    if ours and theirs and ours[0] <= theirs[1] and theirs[0] <= ours[1]:
         text += " Their intervals overlap."
     return text
 
@@ -111,42 +114,50 @@ def _cells(result: Tree) -> dict[str, object]:
     return {"mean score": f"{result['mean_score']:,.2f}", "95% interval": interval, "best": f"{result['max_score']:,g}"}
 
 
-def _curves(rows: Sequence[Mapping[str, float]], score: Score, first_step: int) -> Figure:
-    def series(key: str) -> tuple[list[float], list[float]]:
-        return [row["step"] for row in rows if key in row], [row[key] for row in rows if key in row]
-
-    masks = {key: look for key, look in MASK_CURVES.items() if series(key)[0]}
-    figure = Figure((10 if masks else 5, 3.2), layout="constrained")
-    axes = figure.subplots(1, 2 if masks else 1, squeeze=False)[0]
-    axes[0].plot(*series(score.key), marker="." if len(rows) < 20 else "", label="the network")
-    if series("teacher/success_rate")[0]:
-        axes[0].plot(*series("teacher/success_rate"), color="0.6", linewidth=0.8, label="its teacher, each round")
-        axes[0].legend(fontsize=8)
-    axes[0].set_title(f"{score.label.capitalize()} in training, mean of up to {score.window} scores", fontsize=11)
-    low, high = axes[0].get_ylim()
-    axes[0].set_ylim((-0.02, 1.02) if score.key == "success_rate" else (min(0, low), max(0, high)))
-    for key, (label, colour, style) in masks.items():
-        axes[1].plot(*series(key), style, color=colour, label=label, marker="." if len(rows) < 20 else "")
-    if masks:
-        axes[1].set_title("Masks", fontsize=11)
-        axes[1].set_ylim(-0.02, 1.02)
-        axes[1].legend(fontsize=8)
+def _learning(rows: Metrics, score: Score, first_step: int) -> Figure:
+    figure = Figure((NARROW, 3.2), layout="constrained")
+    panel = figure.subplots()
+    if has_teacher := any(TEACHER in row for row in rows):
+        _plot(panel, rows, TEACHER, "its teacher, each round", "0.7")
+    _plot(panel, rows, score.key, "the network")
+    if has_teacher:
+        panel.legend(fontsize=9)
+    label_training(panel, score)
     return _over_steps(figure, first_step)
 
 
-def _updates(rows: Sequence[Mapping[str, float]], first_step: int) -> Figure | None:
+def _masks(rows: Metrics, first_step: int) -> Figure | None:
+    logged = [key for key in MASK_CURVES if any(key in row for row in rows)]
+    if not logged:
+        return None
+    figure = Figure((NARROW, 3.2), layout="constrained")
+    panel = figure.subplots()
+    for key in logged:
+        _plot(panel, rows, key, *MASK_CURVES[key])
+    panel.set_title("Masks", fontsize=11)
+    panel.legend(fontsize=9)
+    from_zero(panel, is_share=True)
+    return _over_steps(figure, first_step)
+
+
+def _updates(rows: Metrics, first_step: int) -> Figure | None:
     rows = [row for row in rows if set(UPDATE_CURVES) <= set(row)]
     if not rows:
         return None
-    figure = Figure((10, 2.6), layout="constrained")
-    for panel, (key, title) in zip(figure.subplots(1, len(UPDATE_CURVES)), UPDATE_CURVES.items()):
-        panel.plot([row["step"] for row in rows], [row[key] for row in rows], marker="." if len(rows) < 20 else "")
+    figure = Figure((NARROW, 6), layout="constrained")
+    for panel, (key, title) in zip(figure.subplots(len(UPDATE_CURVES)), UPDATE_CURVES.items()):
+        _plot(panel, rows, key, title)
         panel.set_title(title, fontsize=10)
-        low, high = panel.get_ylim()
+        from_zero(panel)
         if max(row[key] for row in rows) > -1:  # an untrained value can be far below zero, and would flatten the rest
-            low = max(-1, low)
-        panel.set_ylim(min(0, low), max(0, high))
+            panel.set_ylim(bottom=max(-1, panel.get_ylim()[0]))
     return _over_steps(figure, first_step)
+
+
+def _plot(panel: Axes, rows: Metrics, key: str, label: str, colour: str = "C0", style: str = "-") -> None:
+    logged = [row for row in rows if key in row]
+    steps, values = [row["step"] for row in logged], [row[key] for row in logged]
+    panel.plot(steps, values, style, color=colour, label=label, marker="." if len(rows) < 20 else "")
 
 
 def _over_steps(figure: Figure, first_step: int) -> Figure:
@@ -157,16 +168,16 @@ def _over_steps(figure: Figure, first_step: int) -> Figure:
     return figure
 
 
-def _intent_through_training(rows: Sequence[Mapping[str, float]]) -> Figure | None:
+def _intent_through_training(rows: Metrics) -> Figure | None:
     """The state-wise critics after a third, two thirds and all of training."""
     rows = [row for row in rows if "intent/agent_q" in row]
     if not rows:
         return None
-    panels = []
+    panels: list[Panel] = []
     for thirds in (1, 2, 3):
         row = next(row for row in rows if row["step"] >= rows[-1]["step"] * thirds / 3)
         names = [key.split("/", 2)[2] for key in row if key.startswith("intent/q/")]
-        futures = [Future(name, row[f"intent/q/{name}"], row[f"intent/probability/{name}"], 0, False) for name in names]
-        shown = Explanation(futures, row["intent/agent_q"], False).as_dict()
-        panels.append({**shown, "weighted_q": row.get("intent/weighted_q"), "gap": 0, "label": f"step {row['step']:,}"})
+        bars = [Bar(name=one, q=row[f"intent/q/{one}"], probability=row[f"intent/probability/{one}"]) for one in names]
+        label, weighted_q = f"step {row['step']:,}", row.get("intent/weighted_q")
+        panels.append(Panel(label=label, groups=bars, q=row["intent/agent_q"], gap=0, weighted_q=weighted_q))
     return bar_charts(panels) if panels[0]["groups"] else None

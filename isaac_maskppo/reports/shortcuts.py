@@ -13,9 +13,8 @@ from matplotlib.figure import Figure
 from isaac_maskppo.explain.shortcuts.result import BeforeAfter, Comparison, Remedy, ShortcutsResult
 from isaac_maskppo.explain.shortcuts.search import Shortcuts
 from isaac_maskppo.explain.shortcuts.verdict import as_figure
-from isaac_maskppo.reports.pages import figure_files, literal, picture_uri, save_figure, write_analysis
-from isaac_maskppo.reports.tables import Table, as_text, notable, number, table_files, with_interval, write_tables
-from isaac_maskppo.utils.files import write_json
+from isaac_maskppo.reports.pages import NARROW, figure_files, literal, picture_uri, save_figure, write_analysis
+from isaac_maskppo.reports.tables import Table, as_text, bracketed, early_stop_note, notable, number, table_files
 
 TABLES = ("shortcuts_factors", "shortcuts_strengths", "shortcuts_inputs", "shortcuts_against")
 FLAGGED, PLAIN = "#d55e00", "#bbbbbb"
@@ -71,7 +70,7 @@ def tables(result: ShortcutsResult) -> list[Table]:
             "What it depends on, the most first",
             factors,
             f"The drop is in {measure}, against {'the same' if result['paired'] else 'as many'} episodes unchanged. "
-            "“Keeps at least” is the share of it that the episodes show to be left.",
+            f"“Keeps at least” is the share of it that the episodes show to be left. {early_stops(result)}",
         ),
         Table(
             TABLES[1],
@@ -100,7 +99,7 @@ def _before_and_after(against: BeforeAfter) -> Table:
             "trained on": one.get("trained", ""),
             "before": number(one["before"]),
             "after": number(one["after"]),
-            "gain": with_interval({"mean": one["gain"], "ci95": one["ci95"], "count": 0}, signed=True),
+            "gain": bracketed(one["gain"], one["ci95"], signed=True),
         }
         for name, one in {"none": against["unchanged"], **against["factors"]}.items()
     ]
@@ -118,23 +117,31 @@ def remedy_as_text(remedy: Remedy | None) -> str:
     return f"To train that away, {remedy['how']}:\n\n{train}\n\nThen compare before and after:\n\n{compare}"
 
 
+def early_stops(result: ShortcutsResult) -> str:
+    """Explains a success rate that was corrected for an early stop, if there is one."""
+    factors = result["factors"] if result["measure"] == "success" else {}
+    return early_stop_note((one["score"], one["episodes"]) for one in factors.values())
+
+
 def shortcuts_as_text(found: Shortcuts) -> str:
     result = found.result
-    checks = "\n".join(f"- {line}" for line in notable(result["checked"]))
-    return "\n\n".join(
-        filter(None, [as_text(tables(result)), checks, f"Verdict: {result['verdict']}", remedy_as_text(found.remedy)])
-    )
+    points = [*notable(result["checked"]), early_stops(result)]
+    return as_text(tables(result), points, f"Verdict: {result['verdict']}", remedy_as_text(found.remedy))
 
 
 def write_shortcuts(out: Path, name: str, found: Shortcuts) -> None:
     """Writes the JSON, page, charts and tables into the folder `out`. `name` is the policy's."""
     result = found.result
-    write_json(out / "shortcuts.json", result)
-    write_tables(out, tables(result))
-    charts = {stem: save_figure(out / stem, figure) for stem, draw in CHARTS.items() if (figure := draw(result))}
-    values = {"result": result, "tables": tables(result), "charts": charts, "pictures": shown_changes(found)}
-    regions = {caption: picture_uri(picture) for caption, picture in found.regions.items()}
-    write_analysis(out / "shortcuts.html", name, result, regions=regions, **values)
+    write_analysis(
+        out / "shortcuts",
+        name,
+        result,
+        tables(result),
+        charts={stem: save_figure(out / stem, figure) for stem, draw in CHARTS.items() if (figure := draw(result))},
+        pictures=shown_changes(found),
+        regions={caption: picture_uri(picture) for caption, picture in found.regions.items()},
+        early_stops=early_stops(result),
+    )
 
 
 def shown_changes(found: Shortcuts) -> list[ShownChange]:
@@ -154,12 +161,12 @@ def shown_changes(found: Shortcuts) -> list[ShownChange]:
 
 
 def _drop(one: Comparison) -> str:
-    return with_interval({"mean": one["drop"], "ci95": one["ci95"], "count": 0}, signed=True)
+    return bracketed(one["drop"], one["ci95"], signed=True)
 
 
 def _chart(result: ShortcutsResult) -> Figure:
     factors = result["factors"]
-    figure = Figure((6, 1.2 + 0.26 * len(factors)), layout="constrained")
+    figure = Figure((NARROW, 1.2 + 0.26 * len(factors)), layout="constrained")
     panel = figure.subplots()
     for place, one in enumerate(factors.values()):
         panel.barh(place, one["drop"], color=FLAGGED if one["flagged"] else PLAIN)

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 import textwrap
-from typing import Any, Mapping, Sequence
+from typing import Optional, Sequence, TypedDict
 
 from matplotlib.figure import Figure
 
 from isaac_maskppo.reports.pages import literal
 
 
-def bar_charts(actions: Sequence[Mapping[str, Any]]) -> Figure:
-    """One panel for each `Explanation.as_dict()`, with its `label` and, if they are known, `exact` values."""
+class Bar(TypedDict):
+    name: str
+    q: Optional[float]  # None for a group that was never seen
+    probability: float
+
+
+class Panel(TypedDict, total=False):
+    """The fields of `Explanation.as_dict()` that are drawn, with a label and any exact values."""
+
+    label: str
+    groups: Sequence[Bar]
+    q: float
+    gap: Optional[float]  # None unless `q` is the agent's own, and there is a weighted sum
+    weighted_q: Optional[float]
+    exact: Sequence[float]
+
+
+def bar_charts(actions: Sequence[Panel]) -> Figure:
     figure = Figure((1 + len(actions) * (0.6 + 0.75 * len(actions[0]["groups"])), 3.6), layout="constrained")
     axes = figure.subplots(1, len(actions), sharey=True, squeeze=False)[0]
     for panel, action in zip(axes, actions):

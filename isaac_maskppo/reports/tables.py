@@ -41,8 +41,11 @@ def text_table(rows: Rows) -> str:
     return "\n".join("| " + " | ".join(cell.ljust(width) for cell, width in zip(line, widths)) + " |" for line in lines)
 
 
-def as_text(tables: Iterable[Table]) -> str:
-    return "\n\n".join(f"{table.heading}\n{text_table(table.rows)}" for table in tables)
+def as_text(tables: Iterable[Table], points: Iterable[str] = (), *paragraphs: str) -> str:
+    """For a terminal: the tables, a list of points, and then those paragraphs that are not empty."""
+    headed = [f"{table.heading}\n{text_table(table.rows)}" for table in tables]
+    listed = "\n".join(f"- {point}" for point in points if point)
+    return "\n\n".join(filter(None, [*headed, listed, *paragraphs]))
 
 
 def notable(checks: Iterable[Check]) -> list[str]:
@@ -73,12 +76,27 @@ def number(value: float | None, signed: bool = False) -> str:
     return f"{round(value, digits) + 0.0:{'+' if signed else ''}.{digits}f}"  # adding zero turns -0.0 into 0.0
 
 
-def with_interval(found: Estimate, signed: bool = False) -> str:
-    mean = number(found["mean"], signed)
-    if found["mean"] is None or not found["ci95"]:
-        return mean
-    low, high = found["ci95"]
-    return f"{mean} [{number(low, signed)}, {number(high, signed)}]"
+def with_interval(found: Estimate | None, signed: bool = False) -> str:
+    return bracketed(found["mean"], found["ci95"], signed) if found else "-"
+
+
+def bracketed(mean: float | None, interval: Sequence[float] | None, signed: bool = False) -> str:
+    if mean is None or not interval:
+        return number(mean, signed)
+    low, high = interval
+    return f"{number(mean, signed)} [{number(low, signed)}, {number(high, signed)}]"
+
+
+def early_stop_note(rates: Iterable[tuple[float, int]]) -> str:
+    """Explains the first of these rates, each with its number of episodes, that no count of successes would give."""
+    for rate, episodes in rates:
+        if number(rate) != number(round(rate * episodes) / episodes):
+            return (
+                f"A rate such as {number(rate)} of {episodes} episodes is no plain count. Play stops as soon as a test "
+                "is decided, which tends to be after a lucky run, and the rate is corrected for that. For plain "
+                "counts, give `episodes=`."
+            )
+    return ""
 
 
 def _no_formula(cell: str) -> str:

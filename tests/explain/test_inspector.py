@@ -162,7 +162,7 @@ def test_each_camera_has_its_own_maps_on_the_page_and_in_the_audit(tmp_path, ope
     inspector.explain(tmp_path, **brief)
     page = open_page(tmp_path / "index.html")
     page.wait_for_selector("body[data-shown]")
-    assert "policy, left (all zero)" in page.inner_text("#others") and page.is_hidden("#values")
+    assert "policy, left (all zero)" in page.inner_text("#takes") and page.is_hidden("#values")
     assert np.load(tmp_path / "episode_0.npz")["policy_gradient_x_activation_right"].shape == (3, 16, 16)
 
 

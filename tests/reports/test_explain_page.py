@@ -103,14 +103,19 @@ def test_each_policys_figures_stand_under_its_own_name(page):
     page.fill("#step", "7")
     at_step(page, 7)
     headings = [text for text in page.locator("h2:visible").all_inner_texts() if ":" not in text]
-    assert headings == ["Methods side by side (hasty)", "Value (hasty)", "Value (idle)", "Setup"]
+    assert headings == ["Reading the maps (hasty)", "Value (hasty)", "Value (idle)", "Setup"]
     first, second = page.locator("#values section").all_inner_texts()
     assert "At step 3 it is -12255.00." in first and "At step 7 it is 0.00080." in second
     assert page.inner_text("#position") == "step 7" and page.inner_text("h1") == "hasty against idle"
-    assert page.inner_text("#takes").count("occlusion, policy") == 2
+    assert page.inner_text("#takes").count("occlusion, policy") == 2 and not page.locator("#others canvas").count()
     assert "Played here: Walk on" in page.inner_text("#provenance") and "Policy: idle." in page.inner_text(
         "#provenance"
     )
+
+
+def test_what_a_terminal_shows_in_backticks_is_set_as_code(both, page):
+    assert "`actions`" in " ".join(read_json(both / "explain.json")["setup"]["text"])
+    assert "`" not in page.inner_text("body") and "actions" in page.locator("li code").all_inner_texts()
 
 
 def test_two_policies_of_one_name_are_told_apart(tmp_path, open_page):

@@ -12,6 +12,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import torch
+from cheap_pictures import small_films_and_strips
 from helpers import maskppo, read_json
 from PIL import Image
 
@@ -153,6 +154,7 @@ def test_a_skipped_frame_leads_to_one_with_every_method_and_they_stand_side_by_s
     page.click("#nearest")
     shown(page, 0, 2)
     assert page.is_hidden("#skipped") and "(skipped)" not in page.inner_text("#others")
+    assert page.inner_text("#otherMethods h2") == "Methods side by side"
     row = page.locator("#others .panels").first.locator("canvas").all()
     assert len(row) == 6 and len({canvas.bounding_box()["y"] for canvas in row}) == 1
 
@@ -189,6 +191,7 @@ def test_the_page_groups_failures_by_cause_and_records_where_it_came_from(explai
     assert (explained / "episode_0.pdf").read_bytes().startswith(b"%PDF")
 
 
+@small_films_and_strips()
 def test_failed_episodes_are_replayed_exactly_and_beside_another_agent(tmp_path, open_page):
     agent, brief = ("checkpoint=pretrained-ppo", "num_envs=16"), ("methods=mask", "video=none")
     maskppo("eval", *agent, "episodes=80", f"out={tmp_path}/eval.json")
@@ -274,6 +277,7 @@ def test_the_target_is_named_for_good_before_any_picture_of_the_hand_closing_in(
     assert page.locator("fieldset:visible").count() == 10 and page.is_hidden("fieldset.target")
 
 
+@small_films_and_strips()
 def test_atari_is_explained_with_a_pasted_patch(released, tmp_path, open_page):
     Image.new("RGB", (10, 10), "white").save(tmp_path / "My patch.PNG")
     edit = "edit.kind=paste", "edit.step=5", f"edit.image={tmp_path}/My patch.PNG", "edit.to=[80,134]"
@@ -339,6 +343,7 @@ def test_the_quiz_is_answered_saved_and_scored(quiz, open_page, tmp_path, capsys
     ]
 
 
+@small_films_and_strips()
 def test_the_scorer_pools_quizzes_and_names_a_file_that_does_not_fit(quiz, released, refused, tmp_path):
     shutil.copytree(quiz, tmp_path / "study/robot")
     maskppo("quiz", f"checkpoint={released}", "episodes=1", "game_steps=40", "out=study/breakout")

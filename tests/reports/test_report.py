@@ -65,6 +65,15 @@ def test_a_report_starts_with_its_finding_and_a_film(run, open_page):
     assert page.locator(".film img").first.bounding_box()["y"] < 400 and page.is_hidden("table")
 
 
+@pytest.mark.parametrize(("width", "rows"), [(400, 2), (1400, 1)])
+def test_both_charts_of_training_are_on_the_screen(run, open_page, width, rows):
+    page = open_page(run / "report.html")
+    page.set_viewport_size({"width": width, "height": 800})
+    boxes = [chart.bounding_box() for chart in page.locator(".chart:visible").all()]
+    assert len(boxes) == 2 and len({box["y"] for box in boxes}) == rows
+    assert all(box["x"] + box["width"] <= width for box in boxes)
+
+
 @pytest.mark.parametrize(
     ("recipe", "num_envs", "on_gpu", "departs"),
     [("quick", 64, False, False), ("quick", 32, False, True), ("paper", 256, True, False), ("paper", 256, False, True)],

@@ -14,6 +14,8 @@ const whose = (take) => (takes.length > 1 ? ` (${take.name})` : "");
 
 const idOf = (take, id) => (take === own ? id : `other-${id}`);
 
+const methodOf = ({ key }) => key.split("-")[0];
+
 function describe(one) {
   return one.score === null || one.outcome.startsWith("score") ? one.outcome : `${one.outcome}, score ${+one.score.toFixed(2)}`;
 }
@@ -239,9 +241,8 @@ function layOut(take) {
     take.goals[name] = Object.assign(add(figure, "img"), { alt: name });
   }
   take.panels = [];
-  const method = ({ key }) => key.split("-")[0];
   const lead = take.maps.find((map) => map.absolute) ?? take.maps.find(({ key }) => key in take.episodes.at(-1).frames.at(-1).maps) ?? take.maps[0];
-  for (const map of take.maps.filter((map) => method(map) === method(lead))) {
+  for (const map of take.maps.filter((map) => methodOf(map) === methodOf(lead))) {
     addMap(take, panels, map, map.absolute ? named(map.key) : "", map.absolute);
   }
   take.instruction = Object.assign(add(section, "div"), { id: named("instruction") });
@@ -270,7 +271,10 @@ function addChart(parent, label, chart) {
 
 function layOutMethods() {
   byId("otherMethods").hidden = own.maps.every((map) => map.absolute);
-  if (byId("otherMethods").hidden) return;
+  if (new Set(own.maps.map(methodOf)).size < 2) {
+    byId("methodsHeading").textContent = "Reading the maps"; // which stand beside the views already
+    return;
+  }
   for (const branch of ["policy", "value"]) {
     own.cameras.forEach((_, camera) => {
       const row = Object.assign(add(byId("others"), "div"), { className: "panels small" });
