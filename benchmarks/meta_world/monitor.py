@@ -58,7 +58,7 @@ def _row(scene: str, episodes: list[tuple[np.ndarray, bool]], halfway: int, thre
     found = auroc([risks[halfway] for risks, _ in episodes if len(risks) > halfway], failed[going_on])
     return {
         "scene": scene,
-        "AUROC": with_interval(found) if found else "-",
+        "AUROC": with_interval(found),
         "failures caught": f"{alarmed[failed].sum()} of {failed.sum()}",
         "false alarms": f"{alarmed[~failed].sum()} of {(~failed).sum()}",
     }

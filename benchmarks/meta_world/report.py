@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from isaac_maskppo.explain.forecast.calls import KEPT, Case, call_of, shipped_record, thresholds_for
-from isaac_maskppo.reports.tables import text_table, with_interval
+from isaac_maskppo.reports.tables import bracketed, text_table
 from isaac_maskppo.vision.disturbances import OF_THE_SCENE
 
 RESAMPLES = 2000
@@ -74,4 +74,4 @@ def _correlations(columns: np.ndarray, policies: np.ndarray) -> tuple[np.ndarray
 
 
 def _figure(value: float, resampled: np.ndarray) -> str:
-    return with_interval({"mean": value, "ci95": list(np.nanpercentile(resampled, [2.5, 97.5])), "count": 0})
+    return bracketed(value, list(np.nanpercentile(resampled, [2.5, 97.5])))

@@ -13,7 +13,7 @@ BENCHMARKS = {
     "time_to_grasp": "[overrides ...]: seconds to 60% and 75% success, in turns with Stable-Baselines3's PPO",
     "sb3_masks": "minigrid|breakout|carracing|grasping [SEED ...]: our MaskPPO in turns with Stable-Baselines3's PPO",
     "outage": "[FIRST_SEED] [overrides ...]: state-wise critics against exact values",
-    "target_swap": "OUT.png CHECKPOINT ...: whether the policy mask follows the target's picture",
+    "target_swap": "OUT.png CHECKPOINT: whether the policy mask follows the target's picture",
     "photographed_targets": "CHECKPOINT POOL PHOTOGRAPHS: success when OpenGL draws the target, on a photograph",
     "scene_changes": "FOLDER [NAME ...]: edits of the picture against real changes of the scene, for our graspers",
     "forecast_record": "FOLDER [OUT.csv]: forecasts beside the true losses, with each family held out in turn",

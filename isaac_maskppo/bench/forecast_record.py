@@ -64,12 +64,14 @@ def cases_of(folder: Path, name: str) -> list[Case]:
     if found["doubts"]:
         raise UserError(f"{name} cannot be in the record. {found['verdict']}")
     pixels = pixels_moved(watching, OPTIONS)
-    policy = SUBJECTS[name].family, name, (watching.sha256 or "")[:12]
-    cases = []
-    for factor in (factor for factor in FACTORS if factor in found["factors"]):
-        figures = scores[factor] / scores[UNDISTURBED.name], *sizes_of(found["factors"][factor]), pixels[factor]
-        cases.append(Case._make([*policy, factor, *(round(figure, DIGITS) for figure in figures)]))
-    return cases
+    kept = {factor: scores[factor] / scores[UNDISTURBED.name] for factor in FACTORS if factor in found["factors"]}
+    return [case_of(name, watching, one, kept[one], *sizes_of(found["factors"][one]), pixels[one]) for one in kept]
+
+
+def case_of(name: str, subject: Subject, factor: str, *figures: float) -> Case:
+    """A row of the record, for one of `SUBJECTS`. `figures` are the rest of the fields of a `Case`."""
+    rounded = (round(figure, DIGITS) for figure in figures)
+    return Case._make([SUBJECTS[name].family, name, (subject.sha256 or "")[:12], factor, *rounded])
 
 
 def record(folder: Path, name: str) -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
@@ -15,6 +14,7 @@ from isaac_maskppo.utils.machine import prepare_torch
 
 HERE = "isaac_maskppo.bench.forecast_subjects"
 ATARI_FILE = "{}NoFrameskip-v4_Mask-A3C-double+ConvLSTM_best.dat"
+GRASPING = "isaac_maskppo:PandaGraspDumbbell-v0"
 SEED = 0
 
 
@@ -51,45 +51,33 @@ def _train_on_minigrid(env: str, steps: int, file: Path) -> None:
 
 
 def _train_to_grasp(file: Path) -> None:
-    from stable_baselines3 import PPO
-
-    from isaac_maskppo.bench.peer import ENVS, SETTINGS, GraspVecEnv
+    from isaac_maskppo.bench.peer import ENVS, GraspVecEnv, peer_on
 
     prepare_torch(SEED, False)
-    env = GraspVecEnv(SEED, ENVS)
-    spread = {"log_std_init": math.log(0.5)}
-    model = PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=SEED, policy_kwargs=spread, **SETTINGS)
-    model.learn(30_000).save(file)
+    peer_on(GraspVecEnv(SEED, ENVS), SEED).learn(30_000).save(file)
+
+
+def _gym(name: str, env: str, wrapper: str, setting: str, episodes: int, train: Callable[[Path], None]) -> Entry:
+    keys = [f"policy=sb3:{{}}/{name}.zip", "task=Gym", f"task.id={env}", f"task.wrappers=[{HERE}:{wrapper}]", setting]
+    return Entry("Stable-Baselines3", keys, episodes, train)
 
 
 def _minigrid(name: str, steps: int) -> Entry:
     env = f"minigrid:MiniGrid-{name}-v0"
-    keys = [f"policy=sb3:{{}}/{name}.zip", "task=Gym", f"task.id={env}", f"task.wrappers=[{HERE}:as_pixels]"]
-    return Entry("Stable-Baselines3", [*keys, "game_steps=50"], 64, partial(_train_on_minigrid, env, steps))
+    return _gym(name, env, "as_pixels", "game_steps=50", 64, partial(_train_on_minigrid, env, steps))
 
 
-def _atari(checkpoint: str) -> Entry:
-    return Entry("Atari", [f"checkpoint={{}}/{checkpoint}", "game_steps=400"], 12, recorded=8)
+def _atari(game: str) -> Entry:
+    return Entry("Atari", [f"checkpoint={{}}/{ATARI_FILE.format(game)}", "game_steps=400"], 12, recorded=8)
 
 
 GRASPERS = ("pretrained", *(f"pretrained-{kind}" for kind in ("ppo", "sealed", "robust", "any", "general")))
 GAMES = ("Breakout", "MsPacman", "SpaceInvaders")
 SUBJECTS = {
     **{name: Entry("our graspers", [f"checkpoint={name}"], 128) for name in GRASPERS},
-    **{game: _atari(ATARI_FILE.format(game)) for game in GAMES},
+    **{game: _atari(game) for game in GAMES},
     "Empty-Random-6x6": _minigrid("Empty-Random-6x6", 10_000),
     "Dynamic-Obstacles-Random-6x6": _minigrid("Dynamic-Obstacles-Random-6x6", 30_000),
     "LavaGapS5": _minigrid("LavaGapS5", 30_000),
-    "grasping": Entry(
-        "Stable-Baselines3",
-        [
-            "policy=sb3:{}/grasping.zip",
-            "task=Gym",
-            "task.id=isaac_maskppo:PandaGraspDumbbell-v0",
-            f"task.wrappers=[{HERE}:CameraOnly]",
-            "num_envs=4",
-        ],
-        128,
-        _train_to_grasp,
-    ),
+    "grasping": _gym("grasping", GRASPING, "CameraOnly", "num_envs=4", 128, _train_to_grasp),
 }

@@ -3,56 +3,42 @@
 from __future__ import annotations
 
 import copy
-import statistics
 from functools import partial
-from typing import Any, Callable, Mapping
+from typing import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from isaac_maskppo.bench.plain_network import PlainNetwork
-from isaac_maskppo.bench.timing import stage, take_turns
+from isaac_maskppo.bench.timing import Stage, stage, take_turns
 from isaac_maskppo.models.mask_loss import mask_attention_loss
 from isaac_maskppo.models.masked_branch import MaskedBranch
 from isaac_maskppo.models.network import GraspNetwork
 
 UPDATE_ROUNDS, MASK_LOSS_ROUNDS = 15, 3
-MATRIX_SIZES = {"cpu": (1024, 2048, 4096), "cuda": (4096, 8192, 16384)}
 THRESHOLD, REFERENCE = 0.01, "learned"
 
 
-def learning_stages(network: GraspNetwork, obs: Mapping[str, Tensor], steps: int) -> dict[str, dict[str, Any]]:
+def learning_stages(network: GraspNetwork, obs: Mapping[str, Tensor], steps: int) -> dict[str, Stage]:
     """`obs` holds episodes of `steps`, one after another."""
     device, count = obs["camera"].device, len(obs["camera"])
     with torch.no_grad():
         state = network(obs, None, steps).state
     starts, plain = (torch.arange(count, device=device) % steps == 0).byte(), PlainNetwork(network)
 
-    def our_loss(with_mask_loss: bool) -> Tensor:
+    def our_loss() -> Tensor:
         output = network(obs, state, steps, starts)
-        loss = _regression(output.policy.output, output.value.output)
-        return loss + mask_attention_loss(network, output, THRESHOLD, REFERENCE).loss if with_mask_loss else loss
+        return _regression(output.policy.output, output.value.output)
 
     full_state = tuple(part.float() for part in state)
-    update = _updater(network, partial(our_loss, False))
-    with FlopCounterMode(display=False) as counter:
-        update()
-    product, product_flops = _fastest_product(torch.bfloat16 if network.bf16 else torch.float32, device)
     work = {
         "plain": _updater(plain, lambda: _regression(*plain(obs, full_state, steps, starts))),
-        "ours": update,
-        "product": product,
-        "with mask loss": _updater(network, partial(our_loss, True)),
+        "ours": _updater(network, our_loss),
     }
     seconds = take_turns(work, UPDATE_ROUNDS)
-    flops = counter.get_total_flops()
-    at_peak = [time * flops / product_flops for time in seconds["product"]]
-    added = statistics.median(both / alone - 1 for alone, both in zip(seconds["ours"], seconds["with mask loss"]))
     return {
         "update": stage("samples/s", count, seconds["ours"], seconds["plain"]),
-        "update_of_peak": stage("GFLOP/s", flops / 1e9, seconds["ours"], at_peak),
-        "mask_loss": {**_mask_loss_stage(network, obs, steps), "added_to_update": added},
+        "mask_loss": _mask_loss_stage(network, obs, steps),
     }
 
 
@@ -64,7 +50,7 @@ def outputs_one_cell_at_a_time(branch: MaskedBranch, maps: Tensor, context: Tens
 
 
 @torch.no_grad()
-def _mask_loss_stage(network: GraspNetwork, obs: Mapping[str, Tensor], steps: int) -> dict[str, Any]:
+def _mask_loss_stage(network: GraspNetwork, obs: Mapping[str, Tensor], steps: int) -> Stage:
     output = network(obs, None, steps)
     maps, context, *_ = network.perceive(obs, None, steps)
     branches = [copy.deepcopy(one).to(maps.dtype) for one in (network.policy, network.value)]  # converted once
@@ -91,13 +77,3 @@ def _updater(network: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], Non
         optimiser.step()
 
     return update
-
-
-def _fastest_product(dtype: torch.dtype, device: torch.device) -> tuple[Callable[[], Tensor], float]:
-    """The square matrix product that runs at the highest rate, and its arithmetic."""
-    products = {}
-    for size in MATRIX_SIZES[device.type]:
-        left, right = torch.randn(2, size, size, dtype=dtype, device=device)
-        products[size] = partial(torch.mm, left, right.T)
-    best = max(products, key=lambda size: size**3 / min(take_turns({"": products[size]}, 2)[""]))
-    return products[best], 2.0 * best**3

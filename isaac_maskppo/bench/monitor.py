@@ -83,15 +83,9 @@ def benchmark(*arguments: str) -> None:
         figures = {key: auroc(list(one), failed) for key, one in risks.items()}
         figures.update({"caught": tested["caught"], "false alarms": tested["false_alarms"]})
         figures.update({"named": tested["named"], "commonest": tested["commonest"]})
-        shown = {key: with_interval(one) if one else "-" for key, one in figures.items()}
-        rows.append(
-            {
-                "scene": name,
-                "failures": f"{sum(failed)} of {len(failed)}",
-                **shown,
-                "steps to go": tested["steps_to_go"],
-            }
-        )
+        shown = {key: with_interval(one) for key, one in figures.items()}
+        failures = f"{sum(failed)} of {len(failed)}"
+        rows.append({"scene": name, "failures": failures, **shown, "steps to go": tested["steps_to_go"]})
     print(f"The AUROC and the failures are of the episodes still going on at step {step}.\n{text_table(rows)}")
     usual, shares = known + [_only(track, slice(1, None)) for track in scenes["usual"]], []
     for seed in range(FITS):

@@ -83,11 +83,15 @@ class Progress(BaseCallback):
         print(json.dumps(row), file=self._file, flush=True)
 
 
+def peer_on(env: GraspVecEnv, seed: int) -> PPO:
+    spread = {"log_std_init": math.log(0.5)}
+    return PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **SETTINGS)
+
+
 def main(seed: int, folder: Path) -> None:
     prepare_torch(seed, False)
     env = GraspVecEnv(seed, ENVS, overrides=["task.sim.num_threads=1"])
-    spread = {"log_std_init": math.log(0.5)}
-    model = PPO("CnnPolicy", env, n_steps=12, max_grad_norm=1.0, seed=seed, policy_kwargs=spread, **SETTINGS)
+    model = peer_on(env, seed)
     model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     env.reset()  # the camera compiles here, off the clock
     print("Training.", flush=True)

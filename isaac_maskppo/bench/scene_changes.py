@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from isaac_maskppo.bench.forecast_record import DIGITS, loaded, pixels_moved, record, write_record
-from isaac_maskppo.bench.forecast_subjects import GRASPERS, SUBJECTS
+from isaac_maskppo.bench.forecast_record import case_of, loaded, pixels_moved, record, write_record
+from isaac_maskppo.bench.forecast_subjects import GRASPERS
 from isaac_maskppo.explain.forecast.calls import Case, sizes_of
 from isaac_maskppo.explain.forecast.plan import ForecastOptions
 from isaac_maskppo.explain.forecast.procedure import forecast
@@ -35,10 +35,9 @@ def _compared(folder: Path, name: str) -> list[tuple[Case, dict[str, object]]]:
     foreseen, pixels = forecast(watching, options).result["factors"], pixels_moved(watching, options)
     pairs: list[tuple[Case, dict[str, object]]] = []
     for edit, real in REAL.items():
-        figures = played["factors"][real]["kept"] or 0.0, *sizes_of(foreseen[edit]), pixels[edit]
-        policy = SUBJECTS[name].family, name, (subject.sha256 or "")[:12]
+        kept = played["factors"][real]["kept"] or 0.0
+        case = case_of(name, subject, edit, kept, *sizes_of(foreseen[edit]), pixels[edit])
         scores = {key: number(played["factors"][one]["score"]) for key, one in (("edited", edit), ("real", real))}
         row = {"policy": name, "change": edit, "plain": number(played["baseline"]), **scores}
-        case = Case._make([*policy, edit, *(round(figure, DIGITS) for figure in figures)])
         pairs.append((case, {**row, "shift": number(foreseen[edit]["shift"]), "call": foreseen[edit]["call"]}))
     return pairs

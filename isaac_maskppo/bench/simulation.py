@@ -7,11 +7,10 @@ import os
 import subprocess
 import sys
 from functools import partial
-from typing import Any
 from unittest import mock
 
 from isaac_maskppo.bench.subjects import grasping
-from isaac_maskppo.bench.timing import stage, take_turns
+from isaac_maskppo.bench.timing import Stage, stage, take_turns
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.sim.backends import is_installed
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
@@ -27,22 +26,20 @@ ONE_CORE_IN_SOFTWARE = {
 UNITS = {"camera": "frames/s", "env": "steps/s"}
 
 
-def simulation_stages() -> dict[str, dict[str, Any]]:
+def simulation_stages() -> dict[str, Stage]:
     if not is_installed("mujoco"):
-        missing = {"ours": None, "baseline": None, "ratio": None, "range": None, "reason": "MuJoCo needs Python 3.11."}
-        return {name: {"unit": unit, **missing} for name, unit in UNITS.items()}
+        reason = "MuJoCo needs Python 3.11."
+        return {
+            name: Stage(unit=unit, ours=None, baseline=None, ratio=None, range=None, reason=reason)
+            for name, unit in UNITS.items()
+        }
     failures: list[str] = []
     for gl in (*SOFTWARE_GL, "disable"):
         environment = {**os.environ, **ONE_CORE_IN_SOFTWARE, "MUJOCO_GL": gl}
         environment.pop("PYOPENGL_PLATFORM", None)
         reason = f"No software OpenGL ({'; '.join(failures)}). Install Mesa's: libosmesa6 on Debian and Ubuntu."
-        child = subprocess.run(
-            [sys.executable, "-m", __name__, str(ENVS), reason],
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        command = [sys.executable, "-m", __name__, str(ENVS), reason]
+        child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         if not child.returncode:
             return json.loads(child.stdout.splitlines()[-1])
         failures.append(f"{gl}: {(child.stderr.strip().splitlines() or [f'status {child.returncode}'])[-1][:120]}")
@@ -56,7 +53,7 @@ def play_episode(task: PandaGrasp) -> None:
         task.step(teacher.act({}).action)
 
 
-def _measure(envs: int, reason: str) -> dict[str, dict[str, Any]]:
+def _measure(envs: int, reason: str) -> dict[str, Stage]:
     build = partial(grasping, envs, rl_device="cpu", overrides=["task.sim.num_threads=1"])
     tasks, renderer = {"ours": build()}, None
     if os.environ["MUJOCO_GL"] in SOFTWARE_GL:

@@ -7,7 +7,7 @@ import resource
 import statistics
 from contextlib import closing
 from functools import partial
-from typing import Any, Optional
+from typing import Optional
 
 import psutil
 import torch
@@ -102,7 +102,7 @@ def _episodes(task: PandaGrasp, count: int) -> dict[str, Tensor]:
     return {key: torch.stack([step[key] for step in seen], 1).flatten(0, 1) for key in obs}
 
 
-def _hardware(device: torch.device) -> dict[str, Any]:
+def _hardware(device: torch.device) -> dict[str, object]:
     return {
         "cpu": f"{platform.machine()} {llvm.get_host_cpu_name()}",
         "cores": usable_cores(),
@@ -115,7 +115,7 @@ def _hardware(device: torch.device) -> dict[str, Any]:
     }
 
 
-def _print(result: dict[str, Any]) -> None:
+def _print(result: Tree) -> None:
     def shown(value: float | None, form: str) -> str:
         return "-" if value is None else format(value, form)
 
@@ -137,8 +137,8 @@ def _print(result: dict[str, Any]) -> None:
     if camera:
         print(f"If the baselines leave out segmentation, which ours draws: camera {camera:.2f}, env {env:.2f}.")
     print(
-        f"The mask loss adds {result['stages']['mask_loss']['added_to_update']:.0%} to an update. camera and env are "
-        f"for one core; the whole of {simulator['name']} makes {simulator['steps_per_second']:,.0f} steps/s.\n"
+        f"camera and env are for one core; the whole of {simulator['name']} makes "
+        f"{simulator['steps_per_second']:,.0f} steps/s.\n"
         f"{hardware['cores']} cores of {hardware['cpu']}, {hardware['gpu'] or 'no GPU'}, {result['precision']}, "
         f"network={result['network']}. Peak memory {result['peak_memory_bytes'] / 1e9:.1f} GB."
     )

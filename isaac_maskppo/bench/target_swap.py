@@ -1,17 +1,16 @@
-"""Does the policy mask follow the target's picture? `maskppo bench target_swap OUT.png CHECKPOINT ...`
+"""Does the policy mask follow the target's picture? `maskppo bench target_swap OUT.png CHECKPOINT`
 
 In the first frame of 1,000 held-out layouts the picture is swapped for each other object's. The task is
-PandaGraspNovel if that is the first checkpoint's, and else PandaGraspAny.
+PandaGraspNovel if that is the checkpoint's, and else PandaGraspAny.
 """
 
 from __future__ import annotations
-
-from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
 
 from isaac_maskppo.bench.subjects import grasping, network_policy
+from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.audit.survey import localisation
 from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.outputs import Writer, output_file
@@ -48,7 +47,7 @@ def masks_by_picture(policy: NetworkPolicy, task: PandaGrasp, camera: torch.Tens
 def peaks_on_new_target(policy: NetworkPolicy, task: PandaGrasp, rounds: int = ROUNDS) -> dict[str, Estimate]:
     """How often the peak is on or within one cell of an object that is visible and not the episode's target."""
     task.begin_evaluation(SEED, rounds * task.num_envs)
-    hits: dict[str, list[float]] = {"before the swap": [], "after": [], "after, in a cell of it": []}
+    hits: dict[str, list[float]] = {"before the swap": [], "after": []}
     layouts = []
     for _ in range(rounds):
         masks, own = masks_by_picture(policy, task, task.reset()["obs"]["camera"]), task.targets.cpu()
@@ -59,41 +58,31 @@ def peaks_on_new_target(policy: NetworkPolicy, task: PandaGrasp, rounds: int = R
             before, after, cover = masks[rows, own[rows]], masks[rows, index], cover[rows]
             hits["before the swap"] += localisation(before, cover)["pointing"].tolist()
             hits["after"] += localisation(after, cover)["pointing"].tolist()
-            hits["after, in a cell of it"] += localisation(after, cover)["strict_pointing"].tolist()
             layouts += task.layout_numbers[rows].tolist()
     return {name: estimate(values, layouts, binary=True) for name, values in hits.items()}
 
 
-def picture(policies: dict[str, NetworkPolicy], task: PandaGrasp) -> Figure:
+def picture(policy: NetworkPolicy, task: PandaGrasp) -> Figure:
     """The first held-out layout."""
     task.begin_evaluation(SEED, 1)
     camera = task.reset()["obs"]["camera"][:1]
-    figure = Figure((6, 2 + 2 * len(policies)), layout="constrained")
-    axes = figure.subplots(1 + len(policies), task.scene.object_count, subplot_kw={"xticks": [], "yticks": []})
-    rows = {"the picture given": list(portraits_of(task)[:, 0].cpu().numpy())}
-    for name, policy in policies.items():
-        view, masks = camera[0].cpu().numpy(), masks_by_picture(policy, task, camera)[0].numpy()
-        rows[name] = [overlay(view, mask, (0, len(view)), policy.network.grid) for mask in masks]
-    for panels, (name, images) in zip(axes, rows.items()):
-        panels[0].set_ylabel(name)
-        for panel, image in zip(panels, images):
-            panel.imshow(image)
+    view, masks = camera[0].cpu().numpy(), masks_by_picture(policy, task, camera)[0].numpy()
+    figure = Figure((6, 4), layout="constrained")
+    given, masked = figure.subplots(2, len(masks), subplot_kw={"xticks": [], "yticks": []})
+    for above, below, portrait, mask in zip(given, masked, portraits_of(task)[:, 0].cpu().numpy(), masks):
+        above.imshow(portrait)
+        below.imshow(overlay(view, mask, (0, len(view)), policy.network.grid))
+    given[0].set_ylabel("the picture given")
+    masked[0].set_ylabel("the policy mask")
     return figure
 
 
-def benchmark(out: str, *arguments: str) -> None:
-    with output_file(out, Writer("bench", OVERWRITE in arguments, arguments)) as draft:
-        _measure(draft, [argument for argument in arguments if argument != OVERWRITE])
-
-
-def _measure(path: Path, checkpoints: list[str]) -> None:
-    pooled = any(open_checkpoint(name).choices["task"] == "PandaGraspNovel" for name in checkpoints[:1])
-    task = grasping(ENVS, "PandaGraspNovel" if pooled else "PandaGraspAny")
-    policies = {open_checkpoint(name).choices["train"]: network_policy(name) for name in checkpoints}
-    rows = []
-    for name, policy in policies.items():
+def benchmark(out: str, checkpoint: str, flag: str = "") -> None:
+    if flag not in ("", OVERWRITE):
+        raise UserError(f"target_swap takes one checkpoint, and then only {OVERWRITE}. Leave out {flag}.")
+    with output_file(out, Writer("bench", flag == OVERWRITE, checkpoint)) as draft:
+        is_pooled = open_checkpoint(checkpoint).choices["task"] == "PandaGraspNovel"
+        policy, task = network_policy(checkpoint), grasping(ENVS, "PandaGraspNovel" if is_pooled else "PandaGraspAny")
         found = peaks_on_new_target(policy, task)
-        cells = {key: with_interval(one) for key, one in found.items()}
-        rows.append({"agent": name, "swaps": found["after"]["count"], **cells})
-    print(text_table(rows))
-    write_atomically(path, lambda file: picture(policies, task).savefig(file, format="png", dpi=100))
+        print(text_table([{"swaps": found["after"]["count"], **{key: with_interval(found[key]) for key in found}}]))
+        write_atomically(draft, lambda file: picture(policy, task).savefig(file, format="png", dpi=100))

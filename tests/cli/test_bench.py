@@ -45,10 +45,9 @@ def test_without_gl_the_simulations_baselines_are_null_with_the_reason(tmp_path,
     monkeypatch.setattr(simulation, "ENVS", 2)
     monkeypatch.setattr(learning, "UPDATE_ROUNDS", 1)
     monkeypatch.setattr(learning, "MASK_LOSS_ROUNDS", 1)
-    monkeypatch.setattr(learning, "MATRIX_SIZES", {"cpu": [64], "cuda": [64]})
     maskppo("bench", "num_envs=2", "network=lite", "sim=mujoco", f"out={tmp_path}/bench.json")
     result = read_json(tmp_path / "bench.json")
-    assert list(result["ratios"]) == ["camera", "env", "update", "update_of_peak", "mask_loss"]
+    assert list(result["ratios"]) == ["camera", "env", "update", "mask_loss"]
     assert [name for name, ratio in result["ratios"].items() if ratio is None] == ["camera", "env"]
     assert "libosmesa6" in result["reasons"]["env"] and result["stages"]["env"]["ours"] > 0
     assert result["peak_memory_bytes"] > 1e8 and result["hardware"]["cores"] >= 1
