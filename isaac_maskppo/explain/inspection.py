@@ -25,7 +25,7 @@ from isaac_maskppo.explain.doubts import Recorded, takes_bytes, without_idle_dou
 from isaac_maskppo.explain.evaluation import Moment, Watcher, play, show
 from isaac_maskppo.explain.maps.methods import METHODS, MapCache
 from isaac_maskppo.explain.options import PlayOptions
-from isaac_maskppo.explain.setup import Instruction, Outputs, Setup, Success, read_action
+from isaac_maskppo.explain.setup import Instruction, Outputs, Setup, Steered, Success, read_action
 from isaac_maskppo.explain.subject import Played, Provenance, Subject
 from isaac_maskppo.policies.foreign_agent import ForeignAgent, Part
 from isaac_maskppo.policies.format import PolicySpaces, Recurrence
@@ -84,8 +84,10 @@ class Inspection:
         if told.outputs and reader.origin != "user":
             raise UserError("This policy's library says what its outputs are. Leave out outputs.")
         self._unknown_ranges = self._ranges_in_doubt(inputs, recorded)
-        joints = task.joints if isinstance(task, Recording) else ()
-        action = read_action(told.actions, self._actions, self.steady_agent.respond(example, None).action, [], joints)
+        moves = task.move_names if isinstance(task, Steered) else ()
+        joints = task.joints if isinstance(task, Recording) else moves
+        actions = self.steady_agent.respond(example, None).action
+        action = read_action(told.actions, self._actions, actions, [], joints, are_moves=bool(moves))
         self.setup = Setup(self._with_doubts(inputs), Outputs.of(reader), action, self._success(), instruction)
 
     @classmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Dict, List, Literal, Mapping, NamedTuple, Optional, Sequence, TypedDict
+from typing import Dict, List, Literal, Mapping, NamedTuple, Optional, Protocol, Sequence, TypedDict, runtime_checkable
 
 import torch
 from gymnasium import spaces
@@ -23,6 +23,13 @@ FRAMES = {"rgb": "colour", "bgr": "colour, blue first", "rgba": "colour with alp
 KINDS = {"choice": "a choice", "delta": "a move from where it is", "absolute": "a target to go to"}
 FOLLOWS = 0.25  # a target is this much nearer to its joint's position than positions are to each other
 LEAST_FRAMES = 8  # to tell that from
+
+
+@runtime_checkable
+class Steered(Protocol):
+    """A task whose action is a move from where it is, and which names that action's numbers."""
+
+    move_names: Sequence[str]
 
 
 class Outputs(NamedTuple):
@@ -140,6 +147,7 @@ def read_action(
     actions: Tensor,
     frames: Sequence[Observation],
     names: Sequence[str] = (),
+    are_moves: bool = False,
 ) -> Action:
     """Works out what kind of action a policy gives.
 
@@ -148,7 +156,8 @@ def read_action(
         space: The environment's action space. A recording has none.
         actions: (N, ...), the policy's on `frames`.
         frames: Observations of one row each, or none before any play.
-        names: The joints', where the recording has them.
+        names: The joints', where the recording or the task has them.
+        are_moves: Whether the task says that its actions are moves.
     """
     told = told or ActionOptions()
     is_choice = not actions.is_floating_point()
@@ -163,6 +172,8 @@ def read_action(
     if told.kind or is_choice:
         origin: Origin = "user" if told.kind else "evidence" if space is None else "library"
         return Action(told.kind or "choice", joints, told.scale, origin)
+    if are_moves:
+        return Action("delta", joints, told.scale, "library")
     if len(frames) >= LEAST_FRAMES and _follows_the_state(actions.flatten(1).float().cpu(), frames):
         return Action("absolute", joints, told.scale, "evidence")
     return Action("delta", joints, told.scale, "assumed")

@@ -59,6 +59,7 @@ class PandaGrasp(VecTask):
     scored_by_success = True
     step_seconds = scene.STEP_SECONDS
     instruction = "Pick up the target"
+    move_names = ("forward", "sideways", "yaw")
     baselines: Sequence[str] = ("random", "teacher", "planner")
     conformance_checks = conformance.CHECKS
     event_fields, event_groups = events.FIELDS, events.GROUPS

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from helpers import maskppo, read_json
 from signals import SIDE, SPOT, THRUST, Detector, Signal, bright, sees_light, sees_red, tinted, two_logits
 
-from isaac_maskppo import Augment, Inspector, UserError
+from isaac_maskppo import Augment, Inspector, UserError, make
 from isaac_maskppo.cli.main import main
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.shortcuts.inputs import InputWatcher
@@ -121,6 +121,12 @@ def test_a_setting_that_cannot_be_right_is_refused(keys, complaint):
         Inspector(sees_light, Signal, **keys)
 
 
+def test_the_graspers_action_is_named_by_its_task_whoever_plays_it():
+    task = make(num_envs=1, rl_device="cpu")
+    for policy in ("pretrained-ppo", lambda obs: obs["camera"][:, 0, 0] / 255):
+        assert "a move from where it is for forward, sideways, yaw" in str(Inspector(policy, task).setup)
+
+
 def test_a_command_takes_names_with_dots_and_joins_what_is_said_of_them():
     typed = "inputs.observation.images.top=goal inputs.observation.images.top.range=[0,1] 'inputs.a/b={stack:2}'"
     values = compose([*shlex.split(typed), "actions=absolute", "actions.joints=[lift,grip]"]).values
@@ -172,12 +178,13 @@ class Joint(Signal):
 
 
 def test_a_policy_that_repeats_its_joint_state_is_named_so_and_passes_nothing():
-    def make():
+    def make_env():
         env = Joint(lambda on: {"camera": bright(on), "joint": np.zeros(2, "f")}, THRUST)
         env.observation_space["joint"] = spaces.Box(-10, 10, (2,))
         return env
 
-    result = Inspector(lambda obs: obs["joint"].sum(1, keepdims=True), make).shortcuts(factors=["grey"], fail_under=0.1)
+    inspector = Inspector(lambda obs: obs["joint"].sum(1, keepdims=True), make_env)
+    result = inspector.shortcuts(factors=["grey"], fail_under=0.1)
     assert result["baseline"] == 1 and result["setup"]["action"]["kind"] == "absolute" and not result["passed"]
     assert result["verdict"].startswith("This policy hardly uses its camera, and only repeats its joint state")
 
@@ -190,10 +197,10 @@ def test_an_input_that_matters_in_one_frame_of_hundreds_is_not_called_unused():
     def policy(obs):
         return sees_light(obs["camera"])[:, 1:] + obs["force"]
 
-    def make():
+    def make_env():
         return Touching(lambda on: {"camera": bright(on), "force": np.zeros(1, "f")}, THRUST, steps=60)
 
-    force = Inspector(policy, make).shortcuts(factors=["delay"], episodes=6)["inputs"]["force"]
+    force = Inspector(policy, make_env).shortcuts(factors=["delay"], episodes=6)["inputs"]["force"]
     assert not force["constant"] and not force["unused"]
 
 
