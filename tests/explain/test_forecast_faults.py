@@ -55,6 +55,11 @@ def test_a_policy_that_replays_its_state_has_the_error_of_holding_still(tmp_path
     assert result["motion"]["of"]["still"]["mean"] == pytest.approx(1)
 
 
+def test_a_policy_that_moves_the_wrong_way_is_called_worse_than_holding_still(tmp_path):
+    result = forecast(tmp_path, episodes(), lambda obs: (obs[STATE] - move_for(obs[TOP])).astype("f"))
+    assert "worse than holding still" in result["verdict"] and "no better" not in result["verdict"]
+
+
 def test_continuing_the_last_motion_is_exact_for_an_arm_at_a_steady_speed(tmp_path):
     made = episodes()
     for number, one in enumerate(made):

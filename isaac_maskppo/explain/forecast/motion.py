@@ -17,7 +17,7 @@ from isaac_maskppo.utils.intervals import Estimate, estimate
 NEAR = 0.75  # of its deviation: how near a target stays to the number of the state that is its joint's position
 BASELINES = {"still": "holding still", "continuing": "continuing the last motion"}
 OWN_PLAY = 0.005  # of the baselines' error: below this, the recorded actions are the policy's own
-AS_STILL = 0.9  # of the error of holding still. A policy with more does no better
+AS_STILL, WORSE_THAN_STILL = 0.9, 1.1  # of the error of holding still. With more, a policy does no better, or worse
 
 
 def measure_motion(
@@ -87,14 +87,24 @@ def is_no_better_than_still(motion: Motion) -> bool:
     return bool(motion["of"]) and (motion["of"]["still"]["mean"] or 0) >= AS_STILL
 
 
+def unlearned_in_words(motion: Motion | None) -> list[str]:
+    """Says so if the policy does no better than holding still, or worse by the whole interval of its error."""
+    if motion is None or not is_no_better_than_still(motion):
+        return []
+    interval = motion["of"]["still"]["ci95"]
+    how = "worse" if interval and interval[0] > WORSE_THAN_STILL else "no better"
+    return [f"It predicts the recorded actions {how} than holding still."]
+
+
 def motion_in_words(motion: Motion) -> list[str]:
+    """Gives its error beside the baselines', and the share of its motion that depends on each input."""
+
     def times(ratio: Estimate) -> str:
         return f"{ratio['mean']:.2f} times" if (ratio["mean"] or 0) < 100 else "over 100 times"
 
     errors = " and ".join(f"{times(one)} that of {BASELINES[name]}" for name, one in motion["of"].items())
     ranked = sorted(motion["depends_on"].items(), key=lambda pair: -(pair[1]["mean"] or 0))
     shares = ", ".join(f"{one['mean']:.0%} on “{name}”" for name, one in ranked)
-    sentences = ["It predicts the recorded actions no better than holding still."] * is_no_better_than_still(motion)
     is_own_play = all((one["mean"] or 0) < OWN_PLAY for one in motion["of"].values())  # or no action was recorded
-    sentences += [] if is_own_play else [f"Its error on the recording is {errors}."]
+    sentences = [] if is_own_play else [f"Its error on the recording is {errors}."]
     return sentences + ([f"The motion that it commands depends {shares}."] if shares else [])

@@ -20,7 +20,7 @@ from isaac_maskppo.explain.forecast.calls import (
     sizes_of,
     thresholds_for,
 )
-from isaac_maskppo.explain.forecast.motion import is_no_better_than_still, measure_motion, motion_in_words
+from isaac_maskppo.explain.forecast.motion import measure_motion, motion_in_words, unlearned_in_words
 from isaac_maskppo.explain.forecast.plan import OTHER_TASK, ForecastOptions, Plan, plan_replay
 from isaac_maskppo.explain.forecast.replay import replay
 from isaac_maskppo.explain.forecast.result import (
@@ -99,8 +99,7 @@ def forecast(subject: Subject, options: ForecastOptions, against: Subject | None
         result = _concluded(result, options)
         broken = [plan.changes.ready[worst[name]] for name, one in result["factors"].items() if one["call"] == "breaks"]
         breaking = [change.training_name for change in broken if change.training_name]
-        is_untrained = result["motion"] and is_no_better_than_still(result["motion"])
-        first = "train it until it has learned the motion" if is_untrained else ""
+        first = "train it until it has learned the motion" if unlearned_in_words(result["motion"]) else ""
         result["remedy"] = remedy_for(opened, breaking, is_public=True, first=first)
         return Forecast(result, examples, plan.changes.regions, remedy_for(opened, breaking, first=first))
 
@@ -263,9 +262,7 @@ def _of_control(
 
 def main_findings(result: ForecastResult) -> list[str]:
     """What matters more than any call: a faulty recording, an ignored instruction, or a motion that was not learned."""
-    motion = result["motion"]
-    unlearned = motion_in_words(motion)[:1] if motion and is_no_better_than_still(motion) else []
-    return [*result["faults"], *_of_instruction(result["instruction"]), *unlearned]
+    return [*result["faults"], *_of_instruction(result["instruction"]), *unlearned_in_words(result["motion"])]
 
 
 def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResult:
@@ -282,7 +279,7 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
         if names := [name for name, one in factors.items() if one["call"] == call]:
             sentences.append(f"{words} {counted(len(names), 'change')}: {', '.join(names)}.")
     motion = result["motion"]
-    findings = list(dict.fromkeys([*main_findings(result), *(motion_in_words(motion) if motion else [])]))
+    findings = [*main_findings(result), *(motion_in_words(motion) if motion else [])]
     # Why no call is made comes first. So does a finding that matters more than the calls.
     leads = main_findings(result) and not result["doubts"]
     sentences = [*findings, *sentences] if leads else [*sentences, *findings]
