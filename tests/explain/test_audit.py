@@ -100,6 +100,7 @@ def test_a_misleading_mask_is_caught_while_other_methods_find_the_cue():
     warnings = " ".join(result["verdict"]["warnings"])
     assert "no better than chance" in warnings and "regions of the picture matter no more" in warnings
     assert [figures["pointing"] for figures in result["methods"].values()] == [0, 1, 1]
+    assert "Ahead of the mask in pointing: Greydanus, integrated gradients." in result["verdict"]["findings"]
 
 
 def test_deletion_alone_catches_it_without_any_segmentation():

@@ -256,7 +256,8 @@ def _remarks(result: AuditResult) -> Iterator[Finding]:
     }
     for key, label in measures.items():
         means = {name: figure_of(result, name, key)["mean"] for name in result["methods"]}
-        if ahead := [titles[name] for name, mean in means.items() if (mean or 0) > (means["mask"] or 1)]:
+        own = means["mask"]
+        if own is not None and (ahead := [titles[name] for name, mean in means.items() if (mean or 0) > own]):
             yield remark("localisation", f"Ahead of the mask in {label}: {', '.join(ahead)}.")
     pixels = result.get("deletion", {}).get("pixels", {})
     whole = {name: curves for name, curves in pixels.items() if len(curves["drop"]) == len(PERCENTS)}
