@@ -67,10 +67,10 @@ class Alongside:
 
     def metrics(self) -> dict[str, float]:
         """About the best first move, for the report to follow through training."""
-        found = describe_choice(self.critics, self._agent, self._task, self._task.benchmark_choice)
-        figures = {f"intent/q/{group['name']}": group["q"] for group in found["groups"]}
-        figures.update({f"intent/probability/{group['name']}": group["probability"] for group in found["groups"]})
-        figures.update({"intent/agent_q": found["q"], "intent/weighted_q": found["weighted_q"]})
+        found = explain_choice(self.critics, self._agent, self._task, self._task.benchmark_choice)
+        figures = {f"intent/q/{one.name}": one.q for one in found.futures}
+        figures.update({f"intent/probability/{one.name}": one.probability for one in found.futures})
+        figures.update({"intent/agent_q": found.agent_q, "intent/weighted_q": found.weighted_q})
         return {name: value for name, value in figures.items() if value is not None}
 
     def state_dict(self) -> Tree:
@@ -89,7 +89,3 @@ def explain_choice(critics: StateWiseCritics, agent: QAgent, task: Planning, cho
     state = task.first_observation()
     with torch.no_grad():
         return critics.explain(state, actions, float(agent.q(state.expand(len(actions), -1), actions).mean()))
-
-
-def describe_choice(critics: StateWiseCritics, agent: QAgent, task: Planning, choice: Sequence[float]) -> Tree:
-    return {"action": list(choice), **explain_choice(critics, agent, task, choice).as_dict()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, Mapping, Sequence
+from typing import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.explain.statewise.explanation import Contrast, Explanation, Future, contrast
 from isaac_maskppo.explain.statewise.transitions import Group, Transitions, check_ranges, find_partition, membership
+from isaac_maskppo.utils.tree import Tree
 
 NextValue = Callable[[Tensor], Tensor]
 REMEMBERED, NEIGHBOURS, UNUSUAL = 2048, 200, 0.99  # for judging whether an action is far from the data
@@ -150,14 +151,14 @@ class StateWiseCritics:
         """Which groups make `alternative` (A,) better or worse than `action` (A,), in `state` (S,)."""
         return contrast(self.explain(state, action), self.explain(state, alternative))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Tree:
         """Loads with `weights_only=True`. The groups' definitions are not in it, only their names."""
         learned = {"network": self.network.state_dict(), "optimiser": self._optimiser.state_dict()}
         found = {"names": self.names, "counts": self.counts, "partition": self.partition, "seen": self._seen}
         return {**learned, **found, "sizes": self._sizes, "random_state": self._generator.get_state()}
 
     @classmethod
-    def from_state_dict(cls, saved: Mapping[str, Any], groups: Mapping[str, Group] | None = None) -> StateWiseCritics:
+    def from_state_dict(cls, saved: Tree, groups: Mapping[str, Group] | None = None) -> StateWiseCritics:
         """Pass the `groups` again to go on training."""
         names: Sequence[str] = saved["names"]
         if groups is not None and list(groups) != list(names):

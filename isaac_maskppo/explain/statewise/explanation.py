@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
+
+from isaac_maskppo.contracts.observation import Record
 
 ACCOUNTED = 0.8  # the groups named in a contrast explain at least this share of the difference
 UNLIKELY = 0.02  # a rarer future is not called the best or the riskiest
 NEGLIGIBLE = 0.015  # a smaller difference has parts that would print as 0.00
+SMALLEST_SHOWN = 0.005  # of those parts
 MOST_EXTRA_DIGITS = 3  # to tell two figures apart in a sentence
 
 
@@ -16,6 +19,15 @@ class Future(NamedTuple):
     probability: float | None
     transitions: int
     in_sum: bool  # whether it is one of the groups that split the future into separate cases
+
+
+class _Seen(NamedTuple):
+    """A future that has figures."""
+
+    name: str
+    q: float
+    probability: float
+    in_sum: bool
 
 
 class Explanation(NamedTuple):
@@ -42,7 +54,7 @@ class Explanation(NamedTuple):
     def riskiest(self) -> str | None:
         return self._ahead(-1)
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> Record:
         """`q` is the agent's own where it has one for this action, and else the weighted sum."""
         return {
             "q": self.weighted_q if self.agent_q is None else self.agent_q,
@@ -67,7 +79,7 @@ class Explanation(NamedTuple):
             parts.append(f"Never seen, so not estimated: {', '.join(empty)}.")
         return " ".join(parts)
 
-    def _plausible(self) -> list[Any]:
+    def _plausible(self) -> list[_Seen]:
         """The futures that can be ranked. A group that overlaps with separate cases is no rival of theirs."""
         separate = [future for future in _seen(self.futures) if future.in_sum]
         return [future for future in separate or _seen(self.futures) if future.probability >= UNLIKELY]
@@ -98,7 +110,7 @@ class Contrast(NamedTuple):
             explained += self.contributions[name] * total
         return named
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> Record:
         return {**self._asdict(), "because": self.because, "sentence": str(self)}
 
     def __str__(self) -> str:
@@ -115,12 +127,8 @@ class Contrast(NamedTuple):
             way = "worse" if self.difference < 0 else "better"
             size = f" by {abs(self.difference):.2f}" if self.knows_size else ""
             text = f"{other} is {way}{size}, mainly because {reasons}."
-            against = [
-                name
-                for name, share in self.contributions.items()
-                if share * self.difference < 0 and abs(share) >= 0.005
-            ]
-            if against:
+            opposed = [name for name, share in self.contributions.items() if share * self.difference < 0]
+            if against := [name for name in opposed if abs(self.contributions[name]) >= SMALLEST_SHOWN]:
                 text += f" Against that, {' and '.join(self.changes.get(name, name) for name in against)}."
             if not self.knows_size:
                 text += " The critics do not know by how much."
@@ -144,22 +152,16 @@ def contrast(own: Explanation, other: Explanation) -> Contrast:
     return Contrast(other.weighted_q - own.weighted_q, shares, other.far_from_data, changes)
 
 
-def _in_words(old: Future, new: Future, middle: float) -> str:
+def _in_words(old: _Seen, new: _Seen, middle: float) -> str:
     """Whichever matters more: the change in its chance, or in its Q."""
-    assert old.q is not None and new.q is not None and old.probability is not None and new.probability is not None
     if abs((new.probability - old.probability) * (old.q - middle)) >= abs(new.probability * (new.q - old.q)):
         way = "more" if new.probability > old.probability else "less"
         change = _from_and_to(100 * old.probability, 100 * new.probability, 0, "%")
-        text = f"becomes {way} likely"
-        figures = f"({change})"
+        text = f"becomes {way} likely ({change})"
     else:
-        way = "more" if new.q > old.q else "less"
         change = _from_and_to(old.q, new.q, 2)
-        text = f"would be worth {way}"
-        figures = f"(Q {change})"
-    if not change:
-        return f"“{old.name}” hardly changes"
-    return f"“{old.name}” {text} {figures}"
+        text = f"would be worth {'more' if new.q > old.q else 'less'} (Q {change})"
+    return f"“{old.name}” {text if change else 'hardly changes'}"
 
 
 def _from_and_to(old: float, new: float, fewest_digits: int, unit: str = "") -> str | None:
@@ -171,5 +173,5 @@ def _from_and_to(old: float, new: float, fewest_digits: int, unit: str = "") -> 
     return None
 
 
-def _seen(futures: Sequence[Future]) -> list[Any]:
-    return [future for future in futures if future.q is not None]
+def _seen(futures: Sequence[Future]) -> list[_Seen]:
+    return [_Seen(one.name, one.q, one.probability or 0.0, one.in_sum) for one in futures if one.q is not None]

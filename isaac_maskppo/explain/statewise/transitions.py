@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any, Callable, Mapping, NamedTuple, Sequence, Union
+from typing import Callable, Mapping, NamedTuple, Sequence, Union
 
 import torch
 from torch import Tensor
 
 from isaac_maskppo.contracts.errors import UserError, suggestion
+from isaac_maskppo.contracts.observation import Rows
 from isaac_maskppo.utils.yaml_file import read_named
 
 MOST_GROUPS = 64
@@ -23,14 +24,14 @@ class Transitions(NamedTuple):
     done: Tensor  # (M,)
     info: Mapping[str, Tensor] = {}  # (M,) each: whatever else groups are to be told apart by
 
-    def rows(self, rows: Any) -> Transitions:
+    def rows(self, rows: Rows) -> Transitions:
         return Transitions._make(
             [*(field[rows] for field in self[:5]), {name: one[rows] for name, one in self.info.items()}]
         )
 
 
 # A predicate over all transitions at once, or {field: value or [low, high]}, all of which must hold.
-Group = Union[Callable[[Transitions], Tensor], Mapping[str, Any]]
+Group = Union[Callable[[Transitions], Tensor], Mapping[str, object]]
 
 
 def membership(groups: Mapping[str, Group], data: Transitions) -> Tensor:
@@ -72,7 +73,7 @@ def check_ranges(groups: Mapping[str, Group], fields: Sequence[str]) -> None:
     membership({name: group for name, group in groups.items() if not callable(group)} or {"": {"done": 0}}, example)
 
 
-def _within(name: str, ranges: Any, data: Transitions) -> Tensor:
+def _within(name: str, ranges: object, data: Transitions) -> Tensor:
     """A range includes its low end and not its high one, so that neighbours do not overlap."""
     fields = {"reward": data.reward, "done": data.done, **data.info}
     if not isinstance(ranges, Mapping) or not ranges:
