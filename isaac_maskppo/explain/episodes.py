@@ -172,7 +172,7 @@ def explain_episodes(
         (scratch / "other").mkdir()
         theirs = record_episodes(other, plan._replace(methods=[shared], intent=None, monitor=None), scratch / "other")
         played.append(PolicyEpisodes(against.name, theirs))
-        provenance["against"] = {"policy": without_private_paths(against.given), "sha256": against.sha256}
+        provenance["against"] = against.identity
         result["against"] = _listed(theirs)
     if (against or plan.were_sought) and isinstance(task, EnvironmentTask):
         if Trials(inspection, None).are_paired:

@@ -183,6 +183,11 @@ class Subject:
         return [self.given, self.recording, frames, getattr(self.env, "cfg", None)]
 
     @property
+    def identity(self) -> Record:
+        """What another policy's provenance records of this one, if the two are compared."""
+        return {"policy": without_private_paths(self.given), "sha256": self.sha256}
+
+    @property
     def task_name(self) -> str:
         return self.recording.name if self.recording else name_of(self.env)
 

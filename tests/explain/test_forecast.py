@@ -19,7 +19,7 @@ from isaac_maskppo.explain.forecast.calls import (
     sizes_of,
     thresholds_for,
 )
-from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, Replayed, Yardstick
+from isaac_maskppo.explain.forecast.shift import CONTROL, UNCHANGED, Answers, Replayed, Yardstick
 from isaac_maskppo.reports.film import write_film
 
 STEPS = 6
@@ -208,7 +208,8 @@ def test_the_interval_of_a_shift_holds_its_true_value():
         plain, by_control = random.normal(size=(2, 16, 1))[:, stretch]
         actions = {UNCHANGED: plain, CONTROL: plain + by_control, "moved": plain + random.random((16, 1))[stretch]}
         nothing = np.empty((64, 0))
-        replayed = Replayed(stretch, stretch, stretch, nothing, None, actions, dict.fromkeys(actions, nothing), False)
+        answers = {name: Answers(one, nothing, nothing, nothing) for name, one in actions.items()}
+        replayed = Replayed(stretch, stretch, stretch, None, answers, False)
         low, high = Yardstick(replayed).shift("moved")["ci95"]
         held.append(low <= 0.5 / (2 / np.pi) ** 0.5 <= high)
     assert 0.91 < np.mean(held) < 0.99

@@ -66,7 +66,6 @@ def thresholds_for(cases: Sequence[Case], share: float) -> Thresholds:
 def held_out(cases: tuple[Case, ...]) -> tuple[Tally, ...]:
     """Tallies each family's calls, made with thresholds from the other families. The last tally is of all together."""
     families = list(dict.fromkeys(one.family for one in cases))
-    thresholds = {name: thresholds_for([one for one in cases if one.family != name], KEPT) for name in families}
 
     def loss(case: Case) -> float:
         return float(np.clip(1 - case.kept, 0, 1))
@@ -75,7 +74,7 @@ def held_out(cases: tuple[Case, ...]) -> tuple[Tally, ...]:
         return float(np.mean([loss(one) for one in cases if one.factor == case.factor and one.policy != case.policy]))
 
     def tally(family: str, own: Sequence[Case]) -> Tally:
-        calls = [(call_of(one.shift, one.low, one.high, thresholds[one.family]), one.kept >= KEPT) for one in own]
+        calls = _held_out_calls(own, cases)
         losses = [loss(one) for one in own]
         return {
             "family": family,
@@ -96,12 +95,8 @@ def held_out(cases: tuple[Case, ...]) -> tuple[Tally, ...]:
 @lru_cache(maxsize=None)
 def record_of(factor: str) -> CallRecord:
     """How often each call was right for one change, with thresholds that its policies had no part in choosing."""
-    fitted = shipped_record()
-    calls = [
-        (call_of(one.shift, one.low, one.high, _thresholds_without(one.family)), one.kept >= KEPT)
-        for one in (*fitted, *shipped_record(SCENE_RECORD))
-        if one.factor == factor
-    ]
+    cases = [one for one in (*shipped_record(), *shipped_record(SCENE_RECORD)) if one.factor == factor]
+    calls = _held_out_calls(cases, shipped_record())
     safe, breaks = ([is_kept for call, is_kept in calls if call == made] for made in ("safe", "breaks"))
     return {"safe": len(safe), "safe_right": sum(safe), "breaks": len(breaks), "breaks_right": breaks.count(False)}
 
@@ -112,9 +107,11 @@ def is_mostly_a_false_alarm(factor: str) -> bool:
     return record["breaks"] >= LEAST_CALLS and 2 * record["breaks_right"] < record["breaks"]
 
 
-@lru_cache(maxsize=None)
-def _thresholds_without(family: str) -> Thresholds:
-    return thresholds_for([one for one in shipped_record() if one.family != family], KEPT)
+def _held_out_calls(cases: Sequence[Case], fitted: Sequence[Case]) -> list[tuple[Call, bool]]:
+    """Each case's call, by thresholds from the other families of `fitted`, and whether it truly kept its score."""
+    families = {one.family for one in cases}
+    thresholds = {name: thresholds_for([one for one in fitted if one.family != name], KEPT) for name in families}
+    return [(call_of(one.shift, one.low, one.high, thresholds[one.family]), one.kept >= KEPT) for one in cases]
 
 
 def _best_cut(calls: Sequence[tuple[float, bool]], wrong_call: int) -> float | None:

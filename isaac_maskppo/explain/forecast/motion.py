@@ -29,12 +29,12 @@ def measure_motion(
         swaps: By input, the variant in which it is another frame's.
         are_targets: Whether the actions are known to be targets. They also are if they stay near the state.
     """
-    plans = {name: yardstick.plans(name) for name in (UNCHANGED, *swaps.values())}
-    plan = plans[UNCHANGED]  # (M, steps, A)
     if yardstick.are_choices:
         return None
+    plans = {name: yardstick.plans(name) for name in (UNCHANGED, *swaps.values())}
+    plan, unchanged = plans[UNCHANGED], replayed.answers[UNCHANGED]  # the plan is (M, steps, A)
     recorded = survey.actions if survey.actions is not None and survey.actions.shape[1] == plan.shape[2] else None
-    actions, states = (plan[:, 0], replayed.states[UNCHANGED]) if recorded is None else (recorded, survey.state)
+    actions, states = (plan[:, 0], unchanged.states) if recorded is None else (recorded, survey.state)
     spread = np.nan_to_num(np.nanstd(actions.astype(float), 0))
     unit = np.maximum(spread, np.median(spread) / 2) + 1e-9  # a joint that hardly moves would count its jitter
     columns = _positions_in(states, actions, unit)
@@ -50,7 +50,7 @@ def measure_motion(
 
     # Sobol's total effect: swapping an input that decides all of the motion gives another that is unrelated to it.
     middle = np.nanmean(actions, 0)
-    moves = {name: (one - positions(replayed.states[name], middle)) / unit for name, one in plans.items()}
+    moves = {name: (one - positions(replayed.answers[name].states, middle)) / unit for name, one in plans.items()}
     own = moves[UNCHANGED]
     depends = {
         name: yardstick.ratio(mean_of((moves[swap] - own) ** 2), mean_of(moves[swap] ** 2 + own**2), most=1)

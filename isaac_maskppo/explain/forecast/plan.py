@@ -51,10 +51,10 @@ class Input(NamedTuple):
 
 
 class Plan(NamedTuple):
+    recording: Recording
     stretches: list[Stretch]
     changes: Changes
     inputs: dict[str, Input]
-    vectors: list[str]  # the inputs that make up the state
     variants: dict[str, Variant]  # the factors, the control, and each input blanked and swapped
     cut_at: int | None  # the steps that a policy with a memory is shown of an episode, if some have more
     survey: Survey
@@ -82,7 +82,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
         survey.episodes = [episode for episode in survey.episodes if episode not in faults.episodes]
     lengths = {episode: min(recording.lengths[episode], limit) for episode in survey.chosen_episodes(count)}
     stretches = stretches_of(lengths)
-    is_cut = remembers and any(recording.lengths[episode] > limit for episode in lengths)
+    cut_at = limit if remembers and any(recording.lengths[episode] > limit for episode in lengths) else None
 
     donors = Donors(recording, lengths, sum(part.nbytes for part in named(example).values()), inspection.seed)
     inspection.observe(donors.footage, names)
@@ -92,7 +92,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
         frames = options.frames or min(MOST_FRAMES, max(LEAST_FRAMES, USUAL_PIXELS // pixels))
         if not recording.has_actions:
             scouted = survey.thinned(stretches, SCOUTED * frames)
-            survey.add_actions(scouted, replay(agent, recording, scouted, {}, []).actions[UNCHANGED])
+            survey.add_actions(scouted, replay(agent, recording, scouted, {}, []).answers[UNCHANGED].actions)
         stretches = survey.thinned(stretches, frames)
 
     cameras = {camera.name: camera for camera in inspection.setup.cameras}
@@ -108,7 +108,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
             could_show = not is_constant and survey.covers(name, stretches)
         else:  # a stored picture is the same in use, so blanking it is a fair test
             could_show = not is_constant or bool(values[0].any())
-        inputs[name] = Input(is_constant, could_show and not is_cut)
+        inputs[name] = Input(is_constant, could_show and not cut_at)
         variants[blanked(name)] = _blanking(name)
         if not is_constant:
             variants[swapped(name)] = donors.at_any_stage(name)
@@ -116,8 +116,7 @@ def plan_replay(inspection: Inspection, options: ForecastOptions) -> Plan:
     variants.update({name: _saying(text) for name, text in wordings.items()})
     if wordings:  # which task is another depends on the frame's own
         variants[OTHER_TASK] = lambda row, time: instructed(row.obs, _another_task(recording, row.instruction or ""))
-    cut_at = limit if is_cut else None
-    return Plan(stretches, changes, inputs, vectors, variants, cut_at, survey, faults, keeps_faults, wordings)
+    return Plan(recording, stretches, changes, inputs, variants, cut_at, survey, faults, keeps_faults, wordings)
 
 
 def _wordings(recording: Recording, own: Sequence[str], rewordings: Sequence[str]) -> dict[str, str]:

@@ -38,7 +38,6 @@ from isaac_maskppo.explain.inspection import Inspection, progress_printer
 from isaac_maskppo.explain.shortcuts.remedy import remedy_for
 from isaac_maskppo.explain.shortcuts.result import Remedy
 from isaac_maskppo.explain.subject import Subject
-from isaac_maskppo.sources.recordings.recording import Recording
 from isaac_maskppo.vision.disturbances import DELAY, OF_THE_SCENE
 
 NO_INFLUENCE = 0.05  # a shift, and a peak
@@ -93,9 +92,8 @@ def forecast(subject: Subject, options: ForecastOptions, against: Subject | None
         are_targets = opened.setup.action.kind == "absolute"
         result["motion"] = measure_motion(replayed, yardstick, plan.survey, swaps, are_targets)
         if against:
-            earlier = forecast(against, options).result
-            result["against"] = earlier["factors"]
-            result["provenance"]["against"] = {key: earlier["provenance"][key] for key in ("policy", "sha256")}
+            result["against"] = forecast(against, options).result["factors"]
+            result["provenance"]["against"] = against.identity
         result = _concluded(result, options)
         broken = [plan.changes.ready[worst[name]] for name, one in result["factors"].items() if one["call"] == "breaks"]
         breaking = [change.training_name for change in broken if change.training_name]
@@ -106,7 +104,6 @@ def forecast(subject: Subject, options: ForecastOptions, against: Subject | None
 
 def _replayed(inspection: Inspection, plan: Plan) -> Replayed:
     """Replays the plan. A log gets a line of progress for each tenth, and a terminal a bar."""
-    assert isinstance(inspection.task, Recording)
     say, frames = progress_printer(), sum(len(one.steps) for one in plan.stretches)
     say(f"Replaying {counted(frames, 'frame')}, as they are and with {counted(len(plan.variants), 'change')}.")
     with tqdm(total=frames, unit=" frames", disable=None, leave=False) as bar:
@@ -117,7 +114,8 @@ def _replayed(inspection: Inspection, plan: Plan) -> Replayed:
             if bar.disable and 10 * done // frames > 10 * (done - 1) // frames:
                 say(f"{done:,} of {frames:,} frames")
 
-        return replay(inspection.steady_agent, inspection.task, plan.stretches, plan.variants, plan.vectors, progress)
+        vectors = list(plan.survey.vectors)
+        return replay(inspection.steady_agent, plan.recording, plan.stretches, plan.variants, vectors, progress)
 
 
 def _result(
@@ -127,16 +125,17 @@ def _result(
     usual = thresholds_for(shipped_record(), KEPT)
     asked = usual if options.fail_under is None else thresholds_for(shipped_record(), options.fail_under)
     likeness = _likeness(yardstick)
-    doubts = _doubts(inspection, plan, likeness)
+    doubts = _doubts(plan, likeness)
     swaps = [swapped(name) for name, one in plan.inputs.items() if not one.is_constant]
     registers = yardstick.registers(CONTROL)
     repeats_state = not registers and yardstick.repeats_the_state()
+    also = [] if registers else swaps  # that count as the control
     is_partial = plan.cut_at is not None and options.game_steps is None  # then later steps could hold anything
 
     def of_factor(name: str) -> FactorForecast:
         change = plan.changes.ready[name]
         # A delay holds back every input, so its shift is relative to what any of them does.
-        found = yardstick.shift(name, swaps if name == DELAY or not registers else ())
+        found = yardstick.shift(name, swaps if name == DELAY else also)
 
         def call(thresholds: Thresholds) -> Call:
             made = call_of(*sizes_of(found), thresholds) if yardstick.is_finite(name) else "breaks"
@@ -157,16 +156,16 @@ def _result(
 
     def of_input(name: str) -> InputForecast:
         constant, could_show = plan.inputs[name]
-        found = yardstick.shift(blanked(name) if constant else swapped(name), () if registers else swaps)
+        found = yardstick.shift(blanked(name) if constant else swapped(name), also)
         *_, most = sizes_of(found)
-        *_, most_if_blank = sizes_of(yardstick.shift(blanked(name), () if registers else swaps))
+        *_, most_if_blank = sizes_of(yardstick.shift(blanked(name), also))
         tested = could_show and not doubts
         needless = tested and max(most, most_if_blank) <= usual["safe"]
         unused = needless and most <= NO_INFLUENCE
         return {**found, "constant": constant, "tested": tested, "unused": unused, "needless": needless}
 
     def of_wording(name: str) -> Wording:
-        found = yardstick.shift(name, () if registers else swaps)
+        found = yardstick.shift(name, also)
         call = "unsure" if doubts or not registers else call_of(*sizes_of(found), usual)
         return {**found, "text": plan.wordings[name], "call": call}
 
@@ -222,10 +221,9 @@ def _likeness(yardstick: Yardstick) -> Check:
     return check(OWN_BEHAVIOUR, "left out" if gap > UNLIKE else "holds", f"{detail}. The limit is {UNLIKE:.0%}.")
 
 
-def _doubts(inspection: Inspection, plan: Plan, likeness: Check) -> list[str]:
-    assert isinstance(inspection.task, Recording)
+def _doubts(plan: Plan, likeness: Check) -> list[str]:
     # Where the policy gives the recorded actions, it must be getting the recording as it should.
-    doubts = [] if likeness["outcome"] == "holds" else list(inspection.task.guesses)
+    doubts = [] if likeness["outcome"] == "holds" else list(plan.recording.guesses)
     if len(plan.stretches) < LEAST_STRETCHES:
         doubts.append(
             f"The recording is too short: give {LEAST_STRETCHES} episodes, or one of "
@@ -247,7 +245,8 @@ def _of_control(
         *map(swapped, cameras),
     ]
     reacts = any(yardstick.registers(name) for name in of_pictures if name in plan.variants)
-    sources = [name for name in plan.vectors if not inputs[name]["constant"] and yardstick.registers(swapped(name))]
+    varying = [name for name in plan.survey.vectors if not inputs[name]["constant"]]
+    sources = [name for name in varying if yardstick.registers(swapped(name))]
     state = " and ".join(f"“{name}”" for name in sources)
     finding = "another episode's pictures hardly move its action"
     if sources and yardstick.repeats_the_state():
@@ -309,14 +308,8 @@ def _concluded(result: ForecastResult, options: ForecastOptions) -> ForecastResu
             sentences.append(f"It ignores the input “{name}”{constant}.")
         elif one["needless"] and result["control"]["registers"]:
             sentences.append(f"It reacts to the input “{name}”{constant}, but should keep its score without it.")
-    passed = outcome == "holds"
-    return {
-        **result,
-        "verdict": " ".join(sentences),
-        "fail_under": options.fail_under,
-        "outcome": outcome,
-        "passed": passed,
-    }
+    verdict, passed = " ".join(sentences), outcome == "holds"
+    return {**result, "verdict": verdict, "fail_under": options.fail_under, "outcome": outcome, "passed": passed}
 
 
 def _of_instruction(found: InstructionForecast | None) -> list[str]:
@@ -339,11 +332,10 @@ def _compared(before: Mapping[str, FactorForecast], after: Mapping[str, FactorFo
 
 
 def _example(inspection: Inspection, plan: Plan, replayed: Replayed, name: str, row: int) -> Example:
-    assert isinstance(inspection.task, Recording)
     episode, step = int(replayed.episode[row]), int(replayed.step[row])
-    frames = list(inspection.task.rows({episode: range(max(0, step - 1), step + 1)}))
+    frames = list(plan.recording.rows({episode: range(max(0, step - 1), step + 1)}))
     variant = plan.changes.ready[name].variant()
     changed = [variant(frame, time) for time, frame in enumerate(frames)]  # a delay needs the one before
     pictures = {one.name: (one.shown(frames[-1].obs, 0), one.shown(changed[-1], 0)) for one in inspection.setup.cameras}
-    actions = replayed.actions[UNCHANGED][row], replayed.actions[name][row]
-    return Example(inspection.task.episode_numbers[episode], step, pictures, actions)
+    actions = replayed.answers[UNCHANGED].actions[row], replayed.answers[name].actions[row]
+    return Example(plan.recording.episode_numbers[episode], step, pictures, actions)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -13,19 +13,12 @@ from isaac_maskppo.contracts.agent import Agent, Chunked
 from isaac_maskppo.contracts.errors import NotFinite
 from isaac_maskppo.contracts.observation import Memory, Observation, named
 from isaac_maskppo.explain.forecast.sampling import Stretch, with_those_before
-from isaac_maskppo.explain.forecast.shift import UNCHANGED, Replayed
+from isaac_maskppo.explain.forecast.shift import UNCHANGED, Answers, Replayed
 from isaac_maskppo.policies.introspection.trial_frames import batch_of
 from isaac_maskppo.sources.recordings.recording import Recording, Row
 
 NUMBERS_AT_ONCE = 3_000_000  # of observations in a batch, so that large pictures go a few at a time
 Variant = Callable[[Row, int], Observation]  # of a frame. It also gets the number of steps since a gap
-
-
-class Answer(NamedTuple):
-    action: np.ndarray  # (A,)
-    chunk: np.ndarray  # (steps * A,): all that a policy with chunks would play of its plan. Empty for any other
-    plan: np.ndarray  # the same in the action's units
-    state: np.ndarray  # (W,): the inputs that are vectors, as it was given them
 
 
 @torch.no_grad()
@@ -64,22 +57,15 @@ def replay(
         progress(len(answers))
     first = answers[0][0]
     assert first is not None, "an unchanged frame has an answer, or none has"
-    not_finite = Answer(*(np.full(part.shape, math.nan) for part in first))
-    by_variant = {name: [row[place] or not_finite for row in answers] for place, name in enumerate(every)}
+    not_finite = Answers(*(np.full(part.shape, math.nan) for part in first))
+    by_variant = {name: _stacked([one or not_finite for one in own]) for name, own in zip(every, zip(*answers))}
     stretch, episode, step = np.array(moments).T
-    states = {name: np.array([one.state for one in own], float) for name, own in by_variant.items()}
-    return Replayed(
-        stretch,
-        episode,
-        step,
-        state=states[UNCHANGED],
-        recorded=np.array(recorded).reshape(len(answers), -1) if recording.has_actions else None,
-        actions={name: np.array([one.action for one in own], float) for name, own in by_variant.items()},
-        chunks={name: np.array([one.chunk for one in own], float) for name, own in by_variant.items()},
-        are_whole=first.action.dtype.kind != "f",
-        plans={name: np.array([one.plan for one in own], float) for name, own in by_variant.items()},
-        states=states,
-    )
+    actions = np.array(recorded).reshape(len(answers), -1) if recording.has_actions else None
+    return Replayed(stretch, episode, step, actions, by_variant, are_whole=first.actions.dtype.kind != "f")
+
+
+def _stacked(frames: Sequence[Answers]) -> Answers:
+    return Answers(*(np.array(parts, float) for parts in zip(*frames)))
 
 
 class _Batch:
@@ -96,8 +82,8 @@ class _Batch:
         if isinstance(self._agent, Chunked):
             self._state = self._agent.remember(batch_of(frames), self._state)
 
-    def answer(self, row: Row, time: int) -> list[Answer | None]:
-        """The agent's answer to each variant of the frame, or None where it is not finite."""
+    def answer(self, row: Row, time: int) -> list[Answers | None]:
+        """The agent's answer to each variant of the frame, without the axis M. It is None where it is not finite."""
         frames = [variant(row, time) for variant in self._variants]
         are_finite = [True] * len(frames)
         try:
@@ -115,7 +101,7 @@ class _Batch:
             chunks = actions[:, :0]
         plans = actions[:, :0] if response.plan is None else _as_rows(response.plan)[:, : chunks.shape[1]]
         states = [np.hstack([[], *(_as_rows(named(obs)[name])[0] for name in self._vectors)]) for obs in frames]
-        answers = map(Answer, actions, chunks, plans, states)
+        answers = map(Answers, actions, chunks, plans, states)
         return [answer if is_finite else None for answer, is_finite in zip(answers, are_finite)]
 
     def _is_finite(self, obs: Observation) -> bool:

@@ -32,19 +32,24 @@ def blanked(name: str) -> str:
     return f"blank {name}"
 
 
+class Answers(NamedTuple):
+    """What a policy answered to one variant of M frames. An answer that was not finite is NaN."""
+
+    actions: np.ndarray  # (M, A)
+    chunks: np.ndarray  # (M, steps * A): all that a policy with chunks would play of its plan. (M, 0) for any other
+    plans: np.ndarray  # the same in the action's units
+    states: np.ndarray  # (M, W): the inputs that are vectors, side by side, as it was given them
+
+
 class Replayed(NamedTuple):
-    """What a policy answered to M frames, and to each variant of them. An answer that was not finite is NaN."""
+    """M frames of a recording, with a policy's answers to each variant of them."""
 
     stretch: np.ndarray  # (M,): its number
     episode: np.ndarray  # (M,)
     step: np.ndarray  # (M,)
-    state: np.ndarray  # (M, W): the inputs that are vectors, side by side
     recorded: np.ndarray | None  # (M, A): the recording's own actions
-    actions: dict[str, np.ndarray]  # (M, A), by variant
-    chunks: dict[str, np.ndarray]  # (M, steps * A), by variant: the part of a plan that would be played, or (M, 0)
+    answers: Mapping[str, Answers]  # by variant
     are_whole: bool  # whether the actions were whole numbers
-    plans: Mapping[str, np.ndarray] = {}  # as `chunks`, in the action's units
-    states: Mapping[str, np.ndarray] = {}  # as `state`, by variant
 
 
 class Yardstick:
@@ -52,14 +57,13 @@ class Yardstick:
 
     def __init__(self, replayed: Replayed, usual_moves: Sequence[float] | None = None) -> None:
         """`usual_moves` are those of each joint, if the user has given them. Otherwise they are estimated."""
-        self._replayed = replayed
+        self._replayed, self._unchanged = replayed, replayed.answers[UNCHANGED]
         self._stretches = [replayed.stretch == number for number in np.unique(replayed.stretch)]
-        played = {name: _as_played(actions, replayed) for name, actions in replayed.actions.items()}
-        self._played, recorded = played[UNCHANGED], replayed.recorded
-        is_whole = replayed.are_whole or (recorded is not None and _are_logits(replayed.actions[UNCHANGED], recorded))
+        actions, recorded = self._unchanged.actions, replayed.recorded
+        self._played = _as_played(actions, replayed)
+        is_whole = replayed.are_whole or (recorded is not None and _are_logits(actions, recorded))
         self.are_choices = is_whole and len(np.unique(self._played)) <= MOST_CHOICES
-        outputs = replayed.chunks if replayed.chunks[UNCHANGED].size else played
-        joints = {name: self._as_joints(values) for name, values in outputs.items()}
+        joints = {name: self._as_joints(answers) for name, answers in replayed.answers.items()}
         plain = joints[UNCHANGED]
         rounding = ROUNDING * np.abs(plain).max(0)
         moves = {name: np.abs(values - plain) for name, values in joints.items()}
@@ -68,7 +72,7 @@ class Yardstick:
         if usual_moves:
             # A plan is scaled joint by joint, so a move is carried over by the spread of the plan's first step.
             width = len(usual_moves)
-            spreads = plain[:, :width].std(0), replayed.actions[UNCHANGED][:, :width].std(0)
+            spreads = plain[:, :width].std(0), actions[:, :width].std(0)
             factors = np.divide(*spreads, out=np.ones(width), where=spreads[1] > 0)
             self._least = np.resize(HARDLY * factors * usual_moves, plain.shape[1])
 
@@ -110,8 +114,9 @@ class Yardstick:
 
     def plans(self, variant: str) -> np.ndarray:
         """(M, steps, A): all that it would play of its answers to that variant. Without chunks, that is one step."""
-        first, chunks = _as_played(self._replayed.actions[variant], self._replayed), self._replayed.plans[variant]
-        return (chunks if chunks.size else first).reshape(len(first), -1, first.shape[1])
+        answers = self._replayed.answers[variant]
+        first = _as_played(answers.actions, self._replayed)
+        return (answers.plans if answers.plans.size else first).reshape(len(first), -1, first.shape[1])
 
     def ratio(self, sizes: np.ndarray, units: np.ndarray, most: float = LARGEST) -> Estimate:
         """The sum of `sizes` (M,) over that of `units`, with its interval."""
@@ -121,7 +126,7 @@ class Yardstick:
 
     def repeats_the_state(self) -> bool:
         """Whether most of the joints that move each rise and fall with one number of the state."""
-        joints, state = _standardised(self._played), _standardised(self._replayed.state)
+        joints, state = _standardised(self._played), _standardised(self._unchanged.states)
         correlations = np.abs(joints.T @ state) / len(state)
         return bool(correlations.size and (correlations.max(1) > FOLLOWS).mean() >= 0.5)
 
@@ -149,7 +154,8 @@ class Yardstick:
         by_chance = np.mean([gap(np.roll(recorded, turn, 0)) for turn in turns])
         return float(_ratio(np.array(gap(recorded)), np.array(by_chance)))
 
-    def _as_joints(self, actions: np.ndarray) -> np.ndarray:
+    def _as_joints(self, answers: Answers) -> np.ndarray:
+        actions = answers.chunks if answers.chunks.size else _as_played(answers.actions, self._replayed)
         if not self.are_choices:
             return actions
         chosen = actions[:, :, None] == np.unique(self._played)
@@ -157,9 +163,9 @@ class Yardstick:
 
     def _own_motion(self, joints: np.ndarray) -> np.ndarray:
         """(joints,): how far each varies beyond what the state explains, in its answers or else in the recording."""
-        state, recorded = self._replayed.state, self._replayed.recorded
+        state, recorded = self._unchanged.states, self._replayed.recorded
         motion = _rms(unexplained(joints, state))
-        is_rescaled = self.are_choices or self._replayed.chunks[UNCHANGED].size
+        is_rescaled = self.are_choices or self._unchanged.chunks.size
         if recorded is None or is_rescaled or recorded.shape != joints.shape:
             return motion
         return np.maximum(motion, _rms(unexplained(recorded, state)))

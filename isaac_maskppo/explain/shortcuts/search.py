@@ -27,7 +27,6 @@ from isaac_maskppo.explain.subject import Subject
 from isaac_maskppo.explain.trials import BLOCK, UNDISTURBED, Condition, Trials
 from isaac_maskppo.utils.intervals import interval_of, score_estimate
 from isaac_maskppo.utils.pictures import side_by_side
-from isaac_maskppo.utils.privacy import without_private_paths
 from isaac_maskppo.utils.random_numbers import seeded
 from isaac_maskppo.utils.validation import one_or_many
 from isaac_maskppo.vision.disturbances import blanking
@@ -72,15 +71,13 @@ def find_shortcuts(subject: Subject, options: ShortcutOptions, against: Subject 
         )
     subject.check_distinct(options.episodes)
     num_envs = options.episodes or options.num_envs or BLOCK
-    with Inspection.opened(
-        subject, options, num_envs, GAME_STEPS if distinct else None
-    ) as opened, ExitStack() as stack:
+    steps = GAME_STEPS if distinct else None
+    with Inspection.opened(subject, options, num_envs, steps) as opened, ExitStack() as stack:
         others = opened_factors(opened, options, options.factors or (), stack)
         trials = Trials(opened, options.episodes)
         looks = trials.looks(LOOKS, options.episodes or min(MOST_EPISODES, distinct or MOST_EPISODES))
-        return trials.run(
-            partial(_search, trials, looks, options, others, opened.beside(against) if against else None, say)
-        )
+        earlier = opened.beside(against) if against else None
+        return trials.run(partial(_search, trials, looks, options, others, earlier, say))
 
 
 def _search(
@@ -161,10 +158,7 @@ def _search(
     if against:
         conditions = {name: factors[name].condition for name in result["factors"]}
         result["against"] = before_and_after(trials, against, conditions, trained_on, judge.scale, say)
-        result["provenance"]["against"] = {
-            "policy": without_private_paths(against.subject.given),
-            "sha256": against.subject.sha256,
-        }
+        result["provenance"]["against"] = against.subject.identity
     harmful = [factors[name] for name, one in result["factors"].items() if one["flagged"] or one["outcome"] == "fails"]
     trainable = [change.training_name for change in harmful if change.training_name]
     tried = trained_on if against and trained_on else ()
