@@ -75,9 +75,8 @@ def _replayed(
         for obs, _ in episode:
             responses.append(agent.respond(edit(obs), state))
             state = responses[-1].state
-    return torch.cat([one.scores for one in responses]).cpu(), torch.cat(
-        [one.action for one in responses]
-    ).float().cpu()
+    scores, actions = torch.cat([one.scores for one in responses]), torch.cat([one.action for one in responses])
+    return scores.cpu(), actions.float().cpu()
 
 
 def _ignores(agent: Agent, camera: Camera, frames: Sequence[Observation]) -> bool:

@@ -11,7 +11,6 @@ from typing import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from isaac_maskppo.contracts.agent import Agent, Gridded, Policy, Sampling, has_ability
 from isaac_maskppo.contracts.checks import Check
@@ -38,7 +37,7 @@ from isaac_maskppo.sources.recordings.fitting import inputs_in
 from isaac_maskppo.sources.recordings.recording import Recording, UnopenedRecording
 from isaac_maskppo.utils.player import Player
 from isaac_maskppo.utils.random_numbers import seeded
-from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES
+from isaac_maskppo.vision.disturbances import DELAY, DISTURBANCES, blanking
 from isaac_maskppo.vision.reading import Footage, Reading, read_inputs, require_no_doubt
 
 CELLS = 16  # along a picture's longer side, for an agent with no grid of its own
@@ -64,9 +63,9 @@ class Inspection:
         fitted = {name: one.camera for name, one in subject.stated.items() if one.camera and one.camera.known_channels}
         self._known = known._replace(roles={**known.roles, **format_of(policy).roles(policy)}, fitted=fitted)
         example, recorded = self._first_frames()
-        footage = Footage.of([[obs for obs, _ in episode] for episode in recorded]) if recorded else Footage([example])
-        self.footage = footage  # the most that has been seen
-        inputs = read_inputs(space, footage, told, self._known)
+        frames = [[obs for obs, _ in episode] for episode in recorded]
+        self.footage = Footage.of(frames) if frames else Footage([example])  # the most that has been seen
+        inputs = read_inputs(space, self.footage, told, self._known)
         is_choice = bool(told.actions and told.actions.kind == "choice")
         reader = OutputReader(self._actions, told.outputs, is_choice, recorded[0][0][1] if recorded else None)
         self.given = given = PolicySpaces(
@@ -292,15 +291,9 @@ class Inspection:
     @cached_property
     def episode_steps(self) -> float:
         """What to expect of an episode, going by a few. Where one ends at a goal, a hampered agent's are far longer."""
-
-        def blinded(obs: Observation, time: Tensor) -> Observation:
-            for camera in self.grids:
-                obs = camera.write(obs, torch.zeros_like(camera.floats(obs)))
-            return obs
-
         lengths = [self._mean_length(None)]
         with suppress(NotFinite):
-            lengths.append(self._mean_length(blinded))
+            lengths.append(self._mean_length(blanking(*(camera.name for camera in self.grids))))
         return max(lengths)
 
     def _mean_length(self, edit: Intervention | None) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import math
 import zlib
 from contextlib import nullcontext
@@ -29,32 +28,57 @@ REPLAYED_EPISODES = 4
 MOST_REPLAYS = 16
 REPLAY_STEPS = 2000  # for all of those together
 BLOCK = 8  # episodes, and by default as many environments
+UNPAIRED = "Episodes do not repeat, so the test is unpaired: of two played in turn, a coin says which gets the change."
 Found = TypeVar("Found")
 
 
-class Trail(NamedTuple):
-    """What some episodes showed, and what was done in them."""
+class Trail:
+    """What a few episodes showed and what was done in them, by which to tell whether a seed repeats its episode."""
 
-    actions: list[Tensor]
-    sights: list[dict[int, int]]  # for each step: a checksum of each episode's observation
-    scores: list[float]
+    def __init__(self, inspection: Inspection) -> None:
+        self._inspection = inspection
+        self._actions: list[Tensor] = []
+        self._sights: list[dict[int, int]] = []  # for each step: a checksum of each episode's observation
+        self._scores = self._play(None, self._note)
 
     @property
     def distinct(self) -> int:
         """How many of its episodes differ."""
-        by_episode = collections.defaultdict(list)
-        for step in self.sights:
-            for episode, checksum in step.items():
-                by_episode[episode].append(checksum)
-        return len({(*by_episode[episode], score) for episode, score in enumerate(self.scores)})
+        episodes = enumerate(self._scores)
+        return len({(*(step[one] for step in self._sights if one in step), score) for one, score in episodes})
+
+    def repeats(self) -> bool:
+        """Replays it, and more than once if few of its episodes differ, since one replay could then match by luck."""
+        affordable = max(1, min(MOST_REPLAYS, REPLAY_STEPS // len(self._actions)))
+        return all(self.repeats_once() for _ in range(1 if self.distinct == REPLAYED_EPISODES else affordable))
+
+    def repeats_once(self) -> bool:
+        sights = iter(self._sights)
+
+        def watch(moment: Moment) -> None:
+            if _checksums(moment) != next(sights, None):
+                raise _Strayed
+
+        # Old actions may not suit where a robot is now, so there the policy plays again.
+        is_live = may_be_hardware(self._inspection.subject.env, self._inspection.task)
+        try:
+            return self._play(None if is_live else _Replay(self._actions), watch) == self._scores
+        except _Strayed:
+            return False
+
+    def _play(self, policy: Policy | None, watch: Watcher) -> list[float]:
+        return [record["score"] for record in self._inspection.play(REPLAYED_EPISODES, policy, watch)]
+
+    def _note(self, moment: Moment) -> None:
+        self._actions.append(moment.output.action)
+        self._sights.append(_checksums(moment))
 
 
-class Replay:
-    """A policy that takes a trail's actions again, and a watcher that stops it where the episodes stray."""
+class _Replay:
+    """A policy that takes a trail's actions again."""
 
-    def __init__(self, trail: Trail) -> None:
-        self._actions = iter(trail.actions)
-        self._sights = iter(trail.sights)
+    def __init__(self, actions: Sequence[Tensor]) -> None:
+        self._actions = iter(actions)
 
     def act(self, obs: Observation) -> PolicyOutput:
         if (action := next(self._actions, None)) is None:
@@ -64,42 +88,9 @@ class Replay:
     def reset(self, done: Tensor | None = None) -> None:
         """It remembers nothing of an episode."""
 
-    def watch(self, moment: Moment) -> None:
-        if _checksums(moment) != next(self._sights, None):
-            raise _Strayed
-
 
 class _Strayed(Exception):
     pass
-
-
-def lay_trail(inspection: Inspection) -> Trail:
-    trail = Trail([], [], [])
-
-    def watch(moment: Moment) -> None:
-        trail.actions.append(moment.output.action)
-        trail.sights.append(_checksums(moment))
-
-    trail.scores.extend(record["score"] for record in inspection.play(REPLAYED_EPISODES, watch=watch))
-    return trail
-
-
-def repeats(inspection: Inspection, trail: Trail) -> bool:
-    """Where there are few different episodes, one replay could match by luck."""
-    replays = (
-        1 if trail.distinct == REPLAYED_EPISODES else max(1, min(MOST_REPLAYS, REPLAY_STEPS // len(trail.actions)))
-    )
-    return all(repeats_once(inspection, trail) for _ in range(replays))
-
-
-def repeats_once(inspection: Inspection, trail: Trail) -> bool:
-    replay = Replay(trail)
-    # Old actions may not suit where a robot is now, so there the policy plays again.
-    policy = None if may_be_hardware(inspection.subject.env, inspection.task) else replay
-    try:
-        return [record["score"] for record in inspection.play(REPLAYED_EPISODES, policy, replay.watch)] == trail.scores
-    except _Strayed:
-        return False
 
 
 def _checksums(moment: Moment) -> dict[int, int]:
@@ -152,12 +143,12 @@ class Trials:
 
     @cached_property
     def are_paired(self) -> bool:
-        return repeats(self.inspection, self._trail)
+        return self._trail.repeats()
 
     def run(self, analysis: Callable[[], Found]) -> Found:
         """A slow curriculum shows only afterwards. Then `analysis` is made again, unpaired."""
         found = analysis()
-        if vars(self).get("are_paired") and not repeats_once(self.inspection, self._trail):
+        if vars(self).get("are_paired") and not self._trail.repeats_once():
             print("The environment has changed meanwhile. Playing again, with each change given by a coin.", flush=True)
             self.are_paired = False
             self._played.clear()
@@ -167,16 +158,8 @@ class Trials:
     def checked(self) -> list[Check]:
         if "are_paired" not in vars(self):  # nothing was compared
             return []
-        if self.are_paired:
-            return [
-                check(
-                    PAIRED, "holds", f"{REPLAYED_EPISODES} episodes repeated exactly, before the comparisons and after."
-                )
-            ]
-        how = (
-            "Episodes do not repeat, so the test is unpaired: of two played in turn, a coin says which gets the change."
-        )
-        return [check(PAIRED, "repaired", how)]
+        repeated = f"{REPLAYED_EPISODES} episodes repeated exactly, before the comparisons and after."
+        return [check(PAIRED, "holds", repeated) if self.are_paired else check(PAIRED, "repaired", UNPAIRED)]
 
     def looks(self, planned: Sequence[int], most: int) -> list[int]:
         """After how many episodes a comparison may stop: about `planned`, in whole blocks, and at `most`."""
@@ -212,7 +195,7 @@ class Trials:
 
     @cached_property
     def _trail(self) -> Trail:
-        return lay_trail(self.inspection)
+        return Trail(self.inspection)
 
     def _play(self, condition: Condition, first: int, count: int, watch: Watcher | None = None) -> list[Result]:
         with condition.setting():

@@ -177,19 +177,16 @@ def _trace(inspection: Inspection, episodes: int, step: int, edit: Intervention)
         for env, (episode, lag) in enumerate(zip(moment.episode.tolist(), (moment.time - step).tolist())):
             if episode >= 0 and 0 <= lag < STEPS_FOLLOWED:
                 picture = inspection.probes(moment.obs, None)[0].rows([env]).image[0] if lag == 0 else None
-                action, others = moment.output.action[env], moment.output[1:]
-                trace[episode, lag] = Seen(
-                    picture, PolicyOutput(action, *(None if one is None else one[env] for one in others))
-                )
+                output = PolicyOutput._make(None if one is None else one[env] for one in moment.output)
+                trace[episode, lag] = Seen(picture, output)
 
     return trace, [record["score"] for record in inspection.play(episodes, watch=watch, edit=edit)]
 
 
 def _changes(old: PolicyOutput, new: PolicyOutput) -> dict[str, float]:
     """For a discrete action, whether it differs; for a continuous one, by how far."""
-    moved = (
-        (new.action - old.action).norm() if torch.is_floating_point(old.action) else (new.action != old.action).any()
-    )
+    is_continuous = old.action.is_floating_point()
+    moved = (new.action - old.action).norm() if is_continuous else (new.action != old.action).any()
     changes = {"action": float(moved)}
     if old.value is not None and new.value is not None:
         changes["value"] = float(new.value - old.value)

@@ -68,17 +68,11 @@ def _mask_finding(about: str, check: str, outcome: Outcome, text: str) -> Findin
 
 def _ranking(result: AuditResult) -> list[RankedMethod]:
     """By the one test that every method gets."""
-    tested = pixel_deletion(result)
-    rows: list[RankedMethod] = [
-        {
-            "method": name,
-            **one["lead_at_top_fifth"],
-            "outcome": one["outcome"],
-            "beats_random": one["outcome"] == "holds",
-        }
-        for name, one in tested.items()
-        if name != "random"
-    ]
+    rows: list[RankedMethod] = []
+    for name, curves in pixel_deletion(result).items():
+        if name != "random":
+            lead, outcome = curves["lead_at_top_fifth"], curves["outcome"]
+            rows.append({"method": name, **lead, "outcome": outcome, "beats_random": outcome == "holds"})
     return sorted(rows, key=lambda row: -(row["mean"] or 0))
 
 
@@ -121,9 +115,8 @@ def _has_a_score(result: AuditResult) -> bool:
 
 
 def _caveat(result: AuditResult) -> str:
-    usually, at_first = (
-        figure_of(result, "centre", name)["mean"] or 0 for name in ("pointing", "pointing_first_frame")
-    )
+    usually = figure_of(result, "centre", "pointing")["mean"] or 0
+    at_first = figure_of(result, "centre", "pointing_first_frame")["mean"] or 0
     if "open_loop" in result:
         return "A recording cannot show whether a change in the outputs would have mattered to the task."
     if usually > 0.5:
@@ -261,13 +254,11 @@ def _remarks(result: AuditResult) -> Iterator[Finding]:
             yield remark("localisation", f"Ahead of the mask in {label}: {', '.join(ahead)}.")
     pixels = result.get("deletion", {}).get("pixels", {})
     whole = {name: curves for name, curves in pixels.items() if len(curves["drop"]) == len(PERCENTS)}
+    labels = {name: f"{title} (a baseline)" if name in result["baselines"] else title for name, title in titles.items()}
     for mode in MODES if "mask" in whole else ():
         sign, label = (-1, "deletion") if mode == "drop" else (1, "insertion")
         merit = {name: sign * sum(map(mean_of, curves[mode])) for name, curves in whole.items()}
-        better = [name for name in merit if merit[name] > merit["mask"]]
-        if ahead := [
-            f"{titles[name]} (a baseline)" if name in result["baselines"] else titles[name] for name in better
-        ]:
+        if ahead := [labels[name] for name in merit if merit[name] > merit["mask"]]:
             yield remark("deletion", f"Ahead of the mask in pixel {label}, averaged over sizes: {', '.join(ahead)}.")
     if blind := [layer["layer"] for layer in result.get("randomisation", {}).get("mask", ()) if mean_of(layer) > 0.999]:
         yield remark("randomisation", f"The mask cannot reflect what the layers after it do: {', '.join(blind)}.")

@@ -67,13 +67,9 @@ def integrated_gradients(probe: Probe) -> Maps:
             outputs = torch.stack(response._replace(direction=plain.direction).explained(), 1)
             return outputs + 0 * images.sum().to(outputs.device)  # a camera that it ignores has a gradient too
 
-        attribute, targets = (
-            IntegratedGradients(scores).attribute,
-            range(1 if probe.policy_only else len(plain.explained())),
-        )
-        found = (
-            attribute(floats.image, mean_colour(floats.image), target=target, n_steps=PATH_STEPS) for target in targets
-        )
+        attribute, blank = IntegratedGradients(scores).attribute, mean_colour(floats.image)
+        targets = range(1 if probe.policy_only else len(plain.explained()))
+        found = (attribute(floats.image, blank, target=target, n_steps=PATH_STEPS) for target in targets)
         return [attribution.detach()[0].abs().sum(0).float() for attribution in found]
 
     return _row_by_row(probe, of_one)

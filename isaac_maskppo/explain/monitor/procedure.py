@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from isaac_maskppo.contracts.checks import Check
-from isaac_maskppo.contracts.observation import Observation, count_of, named, observation_rows
+from isaac_maskppo.contracts.observation import Observation, named, observation_rows
 from isaac_maskppo.contracts.task import CUT_SHORT, Budget, Intervention, Result, step_seconds_of
 from isaac_maskppo.explain.evaluation import Moment
 from isaac_maskppo.explain.inspection import Inspection
@@ -197,11 +197,10 @@ def _play(
     signals: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # by episode, and the time of its start
     pictures: dict[tuple[int, int], dict[int, bytes]] = defaultdict(dict)
     examples: list[Observation] = []
+    numbers_in_a_frame = sum(part[0].numel() for part in named(inspection.given.example).values())
+    most = max(2, min(EXAMPLES, EXAMPLE_NUMBERS // numbers_in_a_frame))
 
     def watch(moment: Moment) -> None:
-        most = min(
-            EXAMPLES, EXAMPLE_NUMBERS * count_of(moment.obs) // sum(map(torch.numel, named(moment.obs).values()))
-        )
         for row, (episode, step) in enumerate(zip(moment.episode.tolist(), reader.steps.tolist())):
             if episode < 0:
                 continue
@@ -209,7 +208,7 @@ def _play(
             signals[key].append(reader.signals[row].copy())
             if reader.cameras and step % (1 + step // 32) == 0:
                 pictures[key][step] = picture_of(moment.obs, row, reader.cameras)
-            if step == 0 and len(examples) < max(2, most):
+            if step == 0 and len(examples) < most:
                 examples.append(observation_rows(moment.obs, [row]))
 
     records = inspection.play(episodes, reader, watch, edit, first)
