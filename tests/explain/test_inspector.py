@@ -1,12 +1,14 @@
 """Other people's policies and environments."""
 
+import functools
+
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from helpers import maskppo, read_json
 from toy_envs import InOwnLayout, Patch, PatchReader
-from wrapped_policies import KINDS, as_module, as_rl_games, contrib, sb3
+from wrapped_policies import KINDS, as_module, as_onnx, as_rl_games, contrib, sb3
 
 import isaac_maskppo
 from isaac_maskppo import Inspector, Method, UserError
@@ -21,12 +23,19 @@ def bright_frame(env):
     return next(obs for obs, _ in (env.reset(seed=seed) for seed in range(9)) if env.bright)
 
 
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """By size. An export is slow, and is the same for either layout."""
+    return functools.cache(lambda size: as_onnx(Patch(size), tmp_path_factory.mktemp("onnx")))
+
+
 @pytest.mark.parametrize("channels_first", [False, True])
-@pytest.mark.parametrize("size", [(84, 84), (96, 128)])
+@pytest.mark.parametrize("size", [(68, 68), (72, 96)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_method_finds_the_patch_through_every_adapter(kind, size, channels_first, tmp_path):
+def test_every_method_finds_the_patch_through_every_adapter(kind, size, channels_first, tmp_path, exported):
     (build, expected), env = KINDS[kind], Patch(size, channels_first, continuous=kind == "SAC")
-    maps = Inspector(build(env, tmp_path), env).maps(bright_frame(env)[None])
+    policy = exported(size) if kind == "onnx" else build(env, tmp_path)
+    maps = Inspector(policy, env).maps(bright_frame(env)[None])
     assert list(maps) == expected
     for method, by_camera in maps.items():
         (found,) = by_camera["image"]

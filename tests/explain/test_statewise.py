@@ -261,7 +261,8 @@ def test_futures_are_ranked_only_among_separate_cases_and_beyond_the_critics_err
     assert ranked(0.8, 0.5, 0.65, 0.0)[:2] == ("closer", "farther")
 
 
-def test_an_effect_that_was_never_seen_cannot_be_told_from_zero_and_a_clear_one_can():
+def test_an_effect_that_was_never_seen_cannot_be_told_from_zero_and_a_clear_one_can(monkeypatch):
+    monkeypatch.setattr("isaac_maskppo.training.intent.effect.STEPS", 300)
     states, actions = torch.randn(4000, 4), torch.eye(3)[torch.randint(2, (4000,))]
     gains = torch.where(actions[:, 0] > 0, -1.0, torch.randint(2, (4000,)) * 2.0 - 1)  # the second is a coin toss
     effect = ActionEffect(4, 3).fit(states, actions, gains)

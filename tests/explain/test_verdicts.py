@@ -6,6 +6,8 @@ import torch
 from signals import Detector, Signal, bright, sees_light, sees_red, tinted
 
 from isaac_maskppo import Inspector
+from isaac_maskppo.contracts.task import Budget
+from isaac_maskppo.explain.subject import Subject
 
 
 def test_tied_episodes_rule_out_only_as_much_as_their_number_can():
@@ -48,11 +50,13 @@ class Shaped(Signal):
         return obs, reward + 0.001 * (action == self.on), *others
 
 
-@pytest.mark.parametrize("kind", [Signal, Shaped])
-def test_episodes_that_are_cut_before_their_reward_give_no_all_clear(kind):
-    inspector = Inspector(sees_light, lambda: kind(steps=201))
+@pytest.mark.parametrize(("kind", "limit"), [(Signal, 200), (Shaped, 20)])
+def test_episodes_that_are_cut_before_their_reward_give_no_all_clear(kind, limit, monkeypatch):
+    if kind is Shaped:  # one case with the true limit is enough
+        monkeypatch.setattr(Subject, "budget", Budget(watched_steps=limit))
+    inspector = Inspector(sees_light, lambda: kind(steps=limit + 1))
     result = inspector.shortcuts(episodes=24, factors=["delay"], fail_under=0.5)
-    assert result["outcome"] == "undecided" and "100% of its episodes were cut at 200 steps" in result["verdict"]
+    assert result["outcome"] == "undecided" and f"100% of its episodes were cut at {limit} steps" in result["verdict"]
 
 
 def test_a_policy_with_nothing_to_lose_gets_no_all_clear():
@@ -117,15 +121,14 @@ class Rare(Signal):
 
 @pytest.mark.parametrize("trials", [12, pytest.param(200, marks=pytest.mark.slow)])
 def test_false_alarms_are_rare_and_a_drop_of_30_points_is_found(trials):
-    def flagged(policy, draw, seed):
-        def sampling(obs):
-            return policy(obs) ^ (np.random.random(len(obs)) < SLIPS)
+    def searches(policy, draw):
+        inspector = Inspector(lambda obs: policy(obs) ^ (np.random.random(len(obs)) < SLIPS), lambda: Rare(draw))
+        for seed in range(trials):
+            factors = inspector.shortcuts(factors=["grey", "noise"], seed=seed)["factors"]
+            yield {name for name, factor in factors.items() if factor["flagged"]}, factors["grey"]
 
-        result = Inspector(sampling, lambda: Rare(draw)).shortcuts(factors=["grey", "noise"], seed=seed)
-        return {name for name, factor in result["factors"].items() if factor["flagged"]}, result["factors"]["grey"]
-
-    sound = [flagged(lambda obs: sees_light(obs).argmax(1), bright, seed)[0] for seed in range(trials)]
-    brittle, greys = zip(*(flagged(sees_red, tinted, seed) for seed in range(trials)))
+    sound, _ = zip(*searches(lambda obs: sees_light(obs).argmax(1), bright))
+    brittle, greys = zip(*searches(sees_red, tinted))
     alarms, found = np.mean([bool(one) for one in sound]), np.mean(["grey" in one for one in brittle])
     print(f"false alarms {alarms:.1%}, found {found:.1%}, mean drop {np.mean([one['drop'] for one in greys]):.3f}")
     assert alarms <= 0.05 and found >= 0.95
