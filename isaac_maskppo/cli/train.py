@@ -86,13 +86,14 @@ def _lead(
             print(f"Training {recipe}: {learner.summary}. Run folder: {folder.path}")
             if resumed:
                 print(f"Resuming from step {resumed.step:,}.")
-            with closing(Run(folder, settings, choices, learner, resumed)) as run, subnormals_flushed():
-                run.on_metrics = wandb.metrics if wandb else None
-                if settings.capture_video:
-                    clips = settings.capture_video_freq, settings.capture_video_len
-                    video = VideoCapture(*clips, folder.path / "videos", wandb.video if wandb else None)
-                    run.on_step = stack.enter_context(closing(video))
-                learner.train(run)
+            run = Run(folder, settings, choices, learner, resumed)
+            run.on_metrics = wandb.metrics if wandb else None
+            if settings.capture_video:
+                clips = settings.capture_video_freq, settings.capture_video_len
+                video = VideoCapture(*clips, folder.path / "videos", wandb.video if wandb else None)
+                run.on_step = stack.enter_context(closing(video))
+            with subnormals_flushed():
+                run.train()
         conclude(settings, choices, learner, folder, name, wandb, writer)
 
 

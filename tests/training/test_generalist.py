@@ -1,6 +1,9 @@
 """`task=PandaGraspNovel recipe=robust`: its pool, and the lesson in shapes."""
 
 import multiprocessing
+import os
+import pickle
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +12,7 @@ import torch
 from helpers import logged, maskppo
 
 import isaac_maskppo
+from isaac_maskppo.cli.main import main
 from isaac_maskppo.models.network import GraspNetwork, NetworkSettings
 from isaac_maskppo.tasks.grasp.pools.awkward import SCENE, MixedPool
 from isaac_maskppo.tasks.grasp.pools.procedural import draw_prop
@@ -19,6 +23,7 @@ from isaac_maskppo.training.ppo import demonstrations
 from isaac_maskppo.training.ppo.demonstrations import Player, Workers
 from isaac_maskppo.training.ppo.lessons import ShapeLesson, true_shapes
 from isaac_maskppo.training.ppo.policy import how_trained
+from isaac_maskppo.training.tensors import flattened
 
 
 def network_of(side):
@@ -96,7 +101,7 @@ def test_a_worker_plays_in_the_learners_place(tmp_path, monkeypatch, refused):
 
     def watched(workers, noise):
         rounds.append(play(workers, noise))
-        shared.append(workers._games.weights.clone())
+        shared.append(workers.weights.clone())
         return rounds[-1]
 
     monkeypatch.setattr(Workers, "play", watched)
@@ -110,6 +115,29 @@ def test_a_worker_plays_in_the_learners_place(tmp_path, monkeypatch, refused):
     assert "no video" in refused("train", *arguments, "capture_video=true", f"run_dir={tmp_path / 'filmed'}")
 
 
+@pytest.mark.parametrize(
+    ("stop", "status", "said"), [(signal.SIGTERM, 143, "Stopped at step 48"), (signal.SIGKILL, 1, "Step 24 is saved")]
+)
+def test_a_signal_that_reaches_a_worker_loses_no_training(stop, status, said, tmp_path, monkeypatch, capsys):
+    play, rounds = Workers.play, []
+
+    def signalled(workers, noise):
+        if rounds:
+            (worker,) = multiprocessing.active_children()
+            os.kill(worker.pid, stop)
+            if stop == signal.SIGTERM:  # a scheduler signals the whole group
+                signal.raise_signal(stop)
+            play(workers, noise)  # a round that it may have finished by then
+        rounds.append(play(workers, noise))
+        return rounds[-1]
+
+    monkeypatch.setattr(Workers, "play", signalled)
+    small = "num_envs=2", "train.minibatches=1", "train.teacher.replay_episodes=2", "task.sensors.size=32"
+    arguments = "task=PandaGraspNovel", "recipe=robust", *small, "train.teacher.workers=1", f"run_dir={tmp_path}"
+    assert main(["train", *arguments]) == status and said in capsys.readouterr().err
+    assert open_checkpoint(tmp_path).step == 24 * len(rounds) and not multiprocessing.active_children()
+
+
 def test_a_worker_takes_up_the_latest_weights(monkeypatch):
     cfg = TrainingSettings.picked(
         compose(["task=PandaGraspNovel", "recipe=robust", "num_envs=1", "rl_device=cpu"]).values
@@ -118,15 +146,17 @@ def test_a_worker_takes_up_the_latest_weights(monkeypatch):
     first, later = network_of(128), network_of(128)
     for weight in later.parameters():
         weight.data.add_(1)
-    played_with = []
-    monkeypatch.setattr(demonstrations, "get_worker_info", lambda: SimpleNamespace(id=0))
-    monkeypatch.setattr(demonstrations.signal, "signal", lambda *_: None)
+    weights, played_with = flattened(first.state_dict().values()), []
+
+    def between_rounds(episodes):
+        weights.copy_(flattened(later.state_dict().values()))
+        if len(played_with) == 2:
+            raise EOFError
+
+    learner = SimpleNamespace(recv=lambda: 0.0, send=between_rounds)
     monkeypatch.setattr(Player, "play", lambda player, noise: played_with.append(player._network) or torch.zeros(1))
-    games = demonstrations._Games(first, cfg, {}, 0)
-    rounds = iter(games)
-    next(rounds)
-    games.weights.copy_(demonstrations._flat_weights(later))
-    next(rounds)
+    with pytest.raises(EOFError):
+        demonstrations._serve(learner, cfg, 1, pickle.dumps((first, {})), weights)
     torch.testing.assert_close(played_with[1].state_dict(), later.state_dict(), rtol=0, atol=0)
 
 

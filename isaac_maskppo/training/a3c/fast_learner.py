@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import closing
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,36 +16,29 @@ from isaac_maskppo.contracts.agent import Maps
 from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.contracts.observation import BARE
 from isaac_maskppo.models.mask_loss import mask_attention_loss
-from isaac_maskppo.models.settings import MaskLossSettings, uses_bf16
+from isaac_maskppo.models.settings import uses_bf16
 from isaac_maskppo.training.a3c.fast_network import FastNetwork, FastNetworkSettings
 from isaac_maskppo.training.a3c.games import Games, Share, opened_games
-from isaac_maskppo.training.a3c.learner import AtariLearner
-from isaac_maskppo.training.a3c.update import advantages, sampled
+from isaac_maskppo.training.a3c.learner import DIVERGED, AtariLearner
+from isaac_maskppo.training.a3c.update import ActorCriticSettings, advantages, mask_means, sampled
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.run import Run
+from isaac_maskppo.training.tensors import read_figures
 from isaac_maskppo.utils.machine import check_memory, resolve_device, usable_cores
 from isaac_maskppo.utils.tree import Tree
-from isaac_maskppo.utils.validation import Settings
 
 FEWEST_GAMES_PER_WORKER = 4  # by default. With fewer, the messages cost what the worker saves
 BYTES_PER_LEARNED_FRAME = 600_000
 
 
-class FastSettings(Settings):
+class FastSettings(ActorCriticSettings):
     network: FastNetworkSettings
-    workers: Optional[int] = Field(ge=1, le=256)
     games: int = Field(ge=1, le=1024)
     rollout_length: int = Field(ge=2, le=1000)
     passes: int = Field(ge=1, le=100)
     minibatches: int = Field(ge=1)
     clip: float = Field(gt=0)
-    learning_rate: float = Field(gt=0)
-    grad_norm: Optional[float] = Field(gt=0)
-    gamma: float = Field(gt=0, le=1)
-    tau: float = Field(ge=0, le=1)
-    entropy_coef: float = Field(ge=0)
-    critic_coef: float = Field(ge=0)
 
 
 class Batch(NamedTuple):
@@ -87,7 +80,6 @@ class FastLearner(AtariLearner):
         if not cfg.task.get("stack"):
             raise UserError("The network of recipe=fast has no memory, so it needs several frames. Set task.stack=4.")
         super().__init__(cfg, settings.network, steps)
-        self._mask_loss = MaskLossSettings.parse(cfg.mask_loss, "mask_loss")
         self._device = resolve_device(cfg.rl_device, "rl_device")
         share = Share(cfg, 1, cfg.seed)
         with closing(share.task) as task:
@@ -174,12 +166,9 @@ class FastLearner(AtariLearner):
                 if settings.grad_norm:
                     torch.nn.utils.clip_grad_norm_(network.parameters(), settings.grad_norm)
                 self._optimiser.step()
-        for name, branch in (("policy", output.policy), ("value", output.value)):
-            if branch.mask is not None:
-                terms[f"mask/{name}_mean"] = branch.mask.mean()
         if not torch.stack([weight.sum() for weight in network.parameters()]).isfinite().all():
-            raise UserError("Training diverged. The last checkpoint is intact; resume it with a lower learning rate.")
-        return dict(zip(terms, torch.stack(list(terms.values())).tolist()))
+            raise UserError(DIVERGED)
+        return read_figures({**terms, **mask_means(output)})
 
     def _state(self) -> Tree:
         return {"model": self._network.state_dict(), "optimizer": self._optimiser.state_dict(), **self._interface}

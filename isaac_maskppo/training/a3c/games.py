@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import multiprocessing
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Iterator, NamedTuple
 
 import numpy as np
 import torch
 
-from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import BARE, named
-from isaac_maskppo.training.a3c.worker import become_worker
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
+from isaac_maskppo.training.workers import WorkerProcess, started_workers
 
 
 class Step(NamedTuple):
@@ -42,21 +40,16 @@ class Share:
 
 
 class Games:
-    def __init__(self, own: Share, pipes: list[Connection]) -> None:
-        self.own, self._pipes = own, pipes
+    def __init__(self, own: Share, workers: list[WorkerProcess[Step]]) -> None:
+        self.own, self._workers = own, workers
 
     def step(self, actions: np.ndarray | None) -> Step:
         """With no actions, it starts the games."""
-        workers = 1 + len(self._pipes)
-        ours, *theirs = [None] * workers if actions is None else np.array_split(actions, workers)
-        try:
-            for pipe, part in zip(self._pipes, theirs):
-                pipe.send(part)
-            steps = [self.own.step(ours), *(pipe.recv() for pipe in self._pipes)]
-        except (EOFError, OSError):
-            raise UserError(
-                "A worker ended, as happens when memory runs out. Resume with fewer train.workers."
-            ) from None
+        shares = 1 + len(self._workers)
+        ours, *theirs = [None] * shares if actions is None else np.array_split(actions, shares)
+        for worker, part in zip(self._workers, theirs):
+            worker.send(part)
+        steps = [self.own.step(ours), *(worker.receive() for worker in self._workers)]
         return Step(*map(np.concatenate, zip(*steps)))
 
 
@@ -65,28 +58,12 @@ def opened_games(cfg: TrainingSettings, games: int, workers: int, first_step: in
     """Starts the workers, and ends them afterwards. A resumed run's `first_step` gives it other starts."""
     counts = [len(part) for part in np.array_split(range(games), workers)]
     seeds = np.random.SeedSequence([cfg.seed, first_step]).generate_state(workers).tolist()
-    context = multiprocessing.get_context("forkserver")  # workers share torch's pages, and inherit no threads
-    context.set_forkserver_preload([__name__])
-    pipes, processes = [], []
-    try:
-        for count, seed in zip(counts[1:], seeds[1:]):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(cfg, count, seed, theirs))
-            process.start()
-            theirs.close()
-            pipes.append(ours)
-            processes.append(process)
-        yield Games(Share(cfg, counts[0], seeds[0]), pipes)
-    finally:
-        for pipe, process in zip(pipes, processes):
-            process.kill()
-            process.join()
-            pipe.close()
+    own, *others = ((cfg, count, seed) for count, seed in zip(counts, seeds))
+    with started_workers(_serve, others) as processes:
+        yield Games(Share(*own), processes)
 
 
-def _serve(cfg: TrainingSettings, games: int, seed: int, parent: Connection) -> None:
-    become_worker()
+def _serve(learner: Connection, cfg: TrainingSettings, games: int, seed: int) -> None:
     share = Share(cfg, games, seed)
-    with suppress(EOFError, ConnectionError):
-        while True:
-            parent.send(share.step(parent.recv()))
+    while True:
+        learner.send(share.step(learner.recv()))

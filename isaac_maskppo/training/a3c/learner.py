@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import statistics
 import time
 from contextlib import closing
 from multiprocessing.connection import wait
-from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -24,11 +22,14 @@ from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.run import Run, Score
+from isaac_maskppo.training.workers import WorkerProcess, WorkerStopped, started_workers
 from isaac_maskppo.utils.machine import check_memory, resolve_device, usable_cores
+from isaac_maskppo.utils.tree import Tree
 
 SECONDS_BETWEEN_LOGS = 2
 BYTES_PER_WORKER, BYTES_PER_ROLLOUT_STEP = 200_000_000, 3_000_000
 MOST_GAMES_TO_EVALUATE = 100  # side by side
+DIVERGED = "Training diverged. The last checkpoint is intact; resume it with a lower learning rate."
 
 
 class AtariLearner:
@@ -39,9 +40,8 @@ class AtariLearner:
     def __init__(self, cfg: TrainingSettings, network: NetworkSettings, steps_per_update: int) -> None:
         self._cfg = cfg
         cfg.fix_schedule(steps_per_update)
-        if MaskLossSettings.parse(cfg.mask_loss, "mask_loss").weight and not (
-            network.policy_mask or network.value_mask
-        ):
+        self._mask_loss = MaskLossSettings.parse(cfg.mask_loss, "mask_loss")
+        if self._mask_loss.weight and not (network.policy_mask or network.value_mask):
             raise UserError("mask_loss.weight is set, but this network has no masks. Use train=MaskA3C_MaskattL.")
         if cfg.sigma is not None:
             raise UserError("sigma is for continuous actions. Leave it out, or change train.entropy_coef.")
@@ -89,52 +89,39 @@ class A3cLearner(AtariLearner):
         run.start(self._state)
         if run.step >= self._cfg.last_step:
             return
-        context = multiprocessing.get_context("forkserver")  # workers share torch's pages, and inherit no threads
-        preloaded = ["isaac_maskppo.training.a3c.worker", "torch._dynamo"]  # Adam imports the second
-        context.set_forkserver_preload(preloaded)
-        workers = {}
-        try:
-            for number in range(self._workers):
-                ours, theirs = context.Pipe(duplex=False)
-                arguments = number, self._cfg, self._settings, self._shared, theirs
-                process = context.Process(target=work, args=arguments, name=f"Worker {number}")
-                process.start()
-                workers[ours] = process
-                theirs.close()
+        jobs = [(number, self._cfg, self._settings, self._shared) for number in range(self._workers)]
+        with started_workers(work, jobs) as workers:
             self._follow(workers, run)
-        finally:
-            for process in workers.values():
-                process.kill()
-            for pipe, process in workers.items():
-                process.join()
-                pipe.close()
 
-    def _follow(self, workers: dict[Any, Any], run: Run) -> None:
+    def _follow(self, workers: list[WorkerProcess[WorkerReport]], run: Run) -> None:
         reports: list[WorkerReport] = []
         logged = time.monotonic()
         while run.step < self._cfg.last_step:
-            for pipe in wait(list(workers), timeout=1):
-                message = _receive(pipe, workers[pipe])
-                if isinstance(message, str):
-                    if reports:
-                        self._log(reports, run)
-                    run.save()
-                    raise UserError(
-                        f"{workers[pipe].name} stopped: {message}. Step {run.step:,} is saved; resume with "
-                        f"{run.resuming}"
-                    )
-                reports.append(message)
-                self._shared.step += message.steps
-                for frame in message.video_frames:
-                    assert run.on_step is not None
-                    masks = (None if mask is None else torch.from_numpy(mask) for mask in frame.masks)
-                    run.on_step(frame, Maps(*masks), self._network.grid)
+            ready = wait([worker.pipe for worker in workers], timeout=1)
+            try:
+                for worker in workers:
+                    if worker.pipe in ready:
+                        reports.append(self._next_report(worker, run))
+            except WorkerStopped:
+                if reports:  # the weights that are about to be saved have learned from those steps
+                    self._log(reports, run)
+                raise
             due = run.stopping or self._shared.step >= self._cfg.last_step
             if reports and (due or time.monotonic() - logged > SECONDS_BETWEEN_LOGS):
                 self._log(reports, run)
                 reports, logged = [], time.monotonic()
             elif not reports:
                 run.stop_if_asked()
+
+    def _next_report(self, worker: WorkerProcess[WorkerReport], run: Run) -> WorkerReport:
+        """Receives a report, counts its steps and films its frames."""
+        report = worker.receive()
+        self._shared.step += report.steps
+        for frame in report.video_frames:
+            assert run.on_step is not None
+            masks = (None if mask is None else torch.from_numpy(mask) for mask in frame.masks)
+            run.on_step(frame, Maps(*masks), self._network.grid)
+        return report
 
     def _log(self, reports: list[WorkerReport], run: Run) -> None:
         series: dict[str, list[float]] = {"game_score": [score for one in reports for score in one.game_scores]}
@@ -144,17 +131,9 @@ class A3cLearner(AtariLearner):
         metrics = {name: statistics.fmean(values) for name, values in series.items() if values}
         run.update(int(self._shared.step), metrics, [reward for one in reports for reward in one.life_rewards])
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> Tree:
         self._shared.copy_to(self._network)
         if not self._shared.weights.isfinite().all():
-            raise UserError("Training diverged. The last checkpoint is intact; resume it with a lower learning rate.")
+            raise UserError(DIVERGED)
         adam = {name: tensor.clone() for name, tensor in self._shared.adam.items()}
         return {"model": self._network.state_dict(), "optimizer": adam, **self._interface}
-
-
-def _receive(pipe: Any, process: Any) -> WorkerReport | str:
-    try:
-        return pipe.recv()
-    except (EOFError, OSError):
-        process.join()
-        return f"it was killed (exit code {process.exitcode}), as happens when memory runs out"

@@ -8,25 +8,32 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.training.a3c.network import NetworkSettings
+from isaac_maskppo.training.tensors import flattened, unflatten_into
 from isaac_maskppo.utils.validation import Settings
 
 MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
 
-class A3cSettings(Settings):
-    network: NetworkSettings
+class ActorCriticSettings(Settings):
+    """The keys that all Atari recipes have."""
+
     workers: Optional[int] = Field(ge=1, le=256)
-    games_per_worker: int = Field(ge=1, le=1024)
-    rollout_length: int = Field(ge=1, le=1000)
     learning_rate: float = Field(gt=0)
-    adam_epsilon: float = Field(gt=0)
-    amsgrad: bool
     grad_norm: Optional[float] = Field(gt=0)
     gamma: float = Field(gt=0, le=1)
     tau: float = Field(ge=0, le=1)
     entropy_coef: float = Field(ge=0)
     critic_coef: float = Field(ge=0)
+
+
+class A3cSettings(ActorCriticSettings):
+    network: NetworkSettings
+    games_per_worker: int = Field(ge=1, le=1024)
+    rollout_length: int = Field(ge=1, le=1000)
+    adam_epsilon: float = Field(gt=0)
+    amsgrad: bool
 
 
 def sampled(logits: Tensor) -> Tensor:
@@ -57,11 +64,16 @@ def a3c_loss(
     return loss, {"losses/a_loss": actor, "losses/c_loss": critic, "losses/entropy": entropy}
 
 
+def mask_means(output: NetworkOutput) -> dict[str, Tensor]:
+    masks = {"policy": output.policy.mask, "value": output.value.mask}
+    return {f"mask/{name}_mean": mask.mean() for name, mask in masks.items() if mask is not None}
+
+
 class SharedState:
     """The weights and Adam state that workers update in shared memory. With no lock, a killed one blocks nobody."""
 
     def __init__(self, network: nn.Module, step: int, adam: Mapping[str, Tensor] | None = None) -> None:
-        self.weights = _flat([weight.detach() for weight in network.parameters()]).share_memory_()
+        self.weights = flattened(network.parameters()).share_memory_()
         self.adam = {"step": torch.zeros(()), **{name: torch.zeros_like(self.weights) for name in MOMENTS}}
         for name, tensor in self.adam.items():
             if adam:
@@ -77,16 +89,5 @@ class SharedState:
         adam.state[self.weights] = dict(self.adam)
         return adam
 
-    @torch.no_grad()
     def copy_to(self, network: nn.Module) -> None:
-        parameters = list(network.parameters())
-        pieces = self.weights.to(parameters[0].device).split([weight.numel() for weight in parameters])
-        for weight, piece in zip(parameters, pieces):
-            weight.copy_(piece.view(weight.shape))
-
-    def gradient_of(self, loss: Tensor, network: nn.Module) -> Tensor:
-        return _flat(list(torch.autograd.grad(loss, list(network.parameters())))).cpu()
-
-
-def _flat(tensors: list[Tensor]) -> Tensor:
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+        unflatten_into(list(network.parameters()), self.weights)

@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import math
-import multiprocessing
-import os
-import signal
-import threading
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -21,11 +17,12 @@ from isaac_maskppo.models.actor_critic import NetworkOutput
 from isaac_maskppo.models.mask_loss import mask_attention_loss
 from isaac_maskppo.models.settings import MaskLossSettings, uses_bf16
 from isaac_maskppo.training.a3c.network import AtariNetwork
-from isaac_maskppo.training.a3c.update import A3cSettings, SharedState, a3c_loss, sampled
+from isaac_maskppo.training.a3c.update import A3cSettings, SharedState, a3c_loss, mask_means, sampled
 from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import build_task
 from isaac_maskppo.training.config.settings import TrainingSettings
-from isaac_maskppo.utils.machine import keep_freed_memory, resolve_device, subnormals_flushed
+from isaac_maskppo.training.tensors import flattened, mean_figures, read_figures
+from isaac_maskppo.utils.machine import resolve_device, subnormals_flushed
 
 
 class VideoFrame(NamedTuple):
@@ -56,9 +53,8 @@ class Worker:
         self._mask_loss = MaskLossSettings.parse(cfg.mask_loss)
         self._task = task = build_task(cfg.model_copy(update={"seed": seed}), settings.games_per_worker)
         self._device = resolve_device(cfg.rl_device, "rl_device")
-        self._network = AtariNetwork(
-            settings.network, task.observation_space.shape or (), spaces.flatdim(task.action_space)
-        )
+        shape, actions = task.observation_space.shape or (), spaces.flatdim(task.action_space)
+        self._network = AtariNetwork(settings.network, shape, actions)
         self._network.to(self._device).bf16 = uses_bf16(cfg.precision, self._device)
         self._films = cfg.capture_video and number == 0
         self._steps = TrainingSteps.of(task, cfg, seed)
@@ -91,21 +87,17 @@ class Worker:
             results = [mask_attention_loss(network, out, mask_loss.threshold, mask_loss.reference) for out in chosen]
             terms["losses/mask_attention"] = torch.stack([result.loss for result in results]).mean()
             loss = loss + len(outputs) * mask_loss.weight * terms["losses/mask_attention"]
-            for name in results[0].selected_share:
-                terms[f"mask/{name}_selected"] = torch.stack([one.selected_share[name] for one in results]).mean()
-        for name, branch in (("policy", after.policy), ("value", after.value)):
-            if branch.mask is not None:
-                terms[f"mask/{name}_mean"] = branch.mask.mean()
-        self._apply(self._shared.gradient_of(loss, network))
-        report.metrics.update(zip(terms, torch.stack(list(terms.values())).tolist()))
+            selected = mean_figures([result.selected_share for result in results])
+            terms.update({f"mask/{name}_selected": share for name, share in selected.items()})
+        self._apply(flattened(torch.autograd.grad(loss, list(network.parameters()))).cpu())
+        report.metrics.update(read_figures({**terms, **mask_means(after)}))
         return report
 
     def _act(self, output: NetworkOutput, report: WorkerReport) -> tuple[torch.Tensor, ...]:
         actions = sampled(output.policy.output.detach())
         if self._films and isinstance(self._task, Watchable):
-            masks = [
-                None if b.mask is None else b.mask[:1].detach().cpu().numpy() for b in (output.policy, output.value)
-            ]
+            both = output.policy.mask, output.value.mask
+            masks = [None if mask is None else mask[:1].detach().cpu().numpy() for mask in both]
             report.video_frames.append(VideoFrame(self._task.sight(0), masks, self._task.step_seconds))
         result, reward, self._done, info = self._steps.step(actions)
         self._obs = result["obs"]
@@ -124,31 +116,9 @@ class Worker:
         self._adam.step()
 
 
-def work(number: int, cfg: TrainingSettings, settings: A3cSettings, shared: SharedState, parent: Connection) -> None:
-    """Sends a `WorkerReport` for each update until the parent closes the pipe; or, on failure, one line of text."""
-    become_worker()
-    try:
-        worker = Worker(number, cfg, settings, shared)
-        with subnormals_flushed():
-            while True:
-                parent.send(worker.learn())
-    except BrokenPipeError:
-        return
-    except Exception as error:
-        parent.send(str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}")
-
-
-def become_worker() -> None:
-    """Gives this process one thread, and leaves its ending to its parent."""
-    for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or scheduler signals the whole group; the parent decides
-        signal.signal(stop, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    torch.set_num_threads(1)
-    keep_freed_memory()
-
-
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+def work(learner: Connection, number: int, cfg: TrainingSettings, settings: A3cSettings, shared: SharedState) -> None:
+    """Sends the learner a `WorkerReport` for each update."""
+    worker = Worker(number, cfg, settings, shared)
+    with subnormals_flushed():
+        while True:
+            learner.send(worker.learn())

@@ -21,6 +21,7 @@ from isaac_maskppo.training.ppo.true_critic import TrueCritic
 from isaac_maskppo.training.ppo.update import Update
 from isaac_maskppo.training.runs.checkpoint import read_tensors
 from isaac_maskppo.training.runs.ranks import Ranks
+from isaac_maskppo.training.tensors import mean_figures, read_figures
 from isaac_maskppo.utils.files import write_atomically
 
 FINAL_RATE = 1e-6  # where rl-games' linear schedule ends
@@ -220,10 +221,7 @@ class MaskPPOAgent(A2CAgent):
         self.queue_epoch()
         if self.normalize_value:
             self.ranks.copy_from_first(self.value_mean_std.buffers())
-        noted = self.masked.statistics
-        figures = {name: torch.stack([minibatch[name] for minibatch in noted]).mean() for name in next(iter(noted), ())}
-        figures.update(self.rollout.figures)
-        metrics = dict(zip(figures, torch.stack(list(figures.values())).tolist()))
+        metrics = read_figures({**mean_figures(self.masked.statistics), **self.rollout.figures})
         self.rollout.count_episodes()
         self.check_finite(metrics, "train.params.config.learning_rate")
         if self.game_rewards.current_size:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
-import signal
+import itertools
+import pickle
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
 from typing import Iterator, Mapping, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from isaac_maskppo.contracts.observation import named
 from isaac_maskppo.contracts.task import Segmented, Shaped, Teachable
@@ -22,7 +24,9 @@ from isaac_maskppo.training.ppo.lessons import cell_shares, true_shapes
 from isaac_maskppo.training.ppo.settings import TeacherSettings
 from isaac_maskppo.training.runs.ranks import Ranks
 from isaac_maskppo.training.runs.run import StepWatcher
-from isaac_maskppo.utils.machine import keep_freed_memory, resolve_device
+from isaac_maskppo.training.tensors import flattened, unflatten_into
+from isaac_maskppo.training.workers import WorkerProcess, started_workers
+from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.tree import Tree
 
 
@@ -53,7 +57,7 @@ class Episodes(NamedTuple):
         return Episodes(*(part[which] for part in self))
 
     def to(self, device: torch.device) -> Episodes:
-        return Episodes(*(part.to(device, non_blocking=device.type == "cuda") for part in self))
+        return Episodes(*(part.to(device) for part in self))
 
     def observations(self) -> dict[str, Tensor]:
         return {"camera": self.camera.flatten(0, 1), "target": self.target.repeat_interleave(self.moves.shape[1], 0)}
@@ -99,57 +103,52 @@ class Workers:
     Drawing a pool's objects is mostly Python, which more threads cannot share.
     """
 
-    def __init__(self, network: CameraNetwork, cfg: TrainingSettings, teacher: Teacher, count: int, step: int) -> None:
-        self._network, self._device = network, resolve_device(cfg.rl_device, "rl_device")
-        self._games = _Games(copy.deepcopy(network).cpu(), cfg, teacher.state_dict(False), step)
-        self._loader = DataLoader(
-            self._games,
-            batch_size=None,
-            num_workers=count,
-            prefetch_factor=1,
-            pin_memory=self._device.type == "cuda",
-            multiprocessing_context="spawn",
-        )
-        self._rounds: Iterator[Episodes] | None = None
+    def __init__(self, network: CameraNetwork, weights: Tensor, processes: list[WorkerProcess[Episodes]]) -> None:
+        self._network, self.weights = network, weights  # those lie in memory that all workers share
+        self._idle, self._turns = processes, itertools.cycle(processes)
 
     def play(self, noise: float) -> Episodes:
-        """Passes on the latest weights, and returns the next worker's episodes."""
-        self._games.weights.copy_(_flat_weights(self._network))
-        self._games.noise.fill_(noise)
-        if self._rounds is None:
-            self._rounds = iter(self._loader)
-        return next(self._rounds).to(self._device)
+        """Passes on the latest weights, and returns the next worker's episodes. That worker then plays more."""
+        latest = flattened(self._network.state_dict().values())
+        self.weights.copy_(latest)
+        for worker in self._idle:
+            worker.send(noise)
+        self._idle, worker = [], next(self._turns)
+        episodes = worker.receive()
+        worker.send(noise)
+        return episodes.to(latest.device)
 
 
-class _Games(IterableDataset[Episodes]):
-    """What each worker does. `weights` and `noise` lie in memory that all of them share."""
-
-    def __init__(self, network: CameraNetwork, cfg: TrainingSettings, teacher_state: Tree, step: int) -> None:
-        self.weights, self.noise = _flat_weights(network).share_memory_(), torch.zeros(()).share_memory_()
-        self._network, self._cfg, self._teacher_state, self._step = network, cfg, teacher_state, step
-
-    def __iter__(self) -> Iterator[Episodes]:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal signals the whole group, and the learner decides
-        keep_freed_memory()
-        worker, cfg = get_worker_info(), self._cfg
-        assert worker and cfg.num_envs
-        cfg.seed, cfg.task["sim"]["num_threads"] = Ranks(own=worker.id + 1).seed(cfg.seed, self._step), 1
-        task = build_task(cfg, cfg.num_envs)
-        assert isinstance(task, Teachable)
-        teacher: Teacher = class_named(cfg.train["teacher"]["_target_"])(task)
-        teacher.load_state_dict(self._teacher_state)
-        if TeacherSettings.of(cfg.train["teacher"]).hurry:
-            task.hurry()
-        device = resolve_device(cfg.rl_device, "rl_device")
-        network = copy.deepcopy(self._network).to(device)  # torch has put the original in shared memory
-        own = list(network.state_dict().values())
-        player = Player(network, task, TrainingSteps.of(task, cfg, cfg.seed, [network.camera_key]), teacher)
-        while True:
-            for weight, latest in zip(own, self.weights.to(device).split([weight.numel() for weight in own])):
-                weight.copy_(latest.view(weight.shape))
-            yield player.play(float(self.noise)).to(torch.device("cpu"))
+@contextmanager
+def opened_workers(
+    network: CameraNetwork, teacher: Teacher, cfg: TrainingSettings, step: int
+) -> Iterator[Workers | None]:
+    """Starts any workers, and ends them afterwards. A resumed run's `step` gives them other episodes."""
+    if not (count := TeacherSettings.of(cfg.train["teacher"]).workers):
+        yield None
+        return
+    weights = flattened(network.state_dict().values()).cpu().share_memory_()
+    copies = pickle.dumps((copy.deepcopy(network).cpu(), teacher.state_dict(False)))  # or torch would share these too
+    seeds = [Ranks(own=number + 1).seed(cfg.seed, step) for number in range(count)]
+    with started_workers(_serve, [(cfg, seed, copies, weights) for seed in seeds]) as processes:
+        yield Workers(network, weights, processes)
 
 
-def _flat_weights(network: CameraNetwork) -> Tensor:
-    """With its buffers, in one vector, since each copy to or from a GPU waits for it."""
-    return torch.cat([weight.flatten().float() for weight in network.state_dict().values()])
+def _serve(learner: Connection, cfg: TrainingSettings, seed: int, copies: bytes, weights: Tensor) -> None:
+    """Plays a round with the latest `weights` for each noise that the learner sends."""
+    assert cfg.num_envs
+    torch.manual_seed(seed)
+    cfg.seed, cfg.task["sim"]["num_threads"] = seed, 1
+    task = build_task(cfg, cfg.num_envs)
+    assert isinstance(task, Teachable)
+    network, teacher_state = pickle.loads(copies)
+    network.to(resolve_device(cfg.rl_device, "rl_device"))
+    teacher: Teacher = class_named(cfg.train["teacher"]["_target_"])(task)
+    teacher.load_state_dict(teacher_state)
+    if TeacherSettings.of(cfg.train["teacher"]).hurry:
+        task.hurry()
+    player = Player(network, task, TrainingSteps.of(task, cfg, seed, [network.camera_key]), teacher)
+    while True:
+        noise = learner.recv()
+        unflatten_into(list(network.state_dict().values()), weights)
+        learner.send(player.play(noise).to(torch.device("cpu")))

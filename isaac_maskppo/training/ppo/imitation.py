@@ -7,7 +7,7 @@ episodes.
 from __future__ import annotations
 
 import math
-from typing import Any, Mapping
+from typing import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -20,10 +20,12 @@ from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
-from isaac_maskppo.training.ppo.demonstrations import Episodes, Player, Teacher, Workers
+from isaac_maskppo.training.ppo.demonstrations import Episodes, Player, Teacher, opened_workers
 from isaac_maskppo.training.ppo.lessons import PointingHead, ShapeLesson
 from isaac_maskppo.training.ppo.settings import TeacherSettings
 from isaac_maskppo.training.runs.run import Run
+from isaac_maskppo.training.tensors import mean_figures, read_figures
+from isaac_maskppo.utils.tree import Tree
 
 CLOSE_ENOUGH = 0.1  # of a full action. Past it the loss is linear, so a choice of two grasps is not averaged
 FAR_OFF = 0.3  # with `decisive`, a greater miss counts ever less, so that a doubt between two objects ends in one
@@ -63,11 +65,11 @@ class Imitation:
         noted = [self._learn(replay.rows(rows)) for rows in send(drawn, replay.success.device)]
         if self._network.windows:  # or nothing needs these pictures, whose targets are copied for every step
             agent.after_update(episodes.observations())
-        figures = {name: torch.stack([one[name] for one in noted]).mean() for name in noted[0]}
+        figures = mean_figures(noted)
         if self._shape_lesson:
             kept = replay.camera, replay.target, replay.shapes, replay.target_shape
             figures.update(self._shape_lesson.learn(*kept, len(episodes.success), rate))
-        metrics = dict(zip(figures, torch.stack(list(figures.values())).tolist()))
+        metrics = read_figures(figures)
         agent.check_finite(metrics, "train.teacher.learning_rate")
         return {**metrics, "info/last_lr": rate}
 
@@ -142,11 +144,11 @@ class TeacherStages:
         with torch.random.fork_rng(devices=[]):
             self._pointing = PointingHead(agent.masked.agent.depth).to(agent.ppo_device)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Tree:
         teacher = self._teacher.state_dict(self._agent.frame < self._settings.practice_until_step)
         return {"teacher": teacher, "pointing": self._pointing.state_dict()}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Tree) -> None:
         self._teacher.load_state_dict(state["teacher"])
         if "pointing" in state:
             self._pointing.load_state_dict(state["pointing"])
@@ -173,14 +175,14 @@ class TeacherStages:
             self._task.hurry()
         player = Player(network, self._task, self._steps, self._teacher)
         agent.masked.prepare(player.obs)
-        workers = settings.workers and Workers(network, self._cfg, self._teacher, settings.workers, agent.frame)
         imitation = Imitation(agent, self._teacher, settings, self._pointing)
-        while agent.frame < end:
-            progress = (agent.frame - first) / (settings.imitation_until_step - first)
-            noise = settings.noise * (1 - progress)
-            episodes = workers.play(noise) if workers else player.play(noise, run.on_step)
-            metrics = imitation.learn(episodes, progress)
-            agent.frame += self._task.num_envs * self._task.max_episode_length
-            if settings.sigma_after and agent.frame >= settings.imitation_until_step:
-                agent.masked.sigma.data.fill_(math.log(settings.sigma_after))
-            run.update(agent.frame, metrics, episodes.success.tolist())
+        with opened_workers(network, self._teacher, self._cfg, agent.frame) as workers:
+            while agent.frame < end:
+                progress = (agent.frame - first) / (settings.imitation_until_step - first)
+                noise = settings.noise * (1 - progress)
+                episodes = workers.play(noise) if workers else player.play(noise, run.on_step)
+                metrics = imitation.learn(episodes, progress)
+                agent.frame += self._task.num_envs * self._task.max_episode_length
+                if settings.sigma_after and agent.frame >= settings.imitation_until_step:
+                    agent.masked.sigma.data.fill_(math.log(settings.sigma_after))
+                run.update(agent.frame, metrics, episodes.success.tolist())

@@ -16,6 +16,7 @@ from isaac_maskppo.contracts.observation import Observation, count_of, observati
 from isaac_maskppo.models.actor_critic import MaskedActorCritic
 from isaac_maskppo.plugins.rl_games import microbatch_size, microbatches
 from isaac_maskppo.training.runs.ranks import Ranks
+from isaac_maskppo.training.tensors import flattened, unflatten_into
 
 
 class UpdateResult(NamedTuple):
@@ -88,9 +89,7 @@ class Update:
             means.append(mean.clone())
             spreads.append(spread.clone())
         if ranks.total > 1:
-            whole = ranks.average_(torch.cat([gradient.flatten() for gradient in self._gradients]))
-            for gradient, part in zip(self._gradients, whole.split([part.numel() for part in self._gradients])):
-                gradient.copy_(part.view(gradient.shape))
+            unflatten_into(self._gradients, ranks.average_(flattened(self._gradients)))
         for weight, gradient in zip(self._weights, self._gradients):
             weight.grad = gradient
         most = agent.grad_norm if agent.truncate_grads else float("inf")

@@ -15,7 +15,7 @@ import yaml
 from tqdm import tqdm
 
 from isaac_maskppo.contracts.agent import Maps
-from isaac_maskppo.contracts.errors import Stopped
+from isaac_maskppo.contracts.errors import Stopped, UserError
 from isaac_maskppo.contracts.grid import Grid
 from isaac_maskppo.contracts.task import Score, Task
 from isaac_maskppo.training.config.inheritance import as_argument, code_arguments
@@ -23,6 +23,7 @@ from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.folder import BEST, CONFIG, RunFolder, readable
 from isaac_maskppo.training.runs.metrics import MetricsLog
+from isaac_maskppo.training.workers import WorkerStopped
 from isaac_maskppo.utils.files import handling_signals
 from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
@@ -126,6 +127,15 @@ class Run:
         self.signal: int | None = None
         self._open = ExitStack()
 
+    def train(self) -> None:
+        """Has the learner train to the end. If it loses a worker, what it has learned is saved."""
+        with self._open:
+            try:
+                self._learner.train(self)
+            except WorkerStopped as error:
+                self.save()
+                raise UserError(f"{error} Step {self.step:,} is saved; resume with {self.resuming}") from None
+
     def start(self, state: Callable[[], Tree]) -> None:
         """Saves the first checkpoint and opens the logs. `state` gives what the learner needs to go on."""
         self._state, self._started = state, time.monotonic()
@@ -192,9 +202,6 @@ class Run:
     def save(self) -> None:
         self._checkpoint().write()
         self._saved = time.monotonic()
-
-    def close(self) -> None:
-        self._open.close()
 
     def _checkpoint(self) -> Checkpoint:
         progress = {
