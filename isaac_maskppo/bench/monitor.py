@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from isaac_maskppo.bench.timing import take_turns
+from isaac_maskppo.cli.analyses import MonitorSettings
 from isaac_maskppo.cli.common import read_command, subject_of
-from isaac_maskppo.cli.monitor import MonitorSettings
 from isaac_maskppo.contracts.agent import Response
 from isaac_maskppo.contracts.observation import Observation, count_of, observation_rows
 from isaac_maskppo.contracts.task import Branchable, step_seconds_of

@@ -17,7 +17,7 @@ from isaac_maskppo.contracts.version import VERSION
 from isaac_maskppo.utils.files import handling_signals
 from isaac_maskppo.utils.importing import EXTRA_OF, how_to_install, stop_runtimes
 
-MODULES = {"bench": "isaac_maskppo.bench.command"}  # the others are in this package, by their names
+ANALYSES = ("inspect", "audit", "shortcuts", "forecast", "monitor")  # each other command is a module's `main`
 WITH_OWN_ARGUMENTS = ("bench", "compare", "doctor", "isaacgymenvs", "sweep")
 
 
@@ -90,7 +90,10 @@ def _run(command: str, overrides: Sequence[str]) -> int:
         command = "sweep"
     if command not in WITH_OWN_ARGUMENTS:
         check_spelling(overrides)
-    return importlib.import_module(MODULES.get(command, f"isaac_maskppo.cli.{command}")).main(overrides) or 0
+    if command in ANALYSES:
+        return getattr(importlib.import_module("isaac_maskppo.cli.analyses"), command)(overrides) or 0
+    module = "bench.command" if command == "bench" else f"cli.{command}"
+    return importlib.import_module(f"isaac_maskppo.{module}").main(overrides) or 0
 
 
 def _stop(number: int, frame: object) -> None:

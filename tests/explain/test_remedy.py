@@ -15,8 +15,8 @@ from toy_envs import Fruit
 import isaac_maskppo
 from isaac_maskppo import Inspector
 from isaac_maskppo.assets import GRASPERS
+from isaac_maskppo.cli.analyses import ShortcutSettings
 from isaac_maskppo.cli.common import read_command, subject_of
-from isaac_maskppo.cli.shortcuts import ShortcutSettings
 from isaac_maskppo.cli.train import load_training_config, training_settings
 from isaac_maskppo.explain.inspection import Inspection
 from isaac_maskppo.explain.options import PlayOptions

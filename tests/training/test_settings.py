@@ -25,12 +25,11 @@ from isaac_maskppo.utils.tree import leaves
 COMMANDS = {
     "train": "training.config.settings.TrainingSettings",
     "bench": "bench.stages.StageSettings",
-    "monitor": "cli.monitor.MonitorSettings",
-    "inspect": "cli.inspect.InspectSettings",
-    "shortcuts": "cli.shortcuts.ShortcutSettings",
+    "shortcuts": "cli.analyses.ShortcutSettings",
+    **{name: f"cli.analyses.{name.capitalize()}Settings" for name in ("inspect", "audit", "forecast", "monitor")},
     **{
         name: f"cli.{name}.{name.capitalize()}Settings"
-        for name in ("eval", "explain", "audit", "compare", "intent", "quiz", "export", "forecast", "record")
+        for name in ("eval", "explain", "compare", "intent", "quiz", "export", "record")
     },
 }
 
@@ -52,10 +51,7 @@ def sources_reached_from(module, seen):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_key_of_each_command_is_read_by_it_or_warned_of(command, capsys):
     kind, config = settings_class(command), compose([])
-    roots = [
-        f"cli.{command}" if command != "bench" else "bench.stages",
-        *(["training.ppo.learner"] if command == "train" else []),
-    ]
+    roots = ["cli.train", "training.ppo.learner"] if command == "train" else [COMMANDS[command].rpartition(".")[0]]
     seen = {}
     for root in roots:
         sources_reached_from(importlib.import_module(f"isaac_maskppo.{root}"), seen)
