@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from pathlib import Path
 from typing import Callable, Collection, Dict, List, Literal, Mapping, Optional, Union, get_args
@@ -29,10 +30,16 @@ def setting_line(key: str, value: object, name: str | None = None) -> str:
 
 
 def as_typed(value: object) -> str:
-    """Writes lists and dictionaries as a command takes them."""
+    """Writes a value as a command takes it: in Hydra's grammar, where a dictionary's keys have no quotes."""
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{as_typed(one)}" for key, one in value.items()) + "}"
-    return f"[{','.join(map(as_typed, value))}]" if isinstance(value, (list, tuple)) else str(value)
+        return "{" + ",".join(f"{key}:{_as_element(one)}" for key, one in value.items()) + "}"
+    return f"[{','.join(map(_as_element, value))}]" if isinstance(value, (list, tuple)) else str(value)
+
+
+def _as_element(value: object) -> str:
+    if isinstance(value, str) and not re.fullmatch(r"[A-Za-z_][\w.:-]*", value):
+        return json.dumps(value)
+    return json.dumps(value) if value is None or isinstance(value, bool) else as_typed(value)
 
 
 def _spelled(word: object) -> str:

@@ -8,8 +8,8 @@ from omegaconf import OmegaConf
 
 from isaac_maskppo import UserError, register_task
 from isaac_maskppo.training.config.compose import check_spelling, compose
-from isaac_maskppo.training.config.inheritance import TO_RESUME
-from isaac_maskppo.training.config.registry import composed, read_files
+from isaac_maskppo.training.config.inheritance import TO_RESUME, code_arguments
+from isaac_maskppo.training.config.registry import composed, read_files, task_defaults
 from isaac_maskppo.training.config.settings import TrainingSettings
 
 
@@ -104,6 +104,19 @@ def test_a_checkpoint_cannot_name_code_or_interpolate():
         compose([], saved)
     task = compose(["task._target_=isaac_maskppo.tasks.grasp.task.PandaGrasp"], saved).values["task"]
     assert task["_target_"].startswith("isaac_maskppo.") and task["name"] == "${oc.env:HOME}"
+
+
+def test_a_checkpoint_keeps_one_of_our_teachers_that_its_recipe_does_not_name():
+    teacher = "isaac_maskppo.tasks.grasp.planner.clearance.ClearancePlanner"
+    saved = scheduled("recipe=robust", f"train.teacher._target_={teacher}")
+    assert scheduled(saved=saved).values["train"]["teacher"]["_target_"] == teacher
+    assert code_arguments(saved.values, saved.choices["task"]) == []
+
+
+def test_changing_a_commands_settings_does_not_change_the_next_ones():
+    for read in (lambda: compose(["task=Gym"]).values["task"], lambda: task_defaults("Gym")):
+        read()["wrappers"].append("mine")
+        assert read()["wrappers"] == []
 
 
 def test_it_composes_inside_someone_elses_hydra_program(tmp_path):

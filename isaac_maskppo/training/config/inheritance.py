@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import re
 import shlex
 import sys
 from typing import Sequence
 
 from isaac_maskppo.contracts.errors import UserError, shortened
-from isaac_maskppo.training.config.registry import task_defaults
+from isaac_maskppo.contracts.setup_options import as_typed
+from isaac_maskppo.training.config.registry import our_classes, task_defaults
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.utils.tree import Tree, is_under, leaves, put
 
@@ -34,15 +33,11 @@ TO_RESUME = (
 )
 # An agent plays the benchmark scene unless it is told otherwise.
 FOR_TRAINING_ONLY = ("task.randomize", "task.env.numEnvs")
-SHAPE_OF_WEIGHTS = (
-    "network",
-    *(f"train.params.network.{key}" for key in ("size", "width", "surround_layers", "matching", "pooling", "edges")),
-    "train.params.network.coarse_layers",
-    "train.params.network.foreground",
-    "train.params.network.moments",
-    "train.params.network.most_side",
-    "train.params.network.shape_matching",
-)
+LAYERS = (
+    "size", "width", "surround_layers", "coarse_layers", "matching", "shape_matching", "pooling", "edges", "foreground",
+    "moments", "most_side",
+)  # fmt: skip
+SHAPE_OF_WEIGHTS = ("network", *(f"train.params.network.{key}" for key in LAYERS))
 COLLECTIONS = ("task.objects", "task.kwargs", "train.statewise.groups")  # inherited whole: what was left out stays out
 # What a run did before these keys existed. Its checkpoint must not take them from today's recipe of the same name.
 BEFORE_THE_KEY = {
@@ -72,7 +67,6 @@ BEFORE_THE_KEY = {
 }
 # Defaults that let fingers sink into objects. Checkpoints without a `compile` key hold them, and get today's instead.
 UNTUNED = {"task.sim.physx.num_position_iterations": 8, "task.sim.physx.max_depenetration_velocity": 1.0}
-OUR_PLANNER = "isaac_maskppo.tasks.grasp.planner.clearance.ClearancePlanner"  # may teach on any grasping task
 TRUSTED_WRAPPERS = "gymnasium.wrappers:"
 
 
@@ -91,13 +85,13 @@ def inherit(values: Tree, unchosen: Tree, saved: Tree, keys: Sequence[str], type
         if not is_under(key, keys) or is_typed or is_rechosen or is_for_training or is_untuned:
             continue
         will_run = keys != TO_PLAY or is_under(key, ["task"])
-        is_foreign = value not in (now.get(key), OUR_PLANNER) and names_code(key, value)
+        is_foreign = value != now.get(key) and names_code(key, value)
         if will_run and is_foreign and not _is_imported(key, value):
             raise UserError(
                 f"This checkpoint was trained with code of its own, which is not imported on a file's word. If you "
                 f"trust it, add {shortened(as_argument(key, value), 300)}"
             )
-        if not any(part.startswith("_") for part in key.split(".")):
+        if str(value) in our_classes() or not any(part.startswith("_") for part in key.split(".")):
             put(values, key, value)
 
 
@@ -109,11 +103,12 @@ def undo_recipe_randomisation(values: Tree, task: str, typed: Sequence[str]) -> 
 
 
 def names_code(key: str, value: object) -> bool:
+    """Whether a setting names code to import, other than the classes in `cfg/` and Gymnasium's wrappers."""
     if key in ("task.id", "augment", "surface"):
         return ":" in str(value)
     if key == "task.wrappers":
         return not isinstance(value, list) or not all(str(one).startswith(TRUSTED_WRAPPERS) for one in value)
-    return key.endswith("._target_")
+    return key.endswith("._target_") and str(value) not in our_classes()
 
 
 def code_arguments(values: Tree, task: str) -> list[str]:
@@ -121,22 +116,12 @@ def code_arguments(values: Tree, task: str) -> list[str]:
     ours = {f"task.{key}": value for key, value in task_defaults(task).items()}
     own = {key: one for key, one in leaves(values).items() if names_code(key, one) and one != ours.get(key)}
     own.pop("augment", None)  # only training runs it, and a remedy names it
-    return [as_argument(key, one) for key, one in own.items() if not str(one).startswith("isaac_maskppo.")]
+    return [as_argument(key, one) for key, one in own.items()]
 
 
 def as_argument(key: str, value: object) -> str:
     """Writes a setting as `key=value`, quoted for a shell."""
-    return shlex.quote(f"{key}={_as_typed(value, is_inside=False)}")
-
-
-def _as_typed(value: object, is_inside: bool = True) -> str:
-    """Writes a value in Hydra's grammar, where a key has no quotes."""
-    if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_as_typed(one)}" for key, one in value.items()) + "}"
-    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.:-]*", value)
-    return json.dumps(value) if is_inside and not is_plain else str(value)
+    return shlex.quote(f"{key}={as_typed(value)}")
 
 
 def _is_imported(key: str, value: object) -> bool:

@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.contracts.setup_options import InputOptions
 from isaac_maskppo.sim.importer.descriptions import PREFIX
-from isaac_maskppo.training.config.registry import known_choice
+from isaac_maskppo.training.config.registry import key_of, known_choice
 from isaac_maskppo.utils.privacy import WITHHELD
 
 GROUPS = ("task", "train", "recipe", "sim")
@@ -35,8 +35,7 @@ class Overrides(NamedTuple):
 
     @property
     def keys(self) -> list[str]:
-        for_hydra = (override.partition("=")[0].lstrip("+~") for override in self.for_hydra)
-        return [*self.texts, *for_hydra, *(path[0] for path, _ in self.setup)]
+        return [*self.texts, *map(key_of, self.for_hydra), *(path[0] for path, _ in self.setup)]
 
 
 def read_overrides(arguments: Sequence[str]) -> Overrides:

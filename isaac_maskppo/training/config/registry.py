@@ -31,9 +31,14 @@ _sections: dict[str, Tree] = {}  # of registered tasks, by name
 _classes: dict[str, type] = {}  # by `_target_`, for a class that cannot be imported by its name
 
 
+def key_of(argument: str) -> str:
+    """Returns the key of `key=value`, without Hydra's + or ~."""
+    return argument.partition("=")[0].lstrip("+~")
+
+
 def read_files(groups: Sequence[str], edits: Sequence[str]) -> Tree:
     try:
-        return cast(Tree, OmegaConf.to_container(_edited(tuple(groups), tuple(edits)), resolve=True))
+        return copy.deepcopy(_resolved(tuple(groups), tuple(edits)))
     except MissingConfigException as error:
         chosen = " ".join(group for group in groups if "@" not in group)
         raise UserError(f"{chosen} do not go together: there is no cfg/{error.missing_cfg_file}.") from None
@@ -44,6 +49,11 @@ def read_files(groups: Sequence[str], edits: Sequence[str]) -> Tree:
         raise UserError(
             f"The configuration cannot be read: {reason}. Check the value; put one with , ( or = in quotes."
         ) from None
+
+
+@lru_cache(maxsize=256)  # a command asks several times
+def _resolved(groups: tuple[str, ...], edits: tuple[str, ...]) -> Tree:
+    return cast(Tree, OmegaConf.to_container(_edited(groups, edits), resolve=True))
 
 
 def _edited(groups: tuple[str, ...], edits: tuple[str, ...]) -> DictConfig:
@@ -60,7 +70,7 @@ def _edited(groups: tuple[str, ...], edits: tuple[str, ...]) -> DictConfig:
     return config
 
 
-@lru_cache(maxsize=256)  # it takes a sixth of a second, and a command asks several times
+@lru_cache(maxsize=256)  # it takes a sixth of a second
 def composed(groups: tuple[str, ...], edits: tuple[str, ...]) -> DictConfig:
     outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
     GlobalHydra.instance().clear()
@@ -73,9 +83,8 @@ def composed(groups: tuple[str, ...], edits: tuple[str, ...]) -> DictConfig:
 
 def check_top_level(groups: Sequence[str], edits: Sequence[str]) -> None:
     """Refuses an unknown top-level key. Hydra would take one with a +, and its own `hydra.*`."""
-    known = _top_level()
-    keys = {edit: edit.partition("=")[0].lstrip("+~") for edit in edits}
-    if doubtful := [edit for edit, key in keys.items() if key not in known and not key.startswith(SECTIONS)]:
+    outside = [edit for edit in edits if not key_of(edit).startswith(SECTIONS)]
+    if doubtful := [edit for edit in outside if key_of(edit) not in _top_level()]:
         check_keys(doubtful, read_files(groups, []))
 
 
@@ -87,7 +96,7 @@ def _top_level() -> frozenset[str]:
 def check_keys(edits: Sequence[str], unedited: Tree) -> None:
     known = leaves(unedited)
     for edit in edits:
-        key = edit.partition("=")[0].lstrip("+~")
+        key = key_of(edit)
         is_added = edit[0] in "+~" and key.startswith(SECTIONS)
         if not is_added and not any(is_under(other, [key]) for other in known):
             raise UserError(f"There is no setting {shortened(key)}.{suggestion(key, known)} See docs/configuration.md.")
@@ -108,13 +117,14 @@ def register_task(
         raise UserError(f"{name!r} will not do as a task's name. Use letters, digits, _ and -.")
     if name.casefold() in map(str.casefold, _files("task")):
         raise UserError(f"task={name} is one of ours. Choose another name.")
-    section = task_defaults(like) if like else _read_task(PLAIN_TASK)
+    section = task_defaults(like) if like else copy.deepcopy(_read_task(PLAIN_TASK))
     for key, value in leaves(settings or {}).items():
         put(section, key, value)
     section.update(name=name, _target_=f"{task_class.__module__}.{task_class.__qualname__}")
     _sections[name], _classes[section["_target_"]] = section, task_class
     ConfigStore.instance().store(name, section, group="task", provider="isaac_maskppo")
-    composed.cache_clear()  # the name may have had other settings
+    for cached in (composed, _resolved):  # the name may have had other settings
+        cached.cache_clear()
 
 
 def class_named(target: str) -> type:
@@ -122,6 +132,13 @@ def class_named(target: str) -> type:
     if not isinstance(found, type):
         raise UserError(f"{target} is not a class. Give _target_=MODULE.CLASS.")
     return found
+
+
+@lru_cache(maxsize=1)
+def our_classes() -> frozenset[str]:
+    """Lists every `_target_` in `cfg/`."""
+    files = "\n".join(path.read_text("utf-8") for path in CONFIG_DIR.rglob("*.yaml"))
+    return frozenset(re.findall(r"^ *_target_: (isaac_maskppo\.[\w.]+)", files, re.MULTILINE))
 
 
 def known_choice(group: str, name: str) -> str:
@@ -140,9 +157,10 @@ def known_choice(group: str, name: str) -> str:
 def task_defaults(name: str) -> Tree:
     """Returns a task's settings: those in its file, over those of the tasks that it names in `defaults`."""
     name = known_choice("task", name)
-    return copy.deepcopy(_sections[name]) if name in _sections else _read_task(name)
+    return copy.deepcopy(_sections[name] if name in _sections else _read_task(name))
 
 
+@lru_cache(maxsize=None)
 def _read_task(name: str) -> Tree:
     path = CONFIG_DIR / "task" / f"{name}.yaml"
     try:
@@ -151,7 +169,7 @@ def _read_task(name: str) -> Tree:
         raise UserError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
     section: Tree = {}
     for layer in (*(_read_task(base.partition("@")[0]) for base in own.pop("defaults", ()) if base != "_self_"), own):
-        for key, value in leaves(layer).items():
+        for key, value in leaves(copy.deepcopy(layer)).items():
             put(section, key, value)
     return section
 
