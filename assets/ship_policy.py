@@ -10,8 +10,7 @@ from isaac_maskppo.training.loading import open_checkpoint
 
 
 def ship(run: str, name: str = "pretrained") -> None:
-    checkpoint = open_checkpoint(run)
-    checkpoint.state["optimizer"]["state"] = {}  # two thirds of the file; further training starts Adam afresh
+    checkpoint = open_checkpoint(run).without_moments()
     checkpoint.state.pop("true_critic", None)  # for training only, and with its replay larger than the network
     dataclasses.replace(checkpoint.anonymous(), path=ASSET_ROOT / f"policies/{name}.pth").write()
 

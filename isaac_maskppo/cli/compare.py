@@ -21,10 +21,10 @@ from isaac_maskppo.reports.tables import as_text
 from isaac_maskppo.training.config.building import task_class
 from isaac_maskppo.training.config.compose import Config, compose
 from isaac_maskppo.training.config.overrides import check_text, read_overrides
-from isaac_maskppo.training.config.registry import class_named
+from isaac_maskppo.training.config.registry import class_named, key_of
 from isaac_maskppo.training.inspecting import checkpoint_subject
 from isaac_maskppo.training.loading import open_checkpoint
-from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, run_of
 from isaac_maskppo.training.runs.differences import variant_names
 from isaac_maskppo.training.runs.metrics import read_thinned
 from isaac_maskppo.utils.files import user_path, write_json
@@ -130,7 +130,7 @@ def _open_runs(names: Sequence[str], overrides: Sequence[str]) -> dict[str, Chec
     played = _played(open_checkpoint(names[0]), overrides)
     for name in names:
         run = open_checkpoint(name)
-        run.check_task_is_known([one.lstrip("+~").partition("=")[0] for one in overrides])
+        run.check_task_is_known([key_of(one) for one in overrides])
         if any(run.path.samefile(other.path) for other in runs.values()):
             raise UserError(f"{name} is given twice, and would count as two seeds. Name it once.")
         if _played(run, overrides) != played:
@@ -150,5 +150,5 @@ def _played(run: Checkpoint, overrides: Sequence[str]) -> tuple[str, object]:
 
 def _training_log(run: Checkpoint) -> list[dict[str, float]]:
     """Without what it took along from an earlier run."""
-    rows = read_thinned(run.path.parent.parent / "metrics.jsonl", run.step) if run.path.parent.name == "nn" else []
+    rows = read_thinned(folder / "metrics.jsonl", run.step) if (folder := run_of(run.path)) else []
     return [row for row in rows if row["step"] > run.progress.get("first_step", 0)]

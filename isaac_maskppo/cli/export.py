@@ -16,6 +16,7 @@ from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.reports.outputs import Writer, output_file
 from isaac_maskppo.tasks.grasp.datasheet import datasheet, is_grasping, sources_of, target_pictures
 from isaac_maskppo.training.config.compose import compose
+from isaac_maskppo.training.config.registry import key_of
 from isaac_maskppo.training.loading import build_policy, open_checkpoint
 from isaac_maskppo.training.ppo.policy import how_trained
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
@@ -35,11 +36,10 @@ class ExportSettings(Settings):
 
 
 def main(arguments: Sequence[str]) -> None:
-    keys = {argument: argument.lstrip("+~").partition("=")[0] for argument in arguments}
-    about_the_task = [argument for argument, key in keys.items() if key.startswith(("task.", "train."))]
-    about_the_target = [argument for argument in about_the_task if is_under(keys[argument], OF_THE_TARGET)]
+    about_the_task = [argument for argument in arguments if key_of(argument).startswith(("task.", "train."))]
+    about_the_target = [argument for argument in about_the_task if is_under(key_of(argument), OF_THE_TARGET)]
     config = compose([argument for argument in arguments if argument not in about_the_task])
-    typed = [*config.typed, *(keys[argument] for argument in about_the_task if argument not in about_the_target)]
+    typed = [*config.typed, *(key_of(argument) for argument in about_the_task if argument not in about_the_target)]
     settings = settings_for("export", ExportSettings, config._replace(typed=typed))
     if not settings.checkpoint:
         raise UserError("Say which agent: checkpoint=FILE or checkpoint=pretrained.")
@@ -51,10 +51,8 @@ def main(arguments: Sequence[str]) -> None:
     task = checkpoint.config.get("task", {})
     if about_the_target:
         trained = {"randomize": task["randomize"]} if "randomize" in task else {}  # which playing would reset
-        task = {
-            **load_config([f"checkpoint={settings.checkpoint}", *about_the_target]).config.values["task"],
-            **trained,
-        }
+        retargeted = load_config([f"checkpoint={settings.checkpoint}", *about_the_target]).config.values["task"]
+        task = {**retargeted, **trained}
     writer = Writer("export", settings.overwrite, checkpoint.path, task)
     with output_file(settings.out, writer) as draft:
         if settings.out.lower().endswith(".pth"):

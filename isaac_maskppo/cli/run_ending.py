@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from isaac_maskppo.cli.common import policy_on
 from isaac_maskppo.contracts.agent import Gridded, Masked
 from isaac_maskppo.contracts.errors import UserError, counted
+from isaac_maskppo.contracts.observation import Record
 from isaac_maskppo.contracts.task import Scripted, Task, Watchable
 from isaac_maskppo.explain.audit.deletion import MaskCheck, check_mask
 from isaac_maskppo.explain.evaluation import EVALUATION_SEED, budget_of, evaluate, play, summarise
@@ -77,13 +78,10 @@ def conclude(
     subject = checkpoint_subject(checkpoint, given, settings.rl_device, needs_pictures=False)
     grid = next(iter(subject.policy.grids.values())) if isinstance(subject.policy, Gridded) else None
     print(f"Playing {counted(episodes, 'held-out episode')}.", flush=True)
-    with ExitStack() as stack:
-        task = stack.enter_context(closing(learner.evaluation_task(episodes)))
+    with closing(learner.evaluation_task(episodes)) as task:
         policy = policy_on(task, subject, seed)
-        with ExitStack() as filming:
-            recorder = None
-            if isinstance(task, Watchable):
-                recorder = filming.enter_context(EpisodeRecorder(task, min(EPISODES_SHOWN, episodes), grid))
+        recorder = EpisodeRecorder(task, min(EPISODES_SHOWN, episodes), grid) if isinstance(task, Watchable) else None
+        with recorder or nullcontext():
             records = play(task, policy, episodes, seed, recorder)
         summary = {**summarise(task, records, seed), "simulator": task.backend, "step": checkpoint.step}
         print(f"{choices['train']}: {task.describe(summary)}", flush=True)
@@ -97,10 +95,7 @@ def conclude(
         listed = {"results": [{"episode": number, **record} for number, record in enumerate(records)]}
         with output_folder(folder.path, ["eval.json"], writer) as draft:  # the baselines may take long
             write_json(draft / "eval.json", {**summary, **details, **listed})
-        scripts = (
-            {name: task.scripted_policy(name, seed) for name in task.baselines} if isinstance(task, Scripted) else {}
-        )
-        summary["baselines"] = {name: evaluate(task, script, episodes, seed) for name, script in scripts.items()}
+        summary["baselines"] = _baselines(task, episodes, seed)
     on_gpu = resolve_device(settings.rl_device, "rl_device").type == "cuda"
     training = Training(choices, recipe_changes(checkpoint, on_gpu), checkpoint.progress.get("first_step", 0))
     with output_folder(folder.path, RESULTS, writer) as draft:
@@ -116,6 +111,13 @@ def conclude(
         wandb.evaluation(summary)
         for film in FILMS[: len(filmed)]:
             wandb.video(folder.path / film, f"masks/{Path(film).stem}")
+
+
+def _baselines(task: Task, episodes: int, seed: int) -> Record:
+    if not isinstance(task, Scripted):
+        return {}
+    scripts = {name: task.scripted_policy(name, seed) for name in task.baselines}
+    return {name: evaluate(task, script, episodes, seed) for name, script in scripts.items()}
 
 
 def _check_mask(settings: TrainingSettings, task: Task, subject: Subject, episodes: int) -> MaskCheck:

@@ -19,15 +19,7 @@ from isaac_maskppo.training.config.inheritance import TO_RESUME
 from isaac_maskppo.training.config.registry import class_named
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
-from isaac_maskppo.training.runs.folder import (
-    DEFAULT_PARENT,
-    RunFolder,
-    RunLocks,
-    home_of,
-    is_reported,
-    mark_launch,
-    own_run,
-)
+from isaac_maskppo.training.runs.folder import RunFolder, RunLocks, home_of, is_reported, mark_launch, own_run
 from isaac_maskppo.training.runs.metrics import WandbLog
 from isaac_maskppo.training.runs.packing import keep_unpacked
 from isaac_maskppo.training.runs.ranks import Follower, joined
@@ -153,8 +145,8 @@ def _load(arguments: Sequence[str], ranks: int) -> Invocation:
         )
     if asked.resume and not asked.run_dir:
         raise UserError("resume=true needs the run's folder. Add run_dir=DIR.")
-    folders = [user_path(asked.run_dir)] if asked.run_dir else sorted(DEFAULT_PARENT.glob("*"))
-    begun = folders[0] if asked.resume else own_run(folders, arguments)
+    run_dir = user_path(asked.run_dir) if asked.run_dir else None
+    begun = run_dir if asked.resume else own_run(run_dir, arguments)
     if begun and (begun / "nn/last.pth").exists():
         lasting = [argument for argument in arguments if not argument.startswith(("sigma=", "seed=-1"))]
         config, resumed = load_config([*lasting, f"checkpoint={begun}/nn/last.pth", f"run_dir={begun}"], TO_RESUME)
@@ -194,9 +186,8 @@ def changed_settings(settings: TrainingSettings, config: Config, saved: Checkpoi
 
 def _check_learner(config: Config) -> None:
     settings = TrainingSettings.picked(config.values)
-    if "params" not in settings.train and (
-        settings.multi_gpu or settings.network != "paper" or settings.compile is True
-    ):
+    asks_for_ppo = settings.multi_gpu or settings.network != "paper" or settings.compile is True
+    if asks_for_ppo and "params" not in settings.train:
         name = config.choices["train"]
         raise UserError(f"compile, multi_gpu and network are for PPO. Leave them out with train={name}.")
     if settings.augment and "statewise" in settings.train:

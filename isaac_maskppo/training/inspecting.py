@@ -1,4 +1,4 @@
-"""What an subject needs to know of our own checkpoints and tasks' settings."""
+"""What a subject needs to know of our own checkpoints and tasks' settings."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from isaac_maskppo.training.config.registry import task_defaults
 from isaac_maskppo.training.config.settings import SetupSettings
 from isaac_maskppo.training.lineage import lineage_of
 from isaac_maskppo.training.loading import build_policy
-from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, run_of
 from isaac_maskppo.utils.files import digest_of
 from isaac_maskppo.utils.machine import resolve_device
 from isaac_maskppo.utils.privacy import public_settings, without_private_paths
@@ -40,8 +40,8 @@ def checkpoint_subject(checkpoint: Checkpoint, given: str, device: str, needs_pi
     policy = build_policy(checkpoint, resolve_device(device, "rl_device"))
     if needs_pictures and not isinstance(policy, Agent):
         raise UserError(f"{checkpoint.path} is not an agent that sees images. Try `maskppo intent`.")
-    name = checkpoint.config.get("experiment") or (path.parent.parent.name if path.parent.name == "nn" else path.stem)
-    name = without_private_paths(name)
+    run = run_of(path)
+    name = without_private_paths(checkpoint.config.get("experiment") or (run.name if run else path.stem))
     pictures = partial(_target_picture, checkpoint)
     return Subject(
         policy, name=name, given=given, sha256=digest_of(path), own_pictures=pictures, lineage=lineage_of(checkpoint)

@@ -10,7 +10,7 @@ from typing import Sequence
 from isaac_maskppo.contracts.errors import UserError, counted
 from isaac_maskppo.explain.subject import Lineage
 from isaac_maskppo.training.config.inheritance import code_arguments
-from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, run_of
 from isaac_maskppo.training.runs.folder import DEFAULT_PARENT
 from isaac_maskppo.utils.tree import leaves
 
@@ -31,7 +31,7 @@ def lineage_of(checkpoint: Checkpoint) -> Lineage:
     strengths = dict(task["randomize"]) if isinstance(task.get("randomize"), dict) else {}
     followed, _ = strengths.pop("all", 0), strengths.pop("spared", 0)
     varied = [name for name, strength in strengths.items() if (followed if strength is None else strength)]
-    folder = path.parent.parent if path.parent.name == "nn" else DEFAULT_PARENT / path.stem
+    folder = run_of(path) or DEFAULT_PARENT / path.stem
     own_code: list[str] = []
     with suppress(UserError):  # its task is not registered, and Python's caller has brought an environment
         own_code = [shlex.split(one)[0] for one in code_arguments(checkpoint.config, checkpoint.choices["task"])]

@@ -15,12 +15,11 @@ from isaac_maskppo.models.policy import NetworkPolicy
 from isaac_maskppo.sources.environments.isaac_lab_runs import ENVIRONMENT, read_run_file, run_file, task_of_run
 from isaac_maskppo.training.a3c import fast_network
 from isaac_maskppo.training.a3c import network as a3c
-from isaac_maskppo.training.a3c.network import from_released, is_released
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.ddpg import agent as ddpg
 from isaac_maskppo.training.ppo import policy as ppo
 from isaac_maskppo.training.ppo.rl_games_checkpoint import from_rl_games, is_from_rl_games
-from isaac_maskppo.training.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, as_checkpoint, read_tensors, run_of
 from isaac_maskppo.training.runs.packing import unpacked
 from isaac_maskppo.utils.files import user_path
 from isaac_maskppo.utils.machine import resolve_device
@@ -49,13 +48,13 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
     contents = read_tensors(path)
     if is_from_rl_games(contents):
         return _with_its_runs_task(from_rl_games(path, contents))
-    return from_released(path, contents) if is_released(contents) else unpacked(as_checkpoint(path, contents))
+    return a3c.from_released(path, contents) if a3c.is_released(contents) else unpacked(as_checkpoint(path, contents))
 
 
 def _with_its_runs_task(checkpoint: Checkpoint) -> Checkpoint:
     """Adds the task that IsaacGymEnvs or Isaac Lab recorded beside a checkpoint of rl-games', if it is one of ours."""
     task, path = None, checkpoint.path.resolve()
-    if path.parent.name == "nn":  # a copy elsewhere may lie beside another run's files
+    if run_of(path):  # a copy elsewhere may lie beside another run's files
         with suppress(UserError):  # the user is then asked for the task
             task = _task_of_isaac_lab(path) or _task_of_isaacgymenvs(path)
     if task is None:

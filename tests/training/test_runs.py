@@ -149,6 +149,20 @@ def test_the_any_policys_name_opens_the_generalist_on_our_three_objects_and_trai
     assert set(read_json(tmp_path / "eval.json")["targets"]) <= {"dumbbell", "wrap", "tennis_case"}
 
 
+def test_the_any_policy_goes_on_imitating_its_own_teacher(tmp_path):
+    few = "num_envs=2", "train.minibatches=1", "episodes=1", f"max_steps={open_checkpoint('pretrained-any').step + 24}"
+    teacher = "train.teacher.imitation_until_step=100%", "train.teacher.replay_episodes=2"
+    maskppo("train", "checkpoint=pretrained-any", *few, *teacher, f"run_dir={tmp_path}")
+    assert "losses/imitation" in logged(tmp_path)[-1]
+
+
+def test_a_packed_checkpoint_has_no_moments_and_trains_on(run, tmp_path):
+    maskppo("export", f"checkpoint={run}", f"out={tmp_path}/packed.pth")
+    assert saved(run)["optimizer"]["state"] and not torch.load(tmp_path / "packed.pth")["optimizer"]["state"]
+    maskppo("train", f"checkpoint={tmp_path}/packed.pth", "max_steps=216", f"run_dir={tmp_path}/tuned")
+    assert saved(tmp_path / "tuned")["optimizer"]["state"]
+
+
 def test_the_shipped_policies_stay_small():
     sizes = [(ASSET_ROOT / f"policies/{name}.pth").stat().st_size for name in SHIPPED]
     assert max(sizes) <= 10_000_000 and sum(sizes) <= 30_000_000

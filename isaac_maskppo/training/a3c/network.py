@@ -89,7 +89,7 @@ def load_policy(checkpoint: Checkpoint, device: torch.device) -> NetworkPolicy:
     return NetworkPolicy(network.to(device))
 
 
-def is_released(contents: Any) -> bool:
+def is_released(contents: object) -> bool:
     if not isinstance(contents, Mapping) or not all(isinstance(value, Tensor) for value in contents.values()):
         return False
     heads = (contents.get(f"{name}_linear.weight") for name in ("actor", "critic"))

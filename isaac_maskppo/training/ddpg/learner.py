@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import statistics
-from typing import Any, Dict
 
 import torch
 from gymnasium import spaces
@@ -19,10 +18,12 @@ from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ddpg.agent import DdpgAgent
 from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.training.runs.run import Run, Score
+from isaac_maskppo.utils.tree import Tree
 from isaac_maskppo.utils.validation import Settings
 
 EPISODES_PER_ITERATION = 10  # between logs, and between the state-wise critics' looks at the replay
 MOST_STEPS = 1_000_000  # the replay keeps them all
+TRANSITION = ("state", "action", "reward", "next_state", "done")
 DIVERGED = "Training diverged. The last checkpoint is intact; resume it with a lower train.critic_rate or actor_rate."
 
 
@@ -39,7 +40,7 @@ class DdpgSettings(Settings):
     uniform_share: float = Field(ge=0, le=1)
     actor_smoothing: float = Field(ge=0)
     action_penalty: float = Field(ge=0)
-    statewise: Dict[str, Any]
+    statewise: Tree
 
 
 class DdpgLearner:
@@ -69,8 +70,7 @@ class DdpgLearner:
         self._step = resumed.step if resumed else 0
         rows = max(self._step, cfg.last_step) + self._iteration
         widths = {"state": [agent.state_size], "action": [agent.action_size], "next_state": [agent.state_size]}
-        fields = ("state", "action", "reward", "next_state", "done", *task.info_fields)
-        self._replay = {name: torch.zeros(rows, *widths.get(name, [])) for name in fields}
+        self._replay = {name: torch.zeros(rows, *widths.get(name, [])) for name in (*TRANSITION, *task.info_fields)}
         if resumed:
             with resumed.expecting_fit():
                 self._restore(resumed.state)
@@ -111,14 +111,7 @@ class DdpgLearner:
                 raise UserError(DIVERGED)
             result, reward, done, info = task.step(action)
             following = named(result["obs"])[BARE]
-            row = {
-                "state": state,
-                "action": action,
-                "reward": reward,
-                "next_state": following,
-                "done": done,
-                **info,
-            }
+            row = {**dict(zip(TRANSITION, (state, action, reward, following, done))), **info}
             for name, column in self._replay.items():
                 column[self._step] = row[name][0]
             state, self._step = following, self._step + 1
@@ -129,9 +122,9 @@ class DdpgLearner:
                 losses.append(self._learn(fade))
                 if statewise:
                     statewise.update(self._step, settings.gamma, fade * settings.critic_rate, settings.target_rate)
-        metrics = (
-            {"losses/c_loss": statistics.fmean(losses), **(statewise.metrics() if statewise else {})} if losses else {}
-        )
+        metrics = {"losses/c_loss": statistics.fmean(losses)} if learning else {}
+        if statewise and learning:
+            metrics.update(statewise.metrics())
         weights_are_finite = all(weight.isfinite().all() for weight in self._agent.parameters())
         if not (weights_are_finite and all(map(math.isfinite, metrics.values()))):
             raise UserError(DIVERGED)
@@ -147,7 +140,7 @@ class DdpgLearner:
     def _learn(self, fade: float) -> float:
         agent, settings = self._agent, self._settings
         rows = torch.randint(self._step, (settings.batch_size,))
-        state, action, reward, next_state, done = (column[rows] for column in list(self._replay.values())[:5])
+        state, action, reward, next_state, done = (self._replay[name][rows] for name in TRANSITION)
         target = reward + settings.gamma * (1 - done) * agent.next_value(next_state)
         critic_loss = (agent.q(state, action) - target).square().mean()
         self._descend("critic", critic_loss, fade * settings.critic_rate)
@@ -168,12 +161,12 @@ class DdpgLearner:
         loss.backward(inputs=optimiser.param_groups[0]["params"])
         optimiser.step()
 
-    def _stored(self) -> dict[str, Any]:
+    def _stored(self) -> Tree:
         columns = {name: column[: self._step] for name, column in self._replay.items()}
         info = {name: columns.pop(name) for name in self._task.info_fields}
         return {**columns, "info": info}
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> Tree:
         return {
             "model": self._agent.state_dict(),
             "optimizer": {name: optimiser.state_dict() for name, optimiser in self._optimisers.items()},
@@ -184,7 +177,7 @@ class DdpgLearner:
             "actions": self._agent.action_size,
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: Tree) -> None:
         self._agent.load_state_dict(state["model"])
         for name, optimiser in self._optimisers.items():
             optimiser.load_state_dict(state["optimizer"][name])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Callable, Mapping, Sequence
 
 import torch
 from rl_games.algos_torch.a2c_continuous import A2CAgent
@@ -23,6 +24,7 @@ from isaac_maskppo.training.runs.checkpoint import read_tensors
 from isaac_maskppo.training.runs.ranks import Ranks
 from isaac_maskppo.training.tensors import mean_figures, read_figures
 from isaac_maskppo.utils.files import write_atomically
+from isaac_maskppo.utils.tree import Tree
 
 FINAL_RATE = 1e-6  # where rl-games' linear schedule ends
 
@@ -34,7 +36,7 @@ class MaskPPOAgent(A2CAgent):
     true_critic: TrueCritic | None = None
     dense_reward: Callable[[Tensor], Tensor] | None = None  # the task's, with `train.dense_baseline`
 
-    def __init__(self, base_name: str, params: dict[str, Any]) -> None:
+    def __init__(self, base_name: str, params: Tree) -> None:
         params["config"] = ReadTrackingConfig(checked_config(params["config"]))
         super().__init__(base_name, params)
         self.masked = self.model.a2c_network
@@ -98,7 +100,7 @@ class MaskPPOAgent(A2CAgent):
 
         self.experience_buffer.tensor_dict["obses"] = each(by_environment, self.experience_buffer.tensor_dict["obses"])
 
-    def play_steps_rnn(self) -> dict[str, Any]:
+    def play_steps_rnn(self) -> Tree:
         return self.rollout.play(self.true_critic)
 
     def queue_epoch(self) -> None:
@@ -134,7 +136,7 @@ class MaskPPOAgent(A2CAgent):
             self.masked.agent.follow(obs)
             self.ranks.copy_from_first([self.masked.agent.seal.reference])
 
-    def calc_gradients(self, input_dict: Mapping[str, Any]) -> None:
+    def calc_gradients(self, input_dict: Mapping[str, Tensor]) -> None:
         self.train_result = self.update.step(input_dict, self.ranks)
         self.masked.statistics.append(self.train_result.figures)
 
@@ -143,7 +145,7 @@ class MaskPPOAgent(A2CAgent):
             self.algo_observer.before_env_step(self, actions)
         return super().env_step(actions)
 
-    def get_full_state_weights(self) -> dict[str, Any]:
+    def get_full_state_weights(self) -> Tree:
         state = super().get_full_state_weights()
         # Plain numbers only, so that the file loads with weights_only=True.
         state.update(last_mean_rewards=float(self.last_mean_rewards), last_lr=float(self.last_lr))
@@ -153,7 +155,7 @@ class MaskPPOAgent(A2CAgent):
             state["true_critic"] = self.true_critic.state_dict()
         return {**state, "random_state": torch.get_rng_state()}
 
-    def set_full_state_weights(self, weights: Mapping[str, Any], set_epoch: bool = True) -> None:
+    def set_full_state_weights(self, weights: Tree, set_epoch: bool = True) -> None:
         stored_adam = "betas" in weights["optimizer"]["param_groups"][0]
         if stored_adam == isinstance(self.optimizer, Soap):  # one optimiser's state is of no use to the other
             weights = {**weights, "optimizer": self.optimizer.state_dict()}
@@ -171,9 +173,9 @@ class MaskPPOAgent(A2CAgent):
     def save(self, fn: str) -> None:
         write_atomically(f"{fn}.pth", lambda file: torch.save(self.get_full_state_weights(), file))
 
-    def restore(self, fn: Any, set_epoch: bool = True) -> None:
+    def restore(self, fn: str | Path | Tree, set_epoch: bool = True) -> None:
         """`fn` is a path, or the state itself. Unlike rl-games' loader, this runs no code from a file."""
-        self.set_full_state_weights(fn if isinstance(fn, Mapping) else read_tensors(fn), set_epoch)
+        self.set_full_state_weights(fn if isinstance(fn, dict) else read_tensors(fn), set_epoch)
 
     def _preproc_obs(self, obs_batch: Observation) -> Observation:
         """The network scales uint8 itself. A picture that never changes is one row, expanded, so it is encoded once."""

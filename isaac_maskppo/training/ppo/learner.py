@@ -7,7 +7,7 @@ import copy
 import io
 import statistics
 import tempfile
-from typing import Mapping
+from typing import Collection, Mapping
 
 import torch
 from gymnasium import spaces
@@ -27,7 +27,7 @@ from isaac_maskppo.training.config.building import build_task, task_class
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.ppo.imitation import BYTES_PER_KEPT_EPISODE, TeacherStages, teacher_state_of
-from isaac_maskppo.training.ppo.observer import TrainingObserver, fair_scores
+from isaac_maskppo.training.ppo.observer import TrainingObserver
 from isaac_maskppo.training.ppo.registration import FlatActions, register
 from isaac_maskppo.training.ppo.settings import TeacherSettings, TrainSettings, TrueCriticSettings, checked_config
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
@@ -75,16 +75,9 @@ class PpoLearner(TrainingObserver):
                 "train.hurry, train.teacher, train.dense_baseline and train.true_critic are for grasping. "
                 "Leave them out."
             )
-        seen = assign_inputs(params["network"], task.observation_space)
-        parts = spaces_by_name(task.observation_space)
-        if params["network"].get("modulation", False) is None:
-            target = params["network"].get("target_key", "target")
-            params["network"]["modulation"] = target in parts and target not in getattr(task, "fixed_observations", ())
+        seen, parts = assign_inputs(params["network"], task.observation_space), spaces_by_name(task.observation_space)
         self._check_memory(sized, teacher, device, sum(map(spaces.flatdim, parts.values())))
-        if check_actions(task.action_space):
-            params["network"]["discrete"] = True
-            if cfg.sigma is not None:
-                raise UserError("sigma is for continuous actions. Leave it out, or change entropy_coef.")
+        self._suit_network_to_task(params["network"], parts)
         if teacher and set(parts) != {"camera", "target"}:
             raise UserError("Imitation keeps only the two pictures. Leave out task.sensors, or use recipe=long.")
         cameras = [params["network"]["camera_key"], *params["network"]["other_cameras"]]
@@ -93,12 +86,12 @@ class PpoLearner(TrainingObserver):
             self._steps.augmentation.steps = resumed.state.get("augmented_steps", 0)
         self._scratch = tempfile.TemporaryDirectory()  # for the folders that rl-games insists on making
         self.agent = self._create_agent(device, sized["minibatch_size"], critic)
-        self._teacher_stages = (
-            TeacherStages(cfg, self.agent, self._teachable, self._steps) if teacher and self._teachable else None
-        )
-        if self._teacher_stages and resumed:
-            with resumed.expecting_fit():
-                self._teacher_stages.restore(resumed.state)
+        self._teacher_stages = None
+        if teacher and self._teachable:
+            self._teacher_stages = TeacherStages(cfg, self.agent, self._teachable, self._steps)
+            if resumed:
+                with resumed.expecting_fit():
+                    self._teacher_stages.restore(resumed.state)
         self._scores: list[Tensor] = []
         self._on_step: StepWatcher | None = None
         precision = "bf16" if self.agent.masked.wants_bf16(device) else "fp32"
@@ -139,15 +132,15 @@ class PpoLearner(TrainingObserver):
 
     def before_env_step(self, agent: MaskPPOAgent, actions: Tensor) -> None:
         if self._on_step:
-            network = agent.masked.agent
-            masks = (
-                None if mask is None else network.by_camera(mask)[network.camera_key] for mask in agent.masked.masks
-            )
+            network, both = agent.masked.agent, agent.masked.masks
+            masks = (None if mask is None else network.by_camera(mask)[network.camera_key] for mask in both)
             self._on_step(self._task, Maps(*masks), network.grid)
 
     def process_infos(self, infos: Mapping[str, Tensor], done_indices: Tensor) -> None:
         if self.score == SUCCESS and "success" in infos:
-            self._scores.append(fair_scores(infos, done_indices.flatten()))
+            ended = done_indices.flatten().to(infos["success"].device)
+            fair = ended[~infos["retried"][ended]] if "retried" in infos else ended  # those were picked for failing
+            self._scores.append(infos["success"][fair])
 
     def process_returns(self, returns: Tensor) -> None:
         if self.score == RETURN:
@@ -162,6 +155,15 @@ class PpoLearner(TrainingObserver):
         if self._teachable:
             means["info/dense_weight"] = self._teachable.dense_weight
         self._run.update(agent.frame, means, [score for scores in scored for score in scores])
+
+    def _suit_network_to_task(self, network: Tree, inputs: Collection[str]) -> None:
+        if network.get("modulation", False) is None:  # it pays where the target's picture changes
+            target = network.get("target_key", "target")
+            network["modulation"] = target in inputs and target not in getattr(self._task, "fixed_observations", ())
+        if check_actions(self._task.action_space):
+            network["discrete"] = True
+            if self._cfg.sigma is not None:
+                raise UserError("sigma is for continuous actions. Leave it out, or change entropy_coef.")
 
     def _warn_of_a_long_run(self, agent: MaskPPOAgent) -> None:
         if self._cfg.recipe != "paper" or agent.rollout_seconds is None or self._ranks.own:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Mapping
 
 from rl_games.algos_torch.a2c_continuous import A2CAgent
 from rl_games.common.algo_observer import AlgoObserver
@@ -40,9 +39,3 @@ class PlainLogging(TrainingObserver):
             agent.last_mean_rewards = reward
             agent.save(f"{agent.nn_dir}/{agent.config['name']}")
         agent.save(f"{agent.nn_dir}/last_{agent.config['name']}")
-
-
-def fair_scores(infos: Mapping[str, Tensor], ended: Tensor) -> Tensor:
-    """The successes of these environments' episodes, without those that were picked for having failed before."""
-    ended = ended.to(infos["success"].device)
-    return infos["success"][ended[~infos["retried"][ended]] if "retried" in infos else ended]

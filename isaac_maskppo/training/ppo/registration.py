@@ -23,6 +23,7 @@ from isaac_maskppo.training.augmenting import TrainingSteps
 from isaac_maskppo.training.config.building import make
 from isaac_maskppo.training.ppo.agent import MaskPPOAgent
 from isaac_maskppo.training.runs.checkpoint import read_tensors
+from isaac_maskppo.utils.tree import Tree
 
 DEFAULT_GAMES = 1000  # rl-games' is a billion
 
@@ -121,7 +122,7 @@ def _as_boxes(space: spaces.Space) -> spaces.Space:
 class MaskPlayer(PpoPlayerContinuous):
     """rl-games' player, made safe to load with and fair in what it counts."""
 
-    def __init__(self, params: dict[str, Any]) -> None:
+    def __init__(self, params: Tree) -> None:
         config = params["config"]
         config.setdefault("device_name", config.get("device", "cuda"))
         config.setdefault("normalize_input", False)

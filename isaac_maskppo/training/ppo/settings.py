@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Dict, Literal, Mapping, Optional, Union
+from typing import Dict, Literal, Mapping, Optional, Union
 
 from pydantic import ConfigDict, Field
 
@@ -110,7 +110,7 @@ class TeacherSettings(Settings):
     sigma_after: Optional[float] = Field(None, gt=0)  # the spread that PPO then explores with
 
     @classmethod
-    def of(cls, section: Mapping[str, Any]) -> TeacherSettings:
+    def of(cls, section: Tree) -> TeacherSettings:
         if "_target_" not in section:
             raise UserError("train.teacher belongs to recipe=best. Add that, or leave it out.")
         return cls.of_section(section, "train.teacher")
@@ -135,15 +135,15 @@ class TrainSettings(Settings):
     retry_failures: bool = False
     dense_baseline: bool = False
     true_critic: Dict[str, object]
-    teacher: Optional[Dict[str, Any]] = None
-    params: Dict[str, Any]
+    teacher: Optional[Tree] = None
+    params: Tree
 
     @classmethod
     def of(cls, section: Mapping[str, object]) -> TrainSettings:
         return cls.of_section(section, "train")
 
 
-def checked_config(config: Mapping[str, Any], minibatches: int = 8) -> dict[str, Any]:
+def checked_config(config: Tree, minibatches: int = 8) -> Tree:
     """`config` with safe defaults filled in and numbers such as 3e-4, which YAML reads as text, converted.
 
     Without a `minibatch_size`, a rollout is cut into as near `minibatches` parts as will go.

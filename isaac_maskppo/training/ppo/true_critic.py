@@ -6,12 +6,13 @@ stays pixels, and the value mask stays on the pixel critic, which learns the sam
 
 from __future__ import annotations
 
-from typing import Mapping, Protocol, cast
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor, nn
 
 from isaac_maskppo.training.ppo.settings import TrueCriticSettings
+from isaac_maskppo.utils.tree import Tree
 
 BATCH = 512
 
@@ -70,7 +71,7 @@ class TrueCritic:
         network, optimiser = self._network.state_dict(), self._optimiser.state_dict()
         return {"network": network, "optimiser": optimiser, "replay": self._replay.clone()}
 
-    def load_state_dict(self, state: Mapping[str, object]) -> None:
-        self._network.load_state_dict(cast("dict[str, Tensor]", state["network"]))
-        self._optimiser.load_state_dict(cast("dict[str, object]", state["optimiser"]))
-        self._replay = cast(Tensor, state["replay"]).to(self._device)
+    def load_state_dict(self, state: Tree) -> None:
+        self._network.load_state_dict(state["network"])
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._replay = state["replay"].to(self._device)

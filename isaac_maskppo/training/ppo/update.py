@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from functools import cached_property
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 import torch
 from rl_games.algos_torch.a2c_continuous import A2CAgent
@@ -98,21 +98,18 @@ class Update:
         return UpdateResult(figures, torch.cat(means), torch.cat(spreads))
 
     def _differentiate(self, microbatch: Mapping[str, Tensor]) -> tuple[Sequence[Tensor], UpdateResult]:
-        def through(
-            function: Callable[[Mapping[str, Tensor]], tuple[Tensor, UpdateResult]],
-        ) -> tuple[Sequence[Tensor], UpdateResult]:
-            loss, report = function(microbatch)
-            return torch.autograd.grad(loss, self._weights, materialize_grads=True), report
-
         if self._compiled:
             try:
                 torch.compiler.cudagraph_mark_step_begin()
-                return through(self._compiled)
+                return self._with_gradients(*self._compiled(microbatch))
             except RuntimeError as error:  # what every stage of the compiler raises, for want of Triton or g++ too
                 reason = str(error).strip().partition("\n")[0][:200]
                 warn(f"The update does not compile ({reason}), so it runs uncompiled. compile=false skips the attempt.")
                 self._compiled = None
-        return through(self.loss)
+        return self._with_gradients(*self.loss(microbatch))
+
+    def _with_gradients(self, loss: Tensor, result: UpdateResult) -> tuple[Sequence[Tensor], UpdateResult]:
+        return torch.autograd.grad(loss, self._weights, materialize_grads=True), result
 
 
 def learning_seconds(network: MaskedActorCritic, obs: Observation) -> float:

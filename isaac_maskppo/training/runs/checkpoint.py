@@ -7,7 +7,7 @@ import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Collection, Iterator, Mapping
+from typing import Collection, Iterator, Mapping
 
 import torch
 
@@ -32,10 +32,10 @@ class Checkpoint:
     path: Path
     algorithm: str
     choices: dict[str, str]  # of task, train and recipe
-    config: dict[str, Any]
+    config: Tree
     step: int
-    progress: dict[str, Any]  # the run's own record: recent and best scores, and time spent
-    state: dict[str, Any]  # the learner's: `model`, `optimizer` and so on
+    progress: Tree  # the run's own record: recent and best scores, and time spent
+    state: Tree  # the learner's: `model`, `optimizer` and so on
 
     @property
     def trained_by_rl_games(self) -> bool:
@@ -69,6 +69,12 @@ class Checkpoint:
         config.update(run_dir=None, checkpoint=None)
         return replace(self, config=_without_withheld(public_settings(config)))
 
+    def without_moments(self) -> Checkpoint:
+        """Returns a copy without the optimiser's moments, which are most of a file. Training starts them afresh."""
+        if "state" not in (optimiser := self.state.get("optimizer", {})):
+            return self
+        return replace(self, state={**self.state, "optimizer": {**optimiser, "state": {}}})
+
     @contextmanager
     def expecting_fit(self) -> Iterator[None]:
         """Turns a failure to load `state` into a network into a UserError that says which overrides to drop."""
@@ -79,6 +85,11 @@ class Checkpoint:
                 f"{self.path} does not fit the network that this configuration builds "
                 f"({' '.join(str(error).split())[:160]}). Leave out the overrides of task and train."
             ) from None
+
+
+def run_of(file: Path) -> Path | None:
+    """Returns the run folder that a checkpoint's file lies in, or None for a copy elsewhere."""
+    return file.parent.parent if file.parent.name == "nn" else None
 
 
 def _without_withheld(section: Tree, prefix: str = "") -> Tree:
@@ -119,7 +130,8 @@ def _numpy_scalars_skipped() -> Iterator[None]:
         torch.serialization.add_safe_globals(users)
 
 
-def read_tensors(path: str | Path) -> Any:
+def read_tensors(path: str | Path) -> Tree:
+    """Reads a file of tensors and plain values. Callers check that it is the dictionary which they expect."""
     try:
         with open(path, "rb") as file, warnings.catch_warnings(), _numpy_scalars_skipped():
             warnings.simplefilter("ignore")  # about pickle protocols, just before it refuses the file
@@ -142,7 +154,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return as_checkpoint(path, read_tensors(path))
 
 
-def as_checkpoint(path: Path, contents: Any) -> Checkpoint:
+def as_checkpoint(path: Path, contents: Tree) -> Checkpoint:
     if not isinstance(contents, Mapping) or contents.get("format") != FORMAT:
         raise UserError(
             f"{path} was not written by isaac_maskppo. Give a run's nn/last.pth, or other agents as policy=."

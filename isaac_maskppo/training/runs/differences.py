@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Sequence
 
 from isaac_maskppo.training.config.compose import compose
 from isaac_maskppo.training.config.settings import shares_to_steps
@@ -10,17 +10,9 @@ from isaac_maskppo.training.runs.checkpoint import Checkpoint
 from isaac_maskppo.utils.privacy import public_settings, public_value
 from isaac_maskppo.utils.tree import Tree, is_under, leaves
 
-OF_LEARNING = (
-    "network",
-    "max_steps",
-    "num_envs",
-    "sigma",
-    "game_steps",
-    "mask_loss",
-    "augment",
-    "train",
-    "task.reward",
-)
+OF_THE_LEARNER = ("train", "network", "num_envs", "max_steps", "mask_loss", "augment")
+OF_LEARNING = (*OF_THE_LEARNER, "sigma", "game_steps", "task.reward")
+SHAPES_LEARNING = (*OF_THE_LEARNER, "task")
 MODULATION = "train.params.network.modulation"
 # What PPO fills in for a task with one camera and nothing else, where the recipe leaves it open.
 FILLED_IN: Tree = {
@@ -29,7 +21,6 @@ FILLED_IN: Tree = {
     "train.params.network.vectors": [],
     "train.params.network.categories": {},
 }
-SHAPES_LEARNING = ("task", "train", "network", "num_envs", "max_steps", "mask_loss", "augment")
 MOST_KEYS_NAMED = 2
 
 
@@ -63,7 +54,7 @@ def variant_names(runs: Sequence[Checkpoint]) -> list[str]:
     return names
 
 
-def _settings(run: Checkpoint) -> dict[str, Any]:
+def _settings(run: Checkpoint) -> Tree:
     """Returns the settings that shape a run's learning, with the most telling keys first."""
     own = {
         key: value for key, value in leaves(run.config, whole=["task.kwargs"]).items() if is_under(key, SHAPES_LEARNING)

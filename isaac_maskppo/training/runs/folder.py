@@ -16,7 +16,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from isaac_maskppo.contracts.errors import UserError, warn
-from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, read_checkpoint, run_of
 from isaac_maskppo.utils.files import replacing, unwritable, user_path, writable_folder, write_bytes, write_text
 from isaac_maskppo.utils.ledger import locked_ledger
 
@@ -57,8 +57,6 @@ class RunFolder:
     def __init__(
         self, locks: RunLocks, run_dir: str | None, name: str, resumed: Checkpoint | None, renamed: bool = False
     ) -> None:
-        file = resumed.path.resolve() if resumed else None
-        origin = file.parent.parent if file and file.parent.name == "nn" else None
         home = home_of(resumed) if resumed else None
         if run_dir:
             self.path = user_path(run_dir)
@@ -70,7 +68,7 @@ class RunFolder:
         self._check_free()
         self.last, self.best = writable_folder(self.path / "nn") / "last.pth", self.path / BEST
         self.metrics = self.path / "metrics.jsonl"
-        self._origin = None if self.continued else origin
+        self._origin = run_of(resumed.path.resolve()) if resumed and not self.continued else None
         # Not every file system's locks reach another machine.
         if resumed and self.continued and read_checkpoint(self.last).step != resumed.step:
             raise UserError(f"Another process has just saved {self.last}. Repeat this command once it has stopped.")
@@ -121,7 +119,7 @@ class RunFolder:
 def home_of(checkpoint: Checkpoint) -> Path | None:
     """Returns the run folder whose `nn/last.pth` this checkpoint is, or None for any other file."""
     file = checkpoint.path.resolve()
-    return file.parent.parent if file.parts[-2:] == ("nn", "last.pth") else None
+    return run_of(file) if file.name == "last.pth" else None
 
 
 def is_reported(folder: Path) -> bool:
@@ -163,11 +161,12 @@ def mark_launch(folder: Path, arguments: Sequence[str]) -> None:
         write_text(folder / MARK, "\n".join(launches.values()))
 
 
-def own_run(folders: Iterable[Path], arguments: Sequence[str]) -> Path | None:
+def own_run(run_dir: Path | None, arguments: Sequence[str]) -> Path | None:
     """Finds the folder that this very command began, under this torchrun or before Slurm requeued this job."""
     launches = _launches(arguments)
     if not os.environ.get("SLURM_RESTART_COUNT"):
         launches.pop("slurm", None)  # one job may run the same command twice
+    folders = [run_dir] if run_dir else sorted(DEFAULT_PARENT.glob("*"))
     for folder in folders if launches else ():
         if (folder / MARK).is_file() and set((folder / MARK).read_text().split()) & set(launches.values()):
             return folder

@@ -7,7 +7,7 @@ import time
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Iterator, Mapping
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
@@ -16,7 +16,7 @@ from tensorboardX.record_writer import RecordWriter
 from isaac_maskppo.contracts.errors import warn
 from isaac_maskppo.training.config.settings import TrainingSettings
 from isaac_maskppo.utils.files import unwritable, writable_folder, write_atomically
-from isaac_maskppo.utils.tree import leaves
+from isaac_maskppo.utils.tree import Tree, leaves
 
 MOST_POINTS = 2000  # of a curve that is drawn
 SECONDS_TO_CONNECT = 30
@@ -124,7 +124,7 @@ class WandbLog:
             if cfg.wandb_logcode_dir:
                 run.log_code(cfg.wandb_logcode_dir)
 
-    def metrics(self, step: int, metrics: Mapping[str, Any]) -> None:
+    def metrics(self, step: int, metrics: Mapping[str, object]) -> None:
         self._step = step
         with self._forgiving():
             if self._run:
@@ -135,7 +135,7 @@ class WandbLog:
             if self._run:
                 self.metrics(self._step, {key: self._wandb.Video(str(path), format="gif")})
 
-    def evaluation(self, summary: Mapping[str, Any]) -> None:
+    def evaluation(self, summary: Tree) -> None:
         self.metrics(summary["step"], {f"eval/{key}": value for key, value in leaves(summary).items()})
 
     def close(self) -> None:

@@ -22,11 +22,14 @@ import yaml
 from isaac_maskppo.contracts.errors import UserError, shortened
 from isaac_maskppo.sim.importer.cache import cache_folder, cached, is_whole, put_in_cache
 from isaac_maskppo.sim.importer.descriptions import BUILT_IN_POOLS, DESCRIPTIONS, pool_objects
-from isaac_maskppo.training.runs.checkpoint import Checkpoint
+from isaac_maskppo.training.runs.checkpoint import Checkpoint, run_of
 from isaac_maskppo.utils.files import locked, partial_of, unwritable, writable_folder
 from isaac_maskppo.utils.pictures import pixels_as_png, read_upright
 from isaac_maskppo.utils.tree import Tree
 
+MOST_BYTES = 2_000_000_000  # unpacked
+KEPT = "packed"  # in a run's folder
+IN_A_CACHE = re.compile(r".*/assets/([0-9a-f]{20})(?:/(.*))?")  # this machine's, or another's
 SourcesOf = Callable[[str, Tree], Sequence[Path]]  # an object's name and fields: its mesh, materials and textures
 
 
@@ -56,17 +59,13 @@ def packed(checkpoint: Checkpoint, task: Tree, sources_of: SourcesOf) -> tuple[C
         for name, contents in files.items():
             archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)  # with no date
     state = {**checkpoint.state, "packed": torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)}
-    return dataclasses.replace(checkpoint, config={**checkpoint.config, "task": task}, state=state).anonymous(), count
+    whole = dataclasses.replace(checkpoint, config={**checkpoint.config, "task": task}, state=state)
+    return whole.anonymous().without_moments(), count
 
 
 def _check_size(size: int) -> None:
     if size > MOST_BYTES:
         raise UserError(f"The meshes come to {size / 1e9:.1f} GB, and the limit is {MOST_BYTES / 1e9:g}. Copy them.")
-
-
-MOST_BYTES = 2_000_000_000  # unpacked
-KEPT = "packed"  # in a run's folder
-IN_A_CACHE = re.compile(r".*/assets/([0-9a-f]{20})(?:/(.*))?")  # this machine's, or another's
 
 
 class CachedFile(NamedTuple):
@@ -107,7 +106,7 @@ def check_unpacked(task: Tree, checkpoint: Checkpoint) -> None:
     if lost:
         settings = " ".join(f"{file.setting}={Path(file.inside).name or 'FOLDER'}" for file in lost)
         origin = Path(checkpoint.config.get("checkpoint") or "")  # its own checkpoint, if it has been resumed since
-        packed = origin if origin.suffix == ".pth" and origin.parent.name != "nn" else "PACKED.pth"
+        packed = origin if origin.suffix == ".pth" and not run_of(origin) else "PACKED.pth"
         argument = shlex.quote(f"checkpoint={packed}")
         raise UserError(
             f"{checkpoint.path} was trained from a packed checkpoint, whose files are no longer in the cache. Put "

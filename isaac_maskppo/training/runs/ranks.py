@@ -76,7 +76,7 @@ class Ranks(NamedTuple):
             self._together(dist.broadcast, dense, 0)
             tensor.copy_(dense)
 
-    def _together(self, collective: Callable[..., Any], *arguments: Any) -> None:
+    def _together(self, collective: Callable[..., object], *arguments: object) -> None:
         if self.total == 1:
             return
         try:
@@ -138,13 +138,13 @@ class Follower:
         self.signal: int | None = None
         self._agreed: int | None = None
 
-    def start(self, state: Any) -> None:
+    def start(self, state: object) -> None:
         for number in STOP_SIGNALS:
             signal.signal(number, lambda number, frame: setattr(self, "signal", number))
 
     def stop_after_update(self, number: int) -> None:
         self._agreed = number
 
-    def update(self, step: int, *progress: Any) -> None:
+    def update(self, step: int, *progress: object) -> None:
         if self._agreed:
             raise Stopped(self._agreed, "")
