@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 from contextlib import ExitStack
+from multiprocessing import forkserver
 from pathlib import Path
 from unittest import mock
 
@@ -72,6 +73,15 @@ def _cheap_pictures(request):
 def _own_cache(tmp_path_factory):
     """So that imported meshes stay out of the user's cache. Child processes inherit it."""
     with mock.patch.dict(os.environ, MASKPPO_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_fork_server():
+    """Its first user starts it, and it serves every worker and `Forked` of the session. So it loads what all need."""
+    ours = "cli.train", "training.ppo.learner", "training.a3c.worker", "tasks.atari.task", "tasks.grasp.task"
+    forkserver.set_forkserver_preload(["torch._dynamo", *(f"isaac_maskppo.{name}" for name in ours)])
+    with mock.patch.object(forkserver, "set_forkserver_preload"):
         yield
 
 

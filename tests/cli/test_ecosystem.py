@@ -6,7 +6,7 @@ import pytest
 import torch
 import yaml
 from gymnasium.utils.env_checker import check_env
-from helpers import DOUBLES, ROOT, TINY, logged, maskppo
+from helpers import DOUBLES, ROOT, SMALL_PICTURES, TINY, logged, maskppo
 from rl_games.torch_runner import Runner
 from toy import Squares, toy_agent
 
@@ -112,7 +112,7 @@ def offline_wandb(monkeypatch, tmp_path):
 
 
 def test_wandb_gets_config_curves_videos_and_the_result_and_resumes_its_run(offline_wandb, tmp_path):
-    run, video = tmp_path / "run", ("capture_video=True", "capture_video_len=2")
+    run, video = tmp_path / "run", ("capture_video=True", "capture_video_len=2", SMALL_PICTURES)
     maskppo("train", *TINY, *video, "max_iterations=1", "wandb_activate=True", "wandb_group=g 1", f"run_dir={run}")
     maskppo("train", f"checkpoint={run}", "max_iterations=2")
     first, second = sorted(run.glob("wandb/offline-run-*/run-*.wandb"))
@@ -136,7 +136,7 @@ def test_a_wandb_failure_does_not_stop_training(offline_wandb, broken, tmp_path,
         raise ConnectionError("no network")
 
     monkeypatch.setattr(offline_wandb if broken == "init" else offline_wandb.Run, broken, fail)
-    maskppo("train", *TINY, "max_iterations=2", "wandb_activate=True", f"run_dir={tmp_path}/run")
+    maskppo("train", *TINY, SMALL_PICTURES, "max_iterations=2", "wandb_activate=True", f"run_dir={tmp_path}/run")
     assert len(logged(tmp_path / "run")) == 2 and capsys.readouterr().err.count("wandb failed") == 1
 
 

@@ -122,17 +122,26 @@ def test_its_commands_run_and_every_key_in_them_has_an_effect(page, tmp_path, mo
         assert "no effect" not in capsys.readouterr().err, line
 
 
-@pytest.mark.parametrize(
-    "instead", [{}, {"model": "'agent.onnx'"}, {"make_env": "'robot.mp4'"}], ids=["sb3", "onnx", "video"]
-)
-def test_the_readmes_ten_lines_inspect_a_model_an_onnx_file_and_a_video(instead, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def readmes_program():
+    """The names that its first half makes, and the source of its second."""
     pytest.importorskip("minigrid"), pytest.importorskip("stable_baselines3")
-    monkeypatch.chdir(tmp_path)
     (source,) = blocks("README.md", "python")
     assert len(source.splitlines()) <= 10
     making, _, inspecting = source.replace("10_000", "1").replace("n_steps=512", "n_steps=64").partition("inspector = ")
     names = {}
     exec(making, names)
+    return names, inspecting
+
+
+@pytest.mark.parametrize(
+    "instead", [{}, {"model": "'agent.onnx'"}, {"make_env": "'robot.mp4'"}], ids=["sb3", "onnx", "video"]
+)
+def test_the_readmes_ten_lines_inspect_a_model_an_onnx_file_and_a_video(
+    instead, readmes_program, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    names, inspecting = readmes_program
     if "model" in instead:
         torch.onnx.export(
             Logits(names["model"].policy).eval(), (torch.zeros(1, 3, 84, 84),), "agent.onnx", verbose=False

@@ -4,15 +4,22 @@ The first kept no ledger, so its files are replaced only when told. The second h
 The third has the first recordings and the first ledger.
 """
 
+import hashlib
 import io
 import os
+import platform
+import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 import torch
 import yaml
+from filelock import FileLock
 from helpers import ROOT, logged, maskppo, read_json
 from PIL import Image
 
@@ -57,35 +64,56 @@ for name, obs in {"grasp": seen, "packed.pth": seen, "atari": frames, "outage": 
 RUNS = [("grasp", []), ("atari", ["game_steps=10"]), ("outage", [])]
 
 
-def run_release(release, folder, commands, afterwards):
+def run_release(release, folder, script):
     archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"commit {release} is not in this clone")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    for name in ("assets", "cfg", "tasks"):  # as installed, or an editable install would supply today's
-        (folder / name).rename(folder / "isaac_maskppo" / name)
-    script = "import os\nfrom isaac_maskppo.cli import main\nassert main.__file__.startswith(os.getcwd())\n"
-    script += f"for one in {commands}: assert not main.main(one)\n{afterwards}"
-    own_cache = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache")}  # it knows no MASKPPO_CACHE
-    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, env=own_cache)
-    return folder
+    with tempfile.TemporaryDirectory() as source:
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(source, filter="data")
+        for name in ("assets", "cfg", "tasks"):  # as installed, or an editable install would supply today's
+            Path(source, name).rename(Path(source, "isaac_maskppo", name))
+        script = f"from isaac_maskppo.cli import main\nassert main.__file__.startswith({source!r})\n{script}"
+        caches = dict.fromkeys(("XDG_CACHE_HOME", "MASKPPO_CACHE"), f"{source}/cache")  # the first knows only XDG's
+        environment = {**os.environ, **caches, "PYTHONPATH": source}
+        subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, env=environment)
 
 
 @pytest.fixture(scope="module")
-def written(tmp_path_factory):
-    saving = f"{FIRST_PICTURES}\ntorch.save(pictures, 'pictures.pt')"
-    return run_release("1a34378", tmp_path_factory.mktemp("release"), COMMANDS, saving)
+def outputs_of(pytestconfig, tmp_path_factory):
+    """Gives a copy of what a release's commands write. A commit never changes, so pytest's cache keeps the original.
+
+    It is made again on another machine or with other packages, since those may round differently.
+    """
+    packages = sorted(f"{one.name} {one.version}" for one in metadata.distributions())
+    machine = platform.node(), platform.processor(), sys.version, os.environ.get("OMP_NUM_THREADS"), packages
+
+    def copied(release, commands, afterwards=""):
+        script = f"for one in {commands}: assert not main.main(one)\n{afterwards}"
+        kept = (
+            pytestconfig.cache.mkdir("releases") / hashlib.sha256(repr((release, script, machine)).encode()).hexdigest()
+        )
+        with FileLock(kept.with_suffix(".lock")):  # the workers of one session share it too
+            if not kept.exists():
+                folder = tmp_path_factory.mktemp("writing")
+                Image.new("RGB", (32, 32), "teal").save(folder / "photo.png")
+                run_release(release, folder, script)
+                (folder / "photo.png").unlink()
+                shutil.copytree(folder, kept.with_suffix(".partial"), dirs_exist_ok=True).rename(kept)
+        return shutil.copytree(kept, tmp_path_factory.mktemp("release"), dirs_exist_ok=True)
+
+    return copied
 
 
 @pytest.fixture(scope="module")
-def before_the_move(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    Image.new("RGB", (32, 32), "teal").save(folder / "photo.png")
+def written(outputs_of):
+    return outputs_of("1a34378", COMMANDS, f"{FIRST_PICTURES}\ntorch.save(pictures, 'pictures.pt')")
+
+
+@pytest.fixture(scope="module")
+def before_the_move(outputs_of):
     commands = [tuple(word for word in command if word != "network=lite") for command in COMMANDS[:4]]
-    run_release("a7f385c", folder, [*commands, PACKING], f"{ACTIONS}torch.save(actions, 'actions.pt')")
-    (folder / "photo.png").unlink()
-    return folder
+    return outputs_of("a7f385c", [*commands, PACKING], f"{ACTIONS}torch.save(actions, 'actions.pt')")
 
 
 def test_its_critics_open_and_its_outputs_are_replaced_only_when_told(written, monkeypatch, refused):
@@ -129,19 +157,20 @@ def test_critics_and_a_packed_checkpoint_from_before_the_move_open(before_the_mo
     assert logged(tmp_path)[-1]["step"] == 48 and list(tmp_path.glob("packed/*/target/photo.png"))
 
 
-def test_a_recording_a_ledger_and_a_run_from_before_the_setup_open(tmp_path, monkeypatch):
+def test_a_recording_a_ledger_and_a_run_from_before_the_setup_open(outputs_of, monkeypatch):
     train, intent, audit = tuple(word for word in COMMANDS[0] if word != "network=lite"), *COMMANDS[3:5]
     record = "record", "checkpoint=grasp", "episodes=2", "out=out/run.npz"
-    monkeypatch.chdir(run_release("30ac4f4", tmp_path, [train, intent, audit, record], ""))
-    recorded = digest_of(tmp_path / "out/run.npz")
+    folder = outputs_of("30ac4f4", [train, intent, audit, record])
+    monkeypatch.chdir(folder)
+    recorded = digest_of(folder / "out/run.npz")
     maskppo(*audit)  # its files are known as its own, and need no overwrite=true
     maskppo("explain", "checkpoint=grasp", "recording=out/run.npz", "methods=mask", "video=none", "out=seen")
-    assert "setup" in read_json("out/audit.json") and digest_of(tmp_path / "out/run.npz") == recorded
+    assert "setup" in read_json("out/audit.json") and digest_of(folder / "out/run.npz") == recorded
     assert [one["steps"] for one in read_json("seen/explain.json")["episodes"]] == [12, 12]
     maskppo("explain", "checkpoint=grasp", "critics=out", "episodes=1", "methods=mask", "video=none", "out=again")
-    assert "By final outcome" in (tmp_path / "again/index.html").read_text()
+    assert "By final outcome" in (folder / "again/index.html").read_text()
     maskppo("train", "checkpoint=grasp", "max_steps=48")
-    assert logged(tmp_path / "grasp")[-1]["step"] == 48
+    assert logged(folder / "grasp")[-1]["step"] == 48
 
 
 def test_the_benchmark_scene_looks_as_it_did(written):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import logged, maskppo
+from helpers import SMALL_PICTURES, logged, maskppo
 
 import isaac_maskppo
 from isaac_maskppo.cli.main import main
@@ -83,6 +83,7 @@ def test_ppo_finishes_it_and_leaves_the_shapes_as_they_were_taught(tmp_path):
         "train.teacher.replay_episodes=2",
         "episodes=1",
         "mask_loss.start_step=0",
+        SMALL_PICTURES,
     )
     arguments = "task=PandaGraspNovel", "recipe=robust", *small, "train.teacher.imitation_until_step=24", "resume=true"
     stages = []
@@ -107,7 +108,7 @@ def test_a_worker_plays_in_the_learners_place(tmp_path, monkeypatch, refused):
     monkeypatch.setattr(Workers, "play", watched)
     monkeypatch.setattr(Player, "play", None)  # in this process only
     small = "num_envs=2", "train.minibatches=1", "train.teacher.replay_episodes=2", "episodes=1", "max_steps=72"
-    arguments = "task=PandaGraspNovel", "recipe=robust", *small, "train.teacher.workers=1"
+    arguments = "task=PandaGraspNovel", "recipe=robust", *small, SMALL_PICTURES, "train.teacher.workers=1"
     maskppo("train", *arguments, f"run_dir={tmp_path / 'run'}")
     assert len(logged(tmp_path / "run")) == 3 and not rounds[0].camera.equal(rounds[2].camera)
     assert not shared[0].equal(shared[1])
@@ -132,7 +133,7 @@ def test_a_signal_that_reaches_a_worker_loses_no_training(stop, status, said, tm
         return rounds[-1]
 
     monkeypatch.setattr(Workers, "play", signalled)
-    small = "num_envs=2", "train.minibatches=1", "train.teacher.replay_episodes=2", "task.sensors.size=32"
+    small = "num_envs=2", "train.minibatches=1", "train.teacher.replay_episodes=2", SMALL_PICTURES
     arguments = "task=PandaGraspNovel", "recipe=robust", *small, "train.teacher.workers=1", f"run_dir={tmp_path}"
     assert main(["train", *arguments]) == status and said in capsys.readouterr().err
     assert open_checkpoint(tmp_path).step == 24 * len(rounds) and not multiprocessing.active_children()

@@ -5,6 +5,7 @@ import functools
 
 import pytest
 import torch
+from helpers import SMALL_PICTURES
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from toy import toy_agent
@@ -93,7 +94,7 @@ def started(monkeypatch, *arguments):
     """With one epoch behind it, and taking the paths that it would on a GPU."""
     monkeypatch.setattr("isaac_maskppo.models.network.reads_are_free", lambda device: False)
     sizes = "num_envs=2", "train.minibatches=2", "mask_loss.start_step=0", "rl_device=cpu", "sim_device=cpu"
-    learner = PpoLearner(TrainingSettings.picked(load_config([*sizes, *arguments]).config.values), None)
+    learner = PpoLearner(TrainingSettings.picked(load_config([*sizes, SMALL_PICTURES, *arguments]).config.values), None)
     agent, task = learner.agent, learner.agent.vec_env.env
     if "recipe=long" in arguments:
         task.hurry(retry_failures=True)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import TINY, logged, maskppo
+from helpers import SMALL_PICTURES, TINY, logged, maskppo
 
 import isaac_maskppo
 from isaac_maskppo.cli.common import load_config
@@ -16,7 +16,7 @@ from isaac_maskppo.training.ppo.rollout import lambda_returns
 from isaac_maskppo.training.ppo.settings import TrueCriticSettings
 from isaac_maskppo.training.ppo.true_critic import TrueCritic
 
-LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu"
+LONG = "recipe=long", "num_envs=4", "train.minibatches=1", "episodes=1", "rl_device=cpu", SMALL_PICTURES
 
 
 def pair(num_envs, retry=False):
@@ -28,7 +28,7 @@ def pair(num_envs, retry=False):
 
 def rollout(*keys):
     torch.manual_seed(0)
-    agent = PpoLearner(TrainingSettings.picked(load_config(list(keys)).config.values), None).agent
+    agent = PpoLearner(TrainingSettings.picked(load_config([*keys, SMALL_PICTURES]).config.values), None).agent
     agent.begin()
     return agent.play_steps_rnn()
 
@@ -100,7 +100,7 @@ def test_the_true_critics_lead_changes_the_advantages_and_not_the_returns():
 @pytest.mark.parametrize(("first", "second"), [("soap", "adam"), ("adam", "soap")])
 def test_a_run_goes_on_with_the_other_optimiser(tmp_path, first, second):
     for iterations, name in enumerate((first, second), 1):
-        keys = f"train.params.config.optimiser={name}", f"max_iterations={iterations}", "task.sensors.size=32"
+        keys = f"train.params.config.optimiser={name}", f"max_iterations={iterations}", SMALL_PICTURES
         maskppo("train", *TINY, *keys, f"run_dir={tmp_path}", "resume=true")
     kept = open_checkpoint(tmp_path).state["optimizer"]["state"][0]
     assert ("exp_avg" in kept, "squares" in kept) == (second == "adam", second == "soap")

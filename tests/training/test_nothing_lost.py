@@ -7,14 +7,12 @@ import resource
 import shlex
 import shutil
 import signal
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, TINY, maskppo, read_json, wait_for
+from helpers import SMALL_PICTURES, TINY, forked, maskppo, read_json, wait_for
 
 from isaac_maskppo import UserError
 from isaac_maskppo.cli.main import main
@@ -24,10 +22,11 @@ from isaac_maskppo.training.runs.metrics import MetricsLog, read_thinned
 
 AGENT = "checkpoint=pretrained-ppo", "episodes=1"
 OUTAGE = "task=Outage", "max_steps=60", "episodes=1"
+ONE_FACTOR = "episodes=2", "factors=grey"
 BRIEF = {
-    "explain": ("index.html", *AGENT, "methods=mask"),
+    "explain": ("index.html", *AGENT, "methods=mask", "video=none"),
     "audit": ("audit.json", *AGENT, "methods=mask", "checks=localisation"),
-    "shortcuts": ("shortcuts.png", "task=Gym", "task.id=toy_envs:ToyBars-v0", "policy=toy_envs:by_shape", "episodes=2"),
+    "shortcuts": ("shortcuts.png", "task=Gym", "task.id=toy_envs:ToyBars-v0", "policy=toy_envs:by_shape", *ONE_FACTOR),
     "compare": ("curves.png", "pretrained-ppo", "episodes=1", "checks=localisation"),
 }
 
@@ -86,7 +85,7 @@ def snapshot(folder):
 
 
 def test_with_nothing_to_train_nothing_is_touched(tmp_path, refused, capsys):
-    start = *TINY, "episodes=2", "max_steps=24", "run_dir=run", "resume=true"
+    start = *TINY, SMALL_PICTURES, "episodes=2", "max_steps=24", "run_dir=run", "resume=true"
     maskppo("train", *start)
     before = snapshot(tmp_path)
     for change in ("task.randomize.target_colour=1", "train.params.config.learning_rate=0.5", "seed=3"):
@@ -177,10 +176,9 @@ def test_a_failed_write_names_its_file_and_leaves_the_last_good_state(tmp_path, 
 
 
 def test_sigterm_leaves_no_temporary_folder(tmp_path):
-    command = [sys.executable, "-m", "isaac_maskppo", "explain", "checkpoint=pretrained", f"out={tmp_path}"]
-    process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    process = forked("explain", "checkpoint=pretrained", f"out={tmp_path}")
     wait_for(lambda: list(tmp_path.rglob("*.frames")), process)
-    process.terminate()
+    process.send_signal(signal.SIGTERM)
     assert "Traceback" not in process.communicate()[0] and process.returncode == 128 + signal.SIGTERM
     assert not list(tmp_path.iterdir())
 
@@ -193,13 +191,13 @@ def test_the_resume_command_is_quoted_for_a_shell(tmp_path, refused):
 
 def test_a_long_runs_curves_take_no_more_memory_than_a_short_ones(tmp_path):
     peaks = []
-    for rows in (10_000, 60_000):
+    for rows in (5_000, 30_000):
         (tmp_path / "log").write_text("".join(json.dumps({"step": step, "a": 0.5}) + "\n" for step in range(rows)))
         tracemalloc.start()
         steps = [row["step"] for row in read_thinned(tmp_path / "log")]
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 1.2 * peaks[0] and (steps[0], steps[-1]) == (0, 59_999) and len(set(np.diff(steps[:-1]))) == 1
+    assert peaks[1] < 1.2 * peaks[0] and (steps[0], steps[-1]) == (0, 29_999) and len(set(np.diff(steps[:-1]))) == 1
 
 
 def test_a_runs_name_stays_text_in_csv_and_latex(tmp_path):

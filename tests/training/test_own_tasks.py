@@ -1,17 +1,17 @@
 """Training on anybody's task."""
 
-import subprocess
 import sys
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, TINY, logged, maskppo, read_json
+from helpers import TINY, Forked, logged, maskppo, read_json
 from toy_envs import Patch, Sides
 
 import isaac_maskppo
 from isaac_maskppo import UserError, check_task
+from isaac_maskppo.cli.common import load_config
 from isaac_maskppo.tasks.grasp.task import PandaGrasp
 
 SIDES = "task=Gym", "task.id=toy_envs:ToySides-v0", "train.params.network.least_side=0", "rl_device=cpu"
@@ -96,26 +96,24 @@ def test_a_users_subclass_survives_and_is_never_imported_on_a_checkpoints_word(t
         assert f"task.{key}=" in refused("eval", "checkpoint=hostile.pth") and "antigravity" not in sys.modules
 
 
-def test_a_registered_task_is_made_trained_and_asked_for_by_name(tmp_path):
+def use_the_registered_task():
+    maskppo("train", "task=mine:Mine", *TINY, "max_iterations=1", "run_dir=run")
+    maskppo("eval", "checkpoint=run", "episodes=1")
+    task = isaac_maskppo.make("mine", 1)
+    assert task.settings.target == "wrap" and task.step(task.zero_actions())[1] == 5
+    assert task.reset()["obs"]["camera"].shape == (1, 32, 32, 3)
+
+
+def test_a_registered_task_is_made_trained_and_asked_for_by_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(
         "import isaac_maskppo\nfrom test_own_tasks import Generous\n"
         "isaac_maskppo.register_task('Mine', Generous, like='PandaGraspWrap', settings={'sensors': {'size': 32}})\n"
     )
-    script = f"""
-import sys
-sys.path += [{str(ROOT / "tests")!r}, {str(ROOT / "tests/training")!r}]
-from helpers import TINY, main, maskppo
-maskppo("train", "task=mine:Mine", *TINY, "max_iterations=1", "run_dir=run")
-maskppo("eval", "checkpoint=run", "episodes=1")
-import isaac_maskppo
-task = isaac_maskppo.make("mine", 1)
-assert task.settings.target == "wrap" and task.step(task.zero_actions())[1] == 5
-assert task.reset()["obs"]["camera"].shape == (1, 32, 32, 3)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    process = Forked(use_the_registered_task)  # this one is not to know the task
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
     with pytest.raises(UserError, match="task=MODULE:Mine"):
-        from isaac_maskppo.cli.common import load_config
-
         load_config([f"checkpoint={tmp_path}/run"])
 
 

@@ -7,7 +7,7 @@ import signal
 import pytest
 import torch
 from filelock import FileLock
-from helpers import TINY, launch, logged, maskppo, read_json, wait_for
+from helpers import SMALL_PICTURES, TINY, forked, logged, maskppo, read_json, wait_for
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -30,7 +30,8 @@ def same_weights(one, other):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "a run (é)"
     video = "capture_video=True", "capture_video_len=3", "capture_video_freq=100"
-    maskppo("train", *TINY, "max_steps=192", "seed=0", *video, "experiment=<b>x</b>", f"run_dir={folder}")
+    named = "experiment=<b>x</b>", f"run_dir={folder}"
+    maskppo("train", *TINY, SMALL_PICTURES, "max_steps=192", "seed=0", *video, *named)
     return folder
 
 
@@ -54,7 +55,7 @@ def test_a_run_folder_is_complete(run):
 )
 def test_a_stopped_run_resumes_to_the_very_same_weights(run, tmp_path, stop):
     seldom = [] if stop != signal.SIGKILL else ["save_seconds=0"]
-    process = launch(*TINY, "max_steps=192", "seed=0", *seldom, f"run_dir={tmp_path}")
+    process = forked("train", *TINY, SMALL_PICTURES, "max_steps=192", "seed=0", *seldom, f"run_dir={tmp_path}")
     wait_for(lambda: len(logged(tmp_path)) >= 2, process)
     process.send_signal(stop)
     output = process.communicate()[0]
@@ -71,7 +72,8 @@ def test_a_stopped_run_resumes_to_the_very_same_weights(run, tmp_path, stop):
 def test_another_seed_gives_other_weights_and_default_folders_never_collide(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed in (1, 2):
-        maskppo("train", *TINY, "train=PPO", "max_iterations=1", f"seed={seed}", "experiment=trial", "sigma=-3")
+        own = f"seed={seed}", "experiment=trial", "sigma=-3"
+        maskppo("train", *TINY, SMALL_PICTURES, "train=PPO", "max_iterations=1", *own)
     first, second = saved(tmp_path / "runs/trial"), saved(tmp_path / "runs/trial_2")
     assert first["step"] == 24 and not same_weights(first, second)
     assert first["model"]["a2c_network.agent.head.log_sigma"].tolist() == pytest.approx([-3] * 3, abs=0.01)
