@@ -90,16 +90,16 @@ def outputs_of(pytestconfig, tmp_path_factory):
 
     def copied(release, commands, afterwards=""):
         script = f"for one in {commands}: assert not main.main(one)\n{afterwards}"
-        kept = (
-            pytestconfig.cache.mkdir("releases") / hashlib.sha256(repr((release, script, machine)).encode()).hexdigest()
-        )
-        with FileLock(kept.with_suffix(".lock")):  # the workers of one session share it too
+        digest = hashlib.sha256(repr((release, script, machine)).encode()).hexdigest()
+        kept = pytestconfig.cache.mkdir("releases") / release / digest
+        with FileLock(kept.parent.with_suffix(".lock")):  # the workers of one session share it too
             if not kept.exists():
+                shutil.rmtree(kept.parent, ignore_errors=True)  # what is out of date
                 folder = tmp_path_factory.mktemp("writing")
                 Image.new("RGB", (32, 32), "teal").save(folder / "photo.png")
                 run_release(release, folder, script)
                 (folder / "photo.png").unlink()
-                shutil.copytree(folder, kept.with_suffix(".partial"), dirs_exist_ok=True).rename(kept)
+                shutil.copytree(folder, kept.with_suffix(".partial")).rename(kept)
         return shutil.copytree(kept, tmp_path_factory.mktemp("release"), dirs_exist_ok=True)
 
     return copied
