@@ -11,6 +11,7 @@ from isaac_maskppo.contracts.errors import UserError, suggestion
 BENCHMARKS = {
     "stages": "[out=FILE.json] [network=fast]: each stage of training beside a plain baseline. The default",
     "time_to_grasp": "[overrides ...]: seconds to 60% and 75% success, in turns with Stable-Baselines3's PPO",
+    "time_to_score": "RUN: a Breakout run's seconds to a score of 50, and then Stable-Baselines3's A2C and PPO",
     "sb3_masks": "minigrid|breakout|carracing|grasping [SEED ...]: our MaskPPO in turns with Stable-Baselines3's PPO",
     "outage": "[FIRST_SEED] [overrides ...]: state-wise critics against exact values",
     "target_swap": "OUT.png CHECKPOINT: whether the policy mask follows the target's picture",

@@ -49,9 +49,13 @@ def on_minigrid(kind: type[PPO], seed: int) -> Trial:
     return Trial(kind("CnnPolicy", minigrid(), n_steps=512, n_epochs=4, seed=seed), 10_000, minigrid)
 
 
+def breakout(games: int, seed: int) -> VecFrameStack:
+    return VecFrameStack(make_atari_env("ale_py:BreakoutNoFrameskip-v4", games, seed), 4)
+
+
 def on_breakout(kind: type[PPO], seed: int) -> Trial:
     """With the settings of RL Baselines3 Zoo, at a constant rate."""
-    env = VecFrameStack(make_atari_env("ale_py:BreakoutNoFrameskip-v4", 8, seed), 4)
+    env = breakout(8, seed)
     model = kind("CnnPolicy", env, 2.5e-4, 128, batch_size=256, n_epochs=4, clip_range=0.1, ent_coef=0.01, seed=seed)
     return Trial(model, 120_000, None)
 
