@@ -7,6 +7,7 @@ from gymnasium import spaces
 from helpers import maskppo, read_json
 
 from isaac_maskppo.contracts.grid import Grid
+from isaac_maskppo.contracts.method import Method
 from isaac_maskppo.explain.audit.deletion import surviving
 from isaac_maskppo.explain.audit.procedure import AuditOptions, run_checks
 from isaac_maskppo.explain.audit.survey import localisation, shape_of
@@ -101,6 +102,14 @@ def test_a_misleading_mask_is_caught_while_other_methods_find_the_cue():
     assert "no better than chance" in warnings and "regions of the picture matter no more" in warnings
     assert [figures["pointing"] for figures in result["methods"].values()] == [0, 1, 1]
     assert "Ahead of the mask in pointing: Greydanus, integrated gradients." in result["verdict"]["findings"]
+
+
+@pytest.mark.parametrize("colour", [0, 1])
+def test_the_page_pictures_a_frame_on_which_the_map_shows_something(colour):
+    one_colour = Method("one_colour", lambda probe: probe.obs[:, colour])
+    options = AuditOptions(methods=[one_colour], checks=["localisation"], frames=12)
+    audit = run_checks(Inspection(Subject(NetworkPolicy(Wired([1, 1, 0]))), Cues()), 100, options, say=str)
+    assert audit.glimpses["one_colour"].values.any()
 
 
 def test_deletion_alone_catches_it_without_any_segmentation():

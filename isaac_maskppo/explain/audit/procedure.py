@@ -213,9 +213,12 @@ def _checks(trials: Trials, options: AuditOptions, say: Callable[[str], None]) -
 
 
 def _glimpse(seen: Survey, method: Method, fill: Fill, recorded: bool) -> Glimpse:
-    """Of a sampled frame, in the camera that has most of the map."""
-    probes = seen.samples[0].probes
-    maps = policy_maps(method, probes)
+    """Of the first sampled frame whose map is not blank, in the camera that has most of that map."""
+    for sample in seen.samples:
+        probes = sample.probes
+        maps = policy_maps(method, probes)
+        if any(one.any() for one in maps):
+            break
     probe, values = max(zip(probes, maps), key=lambda pair: float(pair[1].sum()))
     chance = elsewhere(maps) if recorded else policy_maps(METHODS["random"], probes)
     top, other = (probe.camera.shown(painted_over(probes, one, TOP_FIFTH, fill), 0) for one in (maps, chance))
