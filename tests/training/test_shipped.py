@@ -35,4 +35,4 @@ def test_the_breakout_agent_plays_only_with_its_mask():
     own, inverted = (
         evaluate(task, one, 4, 42)["mean_score"] for one in (policy, policy.with_policy_mask(lambda mask: 1 - mask))
     )
-    assert own >= 8 and inverted < own * 2 / 3, (own, inverted)
+    assert own >= 8 and inverted < own / 3, (own, inverted)
