@@ -94,6 +94,7 @@ class MaskedActorCritic(nn.Module):
         return self.in_task_units(self.head.mode(output))
 
     def in_task_units(self, action: Tensor) -> Tensor:
+        """Rescales an action from -1 to 1 into the task's range, or numbers a choice as the task does."""
         if self.action_range is None:
             return action + self.first_action if self.first_action else action
         low, high = (end.to(action.device) for end in self.action_range)

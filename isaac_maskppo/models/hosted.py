@@ -62,7 +62,7 @@ class HostedNetwork(nn.Module):
         return output
 
     def for_rollout(self, obs: Observation) -> NetworkOutput:
-        """The output to gather experience with: a constant until it is calibrated, as a new network's nearly is after.
+        """The output to gather experience with. It is constant until calibration, and changes little just after it.
 
         So the first rollout is an ordinary one, and its frames can set the statistics. A reset's frames will not do,
         since a tiled camera may start blank.
