@@ -113,6 +113,35 @@ def test_normalisers_and_logs_are_left_as_they_were_and_scores_are_not_scaled(tm
     assert (tmp_path / "log.monitor.csv").read_text() == log and len(inner.env.episode_returns) == 40
 
 
+class FiveLives(Signal):
+    """Each step costs a life, and pays the lives that it began with."""
+
+    def reset(self, **keys):
+        self.left, self.ale = 5, self
+        return super().reset(**keys)
+
+    def lives(self):
+        return self.left
+
+    def step(self, action):
+        self.left -= 1
+        return self.observe(), self.left + 1.0, self.left == 0, False, {}
+
+
+def a_life_at_a_time():
+    return sb3.common.atari_wrappers.EpisodicLifeEnv(sb3.common.monitor.Monitor(FiveLives()))
+
+
+@pytest.mark.parametrize("vector", [None, "DummyVecEnv", "SubprocVecEnv"])
+def test_where_a_life_is_an_episode_each_begins_a_new_game_and_the_environment_plays_on_afterwards(vector):
+    keys = {"start_method": "fork"} if vector == "SubprocVecEnv" else {}
+    env = getattr(sb3.common.vec_env, vector)([a_life_at_a_time], **keys) if vector else a_life_at_a_time()
+    assert Inspector(sees_light, env).shortcuts(episodes=6, factors=["delay"])["baseline"] == 5
+    env.reset()
+    assert env.step(np.ones(1, int) if vector else 1)[1] >= 1
+    env.close()
+
+
 class Curriculum(Signal):
     """From its episode number `start`, each pays less than the one before."""
 

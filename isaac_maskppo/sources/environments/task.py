@@ -17,7 +17,7 @@ from isaac_maskppo.contracts.errors import UserError
 from isaac_maskppo.contracts.observation import ACTION_MASKS, Known, Observation, Record, cameras_of, named
 from isaac_maskppo.contracts.task import CUT_SHORT, FINAL, Info, Pausing, Pictured, Result, Sight
 from isaac_maskppo.sources.environments.actions import Random, Still, resting, unpacked
-from isaac_maskppo.sources.environments.wrappers import Layer, layers_during, unstacked_cameras
+from isaac_maskppo.sources.environments.wrappers import Layer, end_games, layers_during, unstacked_cameras
 from isaac_maskppo.utils.arrays import (
     Arrays,
     as_arrays,
@@ -314,6 +314,8 @@ class SeparateEnvironments(EnvironmentTask):
         for env in envs:
             self._waiting[env] = self.episode_numbers[env] >= self._episodes
             if not self._waiting[env] or env not in self._latest:
+                if np.isfinite(self._episodes):  # training keeps the lives that its wrappers give it
+                    end_games([self._envs[env]])
                 self._latest[env] = self._taken(self._envs[env].reset(seed=self._seed_of(env)))
         rows, self._infos = zip(*(self._latest[env] for env in range(self.num_envs)))
         self._arrays = stacked(rows, self.observation_space)

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from isaac_maskppo.sources.environments.task import SUCCESS_KEYS, EnvironmentTask, Infos, Segmentation, Step
+from isaac_maskppo.sources.environments.wrappers import end_games
 from isaac_maskppo.utils.arrays import Arrays
 from isaac_maskppo.utils.tree import nested
 
@@ -30,6 +31,7 @@ class InRounds(EnvironmentTask, ABC):
 
     def _start(self, envs: Sequence[int]) -> None:
         if self._waiting.all():
+            end_games(self.environments)
             self._reset_all(self._seed_of(0))
             self._waiting[:] = False
 

@@ -40,6 +40,7 @@ NORMALISERS = {"VecNormalize", "NormalizeObservation", "NormalizeReward"}
 LOGS = {"Monitor", "VecMonitor", "RecordEpisodeStatistics"}
 STACKS = {"FrameStack", "FrameStackObservation", "VecFrameStack", "FlattenObservation"}
 TRANSFORMS = {"ObservationWrapper", "VectorObservationWrapper", "VecNormalize"}
+GAME_OVER = "was_real_done"  # of an `EpisodicLifeEnv`
 
 
 class Layer(NamedTuple):
@@ -80,7 +81,8 @@ def normalises(envs: Iterable[object]) -> bool:
 def kept_as_they_are(*envs: object) -> Iterator[None]:
     """Afterwards their normalisers and logs hold what they held before."""
     wrappers = {id(one): one for chain in _chains(envs) for one in chain if _names_of(one) & (NORMALISERS | LOGS)}
-    saved = [dict(vars(one)) for one in wrappers.values()]
+    # A log's `needs_reset` follows the environment beneath it, which has really moved on.
+    saved = [{name: part for name, part in vars(one).items() if name != "needs_reset"} for one in wrappers.values()]
     try:
         for one in wrappers.values():
             vars(one).update(held(vars(one)))
@@ -88,6 +90,18 @@ def kept_as_they_are(*envs: object) -> Iterator[None]:
     finally:
         for one, attributes in zip(wrappers.values(), saved):
             vars(one).update(attributes)
+
+
+def end_games(envs: Iterable[object]) -> None:
+    """Makes their next reset begin a new game. Where a life is an episode, it would ignore its seed and play on."""
+    for chain in _chains(envs):
+        for one in (one for one in chain if "EpisodicLifeEnv" in _names_of(one)):
+            vars(one)[GAME_OVER] = True
+        if "SubprocVecEnv" in _names_of(chain[-1]):
+            from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
+
+            if any((remote := cast("VecEnv", chain[-1])).env_is_wrapped(EpisodicLifeEnv)):
+                remote.env_method("set_wrapper_attr", GAME_OVER, True)
 
 
 def held(attributes: Mapping[str, object]) -> dict[str, object]:
