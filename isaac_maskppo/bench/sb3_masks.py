@@ -36,8 +36,9 @@ CAR_STEPS = 250  # of an episode, of which the first 50 only zoom in
 class Trial(NamedTuple):
     model: PPO  # untrained
     steps: int
-    env: object  # where it is judged. None: by its last 100 games of training, with no audit
-    episodes: int = 300
+    env: object  # where it is scored and audited
+    episodes: int | None = 300  # of the score. None: its last 100 games of training
+    audited: int | None = None  # episodes, where they are slow. Then only the first seed is audited
 
 
 def minigrid() -> gymnasium.Env:
@@ -57,7 +58,7 @@ def on_breakout(kind: type[PPO], seed: int) -> Trial:
     """With the settings of RL Baselines3 Zoo, at a constant rate."""
     env = breakout(8, seed)
     model = kind("CnnPolicy", env, 2.5e-4, 128, batch_size=256, n_epochs=4, clip_range=0.1, ent_coef=0.01, seed=seed)
-    return Trial(model, 120_000, None)
+    return Trial(model, 120_000, breakout(8, EVALUATION_SEED), None, 16)
 
 
 def track() -> gymnasium.Env:
@@ -67,7 +68,7 @@ def track() -> gymnasium.Env:
 def on_carracing(kind: type[PPO], seed: int) -> Trial:
     """It needs Box2D and pygame."""
     model = kind("CnnPolicy", make_vec_env(track, 4), n_steps=128, batch_size=128, n_epochs=4, seed=seed)
-    return Trial(model, 12_000, track, 8)
+    return Trial(model, 40_000, track, 8, 8)
 
 
 def on_grasping(kind: type[PPO], seed: int) -> Trial:
@@ -90,28 +91,28 @@ def benchmark(task: str, *seeds: str) -> None:
     if task not in TASKS or not all(map(str.isdigit, seeds)):
         raise UserError(f"Give one of {', '.join(TASKS)}, and then any seeds.")
     seconds: dict[type[PPO], list[float]] = {MaskPPO: [], PPO: []}
-    for seed in map(int, seeds or "123"):
+    for place, seed in enumerate(map(int, seeds or "123")):
         for kind in seconds:
-            seconds[kind].append(train_and_judge(task, kind, seed))
+            seconds[kind].append(train_and_judge(task, kind, seed, is_first=place == 0))
     print(f"MaskPPO takes {statistics.median(seconds[MaskPPO]) / statistics.median(seconds[PPO]):.2f} of PPO's time.")
 
 
-def train_and_judge(task: str, kind: type[PPO], seed: int) -> float:
+def train_and_judge(task: str, kind: type[PPO], seed: int, is_first: bool) -> float:
     """Prints the result, and returns the CPU seconds of training."""
     prepare_torch(seed, False)
-    model, steps, env, episodes = TASKS[task](kind, seed)
+    model, steps, env, episodes, audited = TASKS[task](kind, seed)
     start = time.process_time()
     with subnormals_flushed():
         model.learn(steps)
     seconds = time.process_time() - start
     print(f"{kind.__name__}, seed {seed}: {seconds:.0f} s, {_score(model, env, episodes)}.", flush=True)
-    if env and kind is MaskPPO:
-        print(_audit(model, env), flush=True)
+    if kind is MaskPPO and (is_first or audited is None):
+        print(_audit(model, env, audited), flush=True)
     return seconds
 
 
-def _score(model: PPO, env: object, episodes: int) -> str:
-    if env is None:
+def _score(model: PPO, env: object, episodes: int | None) -> str:
+    if episodes is None:
         scores = np.array([game["r"] for game in model.ep_info_buffer or ()])
     else:
         subject = replace(Subject.of(model), env=env)
@@ -121,8 +122,8 @@ def _score(model: PPO, env: object, episodes: int) -> str:
     return f"a score of {scores.mean():.3f} [{low:.3f}, {high:.3f}]"
 
 
-def _audit(model: PPO, env: object) -> str:
+def _audit(model: PPO, env: object, episodes: int | None) -> str:
     with contextlib.redirect_stdout(io.StringIO()):
         checks = ["localisation", "deletion", "randomisation"]
-        verdict = Inspector(model, env).audit(methods=["mask"], checks=checks)["verdict"]
+        verdict = Inspector(model, env).audit(methods=["mask"], checks=checks, episodes=episodes)["verdict"]
     return " ".join([verdict["summary"], *verdict["warnings"], *verdict["findings"]])
